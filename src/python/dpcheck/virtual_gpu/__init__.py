@@ -1,0 +1,41 @@
+"""Virtual GPUs for a Python process: cuda:0..N-1 in host memory.
+
+The devices, kernels and rules live in libdpcheck_virtual_gpu.so. This package only replaces the parts of torch's
+Python layer that go to the CUDA driver without passing through LibTorch's dispatcher.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from . import _native
+
+__all__ = ["install", "take_refusal"]
+
+
+def install(count: int) -> None:
+    """Gives this process `count` virtual GPUs, for good. Call it before `import torch`; later calls change the count."""
+    if not 1 <= count <= _native.MAX_DEVICES:
+        raise ValueError(f"the number of virtual GPUs must be 1 to {_native.MAX_DEVICES}, not {count}")
+    library = _native.library()
+    if not library.dpcheck_virtual_gpu_loaded_in_time():
+        raise RuntimeError("virtual GPUs must be installed before torch is imported")
+    import torch  # noqa: F401  # A CUDA build registers its kernels now, and ours must come after them.
+
+    library.dpcheck_virtual_gpu_install(count)
+    _adapt_torch()
+
+
+def take_refusal() -> str | None:
+    """The last feature that virtual GPUs could not provide since the previous call, if any."""
+    if not _native.is_loaded():
+        return None
+    feature: bytes | None = _native.library().dpcheck_virtual_gpu_take_refusal()
+    return None if feature is None else feature.decode()
+
+
+@functools.cache
+def _adapt_torch() -> None:
+    from . import _patches
+
+    _patches.apply()

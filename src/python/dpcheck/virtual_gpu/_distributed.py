@@ -1,0 +1,74 @@
+"""The "nccl" backend, served by Gloo. torch's own code still sets up the group, so it is named and routed as NCCL's."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import inspect
+import ipaddress
+import os
+import socket
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch.distributed as dist
+
+
+class _AnyGloo(type):
+    def __instancecheck__(cls, backend: object) -> bool:
+        return isinstance(backend, dist.ProcessGroupGloo)
+
+
+class ProcessGroupNCCL(metaclass=_AnyGloo):
+    """Constructing one gives a Gloo backend."""
+
+    class Options:
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            self.is_high_priority_stream = is_high_priority_stream
+            self.config = types.SimpleNamespace()
+            self._timeout = datetime.timedelta(minutes=10)
+
+    def __new__(cls, store: dist.Store, rank: int, size: int, options: Options | None = None) -> Any:
+        gloo: Any = dist.ProcessGroupGloo
+        return gloo(store, rank, size, timeout=(options or cls.Options())._timeout)
+
+
+def on_loopback_if_local(new_group: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps torch's group constructor. Left alone, Gloo listens on the address that the host's name resolves to."""
+    signature = inspect.signature(new_group)
+
+    @functools.wraps(new_group)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        is_world = not given["global_ranks_in_group"]
+        uses_gloo = any(name in str(given["backend"]) for name in ("nccl", "gloo", "undefined"))
+        if is_world and uses_gloo:
+            # Every rank takes part, even one whose interface is already set: the others wait for its answer.
+            store, host = dist.PrefixStore("dpcheck/host", given["store"]), socket.gethostname()
+            store.set(str(given["group_rank"]), host)
+            if all(store.get(str(rank)).decode() == host for rank in range(given["group_size"])):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        return new_group(*args, **kwargs)
+
+    return wrapper
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.IPv4Address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def rendezvous_store(*args: Any, **kwargs: Any) -> dist.Store:
+    """A TCPStore whose server listens only on loopback if that is its address. torch's listens on every interface."""
+    named = dict(zip(("host_name", "port", "world_size", "is_master", "timeout"), args, strict=False)) | kwargs
+    if named.get("is_master") and _is_loopback(named["host_name"]) and named.get("master_listen_fd") is None:
+        try:
+            listener = socket.create_server((named["host_name"], named["port"]))
+        except OSError:
+            pass  # The port may be held by an earlier store of this process, which torch then shares.
+        else:
+            named["master_listen_fd"] = listener.detach()
+    return dist.TCPStore(**named)

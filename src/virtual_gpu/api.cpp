@@ -1,0 +1,68 @@
+#include "virtual_gpu/api.h"
+
+#include <c10/util/Exception.h>
+
+#include <mutex>
+#include <string>
+
+#include "virtual_gpu/devices.h"
+#include "virtual_gpu/hooks.h"
+#include "virtual_gpu/kernels.h"
+#include "virtual_gpu/memory.h"
+#include "virtual_gpu/refusal.h"
+
+namespace vg = dpcheck::virtual_gpu;
+
+namespace {
+
+bool in_range(int device) { return device >= 0 && device < vg::max_devices; }
+
+vg::Usage usage_or_zero(int device) {
+  return in_range(device) ? vg::usage(static_cast<c10::DeviceIndex>(device)) : vg::Usage{};
+}
+
+}  // namespace
+
+void dpcheck_virtual_gpu_install(int count) {
+  TORCH_CHECK_VALUE(in_range(count - 1), "the number of virtual GPUs must be 1 to ", vg::max_devices, ", not ", count);
+  TORCH_CHECK(vg::hooks_are_ours(), "virtual GPUs must be loaded before LibTorch first looks for CUDA");
+  vg::set_device_count(static_cast<c10::DeviceIndex>(count));
+  static std::once_flag once;
+  std::call_once(once, [] {
+    vg::install_device_guard();
+    vg::install_allocator();
+    vg::install_kernels();
+  });
+}
+
+bool dpcheck_virtual_gpu_loaded_in_time() { return vg::hooks_are_ours(); }
+
+const char* dpcheck_virtual_gpu_take_refusal() {
+  thread_local std::string taken;
+  taken = vg::take_refusal();
+  return taken.empty() ? nullptr : taken.c_str();
+}
+
+void dpcheck_virtual_gpu_record_refusal(const char* feature) { vg::record_refusal(feature); }
+
+void dpcheck_virtual_gpu_set_capacity(int64_t bytes) { vg::set_capacity(bytes); }
+
+int64_t dpcheck_virtual_gpu_total_bytes() { return vg::total_bytes(); }
+
+int64_t dpcheck_virtual_gpu_allocated_bytes(int device) { return usage_or_zero(device).current; }
+
+int64_t dpcheck_virtual_gpu_peak_bytes(int device) { return usage_or_zero(device).peak; }
+
+void dpcheck_virtual_gpu_reset_peak(int device) {
+  if (in_range(device)) vg::reset_peak(static_cast<c10::DeviceIndex>(device));
+}
+
+int dpcheck_virtual_gpu_count() { return vg::device_count(); }
+
+int dpcheck_virtual_gpu_current_device() { return vg::current_device().index(); }
+
+bool dpcheck_virtual_gpu_set_current_device(int device) {
+  if (device < 0 || device >= vg::device_count()) return false;
+  vg::set_current_device({c10::kCUDA, static_cast<c10::DeviceIndex>(device)});
+  return true;
+}

@@ -1,0 +1,44 @@
+// Virtual GPUs: cuda:0..N-1 in host memory, under LibTorch's own CUDA dispatch key. See docs/virtual-gpus.md.
+//
+// Loading this library claims LibTorch's CUDA hooks, which LibTorch looks up only once. So load it, with RTLD_GLOBAL,
+// before `import torch` or any question about CUDA. None of this can be undone.
+#pragma once
+
+#include <cstdint>
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+/// The first call installs `count` devices, 1 to 64; later calls only change their number. It starts no thread, so the
+/// process may fork afterwards. A count above 8 must be set before the first backward pass, which fixes the number of
+/// autograd's threads. Throws if the count is out of range or the library was loaded too late.
+void dpcheck_virtual_gpu_install(int count);
+
+/// Whether the library was loaded in time for install() to succeed.
+bool dpcheck_virtual_gpu_loaded_in_time();
+
+/// The last feature that virtual GPUs could not provide since the previous call, or nullptr. Such a failure is never
+/// the model's fault. The text lasts until this thread's next call.
+const char* dpcheck_virtual_gpu_take_refusal();
+
+/// Records a refusal made outside this library. The caller raises the error.
+void dpcheck_virtual_gpu_record_refusal(const char* feature);
+
+/// The size of each device; past it, allocations throw c10::OutOfMemoryError. 0 means no limit.
+void dpcheck_virtual_gpu_set_capacity(int64_t bytes);
+
+/// The size that each device reports: its capacity, or a nominal 80 GiB where there is no limit.
+int64_t dpcheck_virtual_gpu_total_bytes();
+
+/// Bytes held by a device's tensors, now and at most since the last reset. 0 for an index outside 0..63.
+int64_t dpcheck_virtual_gpu_allocated_bytes(int device);
+int64_t dpcheck_virtual_gpu_peak_bytes(int device);
+void dpcheck_virtual_gpu_reset_peak(int device);
+
+int dpcheck_virtual_gpu_count();
+
+/// This thread's current device. Setting it returns false, and changes nothing, if there is no such device.
+int dpcheck_virtual_gpu_current_device();
+bool dpcheck_virtual_gpu_set_current_device(int device);
+}
+#pragma GCC visibility pop

@@ -1,0 +1,174 @@
+#include "virtual_gpu/host_kernel.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <span>
+
+#include "virtual_gpu/aliases.h"
+#include "virtual_gpu/devices.h"
+#include "virtual_gpu/generator.h"
+#include "virtual_gpu/kernels.h"
+#include "virtual_gpu/placement.h"
+#include "virtual_gpu/refusal.h"
+
+namespace dpcheck::virtual_gpu {
+namespace {
+
+using c10::DispatchKey;
+using c10::DispatchKeySet;
+using c10::KernelFunction;
+using c10::OperatorHandle;
+using torch::jit::Stack;
+
+std::span<c10::IValue> top(Stack& stack, size_t count) { return std::span(stack).last(count); }
+
+/// The 16-bit type that all floating-point arguments share, if they do.
+std::optional<at::ScalarType> shared_narrow_type(std::span<c10::IValue> arguments) {
+  std::optional<at::ScalarType> shared;
+  for (const c10::IValue& argument : arguments) {
+    if (!argument.isTensor() || !argument.toTensor().defined() || !argument.toTensor().is_floating_point()) continue;
+    const at::ScalarType dtype = argument.toTensor().scalar_type();
+    if ((dtype != at::kHalf && dtype != at::kBFloat16) || dtype != shared.value_or(dtype)) return std::nullopt;
+    shared = dtype;
+  }
+  return shared;
+}
+
+void convert(std::span<c10::IValue> values, at::ScalarType from, at::ScalarType to) {
+  for (c10::IValue& value : values) {
+    replace_tensors(value,
+                    [=](const at::Tensor& tensor) { return tensor.scalar_type() == from ? tensor.to(to) : tensor; });
+  }
+}
+
+class AliasingKernel final : public c10::OperatorKernel {
+ public:
+  AliasingKernel(const c10::FunctionSchema& schema, DispatchKey host_key)
+      : rule_(rule_for(schema)),
+        host_keys_(host_key),
+        generator_(schema.argumentIndexWithName("generator")),
+        mutates_(schema.is_mutable()) {}
+
+  void operator()(const OperatorHandle& op, DispatchKeySet /*keys*/, Stack* stack) const {
+    shadow_new_operators();
+    const c10::FunctionSchema& schema = op.schema();
+    const auto arguments = top(*stack, schema.arguments().size());
+    const c10::Device device = check_devices(schema, rule_, arguments);
+    if (device.is_cuda()) check_dtypes(schema, rule_, arguments);
+
+    const BelowAutograd below_autograd;
+    Aliases aliases;
+    for (c10::IValue& argument : arguments) {
+      if (argument.isDevice() && argument.toDevice().is_cuda()) argument = c10::Device(c10::kCPU);
+      replace_tensors(argument, [&](const at::Tensor& tensor) { return aliases.to_host(tensor); });
+    }
+    if (generator_ && device.is_cuda()) {
+      c10::IValue& given = arguments[*generator_];
+      given = draw_host_generator(given.isGenerator() ? given.toGenerator() : default_generator(device.index()));
+    }
+
+    if (const auto narrow = rule_.widen ? shared_narrow_type(arguments) : std::nullopt) {
+      run_widened(op, *narrow, *stack);
+    } else {
+      op.redispatchBoxed(host_keys_, stack);
+    }
+
+    if (mutates_) aliases.write_back();
+    if (device.is_cpu()) return;
+    for (c10::IValue& result : top(*stack, schema.returns().size())) {
+      replace_tensors(result, [&](const at::Tensor& tensor) { return aliases.to_device(tensor, device); });
+    }
+  }
+
+ private:
+  void run_widened(const OperatorHandle& op, at::ScalarType narrow, Stack& stack) const {
+    const c10::FunctionSchema& schema = op.schema();
+    const auto arguments = top(stack, schema.arguments().size());
+    const Stack originals(arguments.begin(), arguments.end());
+    convert(arguments, narrow, at::kFloat);
+    const Stack widened(arguments.begin(), arguments.end());
+    op.redispatchBoxed(host_keys_, &stack);
+
+    const auto results = top(stack, schema.returns().size());
+    for (size_t position = 0; position < originals.size(); ++position) {
+      if (!schema.is_mutable({c10::SchemaArgType::input, position})) continue;
+      const at::Tensor& original = originals[position].toTensor();
+      const at::Tensor& wide = widened[position].toTensor();
+      if (!original.is_same(wide)) original.resize_(wide.sizes()).copy_(wide);
+      for (c10::IValue& result : results) {
+        if (result.isTensor() && result.toTensor().is_same(wide)) result = original;
+      }
+    }
+    convert(results, at::kFloat, narrow);
+  }
+
+  Rule rule_;
+  DispatchKeySet host_keys_;
+  std::optional<int> generator_;
+  bool mutates_;
+};
+
+class DirectKernel final : public c10::OperatorKernel {
+ public:
+  explicit DirectKernel(DispatchKey host_key) : host_keys_(host_key) {}
+
+  void operator()(const OperatorHandle& op, DispatchKeySet /*keys*/, Stack* stack) const {
+    // A kernel that grows a storage allocates on the current device.
+    const auto arguments = top(*stack, op.schema().arguments().size());
+    const bool on_gpu = !arguments.empty() && arguments[0].isTensor() && arguments[0].toTensor().is_cuda();
+    const c10::DeviceGuard guard(on_gpu ? arguments[0].toTensor().device() : current_device());
+    op.redispatchBoxed(host_keys_, stack);
+  }
+
+ private:
+  DispatchKeySet host_keys_;
+};
+
+void fail_as_absent(const OperatorHandle& op, DispatchKeySet keys, Stack* /*stack*/) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "Could not run '", op.operator_name(), "' with arguments from the '",
+                              keys.highestPriorityTypeId(), "' backend.");
+}
+
+void refuse_operator(const OperatorHandle& op, DispatchKeySet /*keys*/, Stack* /*stack*/) {
+  refuse("the CUDA kernel of " + c10::toString(op.operator_name()));
+}
+
+class FallbackKernel final : public c10::OperatorKernel {
+ public:
+  explicit FallbackKernel(DispatchKey host_key) : host_key_(host_key) {}
+
+  void operator()(const OperatorHandle& op, DispatchKeySet keys, Stack* stack) const {
+    if (op.hasKernelForDispatchKey(host_key_)) return AliasingKernel(op.schema(), host_key_)(op, keys, stack);
+    // A sparse or nested kernel that the CPU lacks is taken to be missing from CUDA as well. A dense one cannot be: a
+    // CPU-only build simply leaves CUDA's kernels out.
+    if (host_key_ != DispatchKey::CPU) fail_as_absent(op, keys, stack);
+    refuse_operator(op, keys, stack);
+  }
+
+ private:
+  DispatchKey host_key_;
+};
+
+}  // namespace
+
+KernelFunction aliasing_kernel(const c10::FunctionSchema& schema, DispatchKey host_key) {
+  return KernelFunction::makeFromBoxedKernel(
+      c10::BoxedKernel::makeFromFunctor(std::make_unique<AliasingKernel>(schema, host_key)));
+}
+
+KernelFunction direct_kernel(DispatchKey host_key) {
+  return KernelFunction::makeFromBoxedKernel(
+      c10::BoxedKernel::makeFromFunctor(std::make_unique<DirectKernel>(host_key)));
+}
+
+KernelFunction absent_kernel() { return KernelFunction::makeFromBoxedFunction<&fail_as_absent>(); }
+
+KernelFunction refusing_kernel() { return KernelFunction::makeFromBoxedFunction<&refuse_operator>(); }
+
+KernelFunction fallback_kernel(DispatchKey host_key) {
+  return KernelFunction::makeFromBoxedKernel(
+      c10::BoxedKernel::makeFromFunctor(std::make_unique<FallbackKernel>(host_key)));
+}
+
+}  // namespace dpcheck::virtual_gpu

@@ -1,0 +1,108 @@
+#include "virtual_gpu/memory.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <limits>
+#include <memory>
+
+#include "virtual_gpu/devices.h"
+
+namespace dpcheck::virtual_gpu {
+namespace {
+
+using c10::CachingDeviceAllocator::format_size;
+
+constexpr int64_t granule = 512;  // CUDA's caching allocator rounds every block up to this
+constexpr int64_t nominal_bytes = int64_t{80} << 30;
+
+struct Account {
+  std::atomic<int64_t> current = 0;
+  std::atomic<int64_t> peak = 0;
+};
+
+std::array<Account, max_devices> accounts;
+std::atomic<int64_t> capacity = 0;
+
+template <class Owner>
+struct Block {
+  Charge charge;
+  Owner owner;
+
+  static void release(void* block) { delete static_cast<Block*>(block); }
+};
+
+class DeviceAllocator final : public c10::DeviceAllocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    const c10::Device device = existing_device(current_device());
+    // Charged first, so that a request past the capacity never reaches the host.
+    auto* block = new Block<c10::DataPtr>{{device.index(), bytes}, c10::GetCPUAllocator()->allocate(bytes)};
+    return {block->owner.get(), block, &Block<c10::DataPtr>::release, device};
+  }
+  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t /*pool*/) override {}
+  void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
+    const Usage used = usage(device);
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    for (auto* kind : {&stats.allocated_bytes, &stats.reserved_bytes, &stats.active_bytes, &stats.requested_bytes}) {
+      kind->front().current = used.current;
+      kind->front().peak = used.peak;
+    }
+    return stats;
+  }
+  void resetAccumulatedStats(c10::DeviceIndex /*device*/) override {}
+  void resetPeakStats(c10::DeviceIndex device) override { reset_peak(device); }
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    return {std::max<int64_t>(total_bytes() - usage(device).current, 0), total_bytes()};
+  }
+};
+
+}  // namespace
+
+Usage usage(c10::DeviceIndex device) { return {accounts.at(device).current, accounts.at(device).peak}; }
+
+void reset_peak(c10::DeviceIndex device) { accounts.at(device).peak = accounts.at(device).current.load(); }
+
+void set_capacity(int64_t bytes) { capacity = std::max<int64_t>(bytes, 0); }
+
+int64_t total_bytes() { return capacity > 0 ? capacity.load() : nominal_bytes; }
+
+Charge::Charge(c10::DeviceIndex device, size_t bytes)
+    : device_(device), bytes_((static_cast<int64_t>(bytes) + granule - 1) / granule * granule) {
+  Account& account = accounts.at(device);
+  const int64_t total = account.current += bytes_;
+  if (const int64_t limit = capacity; limit > 0 && bytes_ > 0 && total > limit) {
+    const int64_t held = account.current -= bytes_;
+    C10_THROW_ERROR(OutOfMemoryError,
+                    c10::str("CUDA out of memory. Tried to allocate ", format_size(bytes_), ". GPU ", int{device},
+                             " has a total capacity of ", format_size(limit), " of which ",
+                             format_size(std::max<int64_t>(limit - held, 0)), " is free."));
+  }
+  for (int64_t peak = account.peak; peak < total && !account.peak.compare_exchange_weak(peak, total);) {
+  }
+}
+
+Charge::~Charge() { accounts[device_].current -= bytes_; }
+
+c10::DataPtr adopt(const c10::Storage& host, c10::Device device) {
+  void* data = host.mutable_data();
+  auto* block = new Block<c10::Storage>{{device.index(), host.nbytes()}, host};
+  return {data, block, &Block<c10::Storage>::release, device};
+}
+
+c10::Allocator* device_allocator() {
+  static auto* const allocator = new DeviceAllocator;  // never freed: tensors may outlive static destructors
+  return allocator;
+}
+
+void install_allocator() { c10::SetAllocator(c10::kCUDA, device_allocator(), std::numeric_limits<uint8_t>::max()); }
+
+}  // namespace dpcheck::virtual_gpu

@@ -1,0 +1,46 @@
+// Device memory: host memory that is charged to a device.
+#pragma once
+
+#include <c10/core/Allocator.h>
+#include <c10/core/Storage.h>
+
+#include <cstdint>
+
+namespace dpcheck::virtual_gpu {
+
+struct Usage {
+  int64_t current = 0;
+  int64_t peak = 0;
+};
+
+Usage usage(c10::DeviceIndex device);
+void reset_peak(c10::DeviceIndex device);
+
+/// The limit of each device; 0 for none.
+void set_capacity(int64_t bytes);
+
+/// What a device says its size is.
+int64_t total_bytes();
+
+/// Counts against a device's capacity while it lives. Throws c10::OutOfMemoryError if it does not fit.
+class Charge {
+ public:
+  Charge(c10::DeviceIndex device, size_t bytes);
+  Charge(const Charge&) = delete;
+  Charge& operator=(const Charge&) = delete;
+  ~Charge();
+
+ private:
+  c10::DeviceIndex device_;
+  int64_t bytes_;
+};
+
+/// The bytes of a host storage as memory of `device`, without a copy.
+c10::DataPtr adopt(const c10::Storage& host, c10::Device device);
+
+/// Allocates on the current device.
+c10::Allocator* device_allocator();
+
+void install_allocator();
+
+}  // namespace dpcheck::virtual_gpu

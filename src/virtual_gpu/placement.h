@@ -1,0 +1,17 @@
+// Applies a rule to the arguments of one call, with the errors that a real GPU gives.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <span>
+
+#include "virtual_gpu/rules.h"
+
+namespace dpcheck::virtual_gpu {
+
+/// The device that the call runs on. That is the CPU when only arguments that may lie anywhere are on a GPU.
+c10::Device check_devices(const c10::FunctionSchema& schema, const Rule& rule, std::span<const c10::IValue> arguments);
+
+void check_dtypes(const c10::FunctionSchema& schema, const Rule& rule, std::span<const c10::IValue> arguments);
+
+}  // namespace dpcheck::virtual_gpu
