@@ -133,8 +133,8 @@ class Call {
     std::vector<int64_t> input_sizes;
     at::Tensor output = join(outputs, output_sizes);
     at::Tensor input = join(tensors_in(arguments_[1]), input_sizes);
+    const Tensors received = output.split_with_sizes(output_sizes);  // first, because Gloo takes the sizes away
     group()->alltoall_base(output, input, output_sizes, input_sizes)->wait();
-    const Tensors received = output.split_with_sizes(output_sizes);
     for (size_t rank = 0; rank < outputs.size(); ++rank) outputs[rank].copy_(received[rank].view_as(outputs[rank]));
   }
 

@@ -3,6 +3,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/DeviceGuard.h>
 
+#include <algorithm>
+#include <array>
 #include <span>
 
 #include "virtual_gpu/aliases.h"
@@ -11,6 +13,7 @@
 #include "virtual_gpu/kernels.h"
 #include "virtual_gpu/placement.h"
 #include "virtual_gpu/refusal.h"
+#include "virtual_gpu/widening.h"
 
 namespace dpcheck::virtual_gpu {
 namespace {
@@ -23,23 +26,10 @@ using torch::jit::Stack;
 
 std::span<c10::IValue> top(Stack& stack, size_t count) { return std::span(stack).last(count); }
 
-/// The 16-bit type that all floating-point arguments share, if they do.
-std::optional<at::ScalarType> shared_narrow_type(std::span<c10::IValue> arguments) {
-  std::optional<at::ScalarType> shared;
-  for (const c10::IValue& argument : arguments) {
-    if (!argument.isTensor() || !argument.toTensor().defined() || !argument.toTensor().is_floating_point()) continue;
-    const at::ScalarType dtype = argument.toTensor().scalar_type();
-    if ((dtype != at::kHalf && dtype != at::kBFloat16) || dtype != shared.value_or(dtype)) return std::nullopt;
-    shared = dtype;
-  }
-  return shared;
-}
-
-void convert(std::span<c10::IValue> values, at::ScalarType from, at::ScalarType to) {
-  for (c10::IValue& value : values) {
-    replace_tensors(value,
-                    [=](const at::Tensor& tensor) { return tensor.scalar_type() == from ? tensor.to(to) : tensor; });
-  }
+// A few CPU kernels lack an option that CUDA's have, such as LU without pivoting, and say so in these words.
+bool blames_the_cpu(std::string_view message) {
+  constexpr std::array phrases{"not implemented on the CPU", "on CPU does not support", "MKL FFT doesn't support"};
+  return std::ranges::any_of(phrases, [&](const char* phrase) { return message.find(phrase) != message.npos; });
 }
 
 class AliasingKernel final : public c10::OperatorKernel {
@@ -68,10 +58,11 @@ class AliasingKernel final : public c10::OperatorKernel {
       given = draw_host_generator(given.isGenerator() ? given.toGenerator() : default_generator(device.index()));
     }
 
-    if (const auto narrow = rule_.widen ? shared_narrow_type(arguments) : std::nullopt) {
-      run_widened(op, *narrow, *stack);
-    } else {
-      op.redispatchBoxed(host_keys_, stack);
+    try {
+      run_widened(op, rule_, host_keys_, *stack);
+    } catch (const c10::Error& error) {
+      if (blames_the_cpu(error.msg())) refuse(c10::str("this use of ", schema.name(), " (", error.msg(), ")"));
+      throw;
     }
 
     if (mutates_) aliases.write_back();
@@ -82,27 +73,6 @@ class AliasingKernel final : public c10::OperatorKernel {
   }
 
  private:
-  void run_widened(const OperatorHandle& op, at::ScalarType narrow, Stack& stack) const {
-    const c10::FunctionSchema& schema = op.schema();
-    const auto arguments = top(stack, schema.arguments().size());
-    const Stack originals(arguments.begin(), arguments.end());
-    convert(arguments, narrow, at::kFloat);
-    const Stack widened(arguments.begin(), arguments.end());
-    op.redispatchBoxed(host_keys_, &stack);
-
-    const auto results = top(stack, schema.returns().size());
-    for (size_t position = 0; position < originals.size(); ++position) {
-      if (!schema.is_mutable({c10::SchemaArgType::input, position})) continue;
-      const at::Tensor& original = originals[position].toTensor();
-      const at::Tensor& wide = widened[position].toTensor();
-      if (!original.is_same(wide)) original.resize_(wide.sizes()).copy_(wide);
-      for (c10::IValue& result : results) {
-        if (result.isTensor() && result.toTensor().is_same(wide)) result = original;
-      }
-    }
-    convert(results, at::kFloat, narrow);
-  }
-
   Rule rule_;
   DispatchKeySet host_keys_;
   std::optional<int> generator_;

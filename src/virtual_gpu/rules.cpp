@@ -49,14 +49,17 @@ constexpr Names products =
     "mm bmm addmm addbmm baddbmm _addmm_activation addmv dot vdot convolution _convolution convolution_backward";
 
 constexpr Names other_without_integers =
-    "avg_pool* max_pool2d_with_indices* max_pool3d_with_indices* adaptive_max_pool* _adaptive_avg_pool* im2col col2im";
+    "avg_pool* max_pool2d_with_indices* max_pool3d_with_indices* adaptive_max_pool* _adaptive_avg_pool* "
+    "upsample_bilinear2d upsample_bicubic2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa native_dropout_backward";
 
-constexpr Names without_half = "igamma igammac angle histc _cdist_forward _pdist_forward";
+constexpr Names without_half = "igamma igammac angle histc";
 
 // CUDA has 16-bit kernels for these and the CPU has none.
 constexpr Names half_on_cuda_only =
-    "avg_pool3d* _upsample_bilinear2d_aa* _upsample_bicubic2d_aa* multi_margin_loss* multilabel_margin_loss* "
-    "rrelu_with_noise grid_sampler_*";
+    "_fft_* trace avg_pool3d* _upsample_bilinear2d_aa* _upsample_bicubic2d_aa* multi_margin_loss* "
+    "multilabel_margin_loss* rrelu_with_noise grid_sampler_*";
+
+constexpr Names integers_on_cuda_only = "histc max_unpool*";
 
 constexpr Names uniform_dtype = "native_layer_norm native_group_norm";
 
@@ -90,7 +93,7 @@ bool among(std::string_view name, Names patterns) {
 }
 
 Place place_of(std::string_view family, const c10::Argument& argument, Place usual) {
-  if (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) return Place::same;
+  if (is_written(argument)) return Place::same;
   for (const Exception& exception : exceptions) {
     if (among(family, exception.operators) && among(argument.name(), exception.arguments)) return exception.place;
   }
@@ -105,7 +108,8 @@ Rule rule_for(const c10::FunctionSchema& schema) {
             .no_integers = among(family, products) || among(family, other_without_integers),
             .no_half = among(family, without_half),
             .uniform_dtype = among(family, uniform_dtype),
-            .widen = among(family, products) || among(family, half_on_cuda_only)};
+            .widen_half = among(family, products) || among(family, half_on_cuda_only),
+            .widen_integers = among(family, integers_on_cuda_only)};
   const Place usual = among(family, binary) ? Place::host_operand : Place::same;
   for (const c10::Argument& argument : schema.arguments()) rule.places.push_back(place_of(family, argument, usual));
   return rule;

@@ -19,13 +19,18 @@ enum class Place : uint8_t {
 };
 
 struct Rule {
-  std::vector<Place> places;   ///< one for each argument
-  bool elementwise = false;    ///< TensorIterator checks the devices, and words its error differently
-  bool no_integers = false;    ///< CUDA has no integer kernel, though the CPU may
-  bool no_half = false;        ///< the same for 16-bit floats
-  bool uniform_dtype = false;  ///< the CPU takes float32 parameters with a 16-bit input, and CUDA does not
-  bool widen = false;          ///< compute 16-bit floats in float32: the CPU's own kernel is missing or slow
+  std::vector<Place> places;    ///< one for each argument
+  bool elementwise = false;     ///< TensorIterator checks the devices, and words its error differently
+  bool no_integers = false;     ///< CUDA has no integer kernel, though the CPU may
+  bool no_half = false;         ///< the same for 16-bit floats
+  bool uniform_dtype = false;   ///< the CPU takes float32 parameters with a 16-bit input, and CUDA does not
+  bool widen_half = false;      ///< compute 16-bit floats in float32: the CPU's own kernel is missing or slow
+  bool widen_integers = false;  ///< compute integers in float64: the CPU has no kernel for them
 };
+
+inline bool is_written(const c10::Argument& argument) {
+  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+}
 
 Rule rule_for(const c10::FunctionSchema& schema);
 

@@ -1,0 +1,7 @@
+if(NOT TARGET dpcheck_virtual_gpu)
+  return()
+endif()
+
+add_executable(virtual_gpu_tests virtual_gpu_test.cpp)
+target_link_libraries(virtual_gpu_tests PRIVATE dpcheck_virtual_gpu dpcheck::torch GTest::gtest_main)
+add_test(NAME virtual_gpu COMMAND virtual_gpu_tests)

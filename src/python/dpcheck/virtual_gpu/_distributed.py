@@ -34,22 +34,29 @@ class ProcessGroupNCCL(metaclass=_AnyGloo):
         return gloo(store, rank, size, timeout=(options or cls.Options())._timeout)
 
 
-def on_loopback_if_local(new_group: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps torch's group constructor. Left alone, Gloo listens on the address that the host's name resolves to."""
+def _on_one_host(store: dist.Store, rank: int, size: int) -> bool:
+    store, host = dist.PrefixStore("dpcheck/host", store), socket.gethostname()
+    store.set(str(rank), host)
+    return all(store.get(str(peer)).decode() == host for peer in range(size))
+
+
+def adapt_group_constructor(new_group: Callable[..., Any]) -> Callable[..., Any]:
+    """Names the default backend, and keeps Gloo on loopback when every rank is on this host."""
     signature = inspect.signature(new_group)
 
     @functools.wraps(new_group)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        given = signature.bind(*args, **kwargs).arguments
+        call = signature.bind(*args, **kwargs)
+        given = call.arguments
+        backends = dist.BackendConfig(given["backend"]).get_device_backend_map()
+        if given["backend"] == dist.Backend.UNDEFINED and backends == {"cuda": "nccl"}:
+            given["backend"] = dist.Backend.NCCL
         is_world = not given["global_ranks_in_group"]
-        uses_gloo = any(name in str(given["backend"]) for name in ("nccl", "gloo", "undefined"))
-        if is_world and uses_gloo:
-            # Every rank takes part, even one whose interface is already set: the others wait for its answer.
-            store, host = dist.PrefixStore("dpcheck/host", given["store"]), socket.gethostname()
-            store.set(str(given["group_rank"]), host)
-            if all(store.get(str(rank)).decode() == host for rank in range(given["group_size"])):
-                os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-        return new_group(*args, **kwargs)
+        uses_gloo = not {"nccl", "gloo"}.isdisjoint(backends.values())
+        # Every rank takes part, even one whose interface is already set: the others wait for its answer.
+        if is_world and uses_gloo and _on_one_host(given["store"], given["group_rank"], given["group_size"]):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        return new_group(*call.args, **call.kwargs)
 
     return wrapper
 

@@ -207,7 +207,7 @@ def _patch_distributed() -> None:
         _NCCL_AVAILABLE=True,
         default_pg_nccl_timeout=_distributed.ProcessGroupNCCL.Options()._timeout,
         _get_split_source=_returning(None),  # splitting a communicator is NCCL's shortcut to a new group
-        _new_process_group_helper=_distributed.on_loopback_if_local(c10d._new_process_group_helper),
+        _new_process_group_helper=_distributed.adapt_group_constructor(c10d._new_process_group_helper),
     )
     assign(importlib.import_module("torch.distributed.rendezvous"), TCPStore=_distributed.rendezvous_store)
 

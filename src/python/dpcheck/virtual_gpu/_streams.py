@@ -13,6 +13,8 @@ CUDA = 1  # c10::DeviceType::CUDA
 
 
 class Stream(torch.Stream):
+    priority = 0
+
     def __new__(cls, device: torch.device | str | int | None = None, priority: int = 0, **identity: int) -> Any:
         create: Any = super().__new__
         if identity:
@@ -23,8 +25,6 @@ class Stream(torch.Stream):
 
     def __init__(self, *_: Any, **__: Any) -> None:
         pass
-
-    priority = 0
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
@@ -53,11 +53,17 @@ class Event(torch.Event):
         create: Any = super().__new__
         return create(cls, "cuda", enable_timing=enable_timing)
 
-    def __init__(self, *_: Any, **__: Any) -> None:
-        pass
+    def __init__(self, enable_timing: bool = False, *_: Any, **__: Any) -> None:
+        # torch.Event measures the time only to an event of exactly its own class.
+        self._timer = torch.Event("cuda", enable_timing=enable_timing)
 
     def record(self, stream: torch.Stream | None = None) -> None:
-        super().record(torch.cuda.current_stream() if stream is None else stream)
+        stream = torch.cuda.current_stream() if stream is None else stream
+        super().record(stream)
+        self._timer.record(stream)
+
+    def elapsed_time(self, end_event: torch.Event) -> float:
+        return self._timer.elapsed_time(end_event._timer if isinstance(end_event, Event) else end_event)
 
     def wait(self, stream: torch.Stream | None = None) -> None:
         super().wait(torch.cuda.current_stream() if stream is None else stream)
