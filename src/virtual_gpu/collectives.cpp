@@ -14,6 +14,7 @@
 
 #include "virtual_gpu/aliases.h"
 #include "virtual_gpu/kernels.h"
+#include "virtual_gpu/refusal.h"
 
 namespace dpcheck::virtual_gpu {
 namespace {
@@ -73,8 +74,13 @@ class Call {
     const std::string& name = op_.schema().name();
     if (name == "c10d::alltoall_") return exchange_lists();
     if (name == "c10d::allgather_" && uneven(tensors_in(arguments_[0]))) return gather_uneven();
-    if (name.find("_base_") != std::string::npos ? name != "c10d::alltoall_base_"
-                                                 : name.ends_with("tensor_coalesced_")) {
+    if (name == "c10d::allreduce_" || name == "c10d::reduce_" || name == "c10d::broadcast_") {
+      for (const at::Tensor& tensor : tensors_in(arguments_[0])) {
+        TORCH_CHECK_VALUE(tensor.is_sparse() || tensor.is_non_overlapping_and_dense(), "Tensors must be contiguous");
+      }
+    }
+    if (name == "c10d::_allgather_base_" || name == "c10d::_reduce_scatter_base_" ||
+        name.ends_with("tensor_coalesced_")) {
       // NCCL only counts elements, while Gloo cuts along the first axis.
       replace_tensors(arguments_[0], [](const at::Tensor& output) { return output.view(-1); });
       replace_tensors(arguments_[1], [](const at::Tensor& input) { return input.reshape(-1); });
@@ -103,7 +109,10 @@ class Call {
 
   bool replace_average_by_sum() {
     IValue* reduction = find("reduce_op");
-    if (reduction == nullptr || reduction->toCustomClass<c10d::ReduceOp>()->op_ != c10d::ReduceOp::AVG) return false;
+    if (reduction == nullptr) return false;
+    const auto kind = reduction->toCustomClass<c10d::ReduceOp>()->op_;
+    if (kind == c10d::ReduceOp::PREMUL_SUM) refuse("NCCL's PREMUL_SUM reduction");
+    if (kind != c10d::ReduceOp::AVG) return false;
     *reduction = c10::make_intrusive<c10d::ReduceOp>(c10d::ReduceOp::SUM);
     return true;
   }

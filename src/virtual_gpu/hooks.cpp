@@ -8,6 +8,7 @@
 #include "virtual_gpu/generator.h"
 #include "virtual_gpu/memory.h"
 #include "virtual_gpu/pinned.h"
+#include "virtual_gpu/refusal.h"
 
 namespace dpcheck::virtual_gpu {
 namespace {
@@ -29,6 +30,14 @@ class Hooks final : public at::CUDAHooksInterface {
   long versionRuntimeCuDNN() const override { return versionCuDNN(); }
   double batchnormMinEpsilonCuDNN() const override { return 0; }
   std::string showConfig() const override { return "  - CUDA: dpcheck's virtual GPUs\n"; }
+
+  const at::cuda::NVRTC& nvrtc() const override { refuse("CUDA kernels compiled at run time (NVRTC)"); }
+
+  // No plan is ever cached.
+  int64_t cuFFTGetPlanCacheMaxSize(DeviceIndex /*device*/) const override { return 0; }
+  int64_t cuFFTGetPlanCacheSize(DeviceIndex /*device*/) const override { return 0; }
+  void cuFFTSetPlanCacheMaxSize(DeviceIndex /*device*/, int64_t /*size*/) const override {}
+  void cuFFTClearPlanCache(DeviceIndex /*device*/) const override {}
 
   DeviceIndex deviceCount() const override { return device_count(); }
   int getNumGPUs() const override { return device_count(); }

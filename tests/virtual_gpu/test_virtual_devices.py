@@ -1,6 +1,7 @@
 """Installation, torch.cuda's queries, streams, generators, memory, and what is refused."""
 
 import ctypes
+import importlib.util
 import os
 import subprocess
 import sys
@@ -147,6 +148,18 @@ def test_memory_is_counted_and_capped():
 
 
 @on_virtual_gpus()
+def test_an_lstm_holds_cudnns_reserve_until_backward():
+    layer, x = nn.LSTM(8, 16, 3).cuda(), torch.ones(16, 4, 8).cuda()
+    output_bytes = 16 * 4 * 16 * 4
+    layer(x)[0].sum().backward()  # so that the gradients are there already
+    before = torch.cuda.memory_allocated()
+    output = layer(x)[0]
+    assert torch.cuda.memory_allocated() - before == 6 * 3 * output_bytes
+    output.sum().backward()
+    assert torch.cuda.memory_allocated() - before == output_bytes
+
+
+@on_virtual_gpus()
 def test_views_and_resizing_keep_their_storage():
     base = torch.zeros(4, device=1)
     view = base[:2]
@@ -173,12 +186,10 @@ def test_limits_are_refused_by_name():
     refused("Inductor", lambda: torch.compile(lambda y: y.sin() + 1)(x))
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="CPU-only builds come without Triton")
 @on_virtual_gpus()
 def test_triton_kernels_are_refused():
-    try:
-        import triton
-    except ImportError:
-        return  # CPU-only builds come without it
+    import triton
 
     @triton.jit
     def kernel(pointer):
@@ -189,9 +200,11 @@ def test_triton_kernels_are_refused():
 
 @on_virtual_gpus()
 def test_native_cuda_calls_never_reach_the_driver():
-    if torch.version.cuda is not None:
+    if torch._C._has_cuda:
         refused("native CUDA code", torch._C._CudaStreamBase)
-    assert "libcuda.so" not in Path("/proc/self/maps").read_text() or not Path("/dev/nvidiactl").exists()
+    layer = nn.DataParallel(nn.Conv1d(2, 2, 1).cuda())
+    layer(torch.ones(4, 2, 2)).sum().backward()
+    assert not [path for path in Path("/proc/self/fd").iterdir() if "/dev/nvidia" in os.path.realpath(path)]
 
 
 @on_virtual_gpus()

@@ -72,6 +72,8 @@ def test_reductions():
     assert x.item() == 6 + rank
     with pytest.raises(RuntimeError, match="No backend type associated with device type cpu"):
         dist.all_reduce(torch.ones(1))
+    with pytest.raises(ValueError, match="Tensors must be contiguous"):
+        dist.all_reduce(mine(1, 2, 3)[::2])
 
 
 @on_virtual_gpus(ranks=2)

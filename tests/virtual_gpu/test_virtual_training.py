@@ -146,7 +146,7 @@ def test_save_and_load():
     for zipped in (True, False):
         torch.save({"base": base, "view": base[2:]}, "state.pt", _use_new_zipfile_serialization=zipped)
         for location, device in ((None, "cuda:1"), ("cuda:0", "cuda:0"), ("cpu", "cpu")):
-            loaded = torch.load("state.pt", map_location=location)
+            loaded = torch.load("state.pt", map_location=location, weights_only=zipped)
             loaded["view"].zero_()
             assert str(loaded["base"].device) == device and loaded["base"].tolist() == [0, 1, 0, 0, 0, 0]
 
@@ -163,12 +163,15 @@ def test_compile_without_code_generation(backend):
 
 
 @on_virtual_gpus()
-def test_function_transforms_and_script():
+def test_function_transforms():
     x = torch.randn(3, 4, device=1)
     torch.testing.assert_close(torch.vmap(torch.func.grad(lambda row: row.sin().sum()))(x), x.cos())
-    model = small_model().to(1).eval()
-    x = torch.randn(2, 6, device=1)
-    with pytest.warns() if torch.__version__ >= "2.12" else torch.no_grad():
-        traced = torch.jit.trace(model, x)
-    for _ in range(4):  # TorchScript optimises after a few runs
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
+@on_virtual_gpus()
+def test_torchscript_does_not_fuse():
+    model, x = nn.Sequential(nn.Linear(6, 2), nn.Tanh(), nn.Sigmoid()).to(1), torch.randn(2, 6, device=1)
+    traced = torch.jit.trace(model, x)
+    for _ in range(4):  # it would after a few runs
         torch.testing.assert_close(traced(x), model(x))

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+import warnings
 from pathlib import Path
 
 DEADLINE_SECONDS = 300
@@ -27,7 +28,9 @@ def on_virtual_gpus(count=2, ranks=0):
         def test(**arguments):
             with tempfile.TemporaryDirectory() as folder:
                 order = dict(file=body.__code__.co_filename, name=body.__name__, arguments=arguments)
-                print(json.dumps(dict(order, count=count, ranks=ranks, folder=folder)), file=_server().stdin, flush=True)
+                print(
+                    json.dumps(dict(order, count=count, ranks=ranks, folder=folder)), file=_server().stdin, flush=True
+                )
                 statuses = json.loads(_server().stdout.readline())
                 output = "".join(path.read_text() for path in sorted(Path(folder).glob("*.log")))
             assert not any(statuses) and not output, f"exit statuses {statuses}\n{output}"
@@ -51,6 +54,7 @@ def _run(order, rank):
 
     virtual_gpu.install(order["count"])
     torch.manual_seed(0)
+    warnings.filterwarnings("ignore", "(?s).*deprecated")  # torch's own notices, which a real GPU gets too
     if order["ranks"]:
         torch.cuda.set_device(rank)
         store = torch.distributed.FileStore(f"{order['folder']}/store", order["ranks"])

@@ -2,8 +2,14 @@
 
 #include <ATen/Context.h>
 #include <ATen/SavedTensorHooks.h>
+#include <ATen/autocast_mode.h>
+#include <torch/version.h>
 
+#include <atomic>
+#include <memory>
 #include <vector>
+
+#include "virtual_gpu/memory.h"
 
 namespace dpcheck::virtual_gpu {
 namespace {
@@ -13,6 +19,20 @@ using at::Tensor;
 struct Saved {
   c10::VariableVersion counter;
   uint32_t version;
+};
+
+// Several threads may run backward through one retained graph.
+class Reserve {
+ public:
+  Reserve(c10::DeviceIndex device, size_t bytes) : charge_(std::make_unique<Charge>(device, bytes)) {}
+
+  void release() {
+    if (!released_.exchange(true)) charge_.reset();
+  }
+
+ private:
+  std::unique_ptr<Charge> charge_;
+  std::atomic<bool> released_ = false;
 };
 
 void check_dtypes(const Tensor& input, at::TensorList tensors, const char* role) {
@@ -38,6 +58,12 @@ Tensor poison(const Tensor& gradient) {
 
 bool uses_cudnn(const Tensor& input) {
   return at::globalContext().userEnabledCuDNN() && input.is_floating_point() && input.sym_numel() != 0;
+}
+
+at::ScalarType cudnn_autocast_dtype() {
+  // torch 2.11 casts to float16 even under a bfloat16 autocast; 2.16 does not.
+  constexpr bool always_half = TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR <= 11;
+  return always_half ? at::kHalf : at::autocast::get_autocast_dtype(c10::kCUDA);
 }
 
 void check_cudnn_arguments(const Tensor& input, at::TensorList state, at::TensorList weights) {
@@ -73,6 +99,13 @@ void restrict_backward(at::TensorList results, bool train, at::TensorList saved)
 void forbid_double_backward(at::TensorList operands) {
   for (const Tensor& operand : operands) {
     if (operand.requires_grad()) operand.register_hook(&poison);
+  }
+}
+
+void hold_reserve(at::TensorList operands, c10::Device device, size_t bytes) {
+  const auto reserve = std::make_shared<Reserve>(device.index(), bytes);
+  for (const Tensor& operand : operands) {
+    if (operand.requires_grad()) operand.register_hook([reserve](const Tensor& /*gradient*/) { reserve->release(); });
   }
 }
 

@@ -8,6 +8,9 @@ namespace dpcheck::virtual_gpu {
 /// Whether a real GPU would hand a recurrent layer with this input to cuDNN.
 bool uses_cudnn(const at::Tensor& input);
 
+/// The dtype that cuDNN's layers compute in under autocast.
+at::ScalarType cudnn_autocast_dtype();
+
 void check_cudnn_arguments(const at::Tensor& input, at::TensorList state, at::TensorList weights);
 
 /// Makes the backward pass through `results` fail where cuDNN's does: after a forward pass in eval mode, or once one of
@@ -16,5 +19,8 @@ void restrict_backward(at::TensorList results, bool train, at::TensorList saved)
 
 /// Makes the gradients that arrive at `operands` impossible to differentiate.
 void forbid_double_backward(at::TensorList operands);
+
+/// Charges `device` for the activations that cuDNN would keep, until the gradients of `operands` arrive.
+void hold_reserve(at::TensorList operands, c10::Device device, size_t bytes);
 
 }  // namespace dpcheck::virtual_gpu

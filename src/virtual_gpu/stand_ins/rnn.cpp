@@ -5,6 +5,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/dropout.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "virtual_gpu/kernels.h"
@@ -100,6 +101,17 @@ Tensors call_with_dropout(const c10::OperatorHandle& op, const Layers& layers, c
   return results;
 }
 
+// Measured on an H100: for each hidden unit of each layer and step, 6 values stay behind after an LSTM's forward pass,
+// 7 after a GRU's and 2 after a plain RNN's. The output is among them, and is already counted as a tensor.
+size_t reserve_elements(const c10::OperatorHandle& op, const Layers& layers) {
+  if (layers.input.unsafeGetTensorImpl()->has_symbolic_sizes_strides() || layers.input.numel() == 0) return 0;
+  const std::string& name = op.schema().name();
+  const int64_t kept = name == "aten::lstm" ? 6 : name == "aten::gru" ? 7 : 2;
+  const int64_t tokens = layers.input.numel() / layers.input.size(-1);
+  const int64_t units = layers.state.back().size(-1) * (layers.bidirectional ? 2 : 1);
+  return tokens * units * (kept * layers.count - 1);
+}
+
 void check_device(const Tensor& input, const Tensors& tensors, const char* role) {
   for (const Tensor& tensor : tensors) {
     TORCH_CHECK(tensor.device() == input.device(), "Input and ", role,
@@ -116,12 +128,12 @@ void recur(const c10::OperatorHandle& op, Stack* stack) {
   TORCH_CHECK(!layers.batch_sizes.defined() || layers.batch_sizes.is_cpu(),
               "batch_sizes tensor should be on CPU, but got ", layers.batch_sizes.device());
 
+  const bool cudnn = uses_cudnn(layers.input);
   if (at::autocast::is_autocast_enabled(c10::kCUDA)) {
-    const at::ScalarType narrow = at::autocast::get_autocast_dtype(c10::kCUDA);
+    const at::ScalarType narrow = cudnn ? cudnn_autocast_dtype() : at::autocast::get_autocast_dtype(c10::kCUDA);
     layers.transform([narrow](const Tensor& tensor) { return at::autocast::cached_cast(narrow, tensor, c10::kCUDA); });
   }
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const bool cudnn = uses_cudnn(layers.input);
   if (cudnn) check_cudnn_arguments(layers.input, layers.state, layers.weights);
 
   const at::TensorOptions options = layers.input.options();
@@ -130,6 +142,9 @@ void recur(const c10::OperatorHandle& op, Stack* stack) {
   const bool uniform =
       std::ranges::all_of(saved, [&](const Tensor& tensor) { return tensor.dtype() == options.dtype(); });
   layers.transform([uniform](const Tensor& tensor) { return uniform ? widened(tensor.cpu()) : tensor.cpu(); });
+  if (at::GradMode::is_enabled()) {
+    hold_reserve(layers.operands(), options.device(), reserve_elements(op, layers) * options.dtype().itemsize());
+  }
   const bool drops = layers.train && layers.dropout > 0 && layers.count > 1;
   const Tensors results = drops ? call_with_dropout(op, layers, options.device()) : call(op, layers);
   for (const Tensor& result : results) stack->emplace_back(result.to(options));

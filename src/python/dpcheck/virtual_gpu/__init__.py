@@ -14,7 +14,7 @@ __all__ = ["install", "take_refusal"]
 
 
 def install(count: int) -> None:
-    """Gives this process `count` virtual GPUs, for good. Call it before `import torch`; later calls change the count."""
+    """Gives this process virtual GPUs, for good. Call it before `import torch`; later calls change their number."""
     if not 1 <= count <= _native.MAX_DEVICES:
         raise ValueError(f"the number of virtual GPUs must be 1 to {_native.MAX_DEVICES}, not {count}")
     library = _native.library()

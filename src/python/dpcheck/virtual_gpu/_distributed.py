@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 
 class _AnyGloo(type):
@@ -29,13 +30,13 @@ class ProcessGroupNCCL(metaclass=_AnyGloo):
             self.config = types.SimpleNamespace()
             self._timeout = datetime.timedelta(minutes=10)
 
-    def __new__(cls, store: dist.Store, rank: int, size: int, options: Options | None = None) -> Any:
+    def __new__(cls, store: Store, rank: int, size: int, options: Options | None = None, *_: Any) -> Any:
         gloo: Any = dist.ProcessGroupGloo
         return gloo(store, rank, size, timeout=(options or cls.Options())._timeout)
 
 
-def _on_one_host(store: dist.Store, rank: int, size: int) -> bool:
-    store, host = dist.PrefixStore("dpcheck/host", store), socket.gethostname()
+def _on_one_host(store: Store, rank: int, size: int) -> bool:
+    store, host = PrefixStore("dpcheck/host", store), socket.gethostname()
     store.set(str(rank), host)
     return all(store.get(str(peer)).decode() == host for peer in range(size))
 
@@ -68,7 +69,7 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def rendezvous_store(*args: Any, **kwargs: Any) -> dist.Store:
+def rendezvous_store(*args: Any, **kwargs: Any) -> Store:
     """A TCPStore whose server listens only on loopback if that is its address. torch's listens on every interface."""
     named = dict(zip(("host_name", "port", "world_size", "is_master", "timeout"), args, strict=False)) | kwargs
     if named.get("is_master") and _is_loopback(named["host_name"]) and named.get("master_listen_fd") is None:
@@ -78,4 +79,4 @@ def rendezvous_store(*args: Any, **kwargs: Any) -> dist.Store:
             pass  # The port may be held by an earlier store of this process, which torch then shares.
         else:
             named["master_listen_fd"] = listener.detach()
-    return dist.TCPStore(**named)
+    return TCPStore(**named)

@@ -28,6 +28,7 @@ def apply() -> None:
     _patch_data_parallel()
     _patch_libraries()
     _patch_code_generation()
+    _patch_profiler()
     if torch.distributed.is_available():
         _patch_distributed()
     if not cuda_build:
@@ -125,7 +126,8 @@ def _patch_memory() -> None:
         _cuda_setMemoryFraction=_returning(None),
         _cuda_getMemoryFraction=_returning(1.0),
         _cuda_getAllocatorBackend=_returning("native"),
-        _cuda_cudaCachingAllocator_set_allocator_settings=_returning(None),
+        _cuda_cudaCachingAllocator_is_enabled=_returning(True),
+        _cuda_hostMemoryStats=lambda: {},
         _cuda_isHistoryEnabled=_returning(False),
         _host_emptyCache=_returning(None),
     )
@@ -191,9 +193,24 @@ def _patch_code_generation() -> None:
         return compile_graph(self, graph, inputs, *args, **kwargs)
 
     inductor.__call__ = compile_unless_on_gpu
+    if hasattr(_C, "_jit_override_can_fuse_on_gpu"):
+        _C._jit_override_can_fuse_on_gpu(False)  # TorchScript then runs its operators one by one
     when_imported(
         "triton.runtime.jit", lambda jit: assign(jit.KernelInterface, __getitem__=_refusing("Triton kernels"))
     )
+
+
+def _patch_profiler() -> None:
+    """Virtual kernels show up as the CPU's. Asking for device times would record real CUDA events."""
+    profile: Any = torch.autograd.profiler.profile
+    initialise = profile.__init__
+
+    def on_cpu_only(self: object, *args: Any, **options: Any) -> None:
+        if options.pop("use_cuda", False) or options.get("use_device") == "cuda":
+            options.update(use_device=None, use_cpu=True)
+        initialise(self, *args, **options)
+
+    profile.__init__ = on_cpu_only
 
 
 def _patch_distributed() -> None:
@@ -203,16 +220,20 @@ def _patch_distributed() -> None:
     assign(torch.distributed, ProcessGroupNCCL=_distributed.ProcessGroupNCCL)
     assign(
         c10d,
-        ProcessGroupNCCL=_distributed.ProcessGroupNCCL,
+        **dict.fromkeys(
+            ("ProcessGroupNCCL", "ProcessGroupNCCL2", "ProcessGroupNCCLLazy"), _distributed.ProcessGroupNCCL
+        ),
         _NCCL_AVAILABLE=True,
         default_pg_nccl_timeout=_distributed.ProcessGroupNCCL.Options()._timeout,
         _get_split_source=_returning(None),  # splitting a communicator is NCCL's shortcut to a new group
         _new_process_group_helper=_distributed.adapt_group_constructor(c10d._new_process_group_helper),
     )
+    assign(torch.distributed.ProcessGroup, _start_coalescing=_refusing("NCCL's grouped calls"))
     assign(importlib.import_module("torch.distributed.rendezvous"), TCPStore=_distributed.rendezvous_store)
 
 
 def _patch_cpu_only_build() -> None:
     assign(torch.backends.cuda, is_built=_returning(True))
+    assign(torch.version, cuda="12.8")
     assign(torch.cuda, **_tensors.legacy_types())
     assign(torch.Tensor, type=_tensors.accepting_legacy_types(torch.Tensor.type))

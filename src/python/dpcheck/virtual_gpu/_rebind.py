@@ -32,7 +32,7 @@ class _Watcher(importlib.abc.MetaPathFinder):
     def __init__(self, name: str, adapt: Callable[[ModuleType], None]) -> None:
         self._name, self._adapt, self._searching = name, adapt, False
 
-    def find_spec(self, fullname: str, *_: Any) -> ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, fullname: str, *_: Any) -> ModuleSpec | None:
         if fullname != self._name or self._searching:
             return None
         self._searching = True
