@@ -140,7 +140,7 @@ void replace_tensors(c10::IValue& value, c10::function_ref<at::Tensor(const at::
       replace_tensors(item, replace);
       replaced.push_back(std::move(item));
     }
-    value = std::move(replaced);
+    value = replaced;
   }
 }
 

@@ -208,6 +208,15 @@ def test_native_cuda_calls_never_reach_the_driver():
 
 
 @on_virtual_gpus()
+def test_a_legacy_default_type_works_or_is_refused():
+    if torch._C._has_cuda:
+        torch.set_default_tensor_type(torch.cuda.FloatTensor)
+        assert torch.ones(1).is_cuda
+    else:
+        refused("default tensor type", lambda: torch.set_default_tensor_type(torch.cuda.FloatTensor))
+
+
+@on_virtual_gpus()
 def test_custom_operators_written_in_python_run():
     @torch.library.custom_op("tests::twice", mutates_args=(), device_types="cuda")
     def twice(x: torch.Tensor) -> torch.Tensor:

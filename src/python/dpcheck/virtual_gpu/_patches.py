@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import logging
 import types
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -235,5 +236,8 @@ def _patch_distributed() -> None:
 def _patch_cpu_only_build() -> None:
     assign(torch.backends.cuda, is_built=_returning(True))
     assign(torch.version, cuda="12.8")
+    # That version makes torch expect Triton.
+    logging.getLogger("torch.utils.flop_counter").addFilter(lambda record: "triton not found" not in str(record.msg))
     assign(torch.cuda, **_tensors.legacy_types())
     assign(torch.Tensor, type=_tensors.accepting_legacy_types(torch.Tensor.type))
+    assign(torch, set_default_tensor_type=_tensors.refusing_legacy_default(torch.set_default_tensor_type))

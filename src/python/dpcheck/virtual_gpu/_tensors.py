@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from ._native import refuse
+
 _LEGACY_NAMES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 
 _StorageBase: Any = torch.UntypedStorage.__mro__[1]
@@ -63,3 +65,14 @@ def accepting_legacy_types(original: Callable[..., Any]) -> Callable[..., Any]:
         return original(tensor, dtype, *args, **kwargs)
 
     return convert
+
+
+def refusing_legacy_default(original: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Wraps torch.set_default_tensor_type. set_default_device is no substitute: it misses DataParallel's threads."""
+
+    def set_default(kind: Any) -> None:
+        if isinstance(kind, _LegacyType) or (isinstance(kind, str) and kind.startswith("torch.cuda.")):
+            refuse("a CUDA default tensor type in a CPU-only build of torch")
+        original(kind)
+
+    return set_default
