@@ -1,5 +1,28 @@
 include_directories("${CMAKE_CURRENT_SOURCE_DIR}")
+add_compile_definitions(DPCHECK_VERSION="${PROJECT_VERSION}")
 
+find_package(Threads REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+
+# Headers take longer to compile than any file here, so a target's files are compiled a folder at a time.
+function(dpcheck_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    string(REGEX MATCH "([a-z_]+)/[^/]*$" _ "${source}")
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
+  endforeach()
+endfunction()
+
+# Both sides link this, so it uses no fmt: the command has the system's, and the engine has torch's.
+file(GLOB trial_sources CONFIGURE_DEPENDS trial/*.cpp)
+add_library(dpcheck_trial STATIC ${trial_sources})
+target_link_libraries(dpcheck_trial PRIVATE nlohmann_json::nlohmann_json)
+
+if(DPCHECK_BUILD_COMMAND)
+  include(cmake/Command.cmake)
+endif()
 if(DPCHECK_BUILD_ENGINE)
   add_subdirectory(virtual_gpu)
+  include(cmake/Engine.cmake)
 endif()

@@ -1,0 +1,6 @@
+# The frames have the dtype of the weights.
+model:
+  kind: classifier
+  features: 6
+data:
+  dtype: float32

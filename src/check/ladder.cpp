@@ -1,0 +1,234 @@
+#include "check/ladder.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "check/coverage.h"
+#include "diagnose/derived.h"
+#include "diagnose/wording.h"
+
+namespace dpcheck {
+namespace {
+
+using Status = RunResult::Status;
+
+constexpr int64_t kMostRecordBytes = int64_t{1} << 30U;  // in the model's precision
+
+// A fault that shows on another rung is still the same fault. Where it shows may depend on the wrapper.
+bool is_same_fault(const Finding& one, const Finding& other) {
+  return one.code == other.code && ((one.where.file == other.where.file && one.where.line == other.where.line) ||
+                                    (!one.subject.empty() && one.subject == other.subject));
+}
+
+bool has_fault(const Investigation& found) { return !std::ranges::all_of(found.findings, &Finding::accepted); }
+
+}  // namespace
+
+Ladder::Ladder(Lab& lab, const Options& options, const Declarations& declared, ScenarioResult& result, Progress progress)
+    : lab_(lab), judge_(lab), options_(options), declared_(declared), result_(result), progress_(std::move(progress)) {
+  if (lab.description().has_wrap) judge_.home = Devices::virtual_gpu;
+}
+
+void Ladder::climb(Strategy strategy, const std::vector<Placement>& placements) {
+  Trial base{.strategy = strategy, .batches = given_batches()};
+  const bool has_reference = settle_reference(base);
+  std::map<Devices, bool> one_gpu_works;
+  for (const Placement& placement : placements) {
+    if (has_reference && !one_gpu_works.contains(placement.devices)) one_gpu_works[placement.devices] = check_one_gpu(base, placement.devices);
+    if (has_reference && one_gpu_works[placement.devices]) {
+      check_spread(base, placement);
+    } else {
+      report({to_string(strategy), placement.devices, placement.gpus, Status::skipped, "", false, "it fails on one device already"});
+    }
+  }
+}
+
+// Some faults show only on the second step, so a lone batch runs twice.
+std::vector<BatchRecipe> Ladder::given_batches() const {
+  if (!options_.replayed.empty()) return options_.replayed;
+  std::vector<BatchRecipe> batches;
+  for (const BatchSummary& batch : lab_.description().batches) batches.push_back({batch.index});
+  if (batches.size() == 1) batches.push_back(batches.front());
+  return batches;
+}
+
+bool Ladder::settle_reference(Trial& base) {
+  progress_("the reference");
+  base.devices = judge_.home;
+  Outcome outcome = judge_.assess(base, Against::nothing);
+  if (outcome.run.any(&Observation::needs_gpu)) {
+    base.devices = judge_.home = Devices::virtual_gpu;
+    outcome = judge_.assess(base, Against::nothing);
+  }
+  if (judge_.home != Devices::cpu) add_once(result_.notes, "the scenario wraps the model, names a GPU or autocasts, so the CPU's reference was computed on one virtual GPU");
+  RunResult run{"single", Devices::cpu, 0};
+  const Investigation found = look_into(base, Against::nothing, outcome, run);
+  report(run);
+  if (found.blocked()) return false;
+  base.model = found.trial.model;
+  reference_repaired_ = has_fault(found);
+  if (found.outcome.run.any(&Observation::drew_random)) add_once(result_.notes, "dropout and other random draws were made constant, and so independent of the split");
+
+  const int64_t step_bytes = found.outcome.run.ranks[0].record_bytes / std::ssize(base.batches) + 1;
+  const auto affordable = std::max<int64_t>(2, kMostRecordBytes / step_bytes);
+  if (affordable < std::ssize(base.batches) && !declared_.steps) {
+    base.batches.erase(base.batches.begin() + affordable - 1, base.batches.end() - 1);
+    add_once(result_.notes, fmt::format("only {} batches were checked, since the model is large; --steps overrides that", affordable));
+  }
+  result_.coverage.batches = static_cast<int>(std::min(base.batches.size(), lab_.description().batches.size()));
+
+  const std::optional<Failure> failure = judge_.run_kept(judge_.reference_for(base, Against::whole)).failure;
+  if (failure && judge_.truth == Precision::float64) {
+    judge_.truth = Precision::native;
+    add_once(result_.notes, fmt::format("float64 cannot run ({}), so the reference has the model's own precision", first_line(failure->message)));
+  }
+  return true;
+}
+
+bool Ladder::check_one_gpu(const Trial& base, Devices devices) {
+  progress_(fmt::format("1 GPU ({})", to_string(devices)));
+  Trial trial = base;
+  trial.devices = devices;
+  RunResult run{"single", devices, 1, reference_repaired_ ? Status::failed : Status::ok};
+  const Investigation found = look_into(trial, Against::whole, judge_.assess(trial, Against::whole), run);
+  report(run);
+  return !found.blocked();
+}
+
+// Returns why no batch can be dealt to the ranks, or nothing.
+std::string Ladder::fit_to_ranks(Trial& trial) {
+  const Description& description = lab_.description();
+  if (trial.strategy != Strategy::ddp || description.has_shard) return "";
+  std::vector<BatchRecipe> dealt;
+  for (BatchRecipe batch : trial.batches) {
+    std::vector<int> rows = rows_of(batch, description);
+    if (rows.empty()) return "the batch's row axis is ambiguous; give the scenario `batch_dim`, `shard` or `collate`";
+    const size_t left_over = rows.size() % trial.gpus;
+    if (left_over > 0) add_once(result_.notes, "under ddp, rows that were left over after equal shares were dropped, from the reference too");
+    rows.resize(rows.size() - left_over);
+    if (left_over > 0) batch.rows = rows;
+    if (!rows.empty()) dealt.push_back(batch);
+  }
+  if (dealt.size() == 1) dealt.push_back(dealt.front());
+  trial.batches = dealt;
+  if (dealt.empty()) return "a rank would get no row";
+  const std::optional<Failure> failure = judge_.run_kept(judge_.reference_for(trial, Against::whole)).failure;
+  return failure ? fmt::format("without its left-over rows the batch fails ({}); give the scenario `shard` or `collate`", first_line(failure->message)) : "";
+}
+
+void Ladder::check_spread(const Trial& base, Placement placement) {
+  progress_(fmt::format("{} on {} GPUs ({})", to_string(base.strategy), placement.gpus, to_string(placement.devices)));
+  RunResult run{to_string(base.strategy), placement.devices, placement.gpus, reference_repaired_ ? Status::failed : Status::ok};
+  Trial trial = base;
+  trial.wrapping = Wrapping::wrapper;
+  trial.devices = placement.devices;
+  trial.gpus = placement.gpus;
+  if (const std::string reason = fit_to_ranks(trial); !reason.empty()) return skip(run, reason);
+
+  const std::optional<Investigation> sound = check_rung(trial, run);
+  if (run.status == Status::skipped) return skip(run, run.reason);
+  if (sound && options_.replayed.empty() && declared_.hard_splits.value_or(true)) try_hard_splits(*sound, run);
+  report(run);
+}
+
+// First in float64, where rounding lies nine orders below any fault, then as the model really trains.
+std::optional<Investigation> Ladder::check_rung(Trial trial, RunResult& run) {
+  trial.precision = judge_.truth;
+  Outcome outcome = judge_.assess(trial, Against::whole);
+  if (outcome.raises() && !outcome.run.ranks.empty() && trial.precision == Precision::float64 && !outcome.run.any(&Observation::worker_ruined)) {
+    Trial native = trial;
+    native.precision = Precision::native;
+    Outcome second = judge_.assess(native, Against::whole);
+    if (!second.raises()) add_once(result_.notes, fmt::format("{} cannot run in float64 ({})", to_string(trial.strategy), first_line(outcome.run.failure.value_or(Failure()).message)));
+    if (!second.raises() || second.run.failure->kind == Failure::Kind::out_of_memory) std::tie(trial, outcome) = std::pair(native, second);
+  }
+  run.shard_rows = shard_rows(outcome.run, 0);
+  Investigation found = look_into(trial, Against::whole, outcome, run);
+  if (found.blocked()) return std::nullopt;
+  add_coverage(found.outcome, result_);
+  if (trial.precision == Precision::native) return found;
+
+  Trial native = found.trial;
+  native.precision = Precision::native;
+  return look_into(native, found.against, judge_.assess(native, found.against), run).blocked() ? std::nullopt : std::optional(found);
+}
+
+void Ladder::try_hard_splits(const Investigation& sound, RunResult& run) {
+  const Description& description = lab_.description();
+  const BatchSummary& source = *std::ranges::max_element(description.batches, {}, &BatchSummary::rows);
+  // A scenario's own `shard` may count on the batches being as they are.
+  if (sound.trial.has_ranks() && description.has_shard) return;
+  const std::vector<BatchRecipe> candidates = hard_splits(source, sound.trial.strategy, sound.trial.gpus);
+  if (candidates.empty() || run.status == Status::failed) return;
+
+  Trial vetted = judge_.reference_for(sound.trial, Against::whole);
+  vetted.model.hold_state = vetted.model.freeze_norms = true;
+  vetted.batches = {{source.index}};
+  vetted.batches.insert(vetted.batches.end(), candidates.begin(), candidates.end());
+  const bool rows_interact = sound.against == Against::series && !sound.outcome.run.any(&Observation::used_batch_statistics);
+  const std::vector<bool> valid = lab_.experiment(VetBatches{vetted, {}, rows_interact});
+  Trial trial = sound.trial;
+  trial.batches.clear();
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    if (valid[i]) trial.batches.push_back(candidates[i]);
+  }
+  if (trial.batches.empty()) return;
+
+  // In the order of these steps a model with state may fail even on one device, and then they show nothing.
+  if (judge_.run_kept(judge_.reference_for(trial, Against::whole)).failure) return;
+  const Investigation found = look_into(trial, sound.against, judge_.assess(trial, sound.against), run);
+  if (run.status == Status::skipped) run.status = Status::ok;  // only dpcheck's own batch was at fault
+  add_widths(found.outcome, result_.coverage);
+  result_.coverage.hard_splits += static_cast<int>(trial.batches.size());
+}
+
+Investigation Ladder::look_into(const Trial& trial, Against against, const Outcome& outcome, RunResult& run) {
+  const auto known = [&](const Finding& finding) {
+    return std::ranges::find_if(result_.findings, [&](const Finding& old) { return is_same_fault(old, finding); });
+  };
+  const Inquiry inquiry{declared_.accept, [&](const Finding& finding) { return options_.shrink && known(finding) == result_.findings.end(); }};
+  if (!outcome.agrees()) progress_("finding the cause");
+  Investigation found = investigate({judge_, trial, against, outcome}, inquiry);
+
+  std::optional<int> behind;
+  for (Finding finding : found.findings) {
+    finding.behind = behind;
+    behind = static_cast<int>(known(finding) - result_.findings.begin());
+    if (*behind == std::ssize(result_.findings)) result_.findings.push_back(finding);
+  }
+  if (has_fault(found)) run.status = Status::failed;
+  if (!found.skip.empty() && !has_fault(found)) std::tie(run.status, run.reason) = std::pair(Status::skipped, found.skip);
+  if (found.blocked() && found.skip.empty()) {
+    const std::string cause = found.findings.empty() ? "the reference fails" : fmt::format("`{}` could not be repaired in memory", found.findings.back().code);
+    result_.blocked = fmt::format("{}, so what lies behind it was not checked", cause);
+    if (!has_fault(found)) add_once(result_.doubts, result_.blocked);
+  }
+  for (const Observation& rank : found.outcome.run.ranks) {
+    if (!rank.transport.empty()) run.transport = rank.transport;
+    run.cudnn = run.cudnn || rank.used_cudnn;
+  }
+  note_worst(outcome, run);
+  return found;
+}
+
+void Ladder::skip(RunResult run, const std::string& reason) {
+  run.status = Status::skipped;
+  run.reason = reason;
+  report(run);
+  if (!declared_.strategies.empty()) add_once(result_.doubts, fmt::format("{} was asked for, and skipped: {}", run.strategy, reason));
+}
+
+// Each strategy has its own runs on one device, which differ only in how the arguments arrive.
+void Ladder::report(const RunResult& run) {
+  const auto same = std::ranges::find_if(result_.runs, [&](const RunResult& old) {
+    return old.strategy == run.strategy && old.devices == run.devices && old.gpus == run.gpus;
+  });
+  if (same == result_.runs.end()) {
+    result_.runs.push_back(run);
+  } else if (run.status == Status::failed) {
+    *same = run;
+  }
+}
+
+}  // namespace dpcheck

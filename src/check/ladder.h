@@ -1,0 +1,40 @@
+// The ladder: the same weights and batches on rungs that differ in one thing each, from the CPU to N GPUs.
+#pragma once
+
+#include "check/placement.h"
+#include "check/result.h"
+#include "diagnose/investigation.h"
+
+namespace dpcheck {
+
+using Progress = std::function<void(const std::string& doing)>;
+
+class Ladder {
+ public:
+  Ladder(Lab& lab, const Options& options, const Declarations& declared, ScenarioResult& result, Progress progress);
+
+  void climb(Strategy strategy, const std::vector<Placement>& placements);
+
+ private:
+  bool settle_reference(Trial& base);
+  bool check_one_gpu(const Trial& base, Devices devices);
+  void check_spread(const Trial& base, Placement placement);
+  std::optional<Investigation> check_rung(Trial trial, RunResult& run);
+  void try_hard_splits(const Investigation& sound, RunResult& run);
+
+  std::vector<BatchRecipe> given_batches() const;
+  std::string fit_to_ranks(Trial& trial);
+  Investigation look_into(const Trial& trial, Against against, const Outcome& outcome, RunResult& run);
+  void skip(RunResult run, const std::string& reason);
+  void report(const RunResult& run);
+
+  Lab& lab_;
+  Judge judge_;
+  const Options& options_;
+  const Declarations& declared_;
+  ScenarioResult& result_;
+  Progress progress_;
+  bool reference_repaired_ = false;
+};
+
+}  // namespace dpcheck

@@ -1,0 +1,35 @@
+// What the commands that check have in common: their options, the launcher, and the reports.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "check/suite.h"
+
+namespace dpcheck {
+
+struct CheckArguments {
+  std::vector<int> gpus;
+  std::string devices;
+  std::vector<std::string> strategies;
+  int steps = 0;
+  int64_t seed = 0;
+  double timeout = 0;
+  std::string gpu_memory;
+  std::vector<std::string> accept;
+  std::string json;
+  std::string out = "dpcheck-out";
+};
+
+void add_device_options(CLI::App& command, CheckArguments& arguments);
+void add_check_options(CLI::App& command, CheckArguments& arguments);
+void add_report_options(CLI::App& command, CheckArguments& arguments);
+
+// `options`, with what the command line gives in place of its own. Throws BadScenario.
+Options to_options(const CheckArguments& arguments, Options options = {});
+
+// On rank 0, checks what `prepare` returns and writes the reports. The other ranks host workers for it.
+// `amend` may add to each result before it is printed.
+int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare,
+                     const std::function<void(ScenarioResult&)>& amend = nullptr);
+
+}  // namespace dpcheck

@@ -1,0 +1,71 @@
+#include "cli/checking.h"
+#include "cli/commands.h"
+#include "report/bundle.h"
+#include "scenario/selection.h"
+
+namespace dpcheck {
+namespace {
+
+struct RunArguments : CheckArguments {
+  std::vector<std::string> paths;
+  std::string selection;
+  bool stop_at_failure = false;
+  int jobs = 0;
+  std::string name;
+  bool pickled = false;
+  std::vector<std::string> program;
+};
+
+// dpcheck.check() and EXPECT_CONSISTENT come this way. They have no file that a bundle could name.
+ScenarioFile live_scenario(const RunArguments& arguments) {
+  const Source::Kind kind = arguments.pickled ? Source::Kind::pickled : Source::Kind::program;
+  return {arguments.name, arguments.name, {.kind = kind, .path = arguments.paths.front(), .arguments = arguments.program}};
+}
+
+Suite prepare_run(const RunArguments& arguments) {
+  Suite suite{{}, to_options(arguments), arguments.stop_at_failure, arguments.jobs};
+  const bool live = arguments.pickled || !arguments.program.empty();
+  suite.options.shrink = !live;
+  suite.scenarios = live ? std::vector{live_scenario(arguments)} : find_scenarios(arguments.paths);
+  std::erase_if(suite.scenarios, [&](const ScenarioFile& file) { return !selects(arguments.selection, file.name + " " + file.path); });
+  if (suite.scenarios.empty()) throw CannotCheck("-k selects no scenario");
+  return suite;
+}
+
+}  // namespace
+
+void add_run(CLI::App& app, Action& action) {
+  auto arguments = std::make_shared<RunArguments>();
+  CLI::App& command = *app.add_subcommand("run", "Check scenarios on the CPU, one GPU and N GPUs");
+  command.add_option("path", arguments->paths, "Scenarios (.py, .yaml, a C++ plugin .so) or folders of them")->required();
+  add_device_options(command, *arguments);
+  add_check_options(command, *arguments);
+  command.add_option("-k", arguments->selection, "Only scenarios whose name or path matches, as in pytest")->option_text("TEXT");
+  command.add_flag("-x", arguments->stop_at_failure, "Stop after the first scenario that fails");
+  command.add_option("-j,--jobs", arguments->jobs, "Scenarios at a time (default: one for each core; one on real GPUs)")->check(CLI::Range(1, 1024))->option_text("N");
+  add_report_options(command, *arguments);
+  command.add_option("--name", arguments->name)->group("");
+  command.add_flag("--pickled", arguments->pickled)->group("");
+  command.add_option("--program", arguments->program)->allow_extra_args(false)->group("");
+  command.callback([&action, arguments] {
+    action = [arguments] { return check_and_report(*arguments, [&] { return prepare_run(*arguments); }); };
+  });
+}
+
+void add_replay(CLI::App& app, Action& action) {
+  auto arguments = std::make_shared<RunArguments>();
+  CLI::App& command = *app.add_subcommand("replay", "Run a saved, shrunk failure again");
+  command.add_option("bundle", arguments->name, "The folder that a finding named")->required();
+  add_device_options(command, *arguments);
+  add_report_options(command, *arguments);
+  command.callback([&action, arguments] {
+    action = [arguments] {
+      return check_and_report(*arguments, [&] {
+        const Bundle bundle = read_bundle(arguments->name);
+        return Suite{{bundle.scenario}, to_options(*arguments, bundle.options)};
+      });
+    };
+  });
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,118 @@
+#include "cluster/crew.h"
+
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/wait.h>
+
+#include <atomic>
+#include <cstring>
+
+#include "cluster/interrupt.h"
+#include "trial/wire.h"
+
+namespace dpcheck {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A scenario may download its weights.
+constexpr Patience kLoading{std::chrono::minutes(10), std::chrono::hours(1)};
+
+std::string describe_ending(int wait_status) {
+  if (WIFSIGNALED(wait_status)) return fmt::format("was killed by signal {} ({})", WTERMSIG(wait_status), sigdescr_np(WTERMSIG(wait_status)));
+  return fmt::format("exited with status {} in the middle of its work", WEXITSTATUS(wait_status));
+}
+
+}  // namespace
+
+std::map<int, Description> Crew::staff(int size, int key, const Load& load) {
+  std::map<int, Message> loads;
+  for (int rank = 0; rank < size; ++rank) {
+    if (rank == std::ssize(members_)) members_.push_back({cluster_.start(rank, runtime_)});
+    if (members_[rank].loaded != key) loads[rank] = {encode(Request(load))};
+  }
+  std::map<int, Description> descriptions;
+  for (auto& [rank, answered] : exchange(loads, kLoading)) {
+    members_[rank].loaded = key;
+    descriptions[rank] = std::get<Description>(std::move(answered.reply));
+  }
+  return descriptions;
+}
+
+std::vector<Answered> Crew::ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records, Patience patience) {
+  ++serial_;
+  std::map<int, Message> messages;
+  for (int rank = 0; rank < std::ssize(requests); ++rank) {
+    if (rank == std::ssize(members_)) members_.push_back({cluster_.start(rank, runtime_)});
+    messages[rank] = {encode(requests[rank]), records};
+  }
+  std::vector<Answered> answers;
+  for (auto& [rank, answered] : exchange(messages, patience)) answers.push_back(std::move(answered));
+  return answers;
+}
+
+Seat Crew::seat(int rank, int world) {
+  static std::atomic<int> last_group = 0;
+  if (world > 1 && store_port_ == 0) store_port_ = std::get<int>(ask({OpenStore{cluster_.one_host()}}, {}, kLoading)[0].reply);
+  // Python has one default group at a time, so going back to an earlier size means meeting anew.
+  if (!groups_.contains(world) && runtime_.language == Runtime::Language::python) groups_.clear();
+  if (!groups_.contains(world)) groups_[world] = ++last_group;
+  return {rank, world, {}, groups_[world], serial_, cluster_.one_host() ? "127.0.0.1" : cluster_.host_of(0), store_port_};
+}
+
+void Crew::dismiss() {
+  members_.clear();
+  groups_.clear();
+  store_port_ = 0;
+}
+
+void Crew::lose(int rank, Failure::Kind kind, double seconds) {
+  const bool several = members_.size() > 1;
+  const Ending ending = members_[rank].process->end(kind != Failure::Kind::crash);
+  dismiss();
+  if (ending.wait_status == kLostWorker) throw CannotCheck(ending.log);
+  const std::string what = kind == Failure::Kind::crash ? describe_ending(ending.wait_status) : fmt::format("gave no answer in {:.0f} s", seconds);
+  throw WorkerLost({kind, (several ? fmt::format("rank {} ", rank) : "the process ") + what, ending.log, {}, 0, several ? rank : -1});
+}
+
+std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, Patience patience) {
+  for (const auto& [rank, message] : messages) members_[rank].process->channel().send(message);
+  const auto began = Clock::now();
+  auto renewed = began;
+  double cpu_seconds = members_[0].process->cpu_seconds();
+  std::map<int, Answered> answers;
+  while (answers.size() < messages.size()) {
+    std::vector<pollfd> sockets;
+    std::vector<int> waiting;
+    for (const auto& [rank, message] : messages) {
+      if (answers.contains(rank)) continue;
+      waiting.push_back(rank);
+      sockets.push_back({members_[rank].process->channel().socket().get(), POLLIN, 0});
+    }
+    poll(sockets.data(), sockets.size(), 100);
+    if (interrupted()) throw Interrupted();
+    for (size_t i = 0; i < waiting.size(); ++i) {
+      if (sockets[i].revents == 0) continue;
+      const std::optional<Message> message = members_[waiting[i]].process->channel().receive();
+      if (!message) lose(waiting[i], Failure::Kind::crash, 0);
+      Reply reply = decode_reply(message->bytes);
+      if (const auto* refusal = std::get_if<Refusal>(&reply)) {
+        dismiss();  // the others may be waiting for this one
+        if (refusal->bad_scenario) throw BadScenario(refusal->message);
+        throw CannotCheck(refusal->message);
+      }
+      answers[waiting[i]] = {std::move(reply), message->files.empty() ? Descriptor() : message->files[0]};
+    }
+    if (answers.size() == messages.size() || Clock::now() - renewed < patience.limit) continue;
+
+    const double before = std::exchange(cpu_seconds, members_[0].process->cpu_seconds());
+    const bool busy = patience.while_busy.count() > 0 && cpu_seconds - before > patience.limit.count() / 10;
+    if (!busy || Clock::now() - began > patience.while_busy) {
+      lose(waiting.front(), busy ? Failure::Kind::too_slow : Failure::Kind::hang, std::chrono::duration<double>(Clock::now() - began).count());
+    }
+    renewed = Clock::now();
+  }
+  return answers;
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,62 @@
+// Workers of one kind that are asked together, under one deadline.
+#pragma once
+
+#include <chrono>
+
+#include "cluster/cluster.h"
+#include "trial/request.h"
+
+namespace dpcheck {
+
+struct Patience {
+  std::chrono::duration<double> limit{};
+  // For work of unknown length: while the first worker computes, the limit starts anew, up to this time in all.
+  std::chrono::duration<double> while_busy{};
+};
+
+// A worker crashed or did not answer. The whole crew has been ended, since its ranks cannot go on without it.
+struct WorkerLost : CannotCheck {
+  explicit WorkerLost(Failure what_happened)
+      : CannotCheck(what_happened.message + "\n" + what_happened.traceback), failure(std::move(what_happened)) {}
+  Failure failure;
+};
+
+struct Answered {
+  Reply reply;
+  Descriptor record;
+};
+
+class Crew {
+ public:
+  Crew(Cluster& cluster, Runtime runtime) : cluster_(cluster), runtime_(std::move(runtime)) {}
+
+  // Makes sure of `size` workers that have loaded the scenario known as `key`. Returns what those that had not
+  // yet loaded it answered, by rank.
+  std::map<int, Description> staff(int size, int key, const Load& load);
+
+  // Request i goes to worker i, and `records` go with each. Refusals are thrown.
+  std::vector<Answered> ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records, Patience patience);
+
+  // The seat of one of `world` ranks, but for its devices.
+  Seat seat(int rank, int world);
+
+  void dismiss();
+
+ private:
+  struct Member {
+    std::unique_ptr<WorkerProcess> process;
+    int loaded = -1;
+  };
+
+  std::map<int, Answered> exchange(const std::map<int, Message>& messages, Patience patience);
+  [[noreturn]] void lose(int rank, Failure::Kind kind, double seconds);
+
+  Cluster& cluster_;
+  Runtime runtime_;
+  std::vector<Member> members_;
+  int store_port_ = 0;
+  std::map<int, int> groups_;  // by world
+  int serial_ = 0;
+};
+
+}  // namespace dpcheck

@@ -1,0 +1,165 @@
+#include "cluster/fork_servers.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <ctime>
+#include <thread>
+
+#include "cluster/installation.h"
+#include "cluster/interrupt.h"
+#include "trial/request.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr size_t kLogTail = 6000;
+
+std::vector<std::string> command_for(const Runtime& runtime) {
+  if (runtime.language == Runtime::Language::program) return runtime.program;
+  std::vector<std::string> command = runtime.language == Runtime::Language::python
+                                         ? python_command("dpcheck._worker")
+                                         : std::vector<std::string>{engine_folder() / "dpcheck-worker"};
+  command.emplace_back(runtime.virtual_gpus ? "virtual" : "real");
+  return command;
+}
+
+std::vector<std::string> environment_for(const Runtime& runtime) {
+  std::vector<std::string> variables = child_environment();
+  const auto unless_set = [&](const char* name, const std::string& value) {
+    if (std::getenv(name) == nullptr) variables.push_back(fmt::format("{}={}", name, value));
+  };
+  // Threads that spin while they wait would starve the other ranks.
+  unless_set("OMP_WAIT_POLICY", "PASSIVE");
+  if (runtime.one_host) {
+    unless_set("GLOO_SOCKET_IFNAME", "lo");
+    unless_set("NCCL_SOCKET_IFNAME", "lo");
+  }
+  if (runtime.language == Runtime::Language::program) {
+    variables.push_back(fmt::format("DPCHECK_SERVE={}", runtime.virtual_gpus ? "virtual" : "real"));
+    // The program may use LibTorch before it serves, and LibTorch looks for its GPUs only once.
+    if (runtime.virtual_gpus) unless_set("LD_PRELOAD", engine_folder() / "libdpcheck_virtual_gpu.so");
+  }
+  return variables;
+}
+
+}  // namespace
+
+class ForkServer {
+ public:
+  explicit ForkServer(const Runtime& runtime) : log_(memory_file()) {
+    auto [ours, theirs] = Channel::pair();
+    orders_ = ours;
+    std::vector<std::string> command = command_for(runtime);
+    std::vector<std::string> variables = environment_for(runtime);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, log_.get(), STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, log_.get(), STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, theirs.socket().get(), kServerChannel);
+    // A session of its own keeps Ctrl-C for the supervisor.
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    errno = posix_spawnp(&process_, command[0].c_str(), &actions, &attributes, c_strings(command).data(), c_strings(variables).data());
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    if (errno != 0) throw_system_error("starting " + command[0]);
+  }
+  ForkServer(const ForkServer&) = delete;
+  ForkServer& operator=(const ForkServer&) = delete;
+
+  // Every worker holds on to its server, so none is left by now.
+  ~ForkServer() {
+    kill(process_, SIGKILL);
+    waitpid(process_, nullptr, 0);
+  }
+
+  // Empty if the server has died.
+  std::optional<int> order(const Message& message) {
+    const std::scoped_lock lock(mutex_);
+    orders_.send(message);
+    pollfd answered{orders_.socket().get(), POLLIN, 0};
+    while (poll(&answered, 1, 100) <= 0) {
+      if (interrupted() && !loaded_) throw Interrupted();
+    }
+    loaded_ = true;
+    const std::optional<Message> answer = orders_.receive();
+    return answer ? std::optional(std::stoi(answer->bytes)) : std::nullopt;
+  }
+
+  std::string log() const { return read_file(log_, kLogTail); }
+
+ private:
+  Descriptor log_;
+  Channel orders_;
+  pid_t process_ = 0;
+  std::mutex mutex_;
+  bool loaded_ = false;
+};
+
+namespace {
+
+class LocalWorker final : public WorkerProcess {
+ public:
+  LocalWorker(std::shared_ptr<ForkServer> server, bool is_python) : server_(std::move(server)), is_python_(is_python) {
+    auto [ours, theirs] = Channel::pair();
+    channel_ = ours;
+    process_ = server_->order({{kForkOrder}, {theirs.socket(), log_}}).value_or(-1);
+    if (process_ <= 0) throw CannotCheck("a worker could not be started:\n" + server_->log());
+  }
+  LocalWorker(const LocalWorker&) = delete;
+  LocalWorker& operator=(const LocalWorker&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): a server that has forked is loaded, and is not interrupted
+  ~LocalWorker() override { reap(); }
+
+  const Channel& channel() const override { return channel_; }
+
+  Ending end(bool dump_stacks) override {
+    if (dump_stacks && is_python_ && process_ > 0 && kill(process_, SIGUSR1) == 0) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    }
+    const int status = reap();
+    return {status, read_file(log_, kLogTail)};
+  }
+
+  double cpu_seconds() const override {
+    clockid_t clock = 0;
+    timespec used{};
+    if (clock_getcpuclockid(process_, &clock) != 0 || clock_gettime(clock, &used) != 0) return 0;
+    return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9;
+  }
+
+ private:
+  int reap() {
+    if (process_ <= 0) return 0;
+    return server_->order({kEndOrder + std::to_string(std::exchange(process_, 0))}).value_or(SIGKILL);
+  }
+
+  std::shared_ptr<ForkServer> server_;
+  bool is_python_;
+  Descriptor log_ = memory_file();
+  Channel channel_;
+  pid_t process_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<ForkServer> ForkServers::server_for(const Runtime& runtime) {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<ForkServer>& server = servers_[runtime];
+  if (!server) server = std::make_shared<ForkServer>(runtime);
+  return server;
+}
+
+std::unique_ptr<WorkerProcess> ForkServers::start(const Runtime& runtime) {
+  return std::make_unique<LocalWorker>(server_for(runtime), runtime.language == Runtime::Language::python);
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,137 @@
+#include "cluster/lab.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <filesystem>
+
+namespace dpcheck {
+namespace {
+
+std::atomic<int> last_key = 0;
+
+// An error of its own comes before a mismatch, and that before the failure of a rank that only stood by.
+int blame(const Failure& failure) {
+  return failure.kind == Failure::Kind::bystander ? 0 : failure.kind == Failure::Kind::collective ? 1 : 2;
+}
+
+}  // namespace
+
+std::vector<Event> TrialRun::events(Event::Kind kind) const {
+  std::vector<Event> found;
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+    for (Event event : ranks[rank].events) {
+      if (ranks.size() > 1) event.replica = rank;
+      if (event.kind == kind) found.push_back(std::move(event));
+    }
+  }
+  return found;
+}
+
+bool TrialRun::any(bool Observation::*trait) const { return std::ranges::any_of(ranks, trait); }
+
+Runtime runtime_for(const Source& source, bool virtual_gpus) {
+  using Kind = Source::Kind;
+  if (source.kind == Kind::program) return {Runtime::Language::program, virtual_gpus, true, source.arguments};
+  const bool is_python = source.kind == Kind::python || source.kind == Kind::pickled;
+  return {is_python ? Runtime::Language::python : Runtime::Language::native, virtual_gpus};
+}
+
+std::vector<Gpu> find_gpus(Cluster& cluster) {
+  // Without a driver's device file there is nothing to ask, and asking means loading CUDA. WSL has /dev/dxg.
+  const bool has_driver = std::filesystem::exists("/dev/nvidiactl") || std::filesystem::exists("/dev/dxg");
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (!has_driver || (visible != nullptr && (*visible == '\0' || *visible == '-'))) return {};
+  Crew crew(cluster, {Runtime::Language::native, false});
+  auto gpus = std::get<std::vector<Gpu>>(crew.ask({ListGpus()}, {}, {std::chrono::minutes(3)})[0].reply);
+  if (gpus.empty() && std::filesystem::exists("/dev/nvidia0")) {
+    throw CannotCheck("this machine has an NVIDIA GPU that this torch cannot use: it may be a CPU-only build, or too new "
+                      "for the driver. To check without the GPU, use --devices virtual");
+  }
+  return gpus;
+}
+
+Lab::Lab(Cluster& cluster, Crews& shared, Load load, int gpus_present, std::optional<double> timeout)
+    : cluster_(cluster),
+      crews_(load.source.kind == Source::Kind::builtin ? shared : own_),
+      load_(std::move(load)),
+      key_(++last_key),
+      gpus_present_(gpus_present),
+      timeout_(timeout) {
+  staffed(Devices::cpu, false, 1);
+  load_.scan = false;
+}
+
+Crew& Lab::staffed(Devices devices, bool ranks, int size) {
+  // The CPU's trials run beside virtual GPUs, so that a model which names a GPU finds one.
+  if (devices == Devices::cpu) devices = Devices::virtual_gpu;
+  const Runtime runtime = runtime_for(load_.source, devices == Devices::virtual_gpu);
+  Crew& crew = crews_.try_emplace({runtime, devices, ranks}, cluster_, runtime).first->second;
+  for (const auto& [rank, loaded] : crew.staff(size, key_, load_)) {
+    if (description_.batches.empty()) description_ = loaded;
+    const std::string& host = cluster_.host_of(rank);
+    if (loaded.torch_version != description_.torch_version) {
+      throw CannotCheck(fmt::format("host {} has torch {}, and host {} has {}", host, loaded.torch_version, cluster_.host_of(0), description_.torch_version));
+    }
+    if (loaded.digest != description_.digest) {
+      throw CannotCheck(fmt::format("a worker on {} made other batches than the first one did from the same seed: the scenario "
+                                    "differs between hosts, or `batches` draws from a generator that dpcheck does not seed", host));
+    }
+  }
+  return crew;
+}
+
+Seat Lab::seat(Crew& crew, const Trial& trial, int rank, int world) {
+  Seat seat = crew.seat(rank, world);
+  const bool replicas = trial.strategy == Strategy::dp && trial.wrapping == Wrapping::wrapper;
+  const int count = trial.devices == Devices::cpu ? 0 : replicas ? trial.gpus : 1;
+  for (int i = 0; i < count; ++i) {
+    seat.device_indices.push_back(device_index(trial.devices, replicas ? i : cluster_.local_rank(rank), gpus_present_));
+  }
+  return seat;
+}
+
+std::chrono::duration<double> Lab::deadline(const Trial& trial) const {
+  // CUDA, cuDNN and NCCL load during a worker's first trial.
+  const double start_up = trial.devices == Devices::shared || trial.devices == Devices::real ? 90 : 30;
+  return std::chrono::duration<double>(timeout_.value_or(start_up + (20 + trial.gpus) * reference_seconds_));
+}
+
+TrialRun Lab::run(const Trial& trial) {
+  const int world = trial.has_ranks() ? trial.gpus : 1;
+  Crew& crew = staffed(trial.devices, trial.has_ranks(), world);
+  std::vector<Request> requests;
+  requests.reserve(world);
+  for (int rank = 0; rank < world; ++rank) requests.emplace_back(Run{trial, seat(crew, trial, rank, world)});
+
+  const bool is_reference = trial.wrapping == Wrapping::whole && (trial.devices == Devices::cpu || trial.devices == Devices::virtual_gpu);
+  const std::chrono::duration<double> while_busy(is_reference ? timeout_.value_or(3600) : 0);
+  TrialRun run;
+  try {
+    for (Answered& answered : crew.ask(requests, {}, {deadline(trial), while_busy})) {
+      const Observation& seen = run.ranks.emplace_back(std::get<Observation>(std::move(answered.reply)));
+      run.records.push_back(answered.record);
+      if (seen.failure && (!run.failure || blame(*seen.failure) > blame(*run.failure))) run.failure = seen.failure;
+      if (is_reference) reference_seconds_ = std::max(reference_seconds_, seen.seconds);
+    }
+  } catch (const WorkerLost& lost) {
+    run.failure = lost.failure;
+  }
+  if (run.any(&Observation::worker_ruined)) crew.dismiss();
+  if (run.failure && run.failure->kind == Failure::Kind::unsupported) {
+    throw CannotCheck("virtual GPUs cannot run this model, because it uses " + run.failure->message + "; use real GPUs");
+  }
+  if (run.failure && run.failure->kind == Failure::Kind::too_slow) {
+    throw CannotCheck("the reference was still computing when its time was up: give it a longer --timeout, or smaller batches");
+  }
+  for (const Observation& rank : run.ranks) {
+    if (!run.failure && rank.weights_digest != run.ranks[0].weights_digest) {
+      throw CannotCheck("the ranks built different weights from the same seed: the scenario differs between hosts, or `model` "
+                        "draws from a generator that dpcheck does not seed");
+    }
+  }
+  return run;
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,35 @@
+// Bytes between the supervisors of a launcher's ranks.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace dpcheck {
+
+class Link {
+ public:
+  struct Packet {
+    int peer = 0;
+    std::string bytes;
+  };
+
+  virtual ~Link() = default;
+
+  virtual int rank() const = 0;
+  // One name for each rank.
+  virtual const std::vector<std::string>& hosts() const = 0;
+
+  // Neither waits. One thread at a time may use them.
+  virtual void send(Packet packet) = 0;
+  virtual std::optional<Packet> try_receive() = 0;
+};
+
+// Null without a launcher, and in a world of one.
+std::unique_ptr<Link> join_launcher();
+
+// In mpi.cpp, or in no_mpi.cpp, where it throws CannotCheck.
+std::unique_ptr<Link> join_mpi();
+
+}  // namespace dpcheck

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace dpcheck {
+
+// Entries that are not finite stay out of the norms. Mask values from 1e30 on count as infinite, since
+// `finfo(dtype).min` differs between precisions.
+struct ErrorStatistics {
+  double norm_l2 = 0;  // of the reference
+  double norm_max = 0;
+  double error_l2 = 0;
+  double error_max = 0;
+  int64_t reference_nans = 0;
+  int64_t unmatched = 0;  // NaN or infinite in one and not so in the other
+};
+
+// One pass over two CPU tensors of the same shape, of any real dtypes.
+ErrorStatistics error_statistics(const at::Tensor& reference, const at::Tensor& candidate);
+
+// Whether two results are the same but for the rounding of their dtype.
+bool nearly_equal(const at::Tensor& reference, const at::Tensor& candidate);
+
+// Which of `values` occur anywhere in `pool`, but for rounding. The layout of neither matters.
+at::Tensor occurs_in(const at::Tensor& values, const at::Tensor& pool);
+
+}  // namespace dpcheck

@@ -1,0 +1,22 @@
+// Batches made from the rows of the user's own.
+#pragma once
+
+#include "trial/source.h"
+#include "trial/trial.h"
+
+namespace dpcheck {
+
+// Null for a batch that was not summarised.
+const BatchSummary* summary_of(int index, const Description& description);
+
+// Empty where the batch cannot be cut.
+std::vector<int> rows_of(const BatchRecipe& recipe, const Description& description);
+
+// `count` rows in the same order, each of `rows` about equally often.
+std::vector<int> repeat_evenly(const std::vector<int>& rows, int count);
+
+// What an epoch brings sooner or later: a shard with no long row or no target, a one-row shard, fewer rows than GPUs.
+// Ranks keep equal numbers of rows, as samplers see to.
+std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, Strategy strategy, int gpus);
+
+}  // namespace dpcheck

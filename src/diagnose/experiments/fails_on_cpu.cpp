@@ -1,0 +1,27 @@
+// A model that fails where its reference should be computed.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "diagnose/experiment.h"
+#include "diagnose/wording.h"
+
+namespace dpcheck::experiments {
+
+std::optional<Diagnosis> fails_on_cpu(const Case& given) {
+  if (!given.raised() || given.against != Against::nothing) return std::nullopt;
+  const Failure failure = given.failure();
+  Finding finding{.code = "fails-on-cpu",
+                  .message = "it fails on the CPU as well: " + first_line(failure.message),
+                  .where = failure.where,
+                  .fix = "this has nothing to do with several GPUs, although a GPU may report it far less clearly; fix this error first",
+                  .traceback = failure.traceback};
+  for (const Event& event : given.watch(given.trial).events(Event::Kind::bad_index)) {
+    finding.subject = event.subject;
+    finding.evidence.push_back(fmt::format("{} {}", quoted_or(event.subject, "the index"), event.detail));
+  }
+  return Diagnosis{{finding}};
+}
+
+}  // namespace dpcheck::experiments

@@ -1,0 +1,36 @@
+// Give every replica or rank at least two rows, by repeating the batch's own.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "diagnose/derived.h"
+#include "diagnose/experiment.h"
+#include "diagnose/wording.h"
+
+namespace dpcheck::experiments {
+
+std::optional<Diagnosis> small_shard(const Case& given) {
+  if (given.trial.wrapping != Wrapping::wrapper) return std::nullopt;
+  Trial trial = given.trial;
+  BatchRecipe& batch = trial.batches.at(given.step());
+  const std::vector<int> rows = rows_of(batch, given.lab().description());
+  const int count = static_cast<int>(rows.size());
+  const int each = (count + trial.gpus - 1) / trial.gpus;
+  const bool too_few = count <= each * (trial.gpus - 1);
+  if (count == 0 || (!too_few && count - each * (trial.gpus - 1) > 1)) return std::nullopt;
+
+  batch.rows = repeat_evenly(rows, std::max(each, 2) * trial.gpus);
+  const Outcome after = given.assess(trial);
+  const bool stops_raising = given.raised() && !after.reference_failed && (!after.run.failure || after.run.failure->step > given.step());
+  if (!stops_raising && (after.reference_failed || after.step() <= given.step())) return std::nullopt;
+  return Diagnosis{{{.code = "small-shard",
+                     .message = too_few && each > 1 ? fmt::format("it breaks when {} leave some of the {} GPUs without a shard", counted(count, "row"), trial.gpus)
+                                                    : fmt::format("it breaks when {} on {} GPUs leave a shard with one row or none", counted(count, "row"), trial.gpus),
+                     .where = given.place(),
+                     .fix = "give `squeeze` its axis and assume no number of shards; or drop the last batch with `drop_last=True`",
+                     .repair = fmt::format("the batch filled up to {} rows", batch.rows.size())}},
+                   trial};
+}
+
+}  // namespace dpcheck::experiments

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trial/trial.h"
+
+namespace dpcheck {
+
+struct Related {
+  Location where;
+  std::string note;
+};
+
+struct Finding {
+  std::string code;
+  std::string message;
+  Location where;
+  std::string subject;
+  std::vector<std::string> evidence;
+  std::string fix;
+  std::string repair;  // what was changed to confirm it: "`order` rebased to its shard"
+  std::vector<Related> related;
+  std::vector<std::string> modules;  // all that it concerns, the first one first
+  int replica = -1;
+  std::string traceback;
+
+  // Filled in by the investigation.
+  Trial trial;  // that shows it
+  int batch = 0;
+  std::string derived;
+  std::optional<int> behind;
+  bool confirmed = false;
+  bool accepted = false;
+  std::string accept_line;
+
+  // Filled in by shrinking and saving.
+  std::vector<BatchRecipe> smallest;
+  std::string shrunk_to;
+  std::string bundle;
+};
+
+}  // namespace dpcheck

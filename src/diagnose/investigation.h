@@ -1,0 +1,28 @@
+// Faults stack. An investigation repairs each in memory and goes on, until the trial agrees or nothing helps.
+#pragma once
+
+#include <functional>
+
+#include "diagnose/experiment.h"
+
+namespace dpcheck {
+
+struct Investigation {
+  std::vector<Finding> findings;  // root cause first
+  Trial trial;                    // with every repair
+  Against against = Against::whole;
+  Outcome outcome;  // of that trial
+  std::string skip;
+
+  bool blocked() const { return !outcome.agrees(); }
+};
+
+struct Inquiry {
+  std::vector<std::string> accept;
+  // Whether a finding is new, and so worth shrinking.
+  std::function<bool(const Finding&)> wants_shrunk;
+};
+
+Investigation investigate(const Case& first, const Inquiry& inquiry);
+
+}  // namespace dpcheck

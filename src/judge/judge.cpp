@@ -1,0 +1,175 @@
+#include "judge/judge.h"
+
+#include <algorithm>
+#include <set>
+
+namespace dpcheck {
+namespace {
+
+constexpr int kMostSamples = 8;
+constexpr double kBeyondDoubt = 1000;  // times the bound: more samples will not change the verdict
+constexpr int kSecondChances = 3;
+constexpr int64_t kKeptBytes = int64_t{2} << 30U;
+constexpr size_t kMostKept = 24;
+
+std::optional<Desync> find_desync(const TrialRun& run) {
+  for (size_t step = 0; !run.ranks.empty() && step < run.ranks[0].steps.size(); ++step) {
+    for (size_t rank = 1; rank < run.ranks.size() && step < run.ranks[rank].steps.size(); ++rank) {
+      if (run.failure && static_cast<int>(step) >= run.failure->step) return std::nullopt;
+      std::vector<std::pair<std::string, uint64_t>> unlike;
+      std::ranges::set_symmetric_difference(run.ranks[0].steps[step].digests, run.ranks[rank].steps[step].digests, std::back_inserter(unlike));
+      if (unlike.empty()) continue;
+      std::set<std::string> names;
+      for (const auto& [name, digest] : unlike) names.insert(name);
+      return Desync{static_cast<int>(step), static_cast<int>(rank), {names.begin(), names.end()}};
+    }
+  }
+  return std::nullopt;
+}
+
+// Most of a rank's rows are on another rank too, and not because the batch repeats them.
+std::optional<int> find_duplicate_rows(const TrialRun& run, const TrialRun& whole) {
+  if (run.ranks.size() < 2 || whole.ranks.size() != 1) return std::nullopt;
+  const size_t steps = std::min({run.ranks[0].steps.size(), run.ranks[1].steps.size(), whole.ranks[0].steps.size()});
+  for (size_t step = 0; step < steps; ++step) {
+    const std::vector<uint64_t>& first = run.ranks[0].steps[step].row_digests;
+    const std::vector<uint64_t>& second = run.ranks[1].steps[step].row_digests;
+    const auto shared = std::ranges::count_if(first, [&](uint64_t row) {
+      return std::ranges::count(second, row) > 0 && std::ranges::count(whole.ranks[0].steps[step].row_digests, row) == 1;
+    });
+    if (2 * shared > std::ssize(first)) return static_cast<int>(step);
+  }
+  return std::nullopt;
+}
+
+std::vector<Judged> differences_among(const std::vector<Judged>& tensors, const Trial& trial) {
+  // A rank's outputs may be scaled or padded for that rank alone, so they decide only where there is no loss.
+  std::set<int> with_loss;
+  for (const auto& [error, bound] : tensors) {
+    if (trial.has_ranks() && (error.role == TensorRole::loss || error.role == TensorRole::gradient)) with_loss.insert(error.step);
+  }
+  std::vector<Judged> differences;
+  std::ranges::copy_if(tensors, std::back_inserter(differences), [&](const Judged& one) {
+    return one.differs() && (one.error.role != TensorRole::output || !with_loss.contains(one.error.step));
+  });
+  return differences;
+}
+
+}  // namespace
+
+Trial Judge::reference_for(const Trial& trial, Against against) const {
+  Trial reference{.strategy = trial.strategy, .devices = home, .precision = truth, .batches = trial.batches, .model = trial.model};
+  if (against == Against::series) {
+    reference.wrapping = Wrapping::series;
+    reference.devices = Devices::virtual_gpu;
+    reference.gpus = trial.gpus;
+    reference.spread = trial.spread;
+  }
+  return reference;
+}
+
+Judge::Kept& Judge::keep(const Trial& trial) {
+  if (const auto found = std::ranges::find(kept_, trial, &Kept::trial); found != kept_.end()) {
+    kept_.splice(kept_.begin(), kept_, found);
+    return kept_.front();
+  }
+  const auto bytes = [&] {
+    int64_t total = 0;
+    for (const Kept& one : kept_) total += one.run.ranks.empty() ? 0 : one.run.ranks[0].record_bytes;
+    return total;
+  };
+  // The most recent one may be the reference that this run is about to be compared with.
+  while (kept_.size() > 1 && (kept_.size() >= kMostKept || bytes() > kKeptBytes)) kept_.pop_back();
+  return kept_.emplace_front(Kept{trial, lab_.run(trial)});
+}
+
+TrialRun Judge::run_kept(const Trial& trial) { return keep(trial).run; }
+
+std::vector<TensorError> Judge::compare(const TrialRun& reference, const TrialRun& run, const Trial& trial) {
+  std::vector<Descriptor> records = reference.records;
+  records.insert(records.end(), run.records.begin(), run.records.end());
+  const Compare how{trial.strategy == Strategy::ddp, trial.precision == Precision::float64, static_cast<int>(reference.records.size())};
+  std::vector<TensorError> errors = lab_.compute(how, records);
+  std::erase_if(errors, [&](const TensorError& error) { return run.failure && error.step >= run.failure->step; });
+  return errors;
+}
+
+// One device of the candidate's kind. One GPU is itself held against the noise of the reference's device.
+Trial Judge::noise_trial(const Trial& trial, Against against) const {
+  Trial sampled = reference_for(trial, against);
+  sampled.precision = trial.precision;
+  if (trial.wrapping != Wrapping::whole && trial.precision == Precision::native) sampled.devices = trial.devices;
+  return sampled;
+}
+
+std::vector<Judged> Judge::judge_errors(const std::vector<TensorError>& errors, const Trial& trial, Against against) {
+  const Trial reference = reference_for(trial, against);
+  Trial sampled = noise_trial(trial, against);
+  const auto noise = [&]() -> Noise& {
+    auto& noises = keep(reference).noises;
+    const auto found = std::ranges::find_if(noises, [&](const auto& entry) { return entry.first == sampled; });
+    return (found != noises.end() ? *found : noises.emplace_back(sampled, Noise(truth == Precision::float64))).second;
+  };
+  const auto add_sample = [&] {
+    Trial nudged = sampled;
+    nudged.nudge = noise().samples() + (sampled == reference ? 1 : 0);
+    const TrialRun run = nudged.nudge == 0 ? run_kept(nudged) : lab_.run(nudged);
+    noise().add(run.failure ? std::vector<TensorError>() : compare(run_kept(reference), run, trial));
+  };
+  const std::map<int, double> scales = largest_gradients(errors);
+  // The reference is no distance from itself, and then the floor of the bound serves until something exceeds it.
+  if (noise().samples() == 0 && sampled != reference) add_sample();
+  for (;; add_sample()) {
+    std::vector<Judged> judged;
+    judged.reserve(errors.size());
+    const Noise& known = noise();
+    for (const TensorError& error : errors) judged.push_back({error, known.bound(error, scales.at(error.step))});
+    const std::vector<Judged> differences = differences_among(judged, trial);
+    const bool certain = std::ranges::any_of(differences, [&](const Judged& one) {
+      const bool in_first_step = one.error.step == differences.front().error.step;
+      if (one.error.mismatch != TensorError::Mismatch::none) return in_first_step;
+      return in_first_step && trial.precision == Precision::float64 && known.samples() > 0 && one.bound.excess(one.error) > kBeyondDoubt;
+    });
+    if (differences.empty() || certain || known.samples() >= kMostSamples) return judged;
+  }
+}
+
+// Rounding now and then tips a ReLU or a maximum the other way, which no measure of noise foresees. That depends on
+// the last bit of the weights, and a fault does not.
+void Judge::excuse_rounding(Outcome& outcome, const Trial& trial, Against against) {
+  const auto is_numeric = [](const Judged& one) { return one.error.mismatch == TensorError::Mismatch::none; };
+  for (int chance = 1; chance <= kSecondChances && std::ranges::any_of(outcome.differences, is_numeric); ++chance) {
+    Trial nudged = trial;
+    nudged.nudge = kMostSamples + chance;
+    const TrialRun run = lab_.run(nudged);
+    if (run.failure) return;
+    for (const TensorError& error : compare(run_kept(reference_for(trial, against)), run, trial)) {
+      std::erase_if(outcome.differences, [&](const Judged& one) {
+        const bool same = one.error.step == error.step && one.error.role == error.role && one.error.name == error.name;
+        return same && is_numeric(one) && !Judged{error, one.bound}.differs();
+      });
+    }
+  }
+}
+
+Outcome Judge::assess(const Trial& trial, Against against) {
+  Outcome outcome;
+  // Runs on one device are wanted again, as samples of noise.
+  outcome.run = trial.wrapping == Wrapping::whole ? run_kept(trial) : lab_.run(trial);
+  outcome.desync = find_desync(outcome.run);
+  outcome.bypassed = trial.strategy == Strategy::dp && trial.wrapping == Wrapping::wrapper && !outcome.raises() &&
+                     std::ranges::all_of(outcome.run.ranks[0].steps, [](const StepSummary& step) { return step.calls.empty(); });
+  if (against == Against::nothing || outcome.run.ranks.empty() || outcome.step() < 0) return outcome;
+  if (outcome.run.failure && outcome.run.failure->step == 0 && !outcome.desync) return outcome;
+
+  const TrialRun reference = run_kept(reference_for(trial, against));
+  outcome.reference_failed = reference.failure.has_value();
+  if (outcome.reference_failed) return outcome;
+  outcome.duplicate_rows = find_duplicate_rows(outcome.run, reference);
+  outcome.tensors = judge_errors(compare(reference, outcome.run, trial), trial, against);
+  outcome.differences = differences_among(outcome.tensors, trial);
+  if (trial.precision == Precision::native && !outcome.raises() && !outcome.desync) excuse_rounding(outcome, trial, against);
+  return outcome;
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,49 @@
+// Runs a trial and holds it against its reference. References and their noise are computed once and kept.
+#pragma once
+
+#include <list>
+
+#include "judge/outcome.h"
+
+namespace dpcheck {
+
+enum class Against {
+  nothing,  // it only has to run
+  whole,    // the whole batch on one device
+  series,   // the same shards without the wrapper, where the split is meant to matter
+};
+
+class Judge {
+ public:
+  explicit Judge(Lab& lab) : lab_(lab) {}
+
+  Outcome assess(const Trial& trial, Against against);
+
+  // The run that `trial` is held against.
+  Trial reference_for(const Trial& trial, Against against) const;
+  // Runs it, unless it has run already.
+  TrialRun run_kept(const Trial& trial);
+
+  Lab& lab() const { return lab_; }
+
+  Devices home = Devices::cpu;  // where references run
+  Precision truth = Precision::float64;
+
+ private:
+  struct Kept {
+    Trial trial;
+    TrialRun run;
+    std::list<std::pair<Trial, Noise>> noises;  // of a reference: by the kind of run that was sampled
+  };
+
+  Kept& keep(const Trial& trial);
+  std::vector<TensorError> compare(const TrialRun& reference, const TrialRun& run, const Trial& trial);
+  Trial noise_trial(const Trial& trial, Against against) const;
+  std::vector<Judged> judge_errors(const std::vector<TensorError>& errors, const Trial& trial, Against against);
+  void excuse_rounding(Outcome& outcome, const Trial& trial, Against against);
+
+  Lab& lab_;
+  std::list<Kept> kept_;  // most recently used first
+};
+
+}  // namespace dpcheck

@@ -1,0 +1,33 @@
+// The report for people.
+#pragma once
+
+#include <string>
+
+#include "check/result.h"
+
+namespace dpcheck {
+
+std::string format_finding(const Finding& finding, bool colour);
+std::string format_scenario(const ScenarioResult& result, bool colour);
+
+// `N passed, N failed`
+std::string format_summary(const Results& results);
+
+// Prints each scenario as it ends, and on a terminal keeps one line of progress below.
+class Terminal {
+ public:
+  Terminal();
+
+  void show_progress(const std::string& name, const std::string& doing);
+  void print(const ScenarioResult& result);
+  void finish(const Results& results);
+
+ private:
+  void clear_progress();
+
+  bool colour_;
+  bool interactive_;
+  bool progress_shown_ = false;
+};
+
+}  // namespace dpcheck

@@ -1,0 +1,83 @@
+#include "scenario/lengths_file.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+#include "scenario/text_file.h"
+#include "trial/request.h"
+#include "trial/spelling.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr size_t kMostBytes = size_t{64} << 20U;
+constexpr size_t kMostLengths = 1'000'000;  // later ones would never be reached
+
+struct Row {
+  int line = 0;
+  std::vector<std::string> cells;
+};
+
+std::vector<std::string> split_cells(std::string line) {
+  std::erase_if(line, [](char letter) { return letter == '"' || letter == '[' || letter == ']'; });
+  const bool has_separators = line.find_first_of(",;\t") != std::string::npos;
+  std::ranges::replace_if(line, [&](char letter) { return letter == ';' || letter == '\t' || (letter == ' ' && !has_separators); }, ',');
+  std::vector<std::string> cells;
+  std::istringstream stream(line);
+  for (std::string cell; std::getline(stream, cell, ',');) {
+    cell.erase(0, cell.find_first_not_of(' '));
+    cell.erase(cell.find_last_not_of(' ') + 1);
+    if (has_separators || !cell.empty()) cells.push_back(cell);
+  }
+  while (!cells.empty() && cells.back().empty()) cells.pop_back();
+  return cells;
+}
+
+bool has_number(const Row& row) {
+  return std::ranges::any_of(row.cells, [](const std::string& cell) { return parse_number(cell).has_value(); });
+}
+
+std::optional<size_t> length_column(const Row& header) {
+  const auto named = std::ranges::find_if(header.cells, [](const std::string& cell) {
+    const std::string name = lower_case(cell);
+    return name == "length" || name == "lengths" || name == "len";
+  });
+  return named == header.cells.end() ? std::nullopt : std::optional<size_t>(named - header.cells.begin());
+}
+
+}  // namespace
+
+std::vector<std::string> read_lengths_file(const std::filesystem::path& path) {
+  std::istringstream text(read_text_file(path, kMostBytes));
+  std::vector<Row> rows;
+  std::optional<size_t> column;
+  int number = 0;
+  for (std::string line; rows.size() < kMostLengths && std::getline(text, line);) {
+    Row row{++number, split_cells(line.substr(0, line.find('#')))};
+    if (rows.empty() && !has_number(row)) {
+      if (const auto named = length_column(row)) column = named;
+    } else if (!row.cells.empty()) {
+      rows.push_back(std::move(row));
+    }
+  }
+  if (rows.empty()) throw BadScenario("holds no lengths");
+
+  std::vector<std::string> lengths;
+  for (auto& [line, cells] : rows) {
+    if (column) cells = {*column < cells.size() ? cells[*column] : ""};
+    if (cells.size() > 1 && rows.size() > 1) {
+      throw BadScenario(fmt::format("line {}: has {} values; give one length on each line, or head their column `length`", line, cells.size()));
+    }
+    for (const std::string& cell : cells) {
+      const double length = parse_number(cell).value_or(0);
+      if (length < 1 || length != std::floor(length)) throw BadScenario(fmt::format("line {}: a length is a whole number from 1 on, not `{}`", line, cell));
+      lengths.push_back(cell);
+    }
+  }
+  return lengths;
+}
+
+}  // namespace dpcheck

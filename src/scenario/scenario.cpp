@@ -1,0 +1,78 @@
+#include "scenario/scenario.h"
+
+#include <algorithm>
+#include <fstream>
+#include <set>
+
+#include "trial/request.h"
+#include "trial/spelling.h"
+
+namespace dpcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string extension_of(const fs::path& path) { return lower_case(path.extension()); }
+
+// A folder of scenarios also holds helpers, tests and scripts, and importing those would run them.
+bool mentions_batches(const fs::path& path) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    const bool imports = line.starts_with("from ") && line.find(" batches") != std::string::npos;
+    if (line.starts_with("def batches") || line.starts_with("batches") || imports) return true;
+  }
+  return false;
+}
+
+bool is_scenario(const fs::path& path) {
+  const std::string extension = extension_of(path);
+  return extension == ".yaml" || extension == ".yml" || extension == ".so" || (extension == ".py" && mentions_batches(path));
+}
+
+std::set<fs::path> scenarios_in(const fs::path& folder) {
+  std::set<fs::path> found;
+  fs::recursive_directory_iterator walk(folder, fs::directory_options::skip_permission_denied);
+  for (const fs::directory_entry& entry : walk) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with('.') || name.starts_with('_') || fs::exists(entry.path() / "pyvenv.cfg")) {
+      walk.disable_recursion_pending();
+    } else if (entry.is_regular_file() && is_scenario(entry.path())) {
+      found.insert(entry.path());
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+ScenarioFile read_scenario(const std::string& path) {
+  ScenarioFile scenario{fs::path(path).stem(), path, {.path = fs::absolute(path).lexically_normal()}};
+  const std::string extension = extension_of(path);
+  try {
+    if (extension == ".yaml" || extension == ".yml") {
+      read_yaml(scenario);
+    } else if (extension == ".py") {
+      scenario.source.kind = Source::Kind::python;
+    } else if (extension == ".so") {
+      scenario.source.kind = Source::Kind::plugin;
+    } else {
+      throw BadScenario("a scenario is a .yaml, .py or .so file");
+    }
+  } catch (const BadScenario& error) {
+    scenario.error = error.what();
+  }
+  return scenario;
+}
+
+std::vector<ScenarioFile> find_scenarios(const std::vector<std::string>& paths) {
+  std::vector<ScenarioFile> scenarios;
+  for (const std::string& path : paths) {
+    if (!fs::exists(path)) throw BadScenario(path + ": no such file or folder");
+    const std::set<fs::path> files = fs::is_directory(path) ? scenarios_in(path) : std::set<fs::path>{path};
+    if (files.empty()) throw BadScenario(path + ": this folder holds no scenario");
+    for (const fs::path& file : files) scenarios.push_back(read_scenario(file));
+  }
+  return scenarios;
+}
+
+}  // namespace dpcheck

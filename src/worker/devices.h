@@ -1,0 +1,38 @@
+// The GPUs of this process, virtual or real, without naming CUDA.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <string>
+#include <vector>
+
+#include "trial/observation.h"
+#include "trial/source.h"
+
+namespace dpcheck {
+
+// Loads a library that lies beside the engine's. Throws CannotCheck.
+void load_engine_library(const std::string& name);
+
+// Loads as much of CUDA as this torch and this build have. It starts no context, so a fork is still safe.
+void load_real_gpus();
+
+bool has_virtual_gpus();
+void set_virtual_gpus(int count);
+
+// What virtual GPUs have refused to do since this was last asked, or nothing.
+std::string take_virtual_refusal();
+
+void limit_gpu_memory(int64_t bytes);
+
+// Throws CannotCheck if there are GPUs that cannot be used.
+std::vector<Gpu> list_gpus();
+
+void synchronize(c10::Device device);
+
+// False once an error has ruined the CUDA context.
+bool is_usable(c10::Device device);
+
+Failure failure_of(const std::exception& error);
+
+}  // namespace dpcheck

@@ -1,0 +1,65 @@
+// Builds a trial's model and takes it through its steps.
+#pragma once
+
+#include "worker/batches.h"
+#include "worker/session.h"
+
+namespace dpcheck {
+
+// A loaded scenario.
+struct Workbench {
+  Workbench(std::unique_ptr<Subject> loaded, const Load& load)
+      : subject(std::move(loaded)), batches(*subject, load.seed), seed(load.seed), most_gpus(load.most_gpus) {}
+
+  std::unique_ptr<Subject> subject;
+  Batches batches;
+  int64_t seed;
+  int most_gpus;
+  Description description;
+};
+
+// Sets the process up for one trial, and puts it back afterwards.
+class TrialSettings {
+ public:
+  explicit TrialSettings(const Trial& trial);
+  TrialSettings(const TrialSettings&) = delete;
+  TrialSettings& operator=(const TrialSettings&) = delete;
+  ~TrialSettings();
+
+ private:
+  caffe2::TypeMeta dtype_ = c10::get_default_dtype();
+  bool cudnn_;
+};
+
+class Runner {
+ public:
+  // `watcher` sees every operator before the session's own interceptors do.
+  Runner(Workbench& bench, const Trial& trial, const Seat& seat, Interceptor watcher = nullptr);
+
+  // These throw UserError.
+  void start();
+  void step(int index, Part part);
+
+  Session& session() { return session_; }
+  Model& model() { return *model_; }
+  uint64_t weights_digest() const { return weights_digest_; }
+
+ private:
+  void observe(int index, const at::Tensor& loss);
+  void finish_ranks(int index);
+
+  Workbench& bench_;
+  TrialSettings settings_;
+  Session session_;
+  Interceptor watcher_;
+  std::optional<InterceptorChain> chain_;
+  std::unique_ptr<Model> model_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> first_weights_;
+  std::function<void()> restore_first_state_;
+  uint64_t weights_digest_ = 0;
+};
+
+// The whole of a trial. Its tensors go into `record`.
+Observation run_trial(Workbench& bench, const Run& run, Descriptor& record);
+
+}  // namespace dpcheck

@@ -1,0 +1,111 @@
+#include "worker/serve.h"
+
+#include <ATen/ATen.h>
+#include <torch/version.h>
+#include <unistd.h>
+
+#include "compare/records.h"
+#include "parallel/tree.h"
+#include "trial/wire.h"
+#include "worker/devices.h"
+#include "worker/search/experiments.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr int kDefaultSteps = 8;
+
+// Autograd starts one thread for each device that it sees at its first backward, and never more.
+void start_autograd(int most_gpus) {
+  set_virtual_gpus(std::max(most_gpus, 1));
+  at::ones({1}).requires_grad_().sum().backward();
+}
+
+class Worker {
+ public:
+  explicit Worker(const SubjectLoader& load_subject) : load_subject_(load_subject) {}
+
+  Message answer(const Message& message) {
+    received_ = message.files;
+    made_ = {};
+    Reply reply;
+    try {
+      reply = std::visit([&](const auto& request) { return Reply(handle(request)); }, decode_request(message.bytes));
+    } catch (const BadScenario& error) {
+      reply = Refusal{true, error.what()};
+    } catch (const std::exception& error) {
+      reply = Refusal{false, failure_of(error).message};
+    }
+    received_.clear();
+    Message answered{encode(reply)};
+    if (made_) answered.files.push_back(std::exchange(made_, {}));
+    return answered;
+  }
+
+ private:
+  Workbench& bench() {
+    if (!bench_) throw CannotCheck("no scenario is loaded");
+    return *bench_;
+  }
+
+  std::vector<NamedTensors> records_from(size_t first) const {
+    std::vector<NamedTensors> records;
+    for (size_t i = first; i < received_.size(); ++i) records.push_back(read_record(received_[i]));
+    return records;
+  }
+
+  Description handle(const Load& load) {
+    bench_.reset();
+    if (has_virtual_gpus()) start_autograd(load.most_gpus);
+    limit_gpu_memory(load.gpu_memory);
+    bench_ = std::make_unique<Workbench>(load_subject_(load.source), load);
+    Description& description = bench_->description;
+    description = bench_->subject->describe();
+    description.batch_axis = bench_->subject->batch_axis();
+    description.torch_version = TORCH_VERSION;
+    bench_->batches.read(load.steps.value_or(description.declared.steps.value_or(kDefaultSteps)), load.scan, description);
+    return description;
+  }
+
+  static std::vector<Gpu> handle(const ListGpus& /*request*/) { return list_gpus(); }
+  static int handle(const OpenStore& request) { return open_store(request.loopback); }
+  Observation handle(const Run& request) { return run_trial(bench(), request, made_); }
+  PlanSearch handle(const SearchPlan& request) { return search_plan(bench(), request); }
+  std::vector<bool> handle(const VetBatches& request) { return vet_batches(bench(), request); }
+  Divergence handle(const FindDivergence& request) { return find_divergence(bench(), request); }
+
+  std::vector<TensorError> handle(const Compare& request) {
+    return compare_records(records_from(0), request);
+  }
+
+  TermFit handle(const FitTerms& request) {
+    return fit_terms(read_record(received_.at(0)), read_record(received_.at(1)), records_from(2), request.step);
+  }
+
+  int handle(const ExportBatches& request) {
+    NamedTensors tensors;
+    for (size_t i = 0; i < request.batches.size(); ++i) {
+      visit(bench().batches.make(request.batches[i]), "batch" + std::to_string(i), [&](const Value& value, const std::string& path) {
+        if (value.has_tensor()) tensors.emplace_back(path, snapshot(value.tensor));
+      });
+    }
+    const int count = static_cast<int>(tensors.size());
+    made_ = write_record(std::move(tensors));
+    return count;
+  }
+
+  const SubjectLoader& load_subject_;
+  std::unique_ptr<Workbench> bench_;
+  std::vector<Descriptor> received_;
+  Descriptor made_;
+};
+
+}  // namespace
+
+void serve_requests(const Channel& channel, const SubjectLoader& load_subject) {
+  Worker worker(load_subject);
+  while (const std::optional<Message> request = channel.receive()) channel.send(worker.answer(*request));
+  _exit(0);
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,86 @@
+// One trial in progress, as a model's wrapper and the interceptors see it.
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "parallel/planned_split.h"
+#include "parallel/roll_call.h"
+#include "worker/intercept/widths.h"
+#include "worker/journal.h"
+
+namespace dpcheck {
+
+struct Traits {
+  std::atomic<bool> needs_gpu = false;
+  std::atomic<bool> drew_random = false;
+  std::atomic<bool> used_batch_statistics = false;
+  std::atomic<bool> used_cudnn = false;
+};
+
+class Session {
+ public:
+  Session(Subject& subject, Trial trial, Seat seat);
+
+  // A call of the wrapper, made as the trial says. `wrapper` makes it with the real one.
+  Value route(const Value& arguments, const std::function<Value()>& wrapper);
+  // A call of the module, or of one replica. Returns the arguments to go on with.
+  Value enter(const Value& arguments);
+  // What the step got back from the wrapped model.
+  void returned(const Value& output);
+
+  // The loss of a scenario that has no step. Undefined if no output has a gradient.
+  static at::Tensor weigh(const Value& output);
+
+  // The shards on the module itself, one after another. As under DataParallel, only the first one's state lasts.
+  std::vector<Value> forward_in_series(const std::vector<Value>& shards);
+  // The module on the whole call.
+  Value forward_whole(const Value& arguments);
+
+  std::vector<Interceptor> interceptors();
+  void begin_step(int step);
+  // Adds the call that is under way to the summary.
+  void close_call();
+
+  std::vector<c10::Device> replica_devices() const;
+  bool on_host() const { return trial.devices == Devices::cpu || trial.devices == Devices::virtual_gpu; }
+  at::ScalarType weights_dtype() const;
+
+  const Trial trial;
+  const Seat seat;
+  const c10::Device device;
+  Journal journal;
+  Widths widths;
+  Traits traits;
+  Model* model = nullptr;
+  NamedTensors parameters;
+  NamedTensors record;
+  StepSummary summary;
+  GroupPtr group;
+  std::optional<RollCall> roll_call;
+  std::optional<CollectiveCall> unmet;
+
+  // Sees each call's arguments before the call is made.
+  std::function<void(const Value&)> before_call;
+
+ private:
+  Value spread(const Value& arguments);
+
+  std::mutex mutex_;
+  std::map<int, int64_t> rows_seen_;  // in this call, by replica
+};
+
+// Marks this thread as running one replica, in the user's code.
+class ReplicaScope {
+ public:
+  explicit ReplicaScope(int index) : before_(std::exchange(Journal::replica(), index)) {}
+  ReplicaScope(const ReplicaScope&) = delete;
+  ReplicaScope& operator=(const ReplicaScope&) = delete;
+  ~ReplicaScope() { Journal::replica() = before_; }
+
+ private:
+  Intercepting on_{true};
+  int before_;
+};
+
+}  // namespace dpcheck
