@@ -1,5 +1,48 @@
 find_package(GTest REQUIRED)
-include(GoogleTest)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 include_directories("${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}")
 
-add_subdirectory(virtual_gpu)
+# The *_test.cpp files of some folders as one unoptimised translation unit, since their headers cost more than they do.
+function(dpcheck_add_googletest name)
+  cmake_parse_arguments(PARSE_ARGV 1 suite "" "" "FOLDERS;LIBRARIES")
+  list(TRANSFORM suite_FOLDERS APPEND "/*_test.cpp")
+  file(GLOB sources CONFIGURE_DEPENDS ${suite_FOLDERS})
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${name}_tests ${sources})
+  set_target_properties(${name}_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(${name}_tests PRIVATE -O0)
+  target_link_libraries(${name}_tests PRIVATE ${suite_LIBRARIES} GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name}_tests)
+endfunction()
+
+if(DPCHECK_BUILD_COMMAND)
+  dpcheck_add_googletest(supervisor FOLDERS trial scenario cluster judge diagnose check report
+                         LIBRARIES dpcheck_supervisor nlohmann_json::nlohmann_json)
+endif()
+if(DPCHECK_BUILD_ENGINE)
+  dpcheck_add_googletest(engine FOLDERS compare parallel worker LIBRARIES dpcheck_engine dpcheck_trial)
+  add_subdirectory(virtual_gpu)
+endif()
+if(NOT DPCHECK_BUILD_COMMAND OR NOT DPCHECK_BUILD_ENGINE)
+  return()
+endif()
+
+add_executable(dpcheck_without_mpi "${PROJECT_SOURCE_DIR}/src/cluster/no_mpi.cpp")
+target_link_libraries(dpcheck_without_mpi PRIVATE dpcheck_cli dpcheck_supervisor)
+
+set(environment "DPCHECK=set:$<TARGET_FILE:dpcheck>" "DPCHECK_ENGINE=set:${DPCHECK_ENGINE_DIR}"
+                "DPCHECK_WITHOUT_MPI=set:$<TARGET_FILE:dpcheck_without_mpi>"
+                "PYTHONPATH=path_list_prepend:${PROJECT_SOURCE_DIR}/src/python")
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */test_*.py)
+list(TRANSFORM folders REPLACE "/.*" "")
+list(REMOVE_DUPLICATES folders)
+foreach(folder IN LISTS folders)
+  # Skips and failures are both listed, since a -r here replaces any in PYTEST_ADDOPTS.
+  add_test(NAME ${folder}.py
+           COMMAND "${Python_EXECUTABLE}" -m pytest -q -rfEs -p no:cacheprovider --rootdir "${PROJECT_SOURCE_DIR}"
+                   "${CMAKE_CURRENT_SOURCE_DIR}/${folder}")
+  set_tests_properties(${folder}.py PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 1800)
+endforeach()
