@@ -166,9 +166,9 @@ void Ladder::try_hard_splits(const Investigation& sound, RunResult& run) {
   vetted.model.hold_state = vetted.model.freeze_norms = true;
   vetted.batches = {{source.index}};
   vetted.batches.insert(vetted.batches.end(), candidates.begin(), candidates.end());
-  const bool rows_interact = sound.against == Against::series && !sound.outcome.run.any(&Observation::used_batch_statistics);
-  const std::vector<bool> valid = lab_.experiment(VetBatches{vetted, {}, rows_interact});
-  Trial trial = sound.trial;
+  const Against against = sound.strict ? Against::whole : sound.against;
+  const std::vector<bool> valid = lab_.experiment(VetBatches{vetted, {}, against == Against::series});
+  Trial trial = sound.strict.value_or(sound.trial);
   trial.batches.clear();
   for (size_t i = 0; i < candidates.size(); ++i) {
     if (valid[i]) trial.batches.push_back(candidates[i]);
@@ -177,7 +177,7 @@ void Ladder::try_hard_splits(const Investigation& sound, RunResult& run) {
 
   // In the order of these steps a model with state may fail even on one device, and then they show nothing.
   if (judge_.run_kept(judge_.reference_for(trial, Against::whole)).failure) return;
-  const Investigation found = look_into(trial, sound.against, judge_.assess(trial, sound.against), run);
+  const Investigation found = look_into(trial, against, judge_.assess(trial, against), run);
   if (run.status == Status::skipped) run.status = Status::ok;  // only dpcheck's own batch was at fault
   add_widths(found.outcome, result_.coverage);
   result_.coverage.hard_splits += static_cast<int>(trial.batches.size());

@@ -84,6 +84,7 @@ struct Round {
 bool return_to_accepted(Investigation& state, const std::vector<Round>& rounds) {
   const bool any_accepted = std::ranges::any_of(rounds, [](const Round& round) { return std::ranges::any_of(round.diagnosis.findings, &Finding::accepted); });
   if (!any_accepted || !state.trial.model.freeze_norms) return false;
+  if (state.against == Against::whole) state.strict = state.trial;
   state.trial.model.freeze_norms = false;
   state.against = Against::series;
   return true;

@@ -13,6 +13,8 @@ struct Investigation {
   Against against = Against::whole;
   Outcome outcome;  // of that trial
   std::string skip;
+  // Where the reference has become the shards in series: the last trial that still agreed with the whole batch.
+  std::optional<Trial> strict;
 
   bool blocked() const { return !outcome.agrees(); }
 };

@@ -33,6 +33,10 @@ class Worker {
       reply = std::visit([&](const auto& request) { return Reply(handle(request)); }, decode_request(message.bytes));
     } catch (const BadScenario& error) {
       reply = Refusal{true, error.what()};
+    } catch (const UserError& error) {
+      // Only a scenario that is being loaded lets its errors come this far.
+      reply = Refusal{true, error.failure.traceback.empty() ? error.failure.message : error.failure.traceback};
+      if (const std::string refused = take_virtual_refusal(); !refused.empty()) reply = Refusal{false, "virtual GPUs lack " + refused};
     } catch (const std::exception& error) {
       reply = Refusal{false, failure_of(error).message};
     }

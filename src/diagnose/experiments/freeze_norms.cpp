@@ -14,7 +14,7 @@ std::optional<Diagnosis> freeze_norms(const Case& given) {
       !given.outcome.run.any(&Observation::used_batch_statistics) || given.outcome.differences.empty()) {
     return std::nullopt;
   }
-  std::vector<Event> norms = given.watch(given.trial).events(Event::Kind::batch_statistics);
+  const std::vector<Event> norms = given.watch(given.on_one_gpu()).events(Event::Kind::batch_statistics);
   Trial trial = given.trial;
   trial.model.freeze_norms = true;
   const Outcome frozen = given.assess(trial);

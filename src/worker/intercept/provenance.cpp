@@ -53,10 +53,11 @@ void check_indices(OpCall& call, Journal& journal) {
   }
 }
 
-// Views, moves and casts keep a tensor's name, and integers keep the name of the argument that they stem from.
+// A tensor keeps the name of the one that its values stem from, unless they stem from several.
 std::string inherited_name(const std::vector<at::Tensor>& inputs, const at::Tensor& result, const Journal& journal) {
+  if (result.is_floating_point() && std::ranges::count_if(inputs, &at::Tensor::is_floating_point) > 1) return "";
   for (const at::Tensor& input : inputs) {
-    if (inputs.size() > 1 && (result.is_floating_point() || input.is_floating_point())) continue;
+    if (inputs.size() > 1 && result.is_floating_point() != input.is_floating_point()) continue;
     if (std::string name = journal.origin_of(input).name; !name.empty()) return name;
   }
   return "";

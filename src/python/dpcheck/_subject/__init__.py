@@ -1,0 +1,1 @@
+"""A Python model behind the engine's Subject. Everything here adapts; the engine judges."""

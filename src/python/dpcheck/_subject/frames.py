@@ -1,0 +1,121 @@
+"""Finds the user's own line among the frames of torch, of other libraries and of dpcheck."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import os
+import sys
+import sysconfig
+import threading
+import traceback
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+Place = tuple[bytes, int, str, str]  # file, line, function, module
+Frames = list[tuple[FrameType, int]]  # innermost first, each with its line
+
+# Replicas copy a module's __dict__, and with it this key.
+MODULE_NAME = "_dpcheck_name"
+
+
+class Owner(enum.Enum):
+    USER = enum.auto()
+    LIBRARY = enum.auto()
+    TORCH = enum.auto()  # and Python itself
+    DPCHECK = enum.auto()
+
+
+@functools.cache
+def owner_of(file: str) -> Owner:
+    path = os.path.realpath(file)
+    if path.startswith(os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep):
+        return Owner.DPCHECK
+    if file.startswith("<frozen") or path.startswith(os.path.dirname(os.path.realpath(torch.__file__)) + os.sep):
+        return Owner.TORCH
+    if "site-packages" in path or "dist-packages" in path:
+        return Owner.LIBRARY
+    return Owner.TORCH if path.startswith(os.path.realpath(sysconfig.get_path("stdlib")) + os.sep) else Owner.USER
+
+
+def owner(frame: FrameType) -> Owner:
+    return owner_of(frame.f_code.co_filename)
+
+
+def _module_of(frame: FrameType) -> Any:
+    code = frame.f_code
+    first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+    return first if isinstance(first, torch.nn.Module) and MODULE_NAME in vars(first) else None
+
+
+def _place(frame: FrameType, line: int, module: str) -> Place:
+    code = frame.f_code
+    return os.fsencode(code.co_filename), line, getattr(code, "co_qualname", code.co_name), module
+
+
+def choose(frames: Frames) -> Place | None:
+    """The user's innermost frame, unless the model itself is a library's."""
+    module, library = None, None
+    for frame, line in frames:
+        if module is None and (found := _module_of(frame)) is not None:
+            module = vars(found)[MODULE_NAME]
+        whose = owner(frame)
+        if whose is Owner.USER:
+            return _place(frame, line, module or "")
+        if whose is Owner.LIBRARY and library is None:
+            library = frame, line
+        if whose is Owner.DPCHECK and library is not None and module is not None:
+            break
+    return None if library is None else _place(*library, module or "")
+
+
+def _stack() -> Frames:
+    """This thread's frames. Replicas and backward run on behalf of the main thread, so its frames follow."""
+    frames = list(traceback.walk_stack(sys._getframe()))
+    if threading.current_thread() is not threading.main_thread():
+        main = sys._current_frames().get(threading.main_thread().ident or 0)
+        frames += traceback.walk_stack(main) if main is not None else []
+    return frames
+
+
+def here() -> Place | None:
+    return choose(_stack())
+
+
+def step_line() -> Place | None:
+    """The last line outside the model, with the name of the model's method that it has called."""
+    line = None
+    for frame, number in reversed(_stack()):
+        if owner(frame) not in (Owner.USER, Owner.LIBRARY):
+            continue
+        if (module := _module_of(frame)) is not None:
+            method = frame.f_code.co_name if vars(module)[MODULE_NAME] == "" else ""
+            return line and (*line[:2], method, "")
+        line = _place(frame, number, "")
+    return line and (*line[:2], "", "")
+
+
+def _names_in(named: Iterable[tuple[str, Any]], tensor: torch.Tensor) -> Iterator[str]:
+    for name, value in named:
+        if value is tensor:
+            yield name
+        elif isinstance(value, (tuple, list)) and len(value) <= 8:
+            yield from _names_in(((f"{name}[{i}]", item) for i, item in enumerate(value)), tensor)
+
+
+def variable_name(tensor: torch.Tensor) -> str:
+    for frame, _ in _stack():
+        if owner(frame) is Owner.USER:
+            module = _module_of(frame)
+            attributes = [] if module is None else [(f"self.{name}", value) for name, value in vars(module).items()]
+            for name in _names_in([*frame.f_locals.items(), *attributes, *frame.f_globals.items()], tensor):
+                return name
+    return ""
+
+
+def definition_of(function: Any) -> Place | None:
+    code = getattr(function, "__code__", None)
+    return code and (os.fsencode(code.co_filename), code.co_firstlineno, code.co_name, "")

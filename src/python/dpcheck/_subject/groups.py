@@ -1,0 +1,23 @@
+"""The default process group."""
+
+from __future__ import annotations
+
+import datetime
+from typing import Any
+
+import torch.distributed as dist
+
+
+def join(store: dist.Store, rank: int, size: int) -> None:
+    # A group of one also serves the run on the CPU. Ranks get NCCL alone, as they do in training.
+    backend = "cpu:gloo,cuda:nccl" if size == 1 else "nccl"
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=datetime.timedelta(hours=24))
+
+
+def leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def world() -> Any:
+    return dist.group.WORLD

@@ -1,0 +1,94 @@
+"""Where torch's Python layer reports to the trial that is running. Without one, each patch does nothing."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from . import draws, frames
+
+if TYPE_CHECKING:
+    from .model import Model
+
+running: Model | None = None
+
+
+def _patch(owner: type, name: str, replacement: Callable[..., Any]) -> None:
+    """`replacement` takes the running model and the original, then the method's own arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return original(*args, **kwargs) if running is None else replacement(running, original, *args, **kwargs)
+
+    setattr(owner, name, method)
+
+
+def _forward(model: Model, original: Callable[..., Any], wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if model.session.inside_call():
+        return original(wrapper, *args, **kwargs)
+    return model.route(wrapper, args, kwargs, lambda: original(wrapper, *args, **kwargs))
+
+
+def _parallel_apply(model: Model, original: Callable[..., Any], wrapper: Any, replicas: Any, *rest: Any) -> Any:
+    return original(wrapper, [model.as_replica(index, replica) for index, replica in enumerate(replicas)], *rest)
+
+
+def _init_ddp(model: Model, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    call = inspect.signature(original).bind(*args, **kwargs)
+    settings = model.settings
+    if settings.find_unused:
+        call.arguments["find_unused_parameters"] = True
+    if settings.static_graph:
+        call.arguments["static_graph"] = True
+    if settings.keep_buffers:
+        call.arguments["broadcast_buffers"] = False
+    original(*call.args, **call.kwargs)
+
+
+def _named_parameters(model: Model, original: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
+    if not getattr(module, "_is_replica", False):
+        return original(module, *args, **kwargs)
+    if model.settings.provenance:
+        model.session.note("parameters_listed", vars(module).get(frames.MODULE_NAME, ""), frames.here())
+    return (_former_parameters if model.settings.replica_parameters else original)(module, *args, **kwargs)
+
+
+def _former_parameters(module: Any, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True) -> Iterator[Any]:
+    members: Iterator[Any] = module._named_members(
+        lambda one: getattr(one, "_former_parameters", {}).items(), prefix, recurse, remove_duplicate
+    )
+    return members
+
+
+def _set_attribute(model: Model, original: Callable[..., Any], module: Any, name: str, value: Any) -> None:
+    if model.settings.provenance and model.session.inside_call():
+        writer = frames.owner(sys._getframe(2))
+        if writer in (frames.Owner.USER, frames.Owner.LIBRARY):
+            path = vars(module).get(frames.MODULE_NAME, "")
+            model.session.note("state_written", f"{path}.{name}".lstrip("."), frames.here())
+    original(module, name, value)
+
+
+def _check_rnn_input(model: Model, original: Callable[..., Any], rnn: Any, data: torch.Tensor, *rest: Any) -> None:
+    # This check would raise before the engine gets to cast the operator's arguments.
+    casts = model.settings.cast_dtypes or model.settings.float64
+    original(rnn, data.to(rnn._flat_weights[0].dtype) if casts else data, *rest)
+
+
+def install() -> None:
+    _patch(nn.DataParallel, "forward", _forward)
+    _patch(nn.DataParallel, "parallel_apply", _parallel_apply)
+    _patch(DistributedDataParallel, "forward", _forward)
+    _patch(DistributedDataParallel, "__init__", _init_ddp)
+    _patch(nn.Module, "named_parameters", _named_parameters)
+    _patch(nn.Module, "__setattr__", _set_attribute)
+    _patch(nn.RNNBase, "check_input", _check_rnn_input)
+    draws.install()

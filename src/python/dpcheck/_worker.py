@@ -1,0 +1,42 @@
+"""The fork server for Python scenarios: imports torch once, and hands each child over to the engine."""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import importlib.machinery
+import importlib.util
+import os
+import signal
+from typing import Any
+
+from . import virtual_gpu
+
+
+def load_extension() -> Any:
+    """Call it after `import torch`."""
+    spec = importlib.machinery.PathFinder.find_spec("_native", [os.environ["DPCHECK_ENGINE"]])
+    if spec is None or spec.loader is None:
+        raise SystemExit("the engine was built for another version of Python; build it again")
+    extension = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(extension)
+    return extension
+
+
+def main(arguments: list[str]) -> None:
+    real_gpus = arguments[0] == "real"
+    # A compiled model is checked as the eager one that it stands for, since compiled code hides its operators.
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    gc.disable()
+    if not real_gpus:
+        virtual_gpu.install(1)
+    from ._subject import patches, scenario  # noqa: F401  # Every child needs both.
+
+    patches.install()
+    extension = load_extension()
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    # Frozen objects are never visited, so children neither copy their pages nor spend time on them.
+    gc.freeze()
+    gc.enable()
+    extension.serve(real_gpus, os.fork)
