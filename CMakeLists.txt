@@ -1,9 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
-project(dpcheck VERSION 0.1.0 LANGUAGES CXX)
+project(dpcheck VERSION 0.1.0 LANGUAGES NONE)
 
 option(DPCHECK_BUILD_COMMAND "Build the dpcheck command, which needs no torch" ON)
 option(DPCHECK_BUILD_ENGINE "Build the workers, against the torch of Python_EXECUTABLE" ON)
 option(DPCHECK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+include(src/cmake/Requirements.cmake)
+enable_language(CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -29,13 +32,21 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 if(DPCHECK_BUILD_ENGINE)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  include(src/cmake/Interpreter.cmake)
   include(src/cmake/Torch.cmake)
 endif()
 
 add_subdirectory(src)
+include(src/cmake/Install.cmake)
+if(SKBUILD)
+  include(src/cmake/Wheel.cmake)
+endif()
 
 if(DPCHECK_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  # So that `cmake -B build && cmake --build build && ctest` needs no change of folder.
+  if(CMAKE_BINARY_DIR STREQUAL "${PROJECT_SOURCE_DIR}/build")
+    file(CONFIGURE OUTPUT "${PROJECT_SOURCE_DIR}/CTestTestfile.cmake" CONTENT "subdirs(build)\n")
+  endif()
 endif()

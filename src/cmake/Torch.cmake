@@ -3,6 +3,7 @@
 #
 #   dpcheck::torch         torch_cpu and c10, enough for the CPU and for virtual GPUs
 #   DPCHECK_TORCH_DIR      the package's folder
+#   DPCHECK_TORCH_LIB      the folder of its libraries
 #   DPCHECK_TORCH_VERSION  such as 2.11.0
 
 if(NOT DPCHECK_TORCH_DIR)
@@ -26,10 +27,17 @@ find_path(_torch_include ATen/ATen.h PATHS "${DPCHECK_TORCH_DIR}/include" "${_pr
           NO_DEFAULT_PATH NO_CACHE REQUIRED)
 find_path(DPCHECK_TORCH_LIB libtorch_cpu.so PATHS "${DPCHECK_TORCH_DIR}/lib" "${_prefix}/lib"
           NO_DEFAULT_PATH NO_CACHE REQUIRED)
+# conda's torch/lib holds links. Their real folder must be the run path, since it has the libstdc++ that torch needs.
+file(REAL_PATH "${DPCHECK_TORCH_LIB}/libtorch_cpu.so" _library)
+get_filename_component(DPCHECK_TORCH_LIB "${_library}" DIRECTORY)
 
 if(NOT TARGET dpcheck::torch)
   add_library(dpcheck::torch INTERFACE IMPORTED GLOBAL)
   target_include_directories(dpcheck::torch INTERFACE "${_torch_include}" "${_torch_include}/torch/csrc/api/include")
   target_link_libraries(dpcheck::torch INTERFACE "${DPCHECK_TORCH_LIB}/libtorch_cpu.so" "${DPCHECK_TORCH_LIB}/libc10.so")
   target_compile_definitions(dpcheck::torch INTERFACE USE_DISTRIBUTED USE_C10D_GLOO FMT_HEADER_ONLY)
+  if(EXISTS "${DPCHECK_TORCH_LIB}/libstdc++.so.6")
+    # The linker sees only the compiler's libstdc++, which may be older.
+    target_link_options(dpcheck::torch INTERFACE LINKER:--allow-shlib-undefined)
+  endif()
 endif()
