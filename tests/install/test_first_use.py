@@ -1,0 +1,121 @@
+"""The real Python package, laid out as pip would, around a command and an engine that take no time to build."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).resolve().parents[2] / "src/python/dpcheck"
+ENGINE = """
+cmake_minimum_required(VERSION 3.25)
+project(stand_in NONE)
+file(APPEND "$ENV{BUILDS}" "built\\n")
+install(FILES "${DPCHECK_TORCH_DIR}/version.py" DESTINATION lib/dpcheck)
+"""
+COMMAND = """#!/bin/sh
+echo "${0##*/} $*"
+[ -z "$DPCHECK_ENGINE" ] || { echo "$DPCHECK_PYTHON"; cat "$DPCHECK_ENGINE/version.py"; }
+"""
+
+
+class Site:
+    def __init__(self, folder):
+        self.folder = folder
+        shutil.copytree(PACKAGE, folder / "dpcheck")
+        self.write("dpcheck/_sources/CMakeLists.txt", ENGINE)
+        self.write("dpcheck/_bin/dpcheck", COMMAND).chmod(0o755)
+        self.write("dpcheck/_bin/dpcheck-mpi", COMMAND).chmod(0o755)
+        self.write("torch/__init__.py", "raise ImportError('the script must not import torch')")
+        self.write("torch/version.py", "first torch")
+        self.write("builds", "")
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def start(self, *arguments, **variables):
+        environment = {"PATH": os.environ["PATH"], "PYTHONPATH": self.folder, "BUILDS": self.folder / "builds"}
+        environment |= {"DPCHECK_CACHE": self.folder / "a cache", **variables}
+        command = [sys.executable, "-S", "-m", "dpcheck", *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, env=environment, cwd=self.folder, **pipes)
+
+    def run(self, *arguments, **variables):
+        process = self.start(*arguments, **variables)
+        stdout, stderr = process.communicate()
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def builds(self):
+        return (self.folder / "builds").read_text().count("built")
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path / "site packages")
+
+
+@pytest.mark.parametrize("call", ["", "--help", "--version", "explain hang", "run a.py -h", "exec --help", "typo"])
+def test_calls_without_workers_build_nothing(site, call):
+    result = site.run(*call.split())
+    assert (result.stdout, result.stderr, site.builds()) == (f"dpcheck {call}\n", "", 0)
+
+
+def test_a_scripts_own_help_option_needs_the_engine(site):
+    assert site.run("exec", "train.py", "--help").stdout.endswith("first torch")
+
+
+def test_the_first_run_builds_and_says_so(site):
+    first, second = site.run("run", "a.py"), site.run("run", "a.py")
+    assert first.stdout == second.stdout == f"dpcheck run a.py\n{sys.executable}\nfirst torch"
+    assert "building the engine" in first.stderr
+    assert (second.stderr, site.builds()) == ("", 1)
+
+
+def test_a_new_torch_or_new_sources_replace_the_engine(site):
+    site.run("run")
+    site.write("torch/version.py", "second torch")
+    assert site.run("run").stdout.endswith("second torch")
+    site.write("dpcheck/_sources/new.cpp", "")
+    site.run("run")
+    assert site.builds() == 3
+    assert len(list(site.folder.glob("a cache/engines/*/*/lib"))) == 1
+
+
+def test_ranks_share_one_build_and_get_the_command_with_mpi(site):
+    ranks = [site.start("run", OMPI_COMM_WORLD_SIZE="3") for _ in range(3)]
+    assert {rank.communicate()[0] for rank in ranks} == {f"dpcheck-mpi run\n{sys.executable}\nfirst torch"}
+    assert site.builds() == 1
+
+
+def test_a_failed_build_is_status_3_every_time(site):
+    site.write("dpcheck/_sources/CMakeLists.txt", ENGINE + 'message(FATAL_ERROR "no such header")')
+    for _ in range(2):
+        result = site.run("run")
+        assert (result.returncode, result.stdout) == (3, "")
+        assert "no such header" in result.stderr
+
+
+def test_a_missing_compiler_gives_the_line_to_run(site):
+    result = site.run("run", PATH=site.folder)
+    assert result.returncode == 3
+    assert result.stderr.endswith("sudo apt-get install -y g++\n")
+
+
+def test_a_missing_torch_is_named(site):
+    shutil.rmtree(site.folder / "torch")
+    result = site.run("run")
+    assert result.returncode == 3
+    assert "has no torch" in result.stderr
+
+
+def test_a_named_command_and_engine_are_used_as_they_are(site):
+    command = site.write("other", COMMAND)
+    command.chmod(0o755)
+    site.write("engine/version.py", "named engine")
+    result = site.run("run", DPCHECK=command, DPCHECK_ENGINE=site.folder / "engine")
+    assert (result.stdout, site.builds()) == (f"other run\n{sys.executable}\nnamed engine", 0)
