@@ -13,7 +13,8 @@ class Selector {
  public:
   Selector(const std::string& expression, const std::string& text) : expression_(expression), text_(lower_case(text)) {
     std::string spaced;
-    for (const char letter : lower_case(expression)) spaced += letter == '(' || letter == ')' ? std::string{' ', letter, ' '} : std::string{letter};
+    for (const char letter : lower_case(expression))
+      spaced += letter == '(' || letter == ')' ? std::string{' ', letter, ' '} : std::string{letter};
     std::istringstream stream(spaced);
     for (std::string word; stream >> word;) words_.push_back(word);
     require(words_.size() < 1000);
@@ -55,7 +56,7 @@ class Selector {
       require(take(")"));
       return selected;
     }
-    require(!words_.empty() && words_.front() != ")");
+    require(!words_.empty() && words_.front() != ")" && words_.front() != "and" && words_.front() != "or");
     const bool occurs = text_.find(words_.front()) != std::string::npos;
     words_.pop_front();
     return occurs;
