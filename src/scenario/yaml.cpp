@@ -25,7 +25,7 @@ constexpr int kMostValues = 1'000'000;  // with aliases expanded
 // Turns nested mappings into dotted keys.
 class Flattener {
  public:
-  void add(const YAML::Node& mapping, const std::string& prefix, int depth) {
+  void add(const YAML::Node& mapping, const std::string& prefix, int depth, bool merged = false) {
     std::set<std::string> seen;
     for (const auto& entry : mapping) {
       const int line = entry.first.Mark().line + 1;
@@ -35,8 +35,8 @@ class Flattener {
       const std::string name = lower_case(entry.first.Scalar());
       if (!seen.insert(name).second) refuse(line, fmt::format("`{}{}` is given twice", prefix, name));
       if (entry.second.IsMap()) {
-        add(entry.second, name == "<<" ? prefix : prefix + name + ".", depth + 1);
-      } else {
+        add(entry.second, name == "<<" ? prefix : prefix + name + ".", depth + 1, merged || name == "<<");
+      } else if (!merged || !settings.contains(prefix + name)) {  // a mapping's own keys win over `<<`
         settings[prefix + name] = {values_of(entry.second, prefix + name, line), line};
       }
     }
@@ -87,7 +87,9 @@ const std::string& only_value(const std::string& key, const Setting& setting) {
 // Returns false for what belongs to the model.
 bool take(ScenarioFile& scenario, const std::string& key, const Setting& setting) {
   Declarations& declared = scenario.declared;
-  const auto beside_file = [&] { return std::filesystem::path(scenario.source.path).parent_path() / only_value(key, setting); };
+  const auto beside_file = [&] {
+    return std::filesystem::path(scenario.source.path).parent_path() / only_value(key, setting);
+  };
   if (key == "name") {
     scenario.name = only_value(key, setting);
   } else if (key == "strategies") {
@@ -98,7 +100,8 @@ bool take(ScenarioFile& scenario, const std::string& key, const Setting& setting
     (key == "accept" ? declared.accept : declared.expect) = setting.values;
   } else if (key == "steps") {
     const double steps = parse_number(only_value(key, setting)).value_or(0);
-    if (steps < 1 || steps > 1e6 || steps != std::floor(steps)) throw BadScenario("`steps` must be a whole number from 1 on");
+    if (steps < 1 || steps > 1e6 || steps != std::floor(steps))
+      throw BadScenario("`steps` must be a whole number from 1 on");
     declared.steps = static_cast<int>(steps);
   } else if (key == "hard_splits") {
     declared.hard_splits = parse_flag(only_value(key, setting));
@@ -120,7 +123,9 @@ bool take(ScenarioFile& scenario, const std::string& key, const Setting& setting
   } else {
     const std::string top = key.substr(0, key.find('.'));
     if (top == "data") throw BadScenario("`data` must be a mapping");
-    throw BadScenario(fmt::format("unknown key `{}`{}", top, suggest(top, {"name", "model", "data", "strategies", "steps", "hard_splits", "accept", "expect"})));
+    throw BadScenario(
+        fmt::format("unknown key `{}`{}", top,
+                    suggest(top, {"name", "model", "data", "strategies", "steps", "hard_splits", "accept", "expect"})));
   }
   return true;
 }
