@@ -21,10 +21,22 @@ struct Row {
   std::vector<std::string> cells;
 };
 
+// A table's quoted text may hold what elsewhere separates cells or starts a comment.
+void mask_quoted(std::string& line) {
+  bool quoted = false;
+  for (char& letter : line) {
+    if (letter == '"') quoted = !quoted;
+    if (quoted && (letter == ',' || letter == ';' || letter == '\t' || letter == '#')) letter = '?';
+  }
+}
+
 std::vector<std::string> split_cells(std::string line) {
+  mask_quoted(line);
+  line = line.substr(0, line.find('#'));
   std::erase_if(line, [](char letter) { return letter == '"' || letter == '[' || letter == ']'; });
   const bool has_separators = line.find_first_of(",;\t") != std::string::npos;
-  std::ranges::replace_if(line, [&](char letter) { return letter == ';' || letter == '\t' || (letter == ' ' && !has_separators); }, ',');
+  std::ranges::replace_if(
+      line, [&](char letter) { return letter == ';' || letter == '\t' || (letter == ' ' && !has_separators); }, ',');
   std::vector<std::string> cells;
   std::istringstream stream(line);
   for (std::string cell; std::getline(stream, cell, ',');) {
@@ -56,7 +68,7 @@ std::vector<std::string> read_lengths_file(const std::filesystem::path& path) {
   std::optional<size_t> column;
   int number = 0;
   for (std::string line; rows.size() < kMostLengths && std::getline(text, line);) {
-    Row row{++number, split_cells(line.substr(0, line.find('#')))};
+    Row row{++number, split_cells(line)};
     if (rows.empty() && !has_number(row)) {
       if (const auto named = length_column(row)) column = named;
     } else if (!row.cells.empty()) {
@@ -69,11 +81,13 @@ std::vector<std::string> read_lengths_file(const std::filesystem::path& path) {
   for (auto& [line, cells] : rows) {
     if (column) cells = {*column < cells.size() ? cells[*column] : ""};
     if (cells.size() > 1 && rows.size() > 1) {
-      throw BadScenario(fmt::format("line {}: has {} values; give one length on each line, or head their column `length`", line, cells.size()));
+      throw BadScenario(fmt::format(
+          "line {}: has {} values; give one length on each line, or head their column `length`", line, cells.size()));
     }
     for (const std::string& cell : cells) {
       const double length = parse_number(cell).value_or(0);
-      if (length < 1 || length != std::floor(length)) throw BadScenario(fmt::format("line {}: a length is a whole number from 1 on, not `{}`", line, cell));
+      if (length < 1 || length != std::floor(length))
+        throw BadScenario(fmt::format("line {}: a length is a whole number from 1 on, not `{}`", line, cell));
       lengths.push_back(cell);
     }
   }
