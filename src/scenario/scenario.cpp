@@ -1,9 +1,11 @@
 #include "scenario/scenario.h"
 
 #include <algorithm>
-#include <fstream>
+#include <regex>
 #include <set>
+#include <sstream>
 
+#include "scenario/text_file.h"
 #include "trial/request.h"
 #include "trial/spelling.h"
 
@@ -16,17 +18,31 @@ std::string extension_of(const fs::path& path) { return lower_case(path.extensio
 
 // A folder of scenarios also holds helpers, tests and scripts, and importing those would run them.
 bool mentions_batches(const fs::path& path) {
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
-    const bool imports = line.starts_with("from ") && line.find(" batches") != std::string::npos;
-    if (line.starts_with("def batches") || line.starts_with("batches") || imports) return true;
+  constexpr size_t kMostBytes = size_t{64} << 20U;
+  constexpr size_t kLongestLine = 1000;  // std::regex recurses on each letter
+  static const std::regex defined(R"(^((def|class) +batches\b|(\w+ *, *)*batches *(, *\w+ *)*[:=]))");
+  static const std::regex imported(R"(\bbatches *(,|\)|$))");
+  std::istringstream text;
+  try {
+    text.str(read_text_file(path, kMostBytes));
+  } catch (const BadScenario&) {
+    return true;  // so that it is reported, and not passed over
+  }
+  bool in_brackets = false;
+  for (std::string line; std::getline(text, line);) {
+    line = line.substr(0, std::min(line.find('#'), kLongestLine));
+    const bool imports = in_brackets || (line.starts_with("from ") && line.find(" import") != std::string::npos);
+    if (std::regex_search(line, imports ? imported : defined)) return true;
+    in_brackets =
+        imports && line.find(')') == std::string::npos && (in_brackets || line.find('(') != std::string::npos);
   }
   return false;
 }
 
 bool is_scenario(const fs::path& path) {
   const std::string extension = extension_of(path);
-  return extension == ".yaml" || extension == ".yml" || extension == ".so" || (extension == ".py" && mentions_batches(path));
+  return extension == ".yaml" || extension == ".yml" || extension == ".so" ||
+         (extension == ".py" && mentions_batches(path));
 }
 
 std::set<fs::path> scenarios_in(const fs::path& folder) {
