@@ -5,13 +5,13 @@ include_directories("${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}")
 
 # The *_test.cpp files of some folders as one unoptimised translation unit, since their headers cost more than they do.
 function(dpcheck_add_googletest name)
-  cmake_parse_arguments(PARSE_ARGV 1 suite "" "" "FOLDERS;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 suite "" "" "FOLDERS;SOURCES;LIBRARIES")
   list(TRANSFORM suite_FOLDERS APPEND "/*_test.cpp")
   file(GLOB sources CONFIGURE_DEPENDS ${suite_FOLDERS})
   if(NOT sources)
     return()
   endif()
-  add_executable(${name}_tests ${sources})
+  add_executable(${name}_tests ${sources} ${suite_SOURCES})
   set_target_properties(${name}_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_compile_options(${name}_tests PRIVATE -O0)
   target_link_libraries(${name}_tests PRIVATE ${suite_LIBRARIES} GTest::gtest_main)
@@ -20,6 +20,7 @@ endfunction()
 
 if(DPCHECK_BUILD_COMMAND)
   dpcheck_add_googletest(supervisor FOLDERS trial scenario cluster judge diagnose check report
+                         SOURCES "${PROJECT_SOURCE_DIR}/src/cluster/no_mpi.cpp"
                          LIBRARIES dpcheck_supervisor nlohmann_json::nlohmann_json)
 endif()
 if(DPCHECK_BUILD_ENGINE)
