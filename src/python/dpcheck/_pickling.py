@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import importlib.machinery
+import io
 import pickle
 import sys
 from collections.abc import Iterator, Mapping
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 
@@ -32,6 +33,22 @@ def _by_value(cloudpickle: Any, values: list[Any]) -> Iterator[None]:
             cloudpickle.unregister_pickle_by_value(module)
 
 
+def _code_in_file(file: str, rebuild: Any, arguments: tuple[Any, ...]) -> Any:
+    return rebuild(*arguments).replace(co_filename=file)
+
+
+def _dumps(cloudpickle: Any, value: Any) -> bytes:
+    """Newer versions of cloudpickle drop the file names of code, and findings need them."""
+
+    def reduce_code(code: CodeType) -> tuple[Any, ...]:
+        return _code_in_file, (code.co_filename, *cloudpickle.Pickler.dispatch_table[CodeType](code))
+
+    table = {**cloudpickle.Pickler.dispatch_table, CodeType: reduce_code}
+    written = io.BytesIO()
+    type("Pickler", (cloudpickle.Pickler,), {"dispatch_table": table})(written).dump(value)
+    return written.getvalue()
+
+
 def write_scenario(path: str, names: Mapping[str, Any]) -> None:
     """Each name is pickled by itself, so that one that cannot travel can be named in the TypeError."""
     import cloudpickle  # Only live objects need it.
@@ -40,7 +57,7 @@ def write_scenario(path: str, names: Mapping[str, Any]) -> None:
     with _by_value(cloudpickle, list(names.values())):
         for name, value in names.items():
             try:
-                pickles[name] = cloudpickle.dumps(value)
+                pickles[name] = _dumps(cloudpickle, value)
             except Exception as error:
                 hint = "pass a function that builds it"
                 raise TypeError(f"`{name}` cannot be sent to a worker process ({error}); {hint}") from error
