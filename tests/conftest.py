@@ -5,12 +5,21 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
+PACKAGE = str(ROOT / "src/python")
+
+# So that plain `pytest tests/FOLDER` works too, here and in child processes.
+os.environ.setdefault("DPCHECK", str(ROOT / "build/bin/dpcheck"))
+os.environ.setdefault("DPCHECK_ENGINE", str(ROOT / "build/lib/dpcheck"))
+if PACKAGE not in sys.path:
+    sys.path.insert(0, PACKAGE)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PACKAGE, os.environ.get("PYTHONPATH")]))
 
 
 @dataclasses.dataclass(repr=False)
@@ -44,12 +53,12 @@ class Report:
 
 @pytest.fixture(scope="session")
 def command():
-    return os.environ.get("DPCHECK", str(ROOT / "build/bin/dpcheck"))
+    return os.environ["DPCHECK"]
 
 
 @pytest.fixture(scope="session")
 def engine():
-    return os.environ.get("DPCHECK_ENGINE", str(ROOT / "build/lib/dpcheck"))
+    return os.environ["DPCHECK_ENGINE"]
 
 
 @pytest.fixture(scope="session")
