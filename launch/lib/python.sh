@@ -35,9 +35,13 @@ choose_python() {
       "To try yours, set DPCHECK_PYTHON=$python"
   fi
   has_own_torch || locked install install_own_torch
-  # The user's PYTHONPATH could put the torch that was just passed over in front of ours.
-  if [[ -n $torch_version ]]; then unset PYTHONPATH; fi
+  local passed_over=$torch_folder
   inspect_python "$own_environment/bin/python"
+  if [[ -n $passed_over && $torch_folder == "$passed_over" ]]; then
+    say "ignoring PYTHONPATH, which holds that torch"
+    unset PYTHONPATH
+    inspect_python "$own_environment/bin/python"
+  fi
   [[ -n $torch_version ]] || fail "$own_environment is damaged: delete it and try again"
 }
 

@@ -24,10 +24,7 @@ missing_packages() {
   has_header fmt/format.h || echo libfmt-dev
   has_header nlohmann/json.hpp || echo nlohmann-json3-dev
   has_header yaml-cpp/yaml.h || echo libyaml-cpp-dev
-  if [[ $goal != command ]]; then
-    has_header gtest/gtest.h || echo libgtest-dev
-    has_header gmock/gmock.h || echo libgmock-dev
-  fi
+  [[ $goal == command ]] || has_header gtest/gtest.h || echo libgtest-dev
   if [[ -n $python ]]; then "$python" "$lib/probe.py" packages; else echo python3 python3-dev python3-venv; fi
 }
 

@@ -13,7 +13,7 @@ case "$1 $2" in
     if [ "$6" = --target ]; then mkdir -p "$7"; exit; fi
     mkdir -p "$0.site/torch" && touch "$0.site/torch/__init__.py"
     echo "__version__ = '2.11.0'" > "$0.site/torch/version.py" ;;
-  *) PYTHONPATH="$0.site:$PYTHONPATH" "{sys.executable}" -S "$@" | sed "s|^{sys.executable}$|$0|" ;;
+  *) PYTHONPATH="$PYTHONPATH:$0.site" "{sys.executable}" -S "$@" | sed "s|^{sys.executable}$|$0|" ;;
 esac
 """
 
