@@ -18,7 +18,8 @@ void add_widths(const Outcome& outcome, Coverage& coverage) {
   for (size_t step = 0; !outcome.run.ranks.empty() && step < outcome.run.ranks[0].steps.size(); ++step) {
     std::set<std::vector<int64_t>> widths;
     for (const Observation& rank : outcome.run.ranks) {
-      if (step < rank.steps.size() && !rank.steps[step].padded_widths.empty()) widths.insert(rank.steps[step].padded_widths);
+      if (step < rank.steps.size() && !rank.steps[step].padded_widths.empty())
+        widths.insert(rank.steps[step].padded_widths);
     }
     coverage.has_padding = coverage.has_padding || !widths.empty();
     coverage.widths_differed = coverage.widths_differed || widths.size() > 1 ||
@@ -28,7 +29,8 @@ void add_widths(const Outcome& outcome, Coverage& coverage) {
 
 void add_coverage(const Outcome& outcome, ScenarioResult& result) {
   std::map<TensorRole, std::set<std::string>> compared;
-  const bool trains = std::ranges::any_of(outcome.tensors, [](const Judged& one) { return one.error.role == TensorRole::gradient; });
+  const bool trains =
+      std::ranges::any_of(outcome.tensors, [](const Judged& one) { return one.error.role == TensorRole::gradient; });
   const TensorRole deciding = trains ? TensorRole::gradient : TensorRole::output;
   const Judged* dullest = nullptr;
   const auto dullness = [](const Judged& one) { return one.bound.l2 / one.error.norm_l2; };
@@ -36,11 +38,18 @@ void add_coverage(const Outcome& outcome, ScenarioResult& result) {
   for (const Judged& one : outcome.tensors) {
     const auto& [error, bound] = one;
     if (error.mismatch == TensorError::Mismatch::per_replica) {
-      if (!trains) add_once(result.not_checked, fmt::format("`{}` has no row for each row of the batch, and there is no loss to judge it by", error.name));
+      if (!trains)
+        add_once(
+            result.not_checked,
+            fmt::format("`{}` has no row for each row of the batch, and there is no loss to judge it by", error.name));
       continue;
     }
-    if (error.not_finite > 0 && (error.role == deciding || error.role == TensorRole::loss) && not_a_number == nullptr) not_a_number = &one;
-    if (error.role == TensorRole::output && one.differs()) add_once(result.notes, fmt::format("the ranks' `{}` differs from the whole batch's, although loss and gradients agree", error.name));
+    if (error.not_finite > 0 && (error.role == deciding || error.role == TensorRole::loss) && not_a_number == nullptr)
+      not_a_number = &one;
+    if (error.role == TensorRole::output && one.differs())
+      add_once(
+          result.notes,
+          fmt::format("the ranks' `{}` differs from the whole batch's, although loss and gradients agree", error.name));
     if (bound.truly_zero && error.role != TensorRole::buffer) continue;
     compared[error.role].insert(error.name);
     if (error.role == deciding && (dullest == nullptr || dullness(one) > dullness(*dullest))) dullest = &one;
@@ -54,9 +63,12 @@ void add_coverage(const Outcome& outcome, ScenarioResult& result) {
   if (not_a_number != nullptr) {
     add_once(result.doubts, describe_tensor(not_a_number->error) + " is NaN on one device already");
   } else if (dullest == nullptr && (trains || compared[TensorRole::loss].empty())) {
-    add_once(result.doubts, trains ? "every gradient is zero, so their agreement proves nothing" : "nothing was compared: no output, loss or gradient is other than zero");
+    add_once(result.doubts, trains ? "every gradient is zero, so their agreement proves nothing"
+                                   : "nothing was compared: no output, loss or gradient is other than zero");
   } else if (dullest != nullptr && !(dullness(*dullest) <= kUselessBound)) {
-    add_once(result.doubts, fmt::format("rounding alone moves {} so far that only an error of {:.2g} of its norm would show", describe_tensor(dullest->error), dullness(*dullest)));
+    add_once(result.doubts,
+             fmt::format("rounding alone moves {} so far that only an error of {:.2g} of its norm would show",
+                         describe_tensor(dullest->error), dullness(*dullest)));
   } else if (dullest != nullptr) {
     coverage.smallest_error = std::max(coverage.smallest_error, dullness(*dullest));
   }

@@ -25,7 +25,8 @@ bool has_fault(const Investigation& found) { return !std::ranges::all_of(found.f
 
 }  // namespace
 
-Ladder::Ladder(Lab& lab, const Options& options, const Declarations& declared, ScenarioResult& result, Progress progress)
+Ladder::Ladder(Lab& lab, const Options& options, const Declarations& declared, ScenarioResult& result,
+               Progress progress)
     : lab_(lab), judge_(lab), options_(options), declared_(declared), result_(result), progress_(std::move(progress)) {
   if (lab.description().has_wrap) judge_.home = Devices::virtual_gpu;
 }
@@ -35,11 +36,13 @@ void Ladder::climb(Strategy strategy, const std::vector<Placement>& placements) 
   const bool has_reference = settle_reference(base);
   std::map<Devices, bool> one_gpu_works;
   for (const Placement& placement : placements) {
-    if (has_reference && !one_gpu_works.contains(placement.devices)) one_gpu_works[placement.devices] = check_one_gpu(base, placement.devices);
+    if (has_reference && !one_gpu_works.contains(placement.devices))
+      one_gpu_works[placement.devices] = check_one_gpu(base, placement.devices);
     if (has_reference && one_gpu_works[placement.devices]) {
       check_spread(base, placement);
     } else {
-      report({to_string(strategy), placement.devices, placement.gpus, Status::skipped, "", false, "it fails on one device already"});
+      report({to_string(strategy), placement.devices, placement.gpus, Status::skipped, "", false,
+              "it fails on one device already"});
     }
   }
 }
@@ -61,27 +64,33 @@ bool Ladder::settle_reference(Trial& base) {
     base.devices = judge_.home = Devices::virtual_gpu;
     outcome = judge_.assess(base, Against::nothing);
   }
-  if (judge_.home != Devices::cpu) add_once(result_.notes, "the scenario wraps the model, names a GPU or autocasts, so the CPU's reference was computed on one virtual GPU");
+  if (judge_.home != Devices::cpu)
+    add_once(result_.notes,
+             "the scenario wraps the model, names a GPU or autocasts, so the CPU's reference was computed on one "
+             "virtual GPU");
   RunResult run{"single", Devices::cpu, 0};
   const Investigation found = look_into(base, Against::nothing, outcome, run);
   report(run);
   if (found.blocked()) return false;
   base.model = found.trial.model;
   reference_repaired_ = has_fault(found);
-  if (found.outcome.run.any(&Observation::drew_random)) add_once(result_.notes, "dropout and other random draws were made constant, and so independent of the split");
+  if (found.outcome.run.any(&Observation::drew_random))
+    add_once(result_.notes, "dropout and other random draws were made constant, and so independent of the split");
 
   const int64_t step_bytes = found.outcome.run.ranks[0].record_bytes / std::ssize(base.batches) + 1;
   const auto affordable = std::max<int64_t>(2, kMostRecordBytes / step_bytes);
   if (affordable < std::ssize(base.batches) && !declared_.steps) {
     base.batches.erase(base.batches.begin() + affordable - 1, base.batches.end() - 1);
-    add_once(result_.notes, fmt::format("only {} batches were checked, since the model is large; --steps overrides that", affordable));
+    add_once(result_.notes,
+             fmt::format("only {} batches were checked, since the model is large; --steps overrides that", affordable));
   }
   result_.coverage.batches = static_cast<int>(std::min(base.batches.size(), lab_.description().batches.size()));
 
   const std::optional<Failure> failure = judge_.run_kept(judge_.reference_for(base, Against::whole)).failure;
   if (failure && judge_.truth == Precision::float64) {
     judge_.truth = Precision::native;
-    add_once(result_.notes, fmt::format("float64 cannot run ({}), so the reference has the model's own precision", first_line(failure->message)));
+    add_once(result_.notes, fmt::format("float64 cannot run ({}), so the reference has the model's own precision",
+                                        first_line(failure->message)));
   }
   return true;
 }
@@ -92,6 +101,10 @@ bool Ladder::check_one_gpu(const Trial& base, Devices devices) {
   trial.devices = devices;
   RunResult run{"single", devices, 1, reference_repaired_ ? Status::failed : Status::ok};
   const Investigation found = look_into(trial, Against::whole, judge_.assess(trial, Against::whole), run);
+  if (found.outcome.coarse_kernels) {
+    add_once(result_.notes,
+             "the GPU's kernels round more coarsely than the CPU's, which a more exact rerun has confirmed");
+  }
   report(run);
   return !found.blocked();
 }
@@ -105,7 +118,9 @@ std::string Ladder::fit_to_ranks(Trial& trial) {
     std::vector<int> rows = rows_of(batch, description);
     if (rows.empty()) return "the batch's row axis is ambiguous; give the scenario `batch_dim`, `shard` or `collate`";
     const size_t left_over = rows.size() % trial.gpus;
-    if (left_over > 0) add_once(result_.notes, "under ddp, rows that were left over after equal shares were dropped, from the reference too");
+    if (left_over > 0)
+      add_once(result_.notes,
+               "under ddp, rows that were left over after equal shares were dropped, from the reference too");
     rows.resize(rows.size() - left_over);
     if (left_over > 0) batch.rows = rows;
     if (!rows.empty()) dealt.push_back(batch);
@@ -114,12 +129,16 @@ std::string Ladder::fit_to_ranks(Trial& trial) {
   trial.batches = dealt;
   if (dealt.empty()) return "a rank would get no row";
   const std::optional<Failure> failure = judge_.run_kept(judge_.reference_for(trial, Against::whole)).failure;
-  return failure ? fmt::format("without its left-over rows the batch fails ({}); give the scenario `shard` or `collate`", first_line(failure->message)) : "";
+  return failure
+             ? fmt::format("without its left-over rows the batch fails ({}); give the scenario `shard` or `collate`",
+                           first_line(failure->message))
+             : "";
 }
 
 void Ladder::check_spread(const Trial& base, Placement placement) {
   progress_(fmt::format("{} on {} GPUs ({})", to_string(base.strategy), placement.gpus, to_string(placement.devices)));
-  RunResult run{to_string(base.strategy), placement.devices, placement.gpus, reference_repaired_ ? Status::failed : Status::ok};
+  RunResult run{to_string(base.strategy), placement.devices, placement.gpus,
+                reference_repaired_ ? Status::failed : Status::ok};
   Trial trial = base;
   trial.wrapping = Wrapping::wrapper;
   trial.devices = placement.devices;
@@ -136,22 +155,34 @@ void Ladder::check_spread(const Trial& base, Placement placement) {
 std::optional<Investigation> Ladder::check_rung(Trial trial, RunResult& run) {
   trial.precision = judge_.truth;
   Outcome outcome = judge_.assess(trial, Against::whole);
-  if (outcome.raises() && !outcome.run.ranks.empty() && trial.precision == Precision::float64 && !outcome.run.any(&Observation::worker_ruined)) {
+  if (outcome.raises() && !outcome.run.ranks.empty() && trial.precision == Precision::float64 &&
+      !outcome.run.any(&Observation::worker_ruined)) {
     Trial native = trial;
     native.precision = Precision::native;
     Outcome second = judge_.assess(native, Against::whole);
-    if (!second.raises()) add_once(result_.notes, fmt::format("{} cannot run in float64 ({})", to_string(trial.strategy), first_line(outcome.run.failure.value_or(Failure()).message)));
-    if (!second.raises() || second.run.failure->kind == Failure::Kind::out_of_memory) std::tie(trial, outcome) = std::pair(native, second);
+    if (!second.raises())
+      add_once(result_.notes, fmt::format("{} cannot run in float64 ({})", to_string(trial.strategy),
+                                          first_line(outcome.run.failure.value_or(Failure()).message)));
+    if (!second.raises() || second.run.failure->kind == Failure::Kind::out_of_memory)
+      std::tie(trial, outcome) = std::pair(native, second);
   }
   run.shard_rows = shard_rows(outcome.run, 0);
   Investigation found = look_into(trial, Against::whole, outcome, run);
   if (found.blocked()) return std::nullopt;
+  const auto is_split = [](const CallSummary& call) { return call.shard_rows.size() > 1; };
+  if (trial.strategy == Strategy::dp && run.status == Status::ok &&
+      std::ranges::none_of(found.outcome.run.calls(), is_split)) {
+    std::tie(run.status, run.reason) =
+        std::pair(Status::skipped, "no call was split: the batches have one row, or `wrap` uses one device");
+    return std::nullopt;
+  }
   add_coverage(found.outcome, result_);
   if (trial.precision == Precision::native) return found;
 
   Trial native = found.trial;
   native.precision = Precision::native;
-  return look_into(native, found.against, judge_.assess(native, found.against), run).blocked() ? std::nullopt : std::optional(found);
+  return look_into(native, found.against, judge_.assess(native, found.against), run).blocked() ? std::nullopt
+                                                                                               : std::optional(found);
 }
 
 void Ladder::try_hard_splits(const Investigation& sound, RunResult& run) {
@@ -187,7 +218,9 @@ Investigation Ladder::look_into(const Trial& trial, Against against, const Outco
   const auto known = [&](const Finding& finding) {
     return std::ranges::find_if(result_.findings, [&](const Finding& old) { return is_same_fault(old, finding); });
   };
-  const Inquiry inquiry{declared_.accept, [&](const Finding& finding) { return options_.shrink && known(finding) == result_.findings.end(); }};
+  const Inquiry inquiry{declared_.accept, [&](const Finding& finding) {
+                          return options_.shrink && known(finding) == result_.findings.end();
+                        }};
   if (!outcome.agrees()) progress_("finding the cause");
   Investigation found = investigate({judge_, trial, against, outcome}, inquiry);
 
@@ -198,9 +231,12 @@ Investigation Ladder::look_into(const Trial& trial, Against against, const Outco
     if (*behind == std::ssize(result_.findings)) result_.findings.push_back(finding);
   }
   if (has_fault(found)) run.status = Status::failed;
-  if (!found.skip.empty() && !has_fault(found)) std::tie(run.status, run.reason) = std::pair(Status::skipped, found.skip);
+  if (!found.skip.empty() && !has_fault(found))
+    std::tie(run.status, run.reason) = std::pair(Status::skipped, found.skip);
   if (found.blocked() && found.skip.empty()) {
-    const std::string cause = found.findings.empty() ? "the reference fails" : fmt::format("`{}` could not be repaired in memory", found.findings.back().code);
+    const std::string cause = found.findings.empty()
+                                  ? "the reference fails"
+                                  : fmt::format("`{}` could not be repaired in memory", found.findings.back().code);
     result_.blocked = fmt::format("{}, so what lies behind it was not checked", cause);
     if (!has_fault(found)) add_once(result_.doubts, result_.blocked);
   }
@@ -216,7 +252,8 @@ void Ladder::skip(RunResult run, const std::string& reason) {
   run.status = Status::skipped;
   run.reason = reason;
   report(run);
-  if (!declared_.strategies.empty()) add_once(result_.doubts, fmt::format("{} was asked for, and skipped: {}", run.strategy, reason));
+  if (!declared_.strategies.empty())
+    add_once(result_.doubts, fmt::format("{} was asked for, and skipped: {}", run.strategy, reason));
 }
 
 // Each strategy has its own runs on one device, which differ only in how the arguments arrive.

@@ -16,6 +16,7 @@ struct Placement {
 
 // `needed(n)` is how many distinct GPUs this host must have for n replicas or ranks. Throws CannotCheck where
 // `--devices` asks for GPUs that are not there.
-std::vector<Placement> place(const Options& options, int gpus_present, int world, const std::function<int(int)>& needed);
+std::vector<Placement> place(const Options& options, int gpus_present, int world,
+                             const std::function<int(int)>& needed);
 
 }  // namespace dpcheck

@@ -11,7 +11,8 @@ Verdict ScenarioResult::verdict() const {
 
 std::vector<std::string> ScenarioResult::missing_expected() const {
   std::vector<std::string> missing = expect;
-  std::erase_if(missing, [&](const std::string& code) { return std::ranges::count(findings, code, &Finding::code) > 0; });
+  std::erase_if(missing,
+                [&](const std::string& code) { return std::ranges::count(findings, code, &Finding::code) > 0; });
   return missing;
 }
 
@@ -33,7 +34,9 @@ int Results::exit_status() const {
 }
 
 std::string to_string(Verdict verdict) {
-  return verdict == Verdict::consistent ? "consistent" : verdict == Verdict::inconsistent ? "inconsistent" : "inconclusive";
+  return verdict == Verdict::consistent     ? "consistent"
+         : verdict == Verdict::inconsistent ? "inconsistent"
+                                            : "inconclusive";
 }
 
 std::string to_string(RunResult::Status status) {

@@ -20,7 +20,8 @@ Declarations merge(Declarations merged, const Declarations& yaml, const Options&
   if (!options.replayed.empty()) merged.expect.clear();
   if (yaml.hard_splits) merged.hard_splits = yaml.hard_splits;
   if (yaml.steps || options.steps) merged.steps = options.steps ? options.steps : yaml.steps;
-  for (const auto* more : {&yaml.accept, &options.accept}) merged.accept.insert(merged.accept.end(), more->begin(), more->end());
+  for (const auto* more : {&yaml.accept, &options.accept})
+    merged.accept.insert(merged.accept.end(), more->begin(), more->end());
   for (const auto* codes : {&merged.accept, &merged.expect}) std::ranges::for_each(*codes, require_code);
   return merged;
 }
@@ -28,21 +29,28 @@ Declarations merge(Declarations merged, const Declarations& yaml, const Options&
 void review(ScenarioResult& result, const Declarations& declared) {
   for (const std::string& entry : declared.accept) {
     const bool used = std::ranges::any_of(result.findings, [&](const Finding& finding) {
-      return std::ranges::any_of(finding.modules, [&](const std::string& module) { return accepts(entry, finding.code, module); });
+      return std::ranges::any_of(finding.modules,
+                                 [&](const std::string& module) { return accepts(entry, finding.code, module); });
     });
     if (!used) result.warnings.push_back(fmt::format("`accept` has `{}`, which matches nothing", entry));
   }
-  const bool spread = std::ranges::any_of(result.runs, [](const RunResult& run) { return run.strategy != "single" && run.status != RunResult::Status::skipped; });
+  const bool spread = std::ranges::any_of(result.runs, [](const RunResult& run) {
+    return run.strategy != "single" && run.status != RunResult::Status::skipped;
+  });
   if (!spread && result.verdict() == Verdict::consistent) result.doubts.emplace_back("nothing ran on several GPUs");
 }
 
-void climb(const Options& options, Cluster& cluster, Crews& crews, int gpus_present, const Progress& progress, ScenarioResult& result) {
+void climb(const Options& options, Cluster& cluster, Crews& crews, int gpus_present, const Progress& progress,
+           ScenarioResult& result) {
   const ScenarioFile& file = result.file;
   if (!file.error.empty()) throw BadScenario(file.error);
   int most_gpus = 1;
-  for (const Placement& placement : placements_for(Strategy::ddp, options, cluster, gpus_present)) most_gpus = std::max(most_gpus, placement.gpus);
+  for (const Placement& placement : placements_for(Strategy::ddp, options, cluster, gpus_present))
+    most_gpus = std::max(most_gpus, placement.gpus);
   progress("loading");
-  const Load load{file.source, options.seed, options.steps ? options.steps : file.declared.steps, options.replayed.empty(), most_gpus, options.gpu_memory};
+  const Load load{
+      file.source, options.seed,      options.steps ? options.steps : file.declared.steps, options.replayed.empty(),
+      most_gpus,   options.gpu_memory};
   Lab lab(cluster, crews, load, gpus_present, options.timeout);
   const Description& description = lab.description();
   result.torch_version = description.torch_version;
@@ -60,7 +68,8 @@ void climb(const Options& options, Cluster& cluster, Crews& crews, int gpus_pres
   Ladder ladder(lab, options, declared, result, progress);
   for (const Strategy strategy : strategies) {
     // A model that crashes, hangs or fails on the CPU would only do so again.
-    if (!result.runs.empty() && result.runs.front().status == RunResult::Status::failed && !result.blocked.empty()) break;
+    if (!result.runs.empty() && result.runs.front().status == RunResult::Status::failed && !result.blocked.empty())
+      break;
     ladder.climb(strategy, placements_for(strategy, options, cluster, gpus_present));
   }
   review(result, declared);
@@ -72,7 +81,8 @@ void climb(const Options& options, Cluster& cluster, Crews& crews, int gpus_pres
 
 }  // namespace
 
-std::vector<Placement> placements_for(Strategy strategy, const Options& options, const Cluster& cluster, int gpus_present) {
+std::vector<Placement> placements_for(Strategy strategy, const Options& options, const Cluster& cluster,
+                                      int gpus_present) {
   return place(options, gpus_present, cluster.world(), [&](int gpus) {
     int on_one_host = 0;
     for (int rank = 0; rank < gpus; ++rank) on_one_host = std::max(on_one_host, cluster.local_rank(rank) + 1);
@@ -80,7 +90,8 @@ std::vector<Placement> placements_for(Strategy strategy, const Options& options,
   });
 }
 
-ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, Cluster& cluster, Crews& crews, int gpus_present, const Progress& progress) {
+ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, Cluster& cluster, Crews& crews,
+                              int gpus_present, const Progress& progress) {
   const auto began = std::chrono::steady_clock::now();
   ScenarioResult result{file};
   try {

@@ -8,6 +8,7 @@ namespace dpcheck {
 ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, Cluster& cluster, Crews& crews,
                               int gpus_present, const Progress& progress);
 
-std::vector<Placement> placements_for(Strategy strategy, const Options& options, const Cluster& cluster, int gpus_present);
+std::vector<Placement> placements_for(Strategy strategy, const Options& options, const Cluster& cluster,
+                                      int gpus_present);
 
 }  // namespace dpcheck

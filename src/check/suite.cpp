@@ -21,7 +21,8 @@ int count_jobs(const Suite& suite, bool real_gpus) {
   cpu_set_t allowed;
   if (real_gpus || suite.stop_at_failure || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
   const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE);
-  return static_cast<int>(std::max<int64_t>(1, std::min<int64_t>({CPU_COUNT(&allowed), memory / kBytesForEach, std::ssize(suite.scenarios)})));
+  return static_cast<int>(std::max<int64_t>(
+      1, std::min<int64_t>({CPU_COUNT(&allowed), memory / kBytesForEach, std::ssize(suite.scenarios)})));
 }
 
 // Every kept record is an open file.
@@ -64,10 +65,11 @@ class Checker {
 
  private:
   ScenarioResult check(const ScenarioFile& file, Crews& crews) {
-    return check_scenario(file, suite_.options, cluster_, crews, static_cast<int>(results_.gpus.size()), [&](const std::string& doing) {
-      const std::scoped_lock lock(mutex_);
-      listener_.progress(file, doing);
-    });
+    return check_scenario(file, suite_.options, cluster_, crews, static_cast<int>(results_.gpus.size()),
+                          [&](const std::string& doing) {
+                            const std::scoped_lock lock(mutex_);
+                            listener_.progress(file, doing);
+                          });
   }
 
   void hand_over(size_t index) {

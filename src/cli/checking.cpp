@@ -33,20 +33,38 @@ void write_reports(const CheckArguments& arguments, Results& results) {
 }  // namespace
 
 void add_device_options(CLI::App& command, CheckArguments& arguments) {
-  command.add_option("--gpus", arguments.gpus, "GPU counts to compare with one (default: the launcher's ranks, or all real GPUs, or 2,4)")
-      ->delimiter(',')->allow_extra_args(false)->check(CLI::Range(1, 64))->option_text("N[,N...]");
-  command.add_option("--devices", arguments.devices, "Where the GPUs come from (default: auto)")->option_text("auto|virtual|shared|real");
+  command
+      .add_option("--gpus", arguments.gpus,
+                  "GPU counts to compare with one (default: the launcher's ranks, or all real GPUs, or 2,4)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(1, 64))
+      ->option_text("N[,N...]");
+  command.add_option("--devices", arguments.devices, "Where the GPUs come from (default: auto)")
+      ->option_text("auto|virtual|shared|real");
   command.add_option("--gpu-memory", arguments.gpu_memory, "Capacity of each GPU, such as 11GiB")->option_text("SIZE");
-  command.add_option("--timeout", arguments.timeout, "How long one trial may take (default: from the reference's time)")
-      ->check(CLI::Range(0.001, 1e7))->option_text("SECONDS");
+  command
+      .add_option("--timeout", arguments.timeout, "How long one trial may take (default: from the reference's time)")
+      ->check(CLI::Range(0.001, 1e7))
+      ->option_text("SECONDS");
 }
 
 void add_check_options(CLI::App& command, CheckArguments& arguments) {
-  command.add_option("--strategy", arguments.strategies, "DataParallel, DistributedDataParallel (default: the scenario's, or both)")
-      ->delimiter(',')->allow_extra_args(false)->option_text("dp,ddp");
-  command.add_option("--steps", arguments.steps, "Batches to check (default: the scenario's, or up to 8)")->check(CLI::Range(1, 1'000'000))->option_text("K");
-  command.add_option("--seed", arguments.seed, "Seed of weights and batches (default: 0)")->check(CLI::Range(int64_t{0}, int64_t{UINT32_MAX}))->option_text("S");
-  command.add_option("--accept", arguments.accept, "An intended difference; may be repeated")->allow_extra_args(false)->option_text("CODE[:GLOB]");
+  command
+      .add_option("--strategy", arguments.strategies,
+                  "DataParallel, DistributedDataParallel (default: the scenario's, or both)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->option_text("dp,ddp");
+  command.add_option("--steps", arguments.steps, "Batches to check (default: the scenario's, or up to 8)")
+      ->check(CLI::Range(1, 1'000'000))
+      ->option_text("K");
+  command.add_option("--seed", arguments.seed, "Seed of weights and batches (default: 0)")
+      ->check(CLI::Range(int64_t{0}, int64_t{UINT32_MAX}))
+      ->option_text("S");
+  command.add_option("--accept", arguments.accept, "An intended difference; may be repeated")
+      ->allow_extra_args(false)
+      ->option_text("CODE[:GLOB]");
 }
 
 void add_report_options(CLI::App& command, CheckArguments& arguments) {
@@ -67,7 +85,8 @@ Options to_options(const CheckArguments& arguments, Options options) {
   return options;
 }
 
-int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare, const std::function<void(ScenarioResult&)>& amend) {
+int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare,
+                     const std::function<void(ScenarioResult&)>& amend) {
   catch_interrupts();
   const std::unique_ptr<Link> link = join_launcher();
   if (link && link->rank() != 0) return host_workers(*link);
@@ -77,10 +96,13 @@ int check_and_report(const CheckArguments& arguments, const std::function<Suite(
   Results results{.world = cluster.world()};
   record_errors(results, [&] {
     const Suite suite = prepare();
-    if (std::ranges::count(suite.options.gpus, 1) > 0) throw BadScenario("--gpus gives the counts to compare with one GPU, so each is 2 or more");
+    if (std::ranges::count(suite.options.gpus, 1) > 0)
+      throw BadScenario("--gpus gives the counts to compare with one GPU, so each is 2 or more");
     results.seed = suite.options.seed;
     BundleWriter bundles(arguments.out, suite.options);
-    const auto show = [&](const ScenarioFile& file, const std::string& doing) { terminal.show_progress(file.name, doing); };
+    const auto show = [&](const ScenarioFile& file, const std::string& doing) {
+      terminal.show_progress(file.name, doing);
+    };
     const auto finished = [&](ScenarioResult& result) {
       if (amend) amend(result);
       bundles.save(result);

@@ -14,7 +14,9 @@ int run_command(int argc, char** argv) {
   app.footer("Exit status: 0 consistent, 1 a finding, 2 a wrong call or scenario, 3 could not check, 130 interrupted.");
   dpcheck::Action action;
   dpcheck::add_run(app, action);
+  dpcheck::add_exec(app, action);
   dpcheck::add_replay(app, action);
+  dpcheck::add_explain(app, action);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -19,7 +19,8 @@ struct RunArguments : CheckArguments {
 // dpcheck.check() and EXPECT_CONSISTENT come this way. They have no file that a bundle could name.
 ScenarioFile live_scenario(const RunArguments& arguments) {
   const Source::Kind kind = arguments.pickled ? Source::Kind::pickled : Source::Kind::program;
-  return {arguments.name, arguments.name, {.kind = kind, .path = arguments.paths.front(), .arguments = arguments.program}};
+  return {
+      arguments.name, arguments.name, {.kind = kind, .path = arguments.paths.front(), .arguments = arguments.program}};
 }
 
 Suite prepare_run(const RunArguments& arguments) {
@@ -27,7 +28,8 @@ Suite prepare_run(const RunArguments& arguments) {
   const bool live = arguments.pickled || !arguments.program.empty();
   suite.options.shrink = !live;
   suite.scenarios = live ? std::vector{live_scenario(arguments)} : find_scenarios(arguments.paths);
-  std::erase_if(suite.scenarios, [&](const ScenarioFile& file) { return !selects(arguments.selection, file.name + " " + file.path); });
+  std::erase_if(suite.scenarios,
+                [&](const ScenarioFile& file) { return !selects(arguments.selection, file.name + " " + file.path); });
   if (suite.scenarios.empty()) throw CannotCheck("-k selects no scenario");
   return suite;
 }
@@ -37,12 +39,17 @@ Suite prepare_run(const RunArguments& arguments) {
 void add_run(CLI::App& app, Action& action) {
   auto arguments = std::make_shared<RunArguments>();
   CLI::App& command = *app.add_subcommand("run", "Check scenarios on the CPU, one GPU and N GPUs");
-  command.add_option("path", arguments->paths, "Scenarios (.py, .yaml, a C++ plugin .so) or folders of them")->required();
+  command.add_option("path", arguments->paths, "Scenarios (.py, .yaml, a C++ plugin .so) or folders of them")
+      ->required();
   add_device_options(command, *arguments);
   add_check_options(command, *arguments);
-  command.add_option("-k", arguments->selection, "Only scenarios whose name or path matches, as in pytest")->option_text("TEXT");
+  command.add_option("-k", arguments->selection, "Only scenarios whose name or path matches, as in pytest")
+      ->option_text("TEXT");
   command.add_flag("-x", arguments->stop_at_failure, "Stop after the first scenario that fails");
-  command.add_option("-j,--jobs", arguments->jobs, "Scenarios at a time (default: one for each core; one on real GPUs)")->check(CLI::Range(1, 1024))->option_text("N");
+  command
+      .add_option("-j,--jobs", arguments->jobs, "Scenarios at a time (default: one for each core; one on real GPUs)")
+      ->check(CLI::Range(1, 1024))
+      ->option_text("N");
   add_report_options(command, *arguments);
   command.add_option("--name", arguments->name)->group("");
   command.add_flag("--pickled", arguments->pickled)->group("");

@@ -29,6 +29,8 @@ class Cluster {
   std::optional<RemoteWorkers> remote_;
 };
 
+inline bool is_real(Devices devices) { return devices == Devices::shared || devices == Devices::real; }
+
 // The GPU of a host's `place`-th replica or rank. `real` and `shared` differ in nothing else.
 int device_index(Devices devices, int place, int gpus_present);
 

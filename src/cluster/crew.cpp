@@ -19,7 +19,8 @@ using Clock = std::chrono::steady_clock;
 constexpr Patience kLoading{std::chrono::minutes(10), std::chrono::hours(1)};
 
 std::string describe_ending(int wait_status) {
-  if (WIFSIGNALED(wait_status)) return fmt::format("was killed by signal {} ({})", WTERMSIG(wait_status), sigdescr_np(WTERMSIG(wait_status)));
+  if (WIFSIGNALED(wait_status))
+    return fmt::format("was killed by signal {} ({})", WTERMSIG(wait_status), sigdescr_np(WTERMSIG(wait_status)));
   return fmt::format("exited with status {} in the middle of its work", WEXITSTATUS(wait_status));
 }
 
@@ -39,7 +40,8 @@ std::map<int, Description> Crew::staff(int size, int key, const Load& load) {
   return descriptions;
 }
 
-std::vector<Answered> Crew::ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records, Patience patience) {
+std::vector<Answered> Crew::ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records,
+                                Patience patience) {
   ++serial_;
   std::map<int, Message> messages;
   for (int rank = 0; rank < std::ssize(requests); ++rank) {
@@ -53,11 +55,13 @@ std::vector<Answered> Crew::ask(const std::vector<Request>& requests, const std:
 
 Seat Crew::seat(int rank, int world) {
   static std::atomic<int> last_group = 0;
-  if (world > 1 && store_port_ == 0) store_port_ = std::get<int>(ask({OpenStore{cluster_.one_host()}}, {}, kLoading)[0].reply);
+  if (world > 1 && store_port_ == 0)
+    store_port_ = std::get<int>(ask({OpenStore{cluster_.one_host()}}, {}, kLoading)[0].reply);
   // Python has one default group at a time, so going back to an earlier size means meeting anew.
   if (!groups_.contains(world) && runtime_.language == Runtime::Language::python) groups_.clear();
   if (!groups_.contains(world)) groups_[world] = ++last_group;
-  return {rank, world, {}, groups_[world], serial_, cluster_.one_host() ? "127.0.0.1" : cluster_.host_of(0), store_port_};
+  return {rank,       world, {}, groups_[world], serial_, cluster_.one_host() ? "127.0.0.1" : cluster_.host_of(0),
+          store_port_};
 }
 
 void Crew::dismiss() {
@@ -71,8 +75,14 @@ void Crew::lose(int rank, Failure::Kind kind, double seconds) {
   const Ending ending = members_[rank].process->end(kind != Failure::Kind::crash);
   dismiss();
   if (ending.wait_status == kLostWorker) throw CannotCheck(ending.log);
-  const std::string what = kind == Failure::Kind::crash ? describe_ending(ending.wait_status) : fmt::format("gave no answer in {:.0f} s", seconds);
-  throw WorkerLost({kind, (several ? fmt::format("rank {} ", rank) : "the process ") + what, ending.log, {}, 0, several ? rank : -1});
+  const std::string what = kind == Failure::Kind::crash ? describe_ending(ending.wait_status)
+                                                        : fmt::format("gave no answer in {:.0f} s", seconds);
+  throw WorkerLost({kind,
+                    (several ? fmt::format("rank {} ", rank) : "the process ") + what,
+                    ending.log,
+                    {},
+                    0,
+                    several ? rank : -1});
 }
 
 std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, Patience patience) {
@@ -108,7 +118,8 @@ std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, P
     const double before = std::exchange(cpu_seconds, members_[0].process->cpu_seconds());
     const bool busy = patience.while_busy.count() > 0 && cpu_seconds - before > patience.limit.count() / 10;
     if (!busy || Clock::now() - began > patience.while_busy) {
-      lose(waiting.front(), busy ? Failure::Kind::too_slow : Failure::Kind::hang, std::chrono::duration<double>(Clock::now() - began).count());
+      lose(waiting.front(), busy ? Failure::Kind::too_slow : Failure::Kind::hang,
+           std::chrono::duration<double>(Clock::now() - began).count());
     }
     renewed = Clock::now();
   }

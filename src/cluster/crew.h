@@ -35,7 +35,8 @@ class Crew {
   std::map<int, Description> staff(int size, int key, const Load& load);
 
   // Request i goes to worker i, and `records` go with each. Refusals are thrown.
-  std::vector<Answered> ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records, Patience patience);
+  std::vector<Answered> ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records,
+                            Patience patience);
 
   // The seat of one of `world` ranks, but for its devices.
   Seat seat(int rank, int world);

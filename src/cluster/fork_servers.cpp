@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,6 +13,7 @@
 #include "cluster/installation.h"
 #include "cluster/interrupt.h"
 #include "trial/request.h"
+#include "trial/spawn.h"
 
 namespace dpcheck {
 namespace {
@@ -55,22 +55,13 @@ class ForkServer {
   explicit ForkServer(const Runtime& runtime) : log_(memory_file()) {
     auto [ours, theirs] = Channel::pair();
     orders_ = ours;
-    std::vector<std::string> command = command_for(runtime);
-    std::vector<std::string> variables = environment_for(runtime);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, log_.get(), STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, log_.get(), STDERR_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, theirs.socket().get(), kServerChannel);
+    const Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
     // A session of its own keeps Ctrl-C for the supervisor.
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-    errno = posix_spawnp(&process_, command[0].c_str(), &actions, &attributes, c_strings(command).data(), c_strings(variables).data());
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    if (errno != 0) throw_system_error("starting " + command[0]);
+    process_ = spawn(
+        {command_for(runtime),
+         environment_for(runtime),
+         {{STDIN_FILENO, nothing}, {STDOUT_FILENO, log_}, {STDERR_FILENO, log_}, {kServerChannel, theirs.socket()}},
+         /*own_session=*/true});
   }
   ForkServer(const ForkServer&) = delete;
   ForkServer& operator=(const ForkServer&) = delete;
@@ -108,10 +99,11 @@ namespace {
 
 class LocalWorker final : public WorkerProcess {
  public:
-  LocalWorker(std::shared_ptr<ForkServer> server, bool is_python) : server_(std::move(server)), is_python_(is_python) {
+  LocalWorker(std::shared_ptr<ForkServer> server, const Runtime& runtime)
+      : server_(std::move(server)), is_python_(runtime.language == Runtime::Language::python) {
     auto [ours, theirs] = Channel::pair();
     channel_ = ours;
-    process_ = server_->order({{kForkOrder}, {theirs.socket(), log_}}).value_or(-1);
+    process_ = server_->order({{runtime.for_rank ? kRankOrder : kForkOrder}, {theirs.socket(), log_}}).value_or(-1);
     if (process_ <= 0) throw CannotCheck("a worker could not be started:\n" + server_->log());
   }
   LocalWorker(const LocalWorker&) = delete;
@@ -151,7 +143,8 @@ class LocalWorker final : public WorkerProcess {
 
 }  // namespace
 
-std::shared_ptr<ForkServer> ForkServers::server_for(const Runtime& runtime) {
+std::shared_ptr<ForkServer> ForkServers::server_for(Runtime runtime) {
+  runtime.for_rank = false;
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<ForkServer>& server = servers_[runtime];
   if (!server) server = std::make_shared<ForkServer>(runtime);
@@ -159,7 +152,7 @@ std::shared_ptr<ForkServer> ForkServers::server_for(const Runtime& runtime) {
 }
 
 std::unique_ptr<WorkerProcess> ForkServers::start(const Runtime& runtime) {
-  return std::make_unique<LocalWorker>(server_for(runtime), runtime.language == Runtime::Language::python);
+  return std::make_unique<LocalWorker>(server_for(runtime), runtime);
 }
 
 }  // namespace dpcheck

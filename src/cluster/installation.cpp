@@ -29,10 +29,10 @@ std::vector<std::string> python_command(const std::string& module) {
 }
 
 std::vector<std::string> child_environment() {
-  constexpr std::array kDropped{"OMPI_",       "PMIX_",        "PMI_",        "ORTE_",        "OPAL_",
-                                "PRTE_",       "SLURM_PROCID=", "SLURM_NTASKS=", "SLURM_STEP",  "TORCHELASTIC_",
-                                "RANK=",       "LOCAL_RANK=",  "WORLD_SIZE=", "LOCAL_WORLD_SIZE=", "MASTER_ADDR=",
-                                "MASTER_PORT=", "DPCHECK_ENGINE="};
+  constexpr std::array kDropped{
+      "OMPI_",         "PMIX_",        "PMI_",           "ORTE_", "OPAL_",       "PRTE_",       "SLURM_PROCID=",
+      "SLURM_NTASKS=", "SLURM_STEP",   "TORCHELASTIC_",  "RANK=", "LOCAL_RANK=", "WORLD_SIZE=", "LOCAL_WORLD_SIZE=",
+      "MASTER_ADDR=",  "MASTER_PORT=", "DPCHECK_ENGINE="};
   std::vector<std::string> variables{"DPCHECK_ENGINE=" + engine_folder().string()};
   for (char** next = environ; *next != nullptr; ++next) {
     const std::string variable = *next;
@@ -41,12 +41,6 @@ std::vector<std::string> child_environment() {
     }
   }
   return variables;
-}
-
-std::vector<char*> c_strings(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  return pointers;
 }
 
 }  // namespace dpcheck

@@ -20,7 +20,4 @@ std::vector<std::string> python_command(const std::string& module);
 // make the child take itself for a rank.
 std::vector<std::string> child_environment();
 
-// Null-terminated, for exec. It points into `words`.
-std::vector<char*> c_strings(std::vector<std::string>& words);
-
 }  // namespace dpcheck

@@ -29,7 +29,14 @@ std::vector<Event> TrialRun::events(Event::Kind kind) const {
   return found;
 }
 
-bool TrialRun::any(bool Observation::*trait) const { return std::ranges::any_of(ranks, trait); }
+std::vector<CallSummary> TrialRun::calls() const {
+  std::vector<CallSummary> all;
+  for (size_t step = 0; !ranks.empty() && step < ranks[0].steps.size(); ++step)
+    std::ranges::copy(ranks[0].steps[step].calls, std::back_inserter(all));
+  return all;
+}
+
+bool TrialRun::any(bool Observation::* trait) const { return std::ranges::any_of(ranks, trait); }
 
 Runtime runtime_for(const Source& source, bool virtual_gpus) {
   using Kind = Source::Kind;
@@ -46,8 +53,9 @@ std::vector<Gpu> find_gpus(Cluster& cluster) {
   Crew crew(cluster, {Runtime::Language::native, false});
   auto gpus = std::get<std::vector<Gpu>>(crew.ask({ListGpus()}, {}, {std::chrono::minutes(3)})[0].reply);
   if (gpus.empty() && std::filesystem::exists("/dev/nvidia0")) {
-    throw CannotCheck("this machine has an NVIDIA GPU that this torch cannot use: it may be a CPU-only build, or too new "
-                      "for the driver. To check without the GPU, use --devices virtual");
+    throw CannotCheck(
+        "this machine has an NVIDIA GPU that this torch cannot use: it may be a CPU-only build, or too new "
+        "for the driver. To check without the GPU, use --devices virtual");
   }
   return gpus;
 }
@@ -66,17 +74,21 @@ Lab::Lab(Cluster& cluster, Crews& shared, Load load, int gpus_present, std::opti
 Crew& Lab::staffed(Devices devices, bool ranks, int size) {
   // The CPU's trials run beside virtual GPUs, so that a model which names a GPU finds one.
   if (devices == Devices::cpu) devices = Devices::virtual_gpu;
-  const Runtime runtime = runtime_for(load_.source, devices == Devices::virtual_gpu);
-  Crew& crew = crews_.try_emplace({runtime, devices, ranks}, cluster_, runtime).first->second;
+  Runtime runtime = runtime_for(load_.source, devices == Devices::virtual_gpu);
+  runtime.for_rank = ranks;
+  Crew& crew = crews_.try_emplace({runtime, devices}, cluster_, runtime).first->second;
   for (const auto& [rank, loaded] : crew.staff(size, key_, load_)) {
     if (description_.batches.empty()) description_ = loaded;
     const std::string& host = cluster_.host_of(rank);
     if (loaded.torch_version != description_.torch_version) {
-      throw CannotCheck(fmt::format("host {} has torch {}, and host {} has {}", host, loaded.torch_version, cluster_.host_of(0), description_.torch_version));
+      throw CannotCheck(fmt::format("host {} has torch {}, and host {} has {}", host, loaded.torch_version,
+                                    cluster_.host_of(0), description_.torch_version));
     }
     if (loaded.digest != description_.digest) {
-      throw CannotCheck(fmt::format("a worker on {} made other batches than the first one did from the same seed: the scenario "
-                                    "differs between hosts, or `batches` draws from a generator that dpcheck does not seed", host));
+      throw CannotCheck(
+          fmt::format("a worker on {} made other batches than the first one did from the same seed: the scenario "
+                      "differs between hosts, or `batches` draws from a generator that dpcheck does not seed",
+                      host));
     }
   }
   return crew;
@@ -94,7 +106,7 @@ Seat Lab::seat(Crew& crew, const Trial& trial, int rank, int world) {
 
 std::chrono::duration<double> Lab::deadline(const Trial& trial) const {
   // CUDA, cuDNN and NCCL load during a worker's first trial.
-  const double start_up = trial.devices == Devices::shared || trial.devices == Devices::real ? 90 : 30;
+  const double start_up = is_real(trial.devices) ? 90 : 30;
   return std::chrono::duration<double>(timeout_.value_or(start_up + (20 + trial.gpus) * reference_seconds_));
 }
 
@@ -105,7 +117,7 @@ TrialRun Lab::run(const Trial& trial) {
   requests.reserve(world);
   for (int rank = 0; rank < world; ++rank) requests.emplace_back(Run{trial, seat(crew, trial, rank, world)});
 
-  const bool is_reference = trial.wrapping == Wrapping::whole && (trial.devices == Devices::cpu || trial.devices == Devices::virtual_gpu);
+  const bool is_reference = trial.wrapping == Wrapping::whole && !is_real(trial.devices);
   const std::chrono::duration<double> while_busy(is_reference ? timeout_.value_or(3600) : 0);
   TrialRun run;
   try {
@@ -120,15 +132,18 @@ TrialRun Lab::run(const Trial& trial) {
   }
   if (run.any(&Observation::worker_ruined)) crew.dismiss();
   if (run.failure && run.failure->kind == Failure::Kind::unsupported) {
-    throw CannotCheck("virtual GPUs cannot run this model, because it uses " + run.failure->message + "; use real GPUs");
+    throw CannotCheck("virtual GPUs cannot run this model, because it uses " + run.failure->message +
+                      "; use real GPUs");
   }
   if (run.failure && run.failure->kind == Failure::Kind::too_slow) {
-    throw CannotCheck("the reference was still computing when its time was up: give it a longer --timeout, or smaller batches");
+    throw CannotCheck(
+        "the reference was still computing when its time was up: give it a longer --timeout, or smaller batches");
   }
   for (const Observation& rank : run.ranks) {
     if (!run.failure && rank.weights_digest != run.ranks[0].weights_digest) {
-      throw CannotCheck("the ranks built different weights from the same seed: the scenario differs between hosts, or `model` "
-                        "draws from a generator that dpcheck does not seed");
+      throw CannotCheck(
+          "the ranks built different weights from the same seed: the scenario differs between hosts, or `model` "
+          "draws from a generator that dpcheck does not seed");
     }
   }
   return run;

@@ -11,11 +11,11 @@ struct TrialRun {
   std::optional<Failure> failure;  // of the rank that failed of its own accord, if there is one
 
   std::vector<Event> events(Event::Kind kind) const;
-  bool any(bool Observation::*trait) const;
+  std::vector<CallSummary> calls() const;  // of the first rank, in all steps
+  bool any(bool Observation::* trait) const;
 };
 
-// Crews by runtime, kind of device, and whether they are ranks.
-using Crews = std::map<std::tuple<Runtime, Devices, bool>, Crew>;
+using Crews = std::map<std::pair<Runtime, Devices>, Crew>;
 
 Runtime runtime_for(const Source& source, bool virtual_gpus);
 
@@ -36,12 +36,14 @@ class Lab {
   typename Question::Answer experiment(Question request) {
     Crew& crew = staffed(request.trial.devices, false, 1);
     request.seat = seat(crew, request.trial, 0, 1);
-    return std::get<typename Question::Answer>(crew.ask({request}, {}, {deadline(request.trial), std::chrono::minutes(20)})[0].reply);
+    return std::get<typename Question::Answer>(
+        crew.ask({request}, {}, {deadline(request.trial), std::chrono::minutes(20)})[0].reply);
   }
 
   // A request that only computes on records or batches.
   template <class Question>
-  typename Question::Answer compute(const Question& request, const std::vector<Descriptor>& records, Descriptor* made = nullptr) {
+  typename Question::Answer compute(const Question& request, const std::vector<Descriptor>& records,
+                                    Descriptor* made = nullptr) {
     Answered answered = staffed(Devices::cpu, false, 1).ask({request}, records, {std::chrono::minutes(10)})[0];
     if (made != nullptr) *made = answered.record;
     return std::get<typename Question::Answer>(std::move(answered.reply));

@@ -40,9 +40,11 @@ class MpiLink final : public Link {
   const std::vector<std::string>& hosts() const override { return hosts_; }
 
   void send(Packet packet) override {
-    if (packet.bytes.size() > INT_MAX) throw CannotCheck("a rank's outputs are over 2 GiB, which one MPI message cannot carry");
+    if (packet.bytes.size() > INT_MAX)
+      throw CannotCheck("a rank's outputs are over 2 GiB, which one MPI message cannot carry");
     Sending& one = sending_.emplace_back(Sending{std::move(packet.bytes)});
-    MPI_Isend(one.bytes.data(), static_cast<int>(one.bytes.size()), MPI_BYTE, packet.peer, 0, MPI_COMM_WORLD, &one.request);
+    MPI_Isend(one.bytes.data(), static_cast<int>(one.bytes.size()), MPI_BYTE, packet.peer, 0, MPI_COMM_WORLD,
+              &one.request);
   }
 
   std::optional<Packet> try_receive() override {

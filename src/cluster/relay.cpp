@@ -46,11 +46,14 @@ Message to_message(const Frame& frame) {
 }
 
 Frame start_frame(int worker, const Runtime& runtime) {
-  return {Kind::start, worker, 4 * static_cast<int>(runtime.language) + (runtime.virtual_gpus ? 2 : 0) + (runtime.one_host ? 1 : 0), runtime.program};
+  return {Kind::start, worker,
+          4 * static_cast<int>(runtime.language) + (runtime.virtual_gpus ? 2 : 0) + (runtime.one_host ? 1 : 0),
+          runtime.program};
 }
 
 Runtime runtime_of(const Frame& frame) {
-  return {static_cast<Runtime::Language>(frame.number / 4), (frame.number & 2) != 0, (frame.number & 1) != 0, frame.parts};
+  return {static_cast<Runtime::Language>(frame.number / 4), (frame.number & 2) != 0, (frame.number & 1) != 0,
+          frame.parts, /*for_rank=*/true};
 }
 
 bool is_readable(const Channel& channel) {
@@ -136,7 +139,8 @@ int host_workers(Link& link) {
     while (const std::optional<Frame> frame = try_receive(link)) {
       if (frame->kind == Kind::finish) return frame->number;
       if (frame->kind == Kind::ended) workers.erase(frame->worker);
-      if (frame->kind == Kind::message && workers.contains(frame->worker)) workers[frame->worker]->channel().send(to_message(*frame));
+      if (frame->kind == Kind::message && workers.contains(frame->worker))
+        workers[frame->worker]->channel().send(to_message(*frame));
       if (frame->kind != Kind::start) continue;
       try {
         workers.emplace(frame->worker, servers.start(runtime_of(*frame)));

@@ -11,6 +11,7 @@ add_library(dpcheck_supervisor STATIC ${supervisor_sources})
 target_link_libraries(dpcheck_supervisor PUBLIC dpcheck_trial fmt::fmt Threads::Threads
                       PRIVATE nlohmann_json::nlohmann_json $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 dpcheck_compile_by_folder(dpcheck_supervisor)
+include("${CMAKE_CURRENT_LIST_DIR}/Catalog.cmake")
 
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_library(dpcheck_cli OBJECT ${command_sources})

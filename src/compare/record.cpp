@@ -15,7 +15,9 @@ const std::vector<std::pair<at::ScalarType, std::string>> kDtypes{
     {at::kDouble, "F64"}, {at::kFloat, "F32"}, {at::kHalf, "F16"}, {at::kBFloat16, "BF16"}, {at::kLong, "I64"},
     {at::kInt, "I32"},    {at::kShort, "I16"}, {at::kChar, "I8"},  {at::kByte, "U8"},       {at::kBool, "BOOL"}};
 
-auto find_dtype(at::ScalarType dtype) { return std::ranges::find(kDtypes, dtype, [](const auto& d) { return d.first; }); }
+auto find_dtype(at::ScalarType dtype) {
+  return std::ranges::find(kDtypes, dtype, [](const auto& d) { return d.first; });
+}
 
 std::string_view bytes_of(const at::Tensor& tensor) {
   return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};
@@ -75,7 +77,8 @@ NamedTensors read_record(const Descriptor& file) {
   NamedTensors tensors(order.size());
   for (const auto& [name, place] : order.items()) {
     const nlohmann::json& entry = header.at(name);
-    const auto dtype = std::ranges::find(kDtypes, entry.at("dtype").get<std::string>(), [](const auto& d) { return d.second; });
+    const auto dtype =
+        std::ranges::find(kDtypes, entry.at("dtype").get<std::string>(), [](const auto& d) { return d.second; });
     char* const data = text + header_size + entry.at("data_offsets").at(0).get<size_t>();
     const auto shape = entry.at("shape").get<std::vector<int64_t>>();
     at::Tensor tensor = at::from_blob(data, shape, [mapping](void*) {}, dtype->first);

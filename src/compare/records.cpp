@@ -96,7 +96,8 @@ TensorError compare_entry(const Entry* wanted, const Entry* got, const Compare& 
   if (reference.sizes() != candidate.sizes()) {
     const bool per_replica = entry.role == TensorRole::output && (pooled || is_per_replica(reference, candidate));
     error.mismatch = per_replica ? Mismatch::per_replica : Mismatch::shape;
-    error.detail = fmt::format("shape ({}), not ({})", fmt::join(candidate.sizes(), ", "), fmt::join(reference.sizes(), ", "));
+    error.detail =
+        fmt::format("shape ({}), not ({})", fmt::join(candidate.sizes(), ", "), fmt::join(reference.sizes(), ", "));
     return error;
   }
   const ErrorStatistics found = error_statistics(reference, candidate);
@@ -126,7 +127,8 @@ std::string record_name(int step, TensorRole role, const std::string& name, int 
 std::vector<TensorError> compare_records(const std::vector<NamedTensors>& records, const Compare& how) {
   Entries wanted;
   Entries got;
-  for (int i = 0; i < std::ssize(records); ++i) (i < how.reference_ranks ? wanted : got).add(records[i], how.pool_outputs);
+  for (int i = 0; i < std::ssize(records); ++i)
+    (i < how.reference_ranks ? wanted : got).add(records[i], how.pool_outputs);
   std::vector<TensorError> errors;
   for (const Entry& entry : wanted.all()) errors.push_back(compare_entry(&entry, got.find(entry), how));
   for (const Entry& entry : got.all()) {

@@ -73,7 +73,8 @@ at::Tensor occurs_in(const at::Tensor& values, const at::Tensor& pool) {
   if (pool.numel() == 0 || wanted.numel() == 0) return at::zeros_like(wanted, at::kBool);
   const at::Tensor sorted = std::get<0>(finite(pool).sort());
   const at::Tensor above = at::searchsorted(sorted, wanted).clamp_max(sorted.numel() - 1);
-  const at::Tensor gap = at::minimum((sorted.take(above) - wanted).abs(), (sorted.take((above - 1).clamp_min(0)) - wanted).abs());
+  const at::Tensor gap =
+      at::minimum((sorted.take(above) - wanted).abs(), (sorted.take((above - 1).clamp_min(0)) - wanted).abs());
   const double typical = std::min(wanted.abs().mean().item<double>(), 1e4);
   return gap <= (wanted.abs() + typical) * slack(values.scalar_type());
 }

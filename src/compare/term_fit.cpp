@@ -26,8 +26,9 @@ at::Tensor gradient_sample(const NamedTensors& parameters, const std::vector<at:
     const int64_t count = parameters[i].second.numel();
     const at::Tensor places = at::arange(0, count, count / kEach + 1);
     const bool usable = gradients[i].defined() && !gradients[i].is_complex();
-    parts.push_back(usable ? gradients[i].to_dense().detach().take(places.to(gradients[i].device())).to(at::kCPU, at::kDouble)
-                           : at::zeros_like(places, at::kDouble));
+    parts.push_back(
+        usable ? gradients[i].to_dense().detach().take(places.to(gradients[i].device())).to(at::kCPU, at::kDouble)
+               : at::zeros_like(places, at::kDouble));
   }
   return at::cat(parts);
 }
@@ -41,7 +42,8 @@ TermFit fit_terms(const NamedTensors& reference, const NamedTensors& candidate, 
       TermFit::Term term;
       int at_step = -1;
       // NOLINTNEXTLINE(cert-err34-c): term_name wrote it
-      if (std::sscanf(name.c_str(), "term/%d/%d/%d", &at_step, &term.shard, &term.ordinal) != 3 || at_step != step) continue;
+      if (std::sscanf(name.c_str(), "term/%d/%d/%d", &at_step, &term.shard, &term.ordinal) != 3 || at_step != step)
+        continue;
       // The first entry, which is zero in a gradient's sample, says whether the term itself was finite.
       term.finite = tensor.isfinite().all().item<bool>();
       fit.terms.push_back(term);
@@ -50,14 +52,16 @@ TermFit fit_terms(const NamedTensors& reference, const NamedTensors& candidate, 
   }
   const at::Tensor wanted = find_sample(reference, step);
   // With about as many terms as entries, anything would fit.
-  if (columns.empty() || !wanted.defined() || 2 * std::ssize(columns) > wanted.count_nonzero().item<int64_t>()) return fit;
+  if (columns.empty() || !wanted.defined() || 2 * std::ssize(columns) > wanted.count_nonzero().item<int64_t>())
+    return fit;
 
   const at::Tensor basis = at::stack(columns, 1);
   const at::Tensor inverse = at::linalg_pinv(basis, 1e-10);
-  const auto solve = [&](const at::Tensor& gradient, double TermFit::Term::*weight) {
+  const auto solve = [&](const at::Tensor& gradient, double TermFit::Term::* weight) {
     if (!gradient.defined() || !gradient.isfinite().all().item<bool>()) return std::nan("");
     const at::Tensor weights = inverse.mv(gradient);
-    for (size_t i = 0; i < fit.terms.size(); ++i) fit.terms[i].*weight = weights[static_cast<int64_t>(i)].item<double>();
+    for (size_t i = 0; i < fit.terms.size(); ++i)
+      fit.terms[i].*weight = weights[static_cast<int64_t>(i)].item<double>();
     return ((basis.mv(weights) - gradient).norm() / gradient.norm()).item<double>();
   };
   fit.reference_residual = solve(wanted, &TermFit::Term::wanted);

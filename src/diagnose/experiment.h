@@ -18,7 +18,9 @@ struct Case {
   bool on_replicas() const { return trial.wrapping == Wrapping::wrapper && trial.strategy == Strategy::dp; }
   bool on_ranks() const { return trial.has_ranks(); }
 
-  bool raised(Failure::Kind kind = Failure::Kind::exception) const { return outcome.run.failure && outcome.run.failure->kind == kind; }
+  bool raised(Failure::Kind kind = Failure::Kind::exception) const {
+    return outcome.run.failure && outcome.run.failure->kind == kind;
+  }
   Failure failure() const { return outcome.run.failure.value_or(Failure()); }
   int step() const { return std::max(outcome.step(), 0); }
 
@@ -66,6 +68,7 @@ std::optional<Diagnosis> unmet_collective(const Case& given);
 std::optional<Diagnosis> average_by_hand(const Case& given);
 std::optional<Diagnosis> broken_cut(const Case& given);
 std::optional<Diagnosis> search_split(const Case& given);
+std::optional<Diagnosis> nothing_to_cut(const Case& given);
 std::optional<Diagnosis> freeze_norms(const Case& given);
 std::optional<Diagnosis> lost_state(const Case& given);
 std::optional<Diagnosis> differentiate_collectives(const Case& given);

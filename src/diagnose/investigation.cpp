@@ -17,13 +17,14 @@ constexpr int kMostRounds = 12;
 // Unmasking. On a real GPU an error may be opaque, come late and ruin the process. If virtual GPUs fail too,
 // the experiments run there, where it is none of these.
 Case unmasked(const Case& given) {
-  const bool on_real_gpu = given.trial.devices == Devices::shared || given.trial.devices == Devices::real;
-  if (!on_real_gpu || given.raised(Failure::Kind::out_of_memory) || given.raised(Failure::Kind::hang)) return given;
+  if (!is_real(given.trial.devices) || given.raised(Failure::Kind::out_of_memory) || given.raised(Failure::Kind::hang))
+    return given;
   Trial trial = given.trial;
   trial.devices = Devices::virtual_gpu;
   try {
     Outcome outcome = given.assess(trial);
-    if (!outcome.agrees() && outcome.step() <= given.step()) return {given.judge, trial, given.against, std::move(outcome)};
+    if (!outcome.agrees() && outcome.step() <= given.step())
+      return {given.judge, trial, given.against, std::move(outcome)};
   } catch (const CannotCheck&) {
     return given;  // virtual GPUs lack something that the model needs
   }
@@ -34,25 +35,31 @@ std::string describe_trial(const Case& given) {
   const Trial& trial = given.trial;
   const std::string batch = fmt::format("batch {}", trial.batches.at(given.step()).index);
   if (given.against == Against::nothing) return "fails on one device, " + batch;
-  if (trial.wrapping == Wrapping::whole) return fmt::format("passes on CPU; fails on 1 GPU ({}), {}", to_string(trial.devices), batch);
-  std::string text = fmt::format("passes on CPU and 1 GPU; fails on {} GPUs ({}, {}), {}", trial.gpus, to_string(trial.strategy), to_string(trial.devices), batch);
+  if (trial.wrapping == Wrapping::whole)
+    return fmt::format("passes on CPU; fails on 1 GPU ({}), {}", to_string(trial.devices), batch);
+  std::string text = fmt::format("passes on CPU and 1 GPU; fails on {} GPUs ({}, {}), {}", trial.gpus,
+                                 to_string(trial.strategy), to_string(trial.devices), batch);
   const std::vector<int64_t> shards = shard_rows(given.outcome.run, given.step());
   return shards.empty() ? text : fmt::format("{}, shards of {} rows", text, fmt::join(shards, " + "));
 }
 
 std::string describe_symptom(const Case& given) {
   const std::vector<Judged>& differences = given.outcome.differences;
-  if (given.outcome.raises() && (differences.empty() || given.outcome.desync)) return "raised: " + first_line(given.failure().message);
+  if (given.outcome.raises() && (differences.empty() || given.outcome.desync))
+    return "raised: " + first_line(given.failure().message);
   if (differences.empty()) return "";
-  const auto others = std::ranges::count(differences, differences[0].error.step, [](const Judged& one) { return one.error.step; }) - 1;
-  return fmt::format("nothing raised, but {}{}", describe_difference(differences[0]), others > 0 ? fmt::format(" ({} too)", counted(others, "other tensor")) : "");
+  const auto others =
+      std::ranges::count(differences, differences[0].error.step, [](const Judged& one) { return one.error.step; }) - 1;
+  return fmt::format("nothing raised, but {}{}", describe_difference(differences[0]),
+                     others > 0 ? fmt::format(" ({} too)", counted(others, "other tensor")) : "");
 }
 
 // The narrowest glob that covers the finding's modules.
 std::string accept_line_for(const Finding& finding) {
   if (finding.modules.empty() || finding.modules.front().empty()) return finding.code;
   std::string common = finding.modules.front();
-  for (const std::string& module : finding.modules) common.erase(std::ranges::mismatch(common, module).in1, common.end());
+  for (const std::string& module : finding.modules)
+    common.erase(std::ranges::mismatch(common, module).in1, common.end());
   if (finding.modules.size() == 1) return finding.code + ":" + common;
   common.erase(common.rfind('.') + 1);
   return common.empty() ? finding.code : finding.code + ":" + common + "*";
@@ -67,12 +74,14 @@ void complete(Finding& finding, const Case& given, bool shows, const std::vector
   if (finding.modules.empty()) finding.modules = {finding.where.module};
   std::vector<std::string> lead{describe_trial(given)};
   const bool said_already = finding.message.ends_with(first_line(given.failure().message)) && given.outcome.raises();
-  if (shows && !said_already && !given.raised(Failure::Kind::collective) && !describe_symptom(given).empty()) lead.push_back(describe_symptom(given));
+  if (shows && !said_already && !given.raised(Failure::Kind::collective) && !describe_symptom(given).empty())
+    lead.push_back(describe_symptom(given));
   finding.evidence.insert(finding.evidence.begin(), lead.begin(), lead.end());
   finding.accepted = std::ranges::all_of(finding.modules, [&](const std::string& module) {
     return std::ranges::any_of(accept, [&](const std::string& entry) { return accepts(entry, finding.code, module); });
   });
-  if (finding.code == "rows-interact" || finding.code == "loss-weighting" || finding.code == "replica-state-lost") finding.accept_line = accept_line_for(finding);
+  if (finding.code == "rows-interact" || finding.code == "loss-weighting" || finding.code == "replica-state-lost")
+    finding.accept_line = accept_line_for(finding);
 }
 
 struct Round {
@@ -82,7 +91,8 @@ struct Round {
 
 // Frozen norms and held state leave the real thing unchecked, so what is accepted is checked again without them.
 bool return_to_accepted(Investigation& state, const std::vector<Round>& rounds) {
-  const bool any_accepted = std::ranges::any_of(rounds, [](const Round& round) { return std::ranges::any_of(round.diagnosis.findings, &Finding::accepted); });
+  const bool any_accepted = std::ranges::any_of(
+      rounds, [](const Round& round) { return std::ranges::any_of(round.diagnosis.findings, &Finding::accepted); });
   if (!any_accepted || !state.trial.model.freeze_norms) return false;
   if (state.against == Against::whole) state.strict = state.trial;
   state.trial.model.freeze_norms = false;
@@ -91,7 +101,9 @@ bool return_to_accepted(Investigation& state, const std::vector<Round>& rounds) 
 }
 
 void conclude(Investigation& state, std::vector<Round>& rounds, const Inquiry& inquiry) {
-  const auto gradients = std::ranges::count_if(state.outcome.tensors, [](const Judged& one) { return one.error.step == 0 && one.error.role == TensorRole::gradient; });
+  const auto gradients = std::ranges::count_if(state.outcome.tensors, [](const Judged& one) {
+    return one.error.step == 0 && one.error.role == TensorRole::gradient;
+  });
   for (auto& [given, diagnosis] : rounds) {
     std::vector<BatchRecipe> smallest;
     for (Finding& finding : diagnosis.findings) {
@@ -99,8 +111,11 @@ void conclude(Investigation& state, std::vector<Round>& rounds, const Inquiry& i
       finding.confirmed = !diagnosis.tentative && (diagnosis.proven || agreed);
       if (finding.confirmed) {
         const bool alone = rounds.size() == 1 && diagnosis.findings.size() == 1;
-        const std::string result = !agreed ? "the outputs agree" : gradients > 1 ? fmt::format("all {} gradients agree", gradients) : "the step passes";
-        finding.evidence.push_back(fmt::format("confirmed: with {}{}, {}", finding.repair, alone ? "" : " and the other repairs", result));
+        const std::string result = !agreed         ? "the outputs agree"
+                                   : gradients > 1 ? fmt::format("all {} gradients agree", gradients)
+                                                   : "the step passes";
+        finding.evidence.push_back(
+            fmt::format("confirmed: with {}{}, {}", finding.repair, alone ? "" : " and the other repairs", result));
       }
       if (!finding.accepted && inquiry.wants_shrunk(finding)) {
         const bool curable = agreed && state.trial.batches == given.trial.batches;
@@ -129,7 +144,8 @@ Investigation investigate(const Case& first, const Inquiry& inquiry) {
       const Case seen{first.judge, state.trial, state.against, state.outcome};
       const Case studied = unmasked(seen);
       Diagnosis& diagnosis = rounds.emplace_back(Round{studied, diagnose(studied)}).diagnosis;
-      for (Finding& finding : diagnosis.findings) complete(finding, seen, &finding == diagnosis.findings.data(), inquiry.accept);
+      for (Finding& finding : diagnosis.findings)
+        complete(finding, seen, &finding == diagnosis.findings.data(), inquiry.accept);
       state.skip = diagnosis.skip;
       if (!diagnosis.repaired || (diagnosis.against_series && state.against == Against::series)) break;
       state.trial = *diagnosis.repaired;

@@ -7,7 +7,7 @@ namespace dpcheck {
 
 Diagnosis diagnose(const Case& given) {
   using namespace experiments;
-  constexpr std::array<Experiment, 23> kOrder{
+  constexpr std::array kOrder{
       // Seen, and in need of no rerun.
       lost_worker, out_of_memory, duplicate_data,
       // One operator refuses its arguments.
@@ -15,7 +15,8 @@ Diagnosis diagnose(const Case& given) {
       // The wrapper's own machinery.
       bypassed_wrapper, replica_parameters, keep_buffers, find_unused, unmet_collective, average_by_hand,
       // The split.
-      broken_cut, search_split, freeze_norms, lost_state, differentiate_collectives, weigh_losses, small_shard,
+      broken_cut, search_split, nothing_to_cut, freeze_norms, lost_state, differentiate_collectives, weigh_losses,
+      small_shard,
       // What is left when no repair fits.
       blind_collective, first_divergence};
   for (const Experiment experiment : kOrder) {

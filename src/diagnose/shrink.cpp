@@ -58,10 +58,13 @@ class Shrinker {
     Trial trial = given_.trial;
     trial.batches = batches;
     // A batch that the model refuses anywhere shows nothing.
-    if (given_.against != Against::nothing && given_.judge.run_kept(given_.judge.reference_for(trial, given_.against)).failure) return false;
+    if (given_.against != Against::nothing &&
+        given_.judge.run_kept(given_.judge.reference_for(trial, given_.against)).failure)
+      return false;
     const Outcome outcome = given_.assess(trial);
     const Failure failure = outcome.run.failure.value_or(Failure());
-    if (outcome.agrees() || outcome.raises() != given_.outcome.raises() || failure.where != given_.failure().where) return false;
+    if (outcome.agrees() || outcome.raises() != given_.outcome.raises() || failure.where != given_.failure().where)
+      return false;
     if (cured_) {
       trial = *cured_;
       trial.batches = batches;

@@ -10,11 +10,14 @@ std::string quoted_list(const std::vector<std::string>& names) {
   constexpr size_t kListed = 3;
   const size_t shown = names.size() <= kListed + 1 ? names.size() : kListed;
   std::string text;
-  for (size_t i = 0; i < shown; ++i) text += fmt::format("{}`{}`", i == 0 ? "" : i + 1 == names.size() ? " and " : ", ", names[i]);
+  for (size_t i = 0; i < shown; ++i)
+    text += fmt::format("{}`{}`", i == 0 ? "" : i + 1 == names.size() ? " and " : ", ", names[i]);
   return shown == names.size() ? text : fmt::format("{} and {} more", text, names.size() - shown);
 }
 
-std::string quoted_or(const std::string& name, const std::string& otherwise) { return name.empty() ? otherwise : "`" + name + "`"; }
+std::string quoted_or(const std::string& name, const std::string& otherwise) {
+  return name.empty() ? otherwise : "`" + name + "`";
+}
 
 std::string counted(int64_t count, const std::string& noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with("ch") ? "es" : "s");

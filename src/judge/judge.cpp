@@ -9,6 +9,7 @@ namespace {
 constexpr int kMostSamples = 8;
 constexpr double kBeyondDoubt = 1000;  // times the bound: more samples will not change the verdict
 constexpr int kSecondChances = 3;
+constexpr double kCoarsestKernels = 128;  // times the CPU's bound
 constexpr int64_t kKeptBytes = int64_t{2} << 30U;
 constexpr size_t kMostKept = 24;
 
@@ -17,7 +18,8 @@ std::optional<Desync> find_desync(const TrialRun& run) {
     for (size_t rank = 1; rank < run.ranks.size() && step < run.ranks[rank].steps.size(); ++rank) {
       if (run.failure && static_cast<int>(step) >= run.failure->step) return std::nullopt;
       std::vector<std::pair<std::string, uint64_t>> unlike;
-      std::ranges::set_symmetric_difference(run.ranks[0].steps[step].digests, run.ranks[rank].steps[step].digests, std::back_inserter(unlike));
+      std::ranges::set_symmetric_difference(run.ranks[0].steps[step].digests, run.ranks[rank].steps[step].digests,
+                                            std::back_inserter(unlike));
       if (unlike.empty()) continue;
       std::set<std::string> names;
       for (const auto& [name, digest] : unlike) names.insert(name);
@@ -35,7 +37,8 @@ std::optional<int> find_duplicate_rows(const TrialRun& run, const TrialRun& whol
     const std::vector<uint64_t>& first = run.ranks[0].steps[step].row_digests;
     const std::vector<uint64_t>& second = run.ranks[1].steps[step].row_digests;
     const auto shared = std::ranges::count_if(first, [&](uint64_t row) {
-      return std::ranges::count(second, row) > 0 && std::ranges::count(whole.ranks[0].steps[step].row_digests, row) == 1;
+      return std::ranges::count(second, row) > 0 &&
+             std::ranges::count(whole.ranks[0].steps[step].row_digests, row) == 1;
     });
     if (2 * shared > std::ssize(first)) return static_cast<int>(step);
   }
@@ -46,7 +49,8 @@ std::vector<Judged> differences_among(const std::vector<Judged>& tensors, const 
   // A rank's outputs may be scaled or padded for that rank alone, so they decide only where there is no loss.
   std::set<int> with_loss;
   for (const auto& [error, bound] : tensors) {
-    if (trial.has_ranks() && (error.role == TensorRole::loss || error.role == TensorRole::gradient)) with_loss.insert(error.step);
+    if (trial.has_ranks() && (error.role == TensorRole::loss || error.role == TensorRole::gradient))
+      with_loss.insert(error.step);
   }
   std::vector<Judged> differences;
   std::ranges::copy_if(tensors, std::back_inserter(differences), [&](const Judged& one) {
@@ -58,7 +62,8 @@ std::vector<Judged> differences_among(const std::vector<Judged>& tensors, const 
 }  // namespace
 
 Trial Judge::reference_for(const Trial& trial, Against against) const {
-  Trial reference{.strategy = trial.strategy, .devices = home, .precision = truth, .batches = trial.batches, .model = trial.model};
+  Trial reference{
+      .strategy = trial.strategy, .devices = home, .precision = truth, .batches = trial.batches, .model = trial.model};
   if (against == Against::series) {
     reference.wrapping = Wrapping::series;
     reference.devices = Devices::virtual_gpu;
@@ -88,7 +93,8 @@ TrialRun Judge::run_kept(const Trial& trial) { return keep(trial).run; }
 std::vector<TensorError> Judge::compare(const TrialRun& reference, const TrialRun& run, const Trial& trial) {
   std::vector<Descriptor> records = reference.records;
   records.insert(records.end(), run.records.begin(), run.records.end());
-  const Compare how{trial.strategy == Strategy::ddp, trial.precision == Precision::float64, static_cast<int>(reference.records.size())};
+  const Compare how{trial.strategy == Strategy::ddp, trial.precision == Precision::float64,
+                    static_cast<int>(reference.records.size())};
   std::vector<TensorError> errors = lab_.compute(how, records);
   std::erase_if(errors, [&](const TensorError& error) { return run.failure && error.step >= run.failure->step; });
   return errors;
@@ -128,7 +134,8 @@ std::vector<Judged> Judge::judge_errors(const std::vector<TensorError>& errors, 
     const bool certain = std::ranges::any_of(differences, [&](const Judged& one) {
       const bool in_first_step = one.error.step == differences.front().error.step;
       if (one.error.mismatch != TensorError::Mismatch::none) return in_first_step;
-      return in_first_step && trial.precision == Precision::float64 && known.samples() > 0 && one.bound.excess(one.error) > kBeyondDoubt;
+      return in_first_step && trial.precision == Precision::float64 && known.samples() > 0 &&
+             one.bound.excess(one.error) > kBeyondDoubt;
     });
     if (differences.empty() || certain || known.samples() >= kMostSamples) return judged;
   }
@@ -152,13 +159,32 @@ void Judge::excuse_rounding(Outcome& outcome, const Trial& trial, Against agains
   }
 }
 
+// cuDNN's float32 kernels for small RNNs are some fifty times less exact than the CPU's. Such an excess is the
+// library's own if it is modest, and gone in float64 or, where float64 cannot run, without cuDNN.
+void Judge::excuse_kernels(Outcome& outcome, const Trial& trial) {
+  const auto is_modest = [](const Judged& one) {
+    return one.error.mismatch == TensorError::Mismatch::none && one.bound.excess(one.error) <= kCoarsestKernels;
+  };
+  if (outcome.differences.empty() || trial.model.without_cudnn || !std::ranges::all_of(outcome.differences, is_modest))
+    return;
+  Trial exact = trial;
+  exact.precision = truth;
+  exact.model.without_cudnn = truth == Precision::native;
+  if (!assess(exact, Against::whole).agrees()) return;
+  outcome.differences.clear();
+  outcome.coarse_kernels = true;
+}
+
 Outcome Judge::assess(const Trial& trial, Against against) {
   Outcome outcome;
   // Runs on one device are wanted again, as samples of noise.
   outcome.run = trial.wrapping == Wrapping::whole ? run_kept(trial) : lab_.run(trial);
   outcome.desync = find_desync(outcome.run);
-  outcome.bypassed = trial.strategy == Strategy::dp && trial.wrapping == Wrapping::wrapper && !outcome.raises() &&
-                     std::ranges::all_of(outcome.run.ranks[0].steps, [](const StepSummary& step) { return step.calls.empty(); });
+  if (trial.strategy == Strategy::dp && trial.wrapping == Wrapping::wrapper && !outcome.raises()) {
+    const std::vector<CallSummary> calls = outcome.run.calls();
+    outcome.bypassed = calls.empty();
+    outcome.uncut = !calls.empty() && std::ranges::all_of(calls, &CallSummary::uncut);
+  }
   if (against == Against::nothing || outcome.run.ranks.empty() || outcome.step() < 0) return outcome;
   if (outcome.run.failure && outcome.run.failure->step == 0 && !outcome.desync) return outcome;
 
@@ -168,7 +194,9 @@ Outcome Judge::assess(const Trial& trial, Against against) {
   outcome.duplicate_rows = find_duplicate_rows(outcome.run, reference);
   outcome.tensors = judge_errors(compare(reference, outcome.run, trial), trial, against);
   outcome.differences = differences_among(outcome.tensors, trial);
-  if (trial.precision == Precision::native && !outcome.raises() && !outcome.desync) excuse_rounding(outcome, trial, against);
+  if (trial.precision != Precision::native || outcome.raises() || outcome.desync) return outcome;
+  if (trial.wrapping == Wrapping::whole && is_real(trial.devices)) excuse_kernels(outcome, trial);
+  excuse_rounding(outcome, trial, against);
   return outcome;
 }
 

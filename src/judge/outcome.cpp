@@ -14,10 +14,12 @@ bool Judged::differs() const {
   return error.mismatch != Mismatch::none || bound.excess(error) > 1;
 }
 
-bool Outcome::agrees() const { return !reference_failed && !raises() && differences.empty() && !desync && !duplicate_rows && !bypassed; }
+bool Outcome::agrees() const {
+  return !reference_failed && !raises() && differences.empty() && !desync && !duplicate_rows && !bypassed && !uncut;
+}
 
 int Outcome::step() const {
-  int first = bypassed ? 0 : INT_MAX;
+  int first = bypassed || uncut ? 0 : INT_MAX;
   if (run.failure) first = run.failure->step;
   if (!differences.empty()) first = std::min(first, differences.front().error.step);
   if (desync) first = std::min(first, desync->step);
@@ -65,7 +67,8 @@ std::string describe_difference(const Judged& judged) {
   if (error.mismatch == Mismatch::extra) return what + " does not exist in the reference";
   if (error.mismatch != Mismatch::none) return fmt::format("{} has {}", what, error.detail);
   if (judged.bound.truly_zero) return fmt::format("{} has a norm of {:.2g}, and should be zero", what, error.error_l2);
-  return fmt::format("{} is off by {:.2g} of its norm, where rounding explains {:.1e}", what, error.error_l2 / error.norm_l2, judged.bound.l2 / error.norm_l2);
+  return fmt::format("{} is off by {:.2g} of its norm, where rounding explains {:.1e}", what,
+                     error.error_l2 / error.norm_l2, judged.bound.l2 / error.norm_l2);
 }
 
 }  // namespace dpcheck

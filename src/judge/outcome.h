@@ -27,6 +27,8 @@ struct Outcome {
   std::optional<Desync> desync;
   std::optional<int> duplicate_rows;  // the first step in which the ranks were given the same rows
   bool bypassed = false;              // no step called DataParallel
+  bool uncut = false;                 // every call gave every replica the whole batch
+  bool coarse_kernels = false;        // a real GPU rounds more coarsely than the CPU, and is otherwise right
   bool reference_failed = false;
 
   bool agrees() const;

@@ -24,7 +24,8 @@ void Noise::add(const std::vector<TensorError>& errors) {
   for (const TensorError& error : errors) {
     Squares& sum = sums_[{error.step, error.role, error.name}];
     // Where rounding alone overflows or changes a shape, this precision cannot judge the tensor.
-    const double unbounded = error.mismatch == TensorError::Mismatch::none ? 0 : std::numeric_limits<double>::infinity();
+    const double unbounded =
+        error.mismatch == TensorError::Mismatch::none ? 0 : std::numeric_limits<double>::infinity();
     sum.l2 += error.error_l2 * error.error_l2 + unbounded;
     sum.max += error.error_max * error.error_max + unbounded;
   }
@@ -35,7 +36,8 @@ Bound Noise::bound(const TensorError& error, double scale) const {
   const Squares sum = found == sums_.end() ? Squares() : found->second;
   // A bias before a softmax has no gradient but what is left when large terms cancel.
   const bool is_gradient = error.role == TensorRole::gradient;
-  const bool truly_zero = error.norm_l2 == 0 || (is_gradient && error.norm_l2 <= (float64_truth_ ? 1e-9 : 1e-5) * scale);
+  const bool truly_zero =
+      error.norm_l2 == 0 || (is_gradient && error.norm_l2 <= (float64_truth_ ? 1e-9 : 1e-5) * scale);
   const double residue = !is_gradient ? 0 : truly_zero ? kFloat32Step * scale : 1e-13 * scale;
   const auto limit = [&](double squares, double norm) {
     const double sigma = std::max({std::sqrt(squares / std::max(samples_, 1)), kFloat32Step * norm, residue});

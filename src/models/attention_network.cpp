@@ -49,7 +49,8 @@ class Han : public torch::nn::Module {
         document_(register_module("document", std::make_shared<AttentiveEncoder>(options.rnn.width(), options.rnn))),
         classify_(register_module("classify", torch::nn::Linear(options.rnn.width(), options.classes))) {}
 
-  at::Tensor forward(const at::Tensor& words, const at::Tensor& word_counts, const at::Tensor& order, const at::Tensor& sentence_counts) {
+  at::Tensor forward(const at::Tensor& words, const at::Tensor& word_counts, const at::Tensor& order,
+                     const at::Tensor& sentence_counts) {
     const at::Tensor sentences = sentence_->forward(embed_(words.flatten(0, 1)), word_counts.flatten());
     const at::Tensor places = order_in_batch_ ? order : order + first_sentences(order);
     const at::Tensor documents = sentences.index({places});
@@ -83,16 +84,18 @@ DPCHECK_SCENARIO(attention_network) {
                             {"order", torch::randperm(sentences)},
                             {"label", torch::randint(options.classes, {})}});
       }),
-      .step = [](Wrapped& model, const Value& batch, c10::Device device) {
-        const Value moved = batch.to(device);
-        return at::cross_entropy_loss(model(moved[0], moved[1], moved[2], moved[3]).tensor, moved[4].tensor);
-      },
-      .collate = [=](const std::vector<Value>& examples) {
-        const at::Tensor order = stack_field(examples, "order");
-        return Value::tuple(stack_field(examples, "words"), stack_field(examples, "word_counts", 1),
-                            options.order_in_batch ? order + first_sentences(order) : order,
-                            field_lengths(examples, "words"), stack_field(examples, "label"));
-      },
+      .step =
+          [](Wrapped& model, const Value& batch, c10::Device device) {
+            const Value moved = batch.to(device);
+            return at::cross_entropy_loss(model(moved[0], moved[1], moved[2], moved[3]).tensor, moved[4].tensor);
+          },
+      .collate =
+          [=](const std::vector<Value>& examples) {
+            const at::Tensor order = stack_field(examples, "order");
+            return Value::tuple(stack_field(examples, "words"), stack_field(examples, "word_counts", 1),
+                                options.order_in_batch ? order + first_sentences(order) : order,
+                                field_lengths(examples, "words"), stack_field(examples, "label"));
+          },
       .inputs = {"words", "word_counts", "order", "sentence_counts"},
   };
 }

@@ -20,8 +20,10 @@ struct ClassifierOptions {
 class Classifier : public torch::nn::Module {
  public:
   explicit Classifier(const ClassifierOptions& options) : options_(options) {
-    if (options.features == 0) embed_ = register_module("embed", torch::nn::Embedding(options.vocabulary, options.embedding));
-    encoder_ = register_module("encoder", std::make_shared<Recurrent>(embed_ ? options.embedding : options.features, options.rnn));
+    if (options.features == 0)
+      embed_ = register_module("embed", torch::nn::Embedding(options.vocabulary, options.embedding));
+    encoder_ = register_module("encoder",
+                               std::make_shared<Recurrent>(embed_ ? options.embedding : options.features, options.rnn));
     classify_ = register_module("classify", torch::nn::Linear(options.rnn.width(), options.classes));
   }
 
@@ -41,12 +43,10 @@ class Classifier : public torch::nn::Module {
 };
 
 DPCHECK_SCENARIO(classifier) {
-  const ClassifierOptions options{RecurrentOptions().read(config),
-                                  config.integer("model.features", 0, 0),
-                                  config.integer("model.vocabulary", 50, 2),
-                                  config.integer("model.embedding", 8),
-                                  config.integer("model.classes", 4, 2),
-                                  config.choice("model.initial_state", {"none", "device", "cpu"})};
+  const ClassifierOptions options{
+      RecurrentOptions().read(config),           config.integer("model.features", 0, 0),
+      config.integer("model.vocabulary", 50, 2), config.integer("model.embedding", 8),
+      config.integer("model.classes", 4, 2),     config.choice("model.initial_state", {"none", "device", "cpu"})};
   const auto dtype = config.choice("data.dtype", {"float32", "float64"}) == "float64" ? at::kDouble : at::kFloat;
   const Data data(config);
   require_memory(config, "model.vocabulary", {options.vocabulary, options.embedding});

@@ -21,7 +21,8 @@ class Crnn : public torch::nn::Module {
  public:
   explicit Crnn(const CrnnOptions& options)
       : conv_(register_module("conv", torch::nn::Conv2d(torch::nn::Conv2dOptions(1, options.channels, 3).padding(1)))),
-        encoder_(register_module("encoder", std::make_shared<Recurrent>(options.channels * options.features, options.rnn))),
+        encoder_(
+            register_module("encoder", std::make_shared<Recurrent>(options.channels * options.features, options.rnn))),
         classify_(register_module("classify", torch::nn::Linear(options.rnn.width(), options.classes))) {
     if (options.batch_norm) norm_ = register_module("norm", torch::nn::BatchNorm2d(options.channels));
   }
@@ -52,16 +53,19 @@ DPCHECK_SCENARIO(crnn) {
       .model = [=] { return std::make_shared<Crnn>(options); },
       .batches = data.batches([=](int64_t width) {
         // Short enough for a blank between any two letters.
-        return Value::dict({{"picture", torch::randn({width, options.features})}, {"text", torch::randint(1, options.classes, {(width + 2) / 3})}});
+        return Value::dict({{"picture", torch::randn({width, options.features})},
+                            {"text", torch::randint(1, options.classes, {(width + 2) / 3})}});
       }),
-      .step = [](Wrapped& model, const Value& batch, c10::Device device) {
-        const at::Tensor log_odds = model(batch[0].to(device), batch[1]).tensor.transpose(0, 1);
-        return torch::ctc_loss(log_odds, batch[2].to(device).tensor, batch[1].tensor, batch[3].tensor);
-      },
-      .collate = [](const std::vector<Value>& examples) {
-        return Value::tuple(stack_field(examples, "picture"), field_lengths(examples, "picture"), stack_field(examples, "text"),
-                            field_lengths(examples, "text"));
-      },
+      .step =
+          [](Wrapped& model, const Value& batch, c10::Device device) {
+            const at::Tensor log_odds = model(batch[0].to(device), batch[1]).tensor.transpose(0, 1);
+            return torch::ctc_loss(log_odds, batch[2].to(device).tensor, batch[1].tensor, batch[3].tensor);
+          },
+      .collate =
+          [](const std::vector<Value>& examples) {
+            return Value::tuple(stack_field(examples, "picture"), field_lengths(examples, "picture"),
+                                stack_field(examples, "text"), field_lengths(examples, "text"));
+          },
       .inputs = {"pictures", "widths"},
   };
 }

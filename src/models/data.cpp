@@ -31,7 +31,8 @@ int64_t Data::length(int64_t place) const {
   const double fraction = 0.5 + torch::randn({}).item<double>() / 4;
   const auto low = static_cast<double>(shortest_);
   const auto high = static_cast<double>(longest_);
-  const double drawn = distribution_ == "normal" ? std::lerp(low, high, fraction) : low * std::pow(high / low, fraction);
+  const double drawn =
+      distribution_ == "normal" ? std::lerp(low, high, fraction) : low * std::pow(high / low, fraction);
   return std::clamp<int64_t>(std::lround(drawn), shortest_, longest_);
 }
 
@@ -62,7 +63,8 @@ at::Tensor field_lengths(const std::vector<Value>& examples, const std::string& 
 }
 
 Value collate_labelled(const std::vector<Value>& examples) {
-  return Value::tuple(stack_field(examples, "inputs"), field_lengths(examples, "inputs"), stack_field(examples, "label"));
+  return Value::tuple(stack_field(examples, "inputs"), field_lengths(examples, "inputs"),
+                      stack_field(examples, "label"));
 }
 
 at::Tensor classification_step(Wrapped& model, const Value& batch, c10::Device device) {
@@ -71,7 +73,8 @@ at::Tensor classification_step(Wrapped& model, const Value& batch, c10::Device d
 }
 
 at::Tensor sequence_loss(const at::Tensor& logits, const at::Tensor& targets) {
-  return at::cross_entropy_loss(logits.flatten(0, 1), targets.flatten(), {}, at::Reduction::Sum, kIgnored) / targets.size(0);
+  return at::cross_entropy_loss(logits.flatten(0, 1), targets.flatten(), {}, at::Reduction::Sum, kIgnored) /
+         targets.size(0);
 }
 
 void require_memory(const Config& config, const std::string& key, const std::vector<int64_t>& factors) {

@@ -22,7 +22,8 @@ class EncoderDecoder : public torch::nn::Module {
         decoder_(register_module("decoder", std::make_shared<Recurrent>(options.embedding, options.rnn))),
         generate_(register_module("generate", torch::nn::Linear(2 * options.rnn.width(), options.vocabulary))) {}
 
-  at::Tensor forward(const at::Tensor& source, const at::Tensor& source_lengths, const at::Tensor& target, const at::Tensor& target_lengths) {
+  at::Tensor forward(const at::Tensor& source, const at::Tensor& source_lengths, const at::Tensor& target,
+                     const at::Tensor& target_lengths) {
     const auto [encoded, state] = encoder_->forward(embed_(source), source_lengths);
     const at::Tensor memory = unpack(encoded, source.size(1));
     const at::Tensor queries = unpack(decoder_->forward(embed_(target), target_lengths, state).first, target.size(1));
@@ -45,17 +46,23 @@ DPCHECK_SCENARIO(encoder_decoder) {
   return {
       .model = [=] { return std::make_shared<EncoderDecoder>(options); },
       .batches = Data(config).batches([=](int64_t length) {
-        const at::Tensor reply = torch::randint(1, options.vocabulary, {length + torch::randint(1, 4, {}).item<int64_t>()});
-        return Value::dict({{"source", torch::randint(1, options.vocabulary, {length})}, {"target", reply.slice(0, 0, -1)}, {"following", reply.slice(0, 1)}});
+        const at::Tensor reply =
+            torch::randint(1, options.vocabulary, {length + torch::randint(1, 4, {}).item<int64_t>()});
+        return Value::dict({{"source", torch::randint(1, options.vocabulary, {length})},
+                            {"target", reply.slice(0, 0, -1)},
+                            {"following", reply.slice(0, 1)}});
       }),
-      .step = [](Wrapped& model, const Value& batch, c10::Device device) {
-        const Value moved = batch.to(device);
-        return sequence_loss(model(moved[0], moved[1], moved[2], moved[3]).tensor, moved[4].tensor);
-      },
-      .collate = [](const std::vector<Value>& examples) {
-        return Value::tuple(stack_field(examples, "source"), field_lengths(examples, "source"), stack_field(examples, "target"),
-                            field_lengths(examples, "target"), stack_field(examples, "following", kIgnored));
-      },
+      .step =
+          [](Wrapped& model, const Value& batch, c10::Device device) {
+            const Value moved = batch.to(device);
+            return sequence_loss(model(moved[0], moved[1], moved[2], moved[3]).tensor, moved[4].tensor);
+          },
+      .collate =
+          [](const std::vector<Value>& examples) {
+            return Value::tuple(stack_field(examples, "source"), field_lengths(examples, "source"),
+                                stack_field(examples, "target"), field_lengths(examples, "target"),
+                                stack_field(examples, "following", kIgnored));
+          },
       .inputs = {"source", "source_lengths", "target", "target_lengths"},
   };
 }

@@ -41,9 +41,10 @@ class LanguageModel : public torch::nn::Module {
 };
 
 DPCHECK_SCENARIO(language_model) {
-  const LanguageModelOptions options{RecurrentOptions{.layers = 2}.read(config, /*may_look_ahead=*/false),
-                                     config.integer("model.vocabulary", 40, 2), config.integer("model.embedding", 8),
-                                     config.choice("model.state_layout", {"rows_first", "layers_first"}) == "rows_first"};
+  const LanguageModelOptions options{
+      RecurrentOptions{.layers = 2}.read(config, /*may_look_ahead=*/false), config.integer("model.vocabulary", 40, 2),
+      config.integer("model.embedding", 8),
+      config.choice("model.state_layout", {"rows_first", "layers_first"}) == "rows_first"};
   require_memory(config, "model.vocabulary", {options.vocabulary, options.embedding + options.rnn.width()});
   return {
       .model = [=] { return std::make_shared<LanguageModel>(options); },
@@ -51,19 +52,23 @@ DPCHECK_SCENARIO(language_model) {
         const at::Tensor text = torch::randint(options.vocabulary, {length + 1});
         return Value::dict({{"words", text.slice(0, 0, -1)}, {"following", text.slice(0, 1)}});
       }),
-      .step = [=](Wrapped& model, const Value& batch, c10::Device device) {
-        const Value moved = batch.to(device);
-        auto state = from_value<State>(model.carried);
-        if (state.empty()) state = swap_axes(zero_state(options.rnn, moved[0].tensor.size(0), device), options.rows_first);
-        const Value output = model(moved[0], moved[1], state);
-        state = from_value<State>(output[1]);
-        for (at::Tensor& part : state) part = part.detach();
-        model.carried = state;
-        return sequence_loss(output[0].tensor, moved[2].tensor);
-      },
-      .collate = [](const std::vector<Value>& examples) {
-        return Value::tuple(stack_field(examples, "words"), field_lengths(examples, "words"), stack_field(examples, "following", kIgnored));
-      },
+      .step =
+          [=](Wrapped& model, const Value& batch, c10::Device device) {
+            const Value moved = batch.to(device);
+            auto state = from_value<State>(model.carried);
+            if (state.empty())
+              state = swap_axes(zero_state(options.rnn, moved[0].tensor.size(0), device), options.rows_first);
+            const Value output = model(moved[0], moved[1], state);
+            state = from_value<State>(output[1]);
+            for (at::Tensor& part : state) part = part.detach();
+            model.carried = state;
+            return sequence_loss(output[0].tensor, moved[2].tensor);
+          },
+      .collate =
+          [](const std::vector<Value>& examples) {
+            return Value::tuple(stack_field(examples, "words"), field_lengths(examples, "words"),
+                                stack_field(examples, "following", kIgnored));
+          },
       .inputs = {"words", "lengths", "state"},
   };
 }

@@ -31,7 +31,8 @@ Recurrent::Recurrent(int64_t inputs, const RecurrentOptions& options) : options_
   if (options.cell == "rnn") rnn_ = register_module("rnn", nn::RNN(configured<nn::RNNOptions>(inputs, options)));
 }
 
-std::pair<PackedSequence, State> Recurrent::forward(const at::Tensor& inputs, const at::Tensor& lengths, const State& state) {
+std::pair<PackedSequence, State> Recurrent::forward(const at::Tensor& inputs, const at::Tensor& lengths,
+                                                    const State& state) {
   const PackedSequence packed = torch::nn::utils::rnn::pack_padded_sequence(inputs, lengths.cpu(), true, false);
   if (lstm_) {
     std::optional<std::tuple<at::Tensor, at::Tensor>> initial;
@@ -40,15 +41,19 @@ std::pair<PackedSequence, State> Recurrent::forward(const at::Tensor& inputs, co
     return {outputs, {std::get<0>(last), std::get<1>(last)}};
   }
   const at::Tensor initial = state.empty() ? at::Tensor() : state[0];
-  auto [outputs, last] = gru_ ? gru_->forward_with_packed_input(packed, initial) : rnn_->forward_with_packed_input(packed, initial);
+  auto [outputs, last] =
+      gru_ ? gru_->forward_with_packed_input(packed, initial) : rnn_->forward_with_packed_input(packed, initial);
   return {outputs, {last}};
 }
 
-at::Tensor Recurrent::summary(const State& state) const { return state[0].slice(0, -options_.directions()).transpose(0, 1).flatten(1); }
+at::Tensor Recurrent::summary(const State& state) const {
+  return state[0].slice(0, -options_.directions()).transpose(0, 1).flatten(1);
+}
 
 State zero_state(const RecurrentOptions& options, int64_t rows, const at::TensorOptions& where) {
   State state(options.cell == "lstm" ? 2 : 1);
-  for (at::Tensor& part : state) part = torch::zeros({options.layers * options.directions(), rows, options.hidden}, where);
+  for (at::Tensor& part : state)
+    part = torch::zeros({options.layers * options.directions(), rows, options.hidden}, where);
   return state;
 }
 

@@ -29,7 +29,8 @@ class Recurrent : public torch::nn::Module {
   Recurrent(int64_t inputs, const RecurrentOptions& options);
 
   // `inputs` is (rows, time, features), in any order of lengths.
-  std::pair<PackedSequence, State> forward(const at::Tensor& inputs, const at::Tensor& lengths, const State& state = {});
+  std::pair<PackedSequence, State> forward(const at::Tensor& inputs, const at::Tensor& lengths,
+                                           const State& state = {});
 
   // The top layer's last state, both directions side by side.
   at::Tensor summary(const State& state) const;

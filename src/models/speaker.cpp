@@ -18,7 +18,8 @@ class Speaker : public torch::nn::Module {
  public:
   explicit Speaker(const SpeakerOptions& options)
       : dropout_(options.rnn.dropout),
-        encoder_(register_module("encoder", std::make_shared<Recurrent>(options.features, without_dropout(options.rnn)))),
+        encoder_(
+            register_module("encoder", std::make_shared<Recurrent>(options.features, without_dropout(options.rnn)))),
         project_(register_module("project", torch::nn::Linear(options.rnn.width(), options.projection))),
         classify_(register_module("classify", torch::nn::Linear(options.projection, options.classes))) {}
 
@@ -49,7 +50,8 @@ DPCHECK_SCENARIO(speaker) {
   return {
       .model = [=] { return std::make_shared<Speaker>(options); },
       .batches = data.batches([=](int64_t length) {
-        return Value::dict({{"inputs", torch::randn({length, options.features})}, {"label", torch::randint(options.classes, {})}});
+        return Value::dict(
+            {{"inputs", torch::randn({length, options.features})}, {"label", torch::randint(options.classes, {})}});
       }),
       .step = classification_step,
       .collate = collate_labelled,

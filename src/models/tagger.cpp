@@ -38,23 +38,27 @@ class Tagger : public torch::nn::Module {
 };
 
 DPCHECK_SCENARIO(tagger) {
-  const TaggerOptions options{RecurrentOptions{.bidirectional = true}.read(config), config.integer("model.vocabulary", 50, 2),
-                              config.integer("model.embedding", 8), config.integer("model.classes", 7, 2),
-                              config.flag("model.total_length", true)};
+  const TaggerOptions options{RecurrentOptions{.bidirectional = true}.read(config),
+                              config.integer("model.vocabulary", 50, 2), config.integer("model.embedding", 8),
+                              config.integer("model.classes", 7, 2), config.flag("model.total_length", true)};
   require_memory(config, "model.vocabulary", {options.vocabulary, options.embedding});
   require_memory(config, "model.classes", {options.classes, options.rnn.width()});
   return {
       .model = [=] { return std::make_shared<Tagger>(options); },
       .batches = Data(config).batches([=](int64_t length) {
-        return Value::dict({{"tokens", torch::randint(1, options.vocabulary, {length})}, {"tags", torch::randint(options.classes, {length})}});
+        return Value::dict({{"tokens", torch::randint(1, options.vocabulary, {length})},
+                            {"tags", torch::randint(options.classes, {length})}});
       }),
-      .step = [](Wrapped& model, const Value& batch, c10::Device device) {
-        const Value moved = batch.to(device);
-        return sequence_loss(model(moved[0], moved[1]).tensor, moved[2].tensor);
-      },
-      .collate = [](const std::vector<Value>& examples) {
-        return Value::tuple(stack_field(examples, "tokens"), field_lengths(examples, "tokens"), stack_field(examples, "tags", kIgnored));
-      },
+      .step =
+          [](Wrapped& model, const Value& batch, c10::Device device) {
+            const Value moved = batch.to(device);
+            return sequence_loss(model(moved[0], moved[1]).tensor, moved[2].tensor);
+          },
+      .collate =
+          [](const std::vector<Value>& examples) {
+            return Value::tuple(stack_field(examples, "tokens"), field_lengths(examples, "tokens"),
+                                stack_field(examples, "tags", kIgnored));
+          },
       .inputs = {"tokens", "lengths"},
   };
 }

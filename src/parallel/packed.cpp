@@ -24,10 +24,11 @@ Value pack_rows(const std::vector<at::Tensor>& rows, const Value& like) {
   for (const at::Tensor& row : rows) lengths.push_back(row.size(0));
   const auto [sorted, order] = at::tensor(lengths).sort(/*stable=*/true, 0, /*descending=*/true);
   const at::Tensor indices = order.to(rows.front().device());
-  const auto [data, sizes] = at::_pack_padded_sequence(at::pad_sequence(rows, true).index_select(0, indices), sorted, true);
+  const auto [data, sizes] =
+      at::_pack_padded_sequence(at::pad_sequence(rows, true).index_select(0, indices), sorted, true);
   const bool has_indices = like[2].has_tensor() || !order.equal(at::arange(order.size(0)));
-  return with_items(like, {data, sizes, has_indices ? Value(indices) : Value(),
-                           has_indices ? Value(indices.argsort()) : Value()});
+  return with_items(
+      like, {data, sizes, has_indices ? Value(indices) : Value(), has_indices ? Value(indices.argsort()) : Value()});
 }
 
 }  // namespace dpcheck

@@ -49,7 +49,12 @@ ShardRows lay_out(int64_t begin, int64_t size, int64_t rows, Filler filler, std:
 class Cutter {
  public:
   Cutter(const Split& split, const SplitPlan& plan, size_t shard, c10::Device device, int64_t axis, int64_t parts)
-      : split_(split), plan_(plan), shard_(shard), rows_(split.layout[shard]), device_(device), axis_(axis),
+      : split_(split),
+        plan_(plan),
+        shard_(shard),
+        rows_(split.layout[shard]),
+        device_(device),
+        axis_(axis),
         parts_(parts) {}
 
   Value cut(const Value& value, const std::string& path, bool in_object) const {
@@ -147,7 +152,8 @@ std::vector<int64_t> row_starts(const Numbering& numbering, const Value& argumen
     return to_vector(at::arange(rows + 1) * each);
   }
   const at::Tensor integers = as_integers(*guide);
-  if (!integers.defined() || integers.dim() == 0 || integers.numel() == 0 || integers.min().item<int64_t>() < 0) return {};
+  if (!integers.defined() || integers.dim() == 0 || integers.numel() == 0 || integers.min().item<int64_t>() < 0)
+    return {};
   std::vector<int64_t> starts{0};
   if (numbering.kind == Numbering::Kind::counts) {
     if (integers.size(0) != rows) return {};
@@ -166,11 +172,14 @@ std::vector<int64_t> row_starts(const Numbering& numbering, const Value& argumen
   return starts;
 }
 
+int64_t planned_rows(const Value& arguments, const SplitPlan& plan, int64_t axis) {
+  const Value* counted = plan.rows_from.empty() ? nullptr : find(arguments, plan.rows_from);
+  return counted != nullptr ? size_of(*counted, plan.rows_axis) : count_rows(arguments, axis);
+}
+
 Split split_by_plan(const Value& arguments, const SplitPlan& plan, const std::vector<c10::Device>& devices,
                     int64_t axis) {
-  Split split{arguments, 0, {}, {}};
-  const Value* counted = plan.rows_from.empty() ? nullptr : find(arguments, plan.rows_from);
-  split.rows = counted != nullptr ? size_of(*counted, plan.rows_axis) : count_rows(arguments, axis);
+  Split split{arguments, planned_rows(arguments, plan, axis), {}, {}};
   TORCH_CHECK(split.rows > 0, "the call has no rows to cut");
   const auto parts = std::ssize(devices);
   const auto lent = plan.filler == Filler::longest ? longest_rows(arguments, plan.rows_axis) : std::set<int64_t>();

@@ -33,7 +33,8 @@ double weight_of(const Split& split, size_t shard, const Join& join) {
 
 Value reduce(const std::vector<Value>& outputs, const Split& split, const Join& join, c10::Device device) {
   std::vector<double> weights;
-  for (size_t i = 0; i < outputs.size(); ++i) weights.push_back(join.how == Join::How::sum ? 1 : weight_of(split, i, join));
+  for (size_t i = 0; i < outputs.size(); ++i)
+    weights.push_back(join.how == Join::How::sum ? 1 : weight_of(split, i, join));
   const double divisor = join.how == Join::How::sum ? 1 : std::accumulate(weights.begin(), weights.end(), 0.0);
   Value total = outputs.front();
   total.number = 0;
@@ -58,7 +59,8 @@ Value join_at(const std::vector<Value>& outputs, const std::string& path, const 
   }
   if (first.items.empty() || (first.kind == Kind::object && named == plan.joins.end())) {
     const bool has_rows = first.kind == Kind::tensor && first.tensor.dim() > axis && plan.filler != Filler::none;
-    return has_rows ? join_one(outputs, split, {.axis = static_cast<int>(axis)}, device) : gather(outputs, device, axis);
+    return has_rows ? join_one(outputs, split, {.axis = static_cast<int>(axis)}, device)
+                    : gather(outputs, device, axis);
   }
   std::vector<Value> items;
   for (size_t i = 0; i < first.items.size(); ++i) {

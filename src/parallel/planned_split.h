@@ -23,6 +23,8 @@ struct Split {
   std::vector<Value> shards;
 };
 
+int64_t planned_rows(const Value& arguments, const SplitPlan& plan, int64_t axis);
+
 // `axis` is the wrapper's, for everything that the plan does not name.
 Split split_by_plan(const Value& arguments, const SplitPlan& plan, const std::vector<c10::Device>& devices,
                     int64_t axis);

@@ -26,8 +26,9 @@ c10::intrusive_ptr<c10d::Backend> make_gloo(const StorePtr& store, const Seat& s
 c10::intrusive_ptr<c10d::Backend> make_nccl(const StorePtr& store, const Seat& seat) {
   const auto factory = reinterpret_cast<NcclFactory>(dlsym(RTLD_DEFAULT, kNcclFactoryName));
   if (factory == nullptr) {
-    throw CannotCheck("C++ models need NCCL for ranks on real GPUs, and this build found no CUDA headers for it: "
-                      "install the CUDA toolkit and build again, or use --strategy dp");
+    throw CannotCheck(
+        "C++ models need NCCL for ranks on real GPUs, and this build found no CUDA headers for it: "
+        "install the CUDA toolkit and build again, or use --strategy dp");
   }
   c10::intrusive_ptr<c10d::Backend> backend;
   factory(store, seat.rank, seat.world, backend);

@@ -9,7 +9,8 @@ RollCall::Answer RollCall::announce(const std::string& intent) {
   if (answer_ != Answer::agreed) return answer_;
   std::vector<std::string> keys;
   keys.reserve(seat_.world);
-  for (int rank = 0; rank < seat_.world; ++rank) keys.push_back(fmt::format("roll/{}/{}/{}", seat_.serial, round_, rank));
+  for (int rank = 0; rank < seat_.world; ++rank)
+    keys.push_back(fmt::format("roll/{}/{}/{}", seat_.serial, round_, rank));
   ++round_;
   store_->set(keys[seat_.rank], intent);
   for (const std::vector<uint8_t>& bytes : store_->multiGet(keys)) {

@@ -16,9 +16,7 @@ using Kind = Value::Kind;
 // Vectors have their rows first even in a time-major batch.
 int64_t row_axis(const at::Tensor& tensor, int64_t axis) { return std::min(axis, tensor.dim() - 1); }
 
-bool holds_tensors(const Value& value) {
-  return value.has_tensor() || std::ranges::any_of(value.items, holds_tensors);
-}
+bool holds_tensors(const Value& value) { return value.has_tensor() || std::ranges::any_of(value.items, holds_tensors); }
 
 // A list may hold a row in each item, or be a container of whole columns, as a DataLoader's outermost list is.
 bool may_list_rows(const Value& value, bool outermost) {
@@ -41,6 +39,7 @@ void vote(const Value& value, int64_t axis, bool outermost, Votes& votes) {
     if (holds_tensors(value)) {
       for (const Value& item : value.items) vote(item, axis, false, inside);
     }
+    inside.sure.merge(inside.unsure);
     const auto size = static_cast<int64_t>(value.items.size());
     ++votes.unsure[inside.sure.size() == 1 ? inside.sure.begin()->first : size];
   } else {

@@ -45,7 +45,10 @@ std::vector<Value> scatter(const Value& value, const std::vector<c10::Device>& d
     }
     return shards;
   }
-  if (!is_container(value) || value.items.empty()) return {devices.size(), value};
+  if (!is_container(value) || value.items.empty()) {
+    shards.assign(devices.size(), value);
+    return shards;
+  }
 
   shards.assign(devices.size(), with_items(value, {}));
   for (const Value& item : value.items) {
@@ -80,7 +83,8 @@ std::vector<Value> column(const std::vector<Value>& values, size_t index) {
   std::vector<Value> items;
   items.reserve(values.size());
   const Value& first = values.front();
-  for (const Value& value : values) items.push_back(first.kind == Kind::dict ? value[first.names[index]] : value[index]);
+  for (const Value& value : values)
+    items.push_back(first.kind == Kind::dict ? value[first.names[index]] : value[index]);
   return items;
 }
 

@@ -58,6 +58,14 @@ const Value* find(const Value& root, const std::string& path) {
   return found;
 }
 
+int64_t count_elements(const Value& root) {
+  int64_t elements = 0;
+  visit(root, "", [&](const Value& value, const std::string& /*path*/) {
+    elements += value.has_tensor() ? value.tensor.numel() : 1;
+  });
+  return elements;
+}
+
 Value map_tensors(const Value& value, const std::function<at::Tensor(const at::Tensor&)>& change) {
   if (value.has_tensor()) return with_tensor(value, change(value.tensor));
   std::vector<Value> items;

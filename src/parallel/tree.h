@@ -18,6 +18,9 @@ void visit(const Value& value, const std::string& path,
 
 const Value* find(const Value& root, const std::string& path);
 
+// The entries of its tensors, and one for everything else.
+int64_t count_elements(const Value& root);
+
 // Everywhere, also inside objects.
 Value map_tensors(const Value& value, const std::function<at::Tensor(const at::Tensor&)>& change);
 

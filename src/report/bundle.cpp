@@ -28,7 +28,8 @@ std::string folder_name(std::string name) {
 Json manifest_of(const ScenarioResult& result, const Finding& finding, const Options& options, const fs::path& folder) {
   Json batches = Json::array();
   for (const BatchRecipe& batch : finding.smallest) {
-    batches.push_back({{"index", batch.index}, {"rows", batch.rows}, {"max_length", batch.max_length}, {"derived", batch.derived}});
+    batches.push_back(
+        {{"index", batch.index}, {"rows", batch.rows}, {"max_length", batch.max_length}, {"derived", batch.derived}});
   }
   const fs::path scenario = fs::absolute(result.file.path).lexically_normal();
   const Trial& trial = finding.trial;
@@ -67,7 +68,8 @@ Bundle interpret(const Json& manifest, const fs::path& folder) {
   const fs::path beside = folder / manifest.at("scenario_from_bundle").get<std::string>();
   const std::string saved = manifest.at("scenario");
   if (!fs::is_regular_file(beside) && !fs::is_regular_file(saved)) {
-    throw BadScenario(fmt::format("names the scenario {}, which is gone; a bundle holds rows, and the model stays in its scenario", saved));
+    throw BadScenario(fmt::format(
+        "names the scenario {}, which is gone; a bundle holds rows, and the model stays in its scenario", saved));
   }
   Bundle bundle{read_scenario(fs::is_regular_file(beside) ? short_path(fs::canonical(beside)) : saved)};
   if (bundle.scenario.source.model.empty()) bundle.scenario.source.model = manifest.at("model");
@@ -81,7 +83,8 @@ Bundle interpret(const Json& manifest, const fs::path& folder) {
   options.shrink = false;
   constexpr int kMost = 1 << 24;
   for (const Json& batch : manifest.at("batches")) {
-    BatchRecipe& recipe = options.replayed.emplace_back(BatchRecipe{in_range(batch.at("index"), 0, kMost), {}, in_range(batch.at("max_length"), 0, kMost), batch.at("derived")});
+    BatchRecipe& recipe = options.replayed.emplace_back(BatchRecipe{
+        in_range(batch.at("index"), 0, kMost), {}, in_range(batch.at("max_length"), 0, kMost), batch.at("derived")});
     for (const Json& row : batch.at("rows")) recipe.rows.push_back(in_range(row, 0, kMost));
     options.steps = std::max(options.steps.value_or(1), recipe.index + 1);
   }
@@ -97,7 +100,9 @@ fs::path BundleWriter::free_place(const ScenarioResult& result) {
     fs::path place = folder_ / (folder_name(result.file.name) + (number > 1 ? fmt::format("-{}", number) : ""));
     if (used_.contains(place) || fs::is_symlink(place)) continue;
     try {
-      if (fs::exists(place) && read_manifest(place).at("scenario") != fs::absolute(result.file.path).lexically_normal().string()) continue;
+      if (fs::exists(place) &&
+          read_manifest(place).at("scenario") != fs::absolute(result.file.path).lexically_normal().string())
+        continue;
     } catch (const std::exception&) {
       continue;
     }
@@ -116,7 +121,8 @@ void BundleWriter::save(ScenarioResult& result) {
         if (fs::is_symlink(place / name)) fs::remove(place / name);
         write_whole_file(place / name, content);
       };
-      write(kManifest, manifest_of(result, finding, options_, place).dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+      write(kManifest,
+            manifest_of(result, finding, options_, place).dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
       write("batches.safetensors", read_file(result.batches[i]));
       write("finding.txt", format_finding(finding, false));
       finding.bundle = place;

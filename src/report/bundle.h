@@ -11,7 +11,8 @@ namespace dpcheck {
 
 class BundleWriter {
  public:
-  BundleWriter(std::filesystem::path folder, Options options) : folder_(std::move(folder)), options_(std::move(options)) {}
+  BundleWriter(std::filesystem::path folder, Options options)
+      : folder_(std::move(folder)), options_(std::move(options)) {}
 
   // Saves each shrunk finding, and notes in it where. One that cannot be saved becomes a warning.
   void save(ScenarioResult& result);

@@ -30,7 +30,8 @@ Json run_json(const RunResult& run) {
 
 Json finding_json(const Finding& finding) {
   Json related = Json::array();
-  for (const auto& [where, note] : finding.related) related.push_back({{"file", short_path(where.file)}, {"line", where.line}, {"note", note}});
+  for (const auto& [where, note] : finding.related)
+    related.push_back({{"file", short_path(where.file)}, {"line", where.line}, {"note", note}});
   const Trial& trial = finding.trial;
   return {{"code", finding.code},
           {"message", finding.message},
@@ -91,14 +92,16 @@ Json scenario_json(const ScenarioResult& result) {
 
 std::string format_json(const Results& results) {
   Json environment{{"dpcheck", DPCHECK_VERSION}, {"torch", nullptr}, {"gpus", Json::array()}, {"world", results.world}};
-  for (const Gpu& gpu : results.gpus) environment["gpus"].push_back({{"name", gpu.name}, {"memory_bytes", gpu.memory_bytes}});
+  for (const Gpu& gpu : results.gpus)
+    environment["gpus"].push_back({{"name", gpu.name}, {"memory_bytes", gpu.memory_bytes}});
   Json scenarios = Json::array();
   for (const ScenarioResult& result : results.scenarios) {
     if (!result.torch_version.empty()) environment["torch"] = result.torch_version;
     scenarios.push_back(scenario_json(result));
   }
-  const Json report{{"format", kReportFormat}, {"exit_status", results.exit_status()}, {"error", or_null(results.error)},
-                    {"seed", results.seed},    {"environment", environment},           {"scenarios", scenarios}};
+  const Json report{{"format", kReportFormat},         {"exit_status", results.exit_status()},
+                    {"error", or_null(results.error)}, {"seed", results.seed},
+                    {"environment", environment},      {"scenarios", scenarios}};
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

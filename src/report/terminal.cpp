@@ -20,12 +20,15 @@ constexpr const char* kYellow = "1;33";
 constexpr const char* kBlue = "1;34";
 constexpr const char* kBold = "1";
 
-std::string paint(const std::string& text, const char* style, bool colour) { return colour ? fmt::format("\x1b[{}m{}\x1b[0m", style, text) : text; }
+std::string paint(const std::string& text, const char* style, bool colour) {
+  return colour ? fmt::format("\x1b[{}m{}\x1b[0m", style, text) : text;
+}
 
 // Later lines are indented, so that no text of the user's can pass for a line of the report.
 std::string indented(const std::string& text, size_t width) {
   std::string shown;
-  for (const char letter : printable(text.substr(0, text.find_last_not_of('\n') + 1))) shown += letter == '\n' ? "\n" + std::string(width, ' ') : std::string(1, letter);
+  for (const char letter : printable(text.substr(0, text.find_last_not_of('\n') + 1)))
+    shown += letter == '\n' ? "\n" + std::string(width, ' ') : std::string(1, letter);
   return shown;
 }
 
@@ -37,13 +40,17 @@ std::string describe_run(const RunResult& run) {
   if (run.cudnn) where += ", cuDNN";
   if (!run.transport.empty()) where += ", " + run.transport;
   if (run.strategy == "single") return fmt::format("1 GPU ({})", where);
-  return fmt::format("{} on {} ({}{})", run.strategy, run.gpus, where, run.shard_rows.empty() ? "" : fmt::format(", rows {}", fmt::join(run.shard_rows, "+")));
+  return fmt::format("{} on {} ({}{})", run.strategy, run.gpus, where,
+                     run.shard_rows.empty() ? "" : fmt::format(", rows {}", fmt::join(run.shard_rows, "+")));
 }
 
 std::string describe_coverage(const Coverage& covered) {
-  std::string text = fmt::format("{}, {} and {} over {}", counted(covered.outputs, "output"), counted(covered.gradients, "gradient"), counted(covered.buffers, "buffer"), counted(covered.batches, "batch"));
+  std::string text =
+      fmt::format("{}, {} and {} over {}", counted(covered.outputs, "output"), counted(covered.gradients, "gradient"),
+                  counted(covered.buffers, "buffer"), counted(covered.batches, "batch"));
   if (covered.hard_splits > 0) text += " and " + counted(covered.hard_splits, "hard split");
-  if (covered.has_padding) text += covered.widths_differed ? "; padded widths differed" : "; padded widths never differed";
+  if (covered.has_padding)
+    text += covered.widths_differed ? "; padded widths differed" : "; padded widths never differed";
   if (covered.smallest_error > 0) text += fmt::format("; an error of {:.0e} would have shown", covered.smallest_error);
   return text;
 }
@@ -66,7 +73,9 @@ bool is_set(const char* variable) {
 
 bool is_capable_terminal(int descriptor) {
   const char* kind = std::getenv("TERM");
-  return isatty(descriptor) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+  // mpirun gives its ranks a terminal even when its own output goes to a file.
+  return isatty(descriptor) != 0 && !is_set("OMPI_COMM_WORLD_SIZE") &&
+         (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
 }  // namespace
@@ -74,16 +83,22 @@ bool is_capable_terminal(int descriptor) {
 std::string format_finding(const Finding& finding, bool colour) {
   const std::string number = std::to_string(finding.where.line);
   const std::string margin(std::max<size_t>(number.size(), 2), ' ');
-  std::string text = paint(fmt::format("{}[{}]", finding.accepted ? "accepted" : "error", finding.code), finding.accepted ? kYellow : kRed, colour) +
+  std::string text = paint(fmt::format("{}[{}]", finding.accepted ? "accepted" : "error", finding.code),
+                           finding.accepted ? kYellow : kRed, colour) +
                      paint(": " + indented(finding.message, 4), kBold, colour) + "\n";
   if (finding.where.known()) {
     const std::string function = finding.where.function.empty() ? "" : " in " + finding.where.function;
-    text += fmt::format("{}{} {}\n", margin, paint("-->", kBlue, colour), indented(describe_place(finding.where) + function, 4));
+    text += fmt::format("{}{} {}\n", margin, paint("-->", kBlue, colour),
+                        indented(describe_place(finding.where) + function, 4));
     const std::string bar = paint(margin + " |", kBlue, colour) + "\n";
     const std::string line = source_line(finding.where);
-    if (!line.empty()) text += fmt::format("{}{} {}\n{}", bar, paint(fmt::format("{:>2} |", number), kBlue, colour), printable(line), bar);
+    if (!line.empty())
+      text +=
+          fmt::format("{}{} {}\n{}", bar, paint(fmt::format("{:>2} |", number), kBlue, colour), printable(line), bar);
   }
-  const auto add = [&](const std::string& line) { text += fmt::format("{} {} {}\n", margin, paint("=", kBlue, colour), indented(line, margin.size() + 3)); };
+  const auto add = [&](const std::string& line) {
+    text += fmt::format("{} {} {}\n", margin, paint("=", kBlue, colour), indented(line, margin.size() + 3));
+  };
   if (finding.accepted) {
     add("everything else was checked against the shards in series");
     return text;
@@ -94,21 +109,28 @@ std::string format_finding(const Finding& finding, bool colour) {
   if (!finding.traceback.empty()) add(finding.traceback);
   add("fix: " + finding.fix);
   if (!finding.accept_line.empty()) add(fmt::format("if this is intended: accept = [\"{}\"]", finding.accept_line));
-  if (!finding.bundle.empty()) add(fmt::format("replay: dpcheck replay {}      (shrunk to {})", shell_quoted(finding.bundle), finding.shrunk_to));
+  if (!finding.bundle.empty())
+    add(fmt::format("replay: dpcheck replay {}      (shrunk to {})", shell_quoted(finding.bundle), finding.shrunk_to));
   return text;
 }
 
 std::string format_scenario(const ScenarioResult& result, bool colour) {
   const int status = result.status();
-  const std::string word = status == 0 ? paint("pass", kGreen, colour) : status == 3 ? paint("????", kYellow, colour) : paint("FAIL", kRed, colour);
-  std::string text = fmt::format("{} {}: {} ({:.1f} s)\n", word, paint(indented(result.file.name, 5), kBold, colour), describe_verdict(result), result.seconds);
-  const auto add = [&](const std::string& label, const std::string& line) { text += fmt::format("     {}: {}\n", label, indented(line, 7)); };
+  const std::string word = status == 0   ? paint("pass", kGreen, colour)
+                           : status == 3 ? paint("????", kYellow, colour)
+                                         : paint("FAIL", kRed, colour);
+  std::string text = fmt::format("{} {}: {} ({:.1f} s)\n", word, paint(indented(result.file.name, 5), kBold, colour),
+                                 describe_verdict(result), result.seconds);
+  const auto add = [&](const std::string& label, const std::string& line) {
+    text += fmt::format("     {}: {}\n", label, indented(line, 7));
+  };
   for (const auto wanted : {RunResult::Status::ok, RunResult::Status::failed}) {
     std::vector<std::string> runs;
     for (const RunResult& run : result.runs) {
       if (run.status == wanted) runs.push_back(describe_run(run));
     }
-    if (!runs.empty()) add(wanted == RunResult::Status::ok ? "agree" : "fail", fmt::format("{}", fmt::join(runs, ", ")));
+    if (!runs.empty())
+      add(wanted == RunResult::Status::ok ? "agree" : "fail", fmt::format("{}", fmt::join(runs, ", ")));
   }
   for (const RunResult& run : result.runs) {
     if (run.status == RunResult::Status::skipped) add("skipped " + describe_run(run), run.reason);
@@ -117,11 +139,14 @@ std::string format_scenario(const ScenarioResult& result, bool colour) {
   for (const std::string& line : result.notes) add("note", line);
   for (const std::string& line : result.not_checked) add("not checked", line);
   for (const std::string& line : result.warnings) add(paint("warning", kYellow, colour), line);
-  for (const std::string& line : result.doubts) add(result.unreadable ? paint("error", kRed, colour) : paint("could not check", kYellow, colour), line);
-  for (const std::string& code : result.missing_expected()) add(paint("missing", kRed, colour), fmt::format("`{}` was expected, and not found", code));
+  for (const std::string& line : result.doubts)
+    add(result.unreadable ? paint("error", kRed, colour) : paint("could not check", kYellow, colour), line);
+  for (const std::string& code : result.missing_expected())
+    add(paint("missing", kRed, colour), fmt::format("`{}` was expected, and not found", code));
   for (const Finding& finding : result.findings) text += "\n" + format_finding(finding, colour);
   if (result.verdict() == Verdict::inconsistent && result.doubts.empty()) {
-    text += fmt::format("\n     {}\n", result.blocked.empty() ? "with these repairs in memory, nothing else was found" : indented(result.blocked, 5));
+    text += fmt::format("\n     {}\n", result.blocked.empty() ? "with these repairs in memory, nothing else was found"
+                                                              : indented(result.blocked, 5));
   }
   return result.findings.empty() ? text : text + "\n";
 }

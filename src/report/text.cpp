@@ -52,7 +52,10 @@ std::string short_path(const std::string& path) {
 }
 
 std::string shell_quoted(const std::string& word) {
-  const auto is_plain = [](unsigned char letter) { return std::isalnum(letter) != 0 || std::string_view("_-./+=:,@").find(static_cast<char>(letter)) != std::string_view::npos; };
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_-./+=:,@").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
   if (!word.empty() && std::all_of(word.begin(), word.end(), is_plain)) return word;
   std::string quoted = "'";
   for (const char letter : word) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
@@ -78,7 +81,8 @@ void write_whole_file(const fs::path& path, const std::string& content) {
   const fs::path draft = in_place ? path : fs::path(fmt::format("{}.{}.part", target.string(), getpid()));
   if (target.has_parent_path()) fs::create_directories(target.parent_path(), error);
   try {
-    const int number = open(draft.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (in_place ? O_APPEND : O_TRUNC | O_NOFOLLOW), 0666);
+    const int number =
+        open(draft.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (in_place ? O_APPEND : O_TRUNC | O_NOFOLLOW), 0666);
     if (number < 0) throw_system_error("opening");
     write_all(Descriptor(number), content);
     if (!in_place && rename(draft.c_str(), target.c_str()) != 0) throw_system_error("renaming");

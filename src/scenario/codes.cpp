@@ -10,20 +10,50 @@
 namespace dpcheck {
 
 const std::vector<std::string>& finding_codes() {
-  static const std::vector<std::string> codes{
-      "index-out-of-shard", "wrong-split-axis", "unsplit-input", "shared-input-split", "packed-input",
-      "misaligned-inputs", "fixed-batch-size", "small-shard", "shard-padded-length", "wrong-gather-axis",
-      "ungatherable-output", "lengths-on-gpu", "tensor-left-on-cpu", "tensor-on-other-gpu", "wrapper-bypassed",
-      "replica-parameters-empty", "replica-state-lost", "rows-interact", "loss-weighting", "unused-parameter",
-      "ranks-out-of-sync", "collective-mismatch", "collective-without-gradient", "buffer-broadcast", "duplicate-data",
-      "cudnn-restriction", "dtype-mismatch", "out-of-memory", "memory-growth", "fails-on-cpu", "faulty-device",
-      "faulty-link", "faulty-host-memory", "stack-mismatch", "hang", "crash", "unexplained"};
+  static const std::vector<std::string> codes{"index-out-of-shard",
+                                              "wrong-split-axis",
+                                              "unsplit-input",
+                                              "shared-input-split",
+                                              "packed-input",
+                                              "misaligned-inputs",
+                                              "fixed-batch-size",
+                                              "small-shard",
+                                              "shard-padded-length",
+                                              "wrong-gather-axis",
+                                              "ungatherable-output",
+                                              "lengths-on-gpu",
+                                              "tensor-left-on-cpu",
+                                              "tensor-on-other-gpu",
+                                              "wrapper-bypassed",
+                                              "replica-parameters-empty",
+                                              "replica-state-lost",
+                                              "rows-interact",
+                                              "loss-weighting",
+                                              "unused-parameter",
+                                              "ranks-out-of-sync",
+                                              "collective-mismatch",
+                                              "collective-without-gradient",
+                                              "buffer-broadcast",
+                                              "duplicate-data",
+                                              "cudnn-restriction",
+                                              "dtype-mismatch",
+                                              "out-of-memory",
+                                              "memory-growth",
+                                              "fails-on-cpu",
+                                              "faulty-device",
+                                              "faulty-link",
+                                              "faulty-host-memory",
+                                              "stack-mismatch",
+                                              "hang",
+                                              "crash",
+                                              "unexplained"};
   return codes;
 }
 
 void require_code(const std::string& entry) {
   const std::string code = entry.substr(0, entry.find(':'));
-  if (std::ranges::count(finding_codes(), code) == 0) throw BadScenario("unknown code `" + code + "`" + suggest(code, finding_codes()));
+  if (std::ranges::count(finding_codes(), code) == 0)
+    throw BadScenario("unknown code `" + code + "`" + suggest(code, finding_codes()));
 }
 
 bool accepts(const std::string& entry, const std::string& code, const std::string& module) {

@@ -39,7 +39,8 @@ std::string read_text_file(const std::filesystem::path& path, size_t most_bytes)
   const uintmax_t size = std::filesystem::file_size(path, error);
   std::ifstream file;
   if (!error) file.open(path, std::ios::binary);
-  if (!file.is_open()) throw BadScenario("cannot be read: " + (error ? error.message() : std::generic_category().message(errno)));
+  if (!file.is_open())
+    throw BadScenario("cannot be read: " + (error ? error.message() : std::generic_category().message(errno)));
   if (size > most_bytes) throw BadScenario(fmt::format("is larger than the limit of {} MiB", most_bytes >> 20U));
   std::string bytes(size, '\0');
   file.read(bytes.data(), static_cast<std::streamsize>(size));

@@ -34,7 +34,7 @@ void write_all(const Descriptor& file, std::string_view bytes) {
 }
 
 std::string read_file(const Descriptor& file, size_t most) {
-  struct stat status {};
+  struct stat status{};
   if (fstat(file.get(), &status) != 0) throw_system_error("reading");
   std::string bytes(std::min<size_t>(status.st_size, most), '\0');
   const size_t start = status.st_size - bytes.size();

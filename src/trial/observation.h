@@ -40,6 +40,8 @@ struct Event {
     argument_moved,  // from the CPU, by the wrapper
     cast,
     bad_index,
+    lookup,  // by indices that stem from an argument
+    output_returned,
     batch_statistics,
     rnn_for_cudnn,  // an RNN call that was changed to suit cuDNN
     rnn,
@@ -62,6 +64,7 @@ struct Event {
 
 struct CallSummary {
   std::vector<int64_t> shard_rows;
+  bool uncut = false;  // several replicas each got the whole of the arguments
 };
 
 struct StepSummary {
@@ -121,9 +124,9 @@ struct PlanSearch {
   bool exact = false;  // false if some scalar output could not be rebuilt
   int plans_tried = 0;
   SplitPlan plan;
-  std::map<std::string, Join> reductions;  // of per-replica tensors, which the step may well reduce itself
+  std::map<std::string, Join> reductions;         // of per-replica tensors, which the step may well reduce itself
   std::map<std::string, std::string> indexed_by;  // shared tables whose entries each belong to one row
-  std::map<std::string, std::string> seen;  // by path: what the wrapper's own rule gives the replicas
+  std::map<std::string, std::string> seen;        // by path: what the wrapper's own rule gives the replicas
   Location call;
   Location narrow;  // the first width that a shard takes from its own rows
 };

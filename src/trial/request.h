@@ -84,8 +84,8 @@ struct ExportBatches {
   std::vector<BatchRecipe> batches;
 };
 
-using Request =
-    std::variant<Load, ListGpus, OpenStore, Run, Compare, SearchPlan, VetBatches, FindDivergence, FitTerms, ExportBatches>;
+using Request = std::variant<Load, ListGpus, OpenStore, Run, Compare, SearchPlan, VetBatches, FindDivergence, FitTerms,
+                             ExportBatches>;
 
 // The scenario itself is wrong: exit status 2.
 struct BadScenario : std::runtime_error {

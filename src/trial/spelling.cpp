@@ -48,7 +48,8 @@ std::optional<bool> parse_flag(const std::string& text) {
 std::string suggest(const std::string& word, const std::vector<std::string>& known) {
   if (known.empty()) return "";
   const std::string typed = lower_case(word);
-  const auto nearest = std::ranges::min_element(known, {}, [&](const auto& name) { return edit_distance(typed, name); });
+  const auto nearest =
+      std::ranges::min_element(known, {}, [&](const auto& name) { return edit_distance(typed, name); });
   return "; did you mean `" + *nearest + "`?";
 }
 

@@ -59,7 +59,7 @@ struct Join {
   How how = How::rows;
   int axis = 0;
   Weights weights = Weights::rows;
-  std::string guide;  // the argument that the weights are counted in
+  std::string guide;       // the argument that the weights are counted in
   bool gatherable = true;  // the wrapper would have joined it somehow
 
   bool reduces() const { return how == How::same || how == How::sum || how == How::mean; }

@@ -38,8 +38,8 @@ struct ModelRepairs {
   bool cast_dtypes = false;
   bool suit_cudnn = false;  // RNNs in training mode, with contiguous state
   bool without_cudnn = false;
-  bool freeze_norms = false;  // BatchNorm takes no statistics from the batch
-  bool hold_state = false;    // every step starts from the state that the model was built with
+  bool freeze_norms = false;          // BatchNorm takes no statistics from the batch
+  bool hold_state = false;            // every step starts from the state that the model was built with
   std::set<std::string> keep_on_cpu;  // arguments that the wrapper does not move
   std::string entry;                  // a method of the model whose calls go through the wrapper
 

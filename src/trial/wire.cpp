@@ -9,10 +9,10 @@ namespace {
 using Json = nlohmann::json;
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define DPCHECK_FIELDS(Type, ...)                \
-  [[maybe_unused]] auto fields(Type& value) {    \
-    auto& [__VA_ARGS__] = value;                 \
-    return std::tie(__VA_ARGS__);                \
+#define DPCHECK_FIELDS(Type, ...)             \
+  [[maybe_unused]] auto fields(Type& value) { \
+    auto& [__VA_ARGS__] = value;              \
+    return std::tie(__VA_ARGS__);             \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -30,7 +30,7 @@ DPCHECK_FIELDS(Trial, a, b, c, d, e, f, g, h, i, j)
 DPCHECK_FIELDS(Seat, a, b, c, d, e, f, g)
 DPCHECK_FIELDS(Failure, a, b, c, d, e, f)
 DPCHECK_FIELDS(Event, a, b, c, d, e, f, g)
-DPCHECK_FIELDS(CallSummary, a)
+DPCHECK_FIELDS(CallSummary, a, b)
 DPCHECK_FIELDS(StepSummary, a, b, c, d, e, f)
 DPCHECK_FIELDS(CollectiveCall, a, b, c, d)
 DPCHECK_FIELDS(Observation, a, b, c, d, e, f, g, h, i, j, k, l, m)

@@ -14,14 +14,6 @@ namespace {
 constexpr int kMostScanned = 1000;
 constexpr std::chrono::seconds kScanTime{5};
 
-int64_t count_elements(const Value& batch) {
-  int64_t elements = 0;
-  visit(batch, "", [&](const Value& value, const std::string& /*path*/) {
-    elements += value.has_tensor() ? value.tensor.numel() : 1;
-  });
-  return elements;
-}
-
 uint64_t digest_of(const Value& batch) {
   uint64_t mixed = 0;
   visit(batch, "", [&](const Value& value, const std::string& /*path*/) {
@@ -32,7 +24,8 @@ uint64_t digest_of(const Value& batch) {
 
 std::vector<int64_t> rows_of_part(std::vector<int64_t> rows, Part part) {
   const size_t each = rows.size() / part.count;
-  return {rows.begin() + static_cast<ptrdiff_t>(each * part.index), rows.begin() + static_cast<ptrdiff_t>(each * (part.index + 1))};
+  return {rows.begin() + static_cast<ptrdiff_t>(each * part.index),
+          rows.begin() + static_cast<ptrdiff_t>(each * (part.index + 1))};
 }
 
 }  // namespace
@@ -83,7 +76,8 @@ BatchSummary Batches::summarise(int index) {
   const Value batch = whole(source);
   const int64_t axis = subject_.batch_axis();
   const int64_t rows = source.examples > 0 ? source.examples : count_rows(batch, axis);
-  BatchSummary summary{index, static_cast<int>(rows), count_elements(batch), static_cast<int>(padded_length(batch, axis))};
+  BatchSummary summary{index, static_cast<int>(rows), count_elements(batch),
+                       static_cast<int>(padded_length(batch, axis))};
   if (source.examples == 0) {
     summary.keys = row_keys(batch, axis);
   } else {  // collating may reorder the rows, so only the examples themselves can be measured

@@ -15,6 +15,7 @@ void dpcheck_cuda_limit_memory(int64_t bytes) {
   at::globalContext().lazyInitDevice(c10::kCUDA);
   for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); ++index) {
     const auto total = static_cast<double>(at::cuda::getDeviceProperties(index)->totalGlobalMem);
-    c10::cuda::CUDACachingAllocator::setMemoryFraction(bytes > 0 ? std::min(1.0, static_cast<double>(bytes) / total) : 1.0, index);
+    c10::cuda::CUDACachingAllocator::setMemoryFraction(
+        bytes > 0 ? std::min(1.0, static_cast<double>(bytes) / total) : 1.0, index);
   }
 }

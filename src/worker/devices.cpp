@@ -27,15 +27,15 @@ void load(const std::filesystem::path& library) {
   if (dlopen(library.c_str(), RTLD_NOW | RTLD_GLOBAL) == nullptr) throw CannotCheck(dlerror());
 }
 
-std::filesystem::path engine_folder() { return folder_of(reinterpret_cast<void*>(&folder_of)); }
-
 }  // namespace
 
-void load_engine_library(const std::string& name) { load(engine_folder() / name); }
+std::filesystem::path engine_folder_of_worker() { return folder_of(reinterpret_cast<void*>(&folder_of)); }
+
+void load_engine_library(const std::string& name) { load(engine_folder_of_worker() / name); }
 
 void load_real_gpus() {
   const auto torch_folder = folder_of(reinterpret_cast<void*>(&at::globalContext));
-  for (const auto& library : {torch_folder / "libtorch_cuda.so", engine_folder() / "libdpcheck_cuda.so"}) {
+  for (const auto& library : {torch_folder / "libtorch_cuda.so", engine_folder_of_worker() / "libdpcheck_cuda.so"}) {
     if (std::filesystem::exists(library)) load(library);
   }
 }

@@ -3,6 +3,7 @@
 
 #include <c10/core/Device.h>
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,8 @@
 #include "trial/source.h"
 
 namespace dpcheck {
+
+std::filesystem::path engine_folder_of_worker();
 
 // Loads a library that lies beside the engine's. Throws CannotCheck.
 void load_engine_library(const std::string& name);

@@ -103,7 +103,8 @@ void Runner::start() {
   }
   // Code that divides by the number of GPUs must see one where it has one.
   if (session_.on_host() && trial.wrapping == Wrapping::whole) bench_.subject->show_gpus(1);
-  for (const auto& [name, parameter] : model_->parameters()) first_weights_.emplace_back(parameter, snapshot(parameter));
+  for (const auto& [name, parameter] : model_->parameters())
+    first_weights_.emplace_back(parameter, snapshot(parameter));
   if (trial.model.hold_state) restore_first_state_ = model_->save_state();
 }
 
@@ -123,7 +124,8 @@ void Runner::step(int index, Part part) {
   }
   const bool wide = trial.precision == Precision::float64;
   if (wide) {
-    batch = map_tensors(batch, [](const at::Tensor& one) { return one.is_floating_point() ? one.to(at::kDouble) : one; });
+    batch =
+        map_tensors(batch, [](const at::Tensor& one) { return one.is_floating_point() ? one.to(at::kDouble) : one; });
   }
   if (trial.has_ranks() && trial.wrapping == Wrapping::series && !trial.spread.keep_buffers) {
     const Intercepting on(true);
@@ -153,7 +155,8 @@ void Runner::finish_ranks(int index) {
   if (trial.instruments.terms) {
     std::vector<at::Tensor> gradients;
     for (const auto& [name, parameter] : parameters) gradients.push_back(parameter.grad());
-    if (std::ranges::none_of(session_.record, [&](const auto& one) { return one.first == term_name(index, session_.seat.rank, 0); })) {
+    if (std::ranges::none_of(session_.record,
+                             [&](const auto& one) { return one.first == term_name(index, session_.seat.rank, 0); })) {
       session_.record.emplace_back(term_name(index, session_.seat.rank, 0), gradient_sample(parameters, gradients));
     }
   }
@@ -194,7 +197,8 @@ void Runner::observe(int index, const at::Tensor& loss) {
   for (size_t i = 0; i < first_weights_.size(); ++i) {
     const auto& [parameter, first] = first_weights_[i];
     if (parameter.is_complex() || parameter.sizes() != first.sizes() || parameter.detach().cpu().equal(first)) continue;
-    if (ranks && i < parameters.size()) summary.digests["the value of `" + parameters[i].first + "`"] = digest(parameter);
+    if (ranks && i < parameters.size())
+      summary.digests["the value of `" + parameters[i].first + "`"] = digest(parameter);
     parameter.variable_data().copy_(first);
   }
   summary.padded_widths = session_.widths.take_padded_widths();

@@ -36,7 +36,8 @@ class Worker {
     } catch (const UserError& error) {
       // Only a scenario that is being loaded lets its errors come this far.
       reply = Refusal{true, error.failure.traceback.empty() ? error.failure.message : error.failure.traceback};
-      if (const std::string refused = take_virtual_refusal(); !refused.empty()) reply = Refusal{false, "virtual GPUs lack " + refused};
+      if (const std::string refused = take_virtual_refusal(); !refused.empty())
+        reply = Refusal{false, "virtual GPUs lack " + refused};
     } catch (const std::exception& error) {
       reply = Refusal{false, failure_of(error).message};
     }
@@ -67,7 +68,8 @@ class Worker {
     description = bench_->subject->describe();
     description.batch_axis = bench_->subject->batch_axis();
     description.torch_version = TORCH_VERSION;
-    bench_->batches.read(load.steps.value_or(description.declared.steps.value_or(kDefaultSteps)), load.scan, description);
+    bench_->batches.read(load.steps.value_or(description.declared.steps.value_or(kDefaultSteps)), load.scan,
+                         description);
     return description;
   }
 
@@ -78,9 +80,7 @@ class Worker {
   std::vector<bool> handle(const VetBatches& request) { return vet_batches(bench(), request); }
   Divergence handle(const FindDivergence& request) { return find_divergence(bench(), request); }
 
-  std::vector<TensorError> handle(const Compare& request) {
-    return compare_records(records_from(0), request);
-  }
+  std::vector<TensorError> handle(const Compare& request) { return compare_records(records_from(0), request); }
 
   TermFit handle(const FitTerms& request) {
     return fit_terms(read_record(received_.at(0)), read_record(received_.at(1)), records_from(2), request.step);
@@ -89,9 +89,10 @@ class Worker {
   int handle(const ExportBatches& request) {
     NamedTensors tensors;
     for (size_t i = 0; i < request.batches.size(); ++i) {
-      visit(bench().batches.make(request.batches[i]), "batch" + std::to_string(i), [&](const Value& value, const std::string& path) {
-        if (value.has_tensor()) tensors.emplace_back(path, snapshot(value.tensor));
-      });
+      visit(bench().batches.make(request.batches[i]), "batch" + std::to_string(i),
+            [&](const Value& value, const std::string& path) {
+              if (value.has_tensor()) tensors.emplace_back(path, snapshot(value.tensor));
+            });
     }
     const int count = static_cast<int>(tensors.size());
     made_ = write_record(std::move(tensors));

@@ -5,7 +5,6 @@
 
 #include "compare/records.h"
 #include "parallel/collectives.h"
-#include "parallel/rows.h"
 #include "parallel/tree.h"
 #include "worker/intercept/interceptors.h"
 
@@ -20,7 +19,8 @@ c10::Device first_device(const Seat& seat) {
 Value keep_on_cpu(const Value& value, const std::string& path, const std::set<std::string>& kept) {
   if (kept.contains(path)) return value.to(c10::kCPU);
   std::vector<Value> items;
-  for (size_t i = 0; i < value.items.size(); ++i) items.push_back(keep_on_cpu(value[i], child_path(value, path, i), kept));
+  for (size_t i = 0; i < value.items.size(); ++i)
+    items.push_back(keep_on_cpu(value[i], child_path(value, path, i), kept));
   return value.items.empty() ? value : with_items(value, std::move(items));
 }
 
@@ -29,8 +29,7 @@ int64_t leading_rows(const Value& arguments, int64_t axis) {
   visit(arguments, "", [&](const Value& value, const std::string& /*path*/) {
     if (rows == 0 && value.kind == Value::Kind::tensor && value.tensor.dim() > axis) rows = value.tensor.size(axis);
   });
-  const int64_t agreed = count_rows(arguments, axis);
-  return agreed > 0 ? agreed : rows;
+  return rows;
 }
 
 }  // namespace
@@ -83,6 +82,8 @@ Value Session::route(const Value& arguments, const std::function<Value()>& wrapp
   const auto leave = c10::make_scope_exit([&] { journal.inside_call = false; });
   if (before_call) before_call(arguments);
   rows_seen_.clear();
+  got_whole_ = 0;
+  whole_size_ = count_elements(arguments);
 
   const SpreadRepairs& repairs = trial.spread;
   if (trial.wrapping == Wrapping::wrapper &&
@@ -128,9 +129,11 @@ Value Session::spread(const Value& arguments) {
   const bool planned = plan.changes_inputs() || !plan.joins.empty();
   const Split split = planned ? split_by_plan(arguments, plan, devices, model->split_axis())
                               : Split{.shards = model->scatter(arguments, devices)};
-  const std::vector<Value> outputs = in_series ? forward_in_series(split.shards) : model->forward_replicas(split.shards);
+  const std::vector<Value> outputs =
+      in_series ? forward_in_series(split.shards) : model->forward_replicas(split.shards);
   widths.begin(Widths::Mode::watch);
-  Value joined = planned ? join_by_plan(outputs, split, plan, device, model->split_axis()) : model->gather(outputs, device);
+  Value joined =
+      planned ? join_by_plan(outputs, split, plan, device, model->split_axis()) : model->gather(outputs, device);
   if (trial.spread.keep_state) {
     restore();
     forward_whole(arguments);
@@ -140,23 +143,28 @@ Value Session::spread(const Value& arguments) {
 
 Value Session::enter(const Value& arguments) {
   const Intercepting off(false);
-  if (!journal.inside_call) return arguments;
   Value entered = trial.model.keep_on_cpu.empty() ? arguments : keep_on_cpu(arguments, "", trial.model.keep_on_cpu);
   if (journal.provenance()) {
     visit(entered, "", [&](const Value& value, const std::string& path) {
       if (value.has_tensor()) journal.set_origin(value.tensor, {Origin::Kind::argument, path});
     });
   }
-  if (Journal::replica() >= 0) {
-    const int64_t rows = leading_rows(entered, trial.spread.plan.rows_from.empty() ? model->split_axis() : trial.spread.plan.rows_axis);
+  // A subclass of the wrapper may make its replicas itself, and then they have no index.
+  const bool own_replicas =
+      trial.wrapping == Wrapping::wrapper && trial.strategy == Strategy::dp && !journal.inside_call;
+  if (Journal::replica() >= 0 || own_replicas) {
+    const int64_t rows =
+        leading_rows(entered, trial.spread.plan.rows_from.empty() ? model->split_axis() : trial.spread.plan.rows_axis);
     const std::scoped_lock lock(mutex_);
-    rows_seen_.try_emplace(Journal::replica(), rows);
+    if (own_replicas || !rows_seen_.contains(Journal::replica())) rows_seen_.emplace(Journal::replica(), rows);
+    if (count_elements(entered) == whole_size_) ++got_whole_;
   }
   return entered;
 }
 
 void Session::close_call() {
   CallSummary& made = summary.calls.emplace_back();
+  made.uncut = std::exchange(got_whole_, 0) > 1 && trial.spread.plan.filler == Filler::none;
   for (const auto& [replica, rows] : std::exchange(rows_seen_, {})) made.shard_rows.push_back(rows);
 }
 

@@ -67,7 +67,9 @@ class Session {
   Value spread(const Value& arguments);
 
   std::mutex mutex_;
-  std::map<int, int64_t> rows_seen_;  // in this call, by replica
+  std::multimap<int, int64_t> rows_seen_;  // in this call, by replica
+  int64_t whole_size_ = 0;
+  int got_whole_ = 0;
 };
 
 // Marks this thread as running one replica, in the user's code.

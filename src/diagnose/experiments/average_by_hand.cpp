@@ -16,9 +16,11 @@ std::optional<Diagnosis> average_by_hand(const Case& given) {
   const std::vector<StepSummary>& steps = given.outcome.run.ranks.front().steps;
   const StepSummary& step = steps.at(desync->step);
   Finding finding{.code = "ranks-out-of-sync",
-                  .message = fmt::format("ranks 0 and {} end the step unlike each other, and so train different models", desync->rank),
+                  .message = fmt::format("ranks 0 and {} end the step unlike each other, and so train different models",
+                                         desync->rank),
                   .where = given.place(),
-                  .evidence = {fmt::format("{} of {} tensors differ between them, among them {}", desync->what.size(), step.digests.size(), desync->what.front())},
+                  .evidence = {fmt::format("{} of {} tensors differ between them, among them {}", desync->what.size(),
+                                           step.digests.size(), desync->what.front())},
                   .fix = "the last forward and backward of a step must run through the wrapper, outside `no_sync`",
                   .repair = "the gradients averaged after the step",
                   .replica = desync->rank};
@@ -28,7 +30,9 @@ std::optional<Diagnosis> average_by_hand(const Case& given) {
     finding.evidence.emplace_back("the step never calls the wrapper, so no reduction is prepared");
     finding.fix = "move this work into `forward`, and call the wrapped model itself";
   } else if (desync->what.size() < step.digests.size()) {
-    finding.fix = "DDP averages only the parameters that were trainable when it was built: wrap the model again after adding or unfreezing any";
+    finding.fix =
+        "DDP averages only the parameters that were trainable when it was built: wrap the model again after adding or "
+        "unfreezing any";
     for (const Event& made : watched.events(Event::Kind::parameter_defined)) {
       if (!made.where.known() || !desync->what.front().ends_with("`" + made.subject + "`")) continue;
       finding.subject = made.subject;

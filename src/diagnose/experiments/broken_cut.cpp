@@ -16,13 +16,15 @@ std::optional<Diagnosis> broken_cut(const Case& given) {
   if (std::optional<Diagnosis> too_small = small_shard(given)) return too_small;
 
   Trial alone = given.on_one_gpu();
-  const std::vector<int> rows = rows_of(given.trial.batches.at(given.failure().step < 0 ? 0 : given.failure().step), description);
+  const std::vector<int> rows =
+      rows_of(given.trial.batches.at(given.failure().step < 0 ? 0 : given.failure().step), description);
   const auto each = std::ssize(rows) / given.trial.gpus;
   const auto first = rows.begin() + each * std::max(given.failure().replica, 0);
   alone.batches = {{given.trial.batches.at(std::max(given.failure().step, 0)).index, {first, first + each}}};
   const std::optional<Failure> failure = given.lab().run(alone).failure;
   if (!failure) return std::nullopt;
-  return Diagnosis{.skip = fmt::format("one rank's rows, cut from the finished batch, fail even on one GPU ({}); give the scenario `shard` or `collate`",
+  return Diagnosis{.skip = fmt::format("one rank's rows, cut from the finished batch, fail even on one GPU ({}); give "
+                                       "the scenario `shard` or `collate`",
                                        first_line(failure->message))};
 }
 

@@ -12,15 +12,18 @@ namespace {
 
 // The loss is right, so the forward pass is, and something is missing on the way back.
 bool only_gradients_differ(const Case& given) {
-  return given.on_ranks() && !given.outcome.differences.empty() && given.outcome.differences.front().error.role == TensorRole::gradient;
+  return given.on_ranks() && !given.outcome.differences.empty() &&
+         given.outcome.differences.front().error.role == TensorRole::gradient;
 }
 
 Finding finding_at(const Event& event, const std::string& operation, const std::string& subject) {
   return {.code = "collective-without-gradient",
-          .message = fmt::format("`{}` passes no gradient back, so {} misses what the other ranks' losses owe it", operation, quoted_or(subject, "its input")),
+          .message = fmt::format("`{}` passes no gradient back, so {} misses what the other ranks' losses owe it",
+                                 operation, quoted_or(subject, "its input")),
           .where = event.where,
           .subject = subject,
-          .fix = fmt::format("use `torch.distributed.nn.functional.{}`, whose backward sums the gradients over the ranks", operation),
+          .fix = fmt::format(
+              "use `torch.distributed.nn.functional.{}`, whose backward sums the gradients over the ranks", operation),
           .repair = "a gradient through the " + operation};
 }
 
@@ -42,7 +45,10 @@ std::optional<Diagnosis> blind_collective(const Case& given) {
   by_hand.wrapping = Wrapping::series;
   const std::vector<Event> blind = given.watch(by_hand).events(Event::Kind::blind_collective);
   if (blind.empty() || !given.judge.assess(given.trial, Against::series).agrees()) return std::nullopt;
-  return Diagnosis{.findings = {finding_at(blind.front(), blind.front().detail, blind.front().subject)}, .repaired = given.trial, .against_series = true, .tentative = true};
+  return Diagnosis{.findings = {finding_at(blind.front(), blind.front().detail, blind.front().subject)},
+                   .repaired = given.trial,
+                   .against_series = true,
+                   .tentative = true};
 }
 
 }  // namespace dpcheck::experiments

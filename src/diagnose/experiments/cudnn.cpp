@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "diagnose/experiment.h"
 #include "diagnose/wording.h"
@@ -27,7 +28,10 @@ std::optional<Diagnosis> suit_cudnn(const Case& given) {
     finding.message = "cuDNN refuses what the CPU does here, such as a second derivative through an RNN";
     finding.fix = "run that layer's forward under `torch.backends.cudnn.flags(enabled=False)`";
     finding.repair = "cuDNN turned off";
-    if (const auto rnns = plain.run.events(Event::Kind::rnn); !rnns.empty()) finding.related.push_back({rnns[0].where, "an RNN runs here"});
+    if (const auto rnns = plain.run.events(Event::Kind::rnn); subjects_of(rnns).size() == 1) {
+      finding.subject = rnns[0].subject;
+      finding.related.push_back({std::exchange(finding.where, rnns[0].where), "it shows here"});
+    }
     return Diagnosis{{finding}, without};
   }
   // State is refused in the call itself, and eval mode only in backward.
@@ -37,7 +41,8 @@ std::optional<Diagnosis> suit_cudnn(const Case& given) {
   finding.where = change.where;
   finding.subject = change.subject;
   if (change.detail == "eval") {
-    finding.message = fmt::format("backward goes through {}, which ran in eval mode, and cuDNN then keeps nothing for it", rnn);
+    finding.message =
+        fmt::format("backward goes through {}, which ran in eval mode, and cuDNN then keeps nothing for it", rnn);
     finding.fix = "leave the RNN in training mode, and set its `dropout` to 0 if it is to be deterministic";
     finding.repair = rnn + " in training mode";
   } else {

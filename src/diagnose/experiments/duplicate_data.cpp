@@ -18,7 +18,8 @@ std::optional<Diagnosis> duplicate_data(const Case& given) {
                         .fix = "give each rank rows of its own, as DistributedSampler does",
                         .repair = "equal runs of rows for each rank"}}};
   const std::vector<BatchSummary>& batches = given.lab().description().batches;
-  const bool divides = std::ranges::all_of(batches, [&](const BatchSummary& one) { return one.rows > 0 && one.rows % given.trial.gpus == 0; });
+  const bool divides = std::ranges::all_of(
+      batches, [&](const BatchSummary& one) { return one.rows > 0 && one.rows % given.trial.gpus == 0; });
   if (divides && !given.trial.spread.default_shard) diagnosis.repaired.emplace(given.trial).spread.default_shard = true;
   return diagnosis;
 }

@@ -15,7 +15,9 @@ std::optional<Diagnosis> fails_on_cpu(const Case& given) {
   Finding finding{.code = "fails-on-cpu",
                   .message = "it fails on the CPU as well: " + first_line(failure.message),
                   .where = failure.where,
-                  .fix = "this has nothing to do with several GPUs, although a GPU may report it far less clearly; fix this error first",
+                  .fix =
+                      "this has nothing to do with several GPUs, although a GPU may report it far less clearly; fix "
+                      "this error first",
                   .traceback = failure.traceback};
   for (const Event& event : given.watch(given.trial).events(Event::Kind::bad_index)) {
     finding.subject = event.subject;

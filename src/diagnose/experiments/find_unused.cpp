@@ -37,8 +37,10 @@ std::optional<Diagnosis> find_unused(const Case& given) {
   trial.spread.find_unused = true;
   if (!unused.empty() && mends(trial)) {
     finding.subject = unused.front();
-    finding.message = fmt::format("{} get{} no gradient, and DDP's reduction waits for it", quoted_list(unused), unused.size() == 1 ? "s" : "");
-    finding.fix = "remove or freeze what is never used; if it is used only sometimes, pass `find_unused_parameters=True`";
+    finding.message = fmt::format("{} get{} no gradient, and DDP's reduction waits for it", quoted_list(unused),
+                                  unused.size() == 1 ? "s" : "");
+    finding.fix =
+        "remove or freeze what is never used; if it is used only sometimes, pass `find_unused_parameters=True`";
     finding.repair = "`find_unused_parameters=True`";
     for (const Event& made : plain.events(Event::Kind::parameter_defined)) {
       if (made.subject != finding.subject || !made.where.known()) continue;
@@ -51,7 +53,8 @@ std::optional<Diagnosis> find_unused(const Case& given) {
   trial.spread.static_graph = true;
   if (!given.raised() || !mends(trial)) return std::nullopt;
   finding.message = "a parameter gets its gradient twice in one backward, and DDP's reduction takes it only once";
-  finding.fix = "use `checkpoint(..., use_reentrant=False)`, use parameters only inside forward, or pass `static_graph=True`";
+  finding.fix =
+      "use `checkpoint(..., use_reentrant=False)`, use parameters only inside forward, or pass `static_graph=True`";
   finding.repair = "`static_graph=True`";
   return Diagnosis{{finding}, trial};
 }

@@ -17,15 +17,19 @@ std::optional<Diagnosis> lost_state(const Case& given) {
 
   std::vector<Event> writes = given.watch(given.on_one_gpu()).events(Event::Kind::state_written);
   std::ranges::stable_partition(writes, [&](const Event& write) {
-    return std::ranges::any_of(given.outcome.differences, [&](const Judged& one) { return one.error.name == write.subject; });
+    return std::ranges::any_of(given.outcome.differences,
+                               [&](const Judged& one) { return one.error.name == write.subject; });
   });
   const Event write = writes.empty() ? Event{.where = given.place()} : writes.front();
   const std::string state = writes.empty() ? "the module's state" : quoted_list(subjects_of(writes));
   return Diagnosis{
       {{.code = "replica-state-lost",
-        .message = fmt::format(fmt::runtime(given.on_replicas() ? "what forward writes to {} is thrown away with the replica, or comes from the first shard alone"
-                                                                : "each rank updates {} from its own rows, and only rank 0's lasts"),
-                               state),
+        .message = fmt::format(
+            fmt::runtime(
+                given.on_replicas()
+                    ? "what forward writes to {} is thrown away with the replica, or comes from the first shard alone"
+                    : "each rank updates {} from its own rows, and only rank 0's lasts"),
+            state),
         .where = write.where,
         .subject = write.subject,
         .fix = given.on_replicas() ? "return the value from forward, and update `model.module` in the step"

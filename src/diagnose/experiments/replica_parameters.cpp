@@ -15,15 +15,16 @@ std::optional<Diagnosis> replica_parameters(const Case& given) {
   Trial trial = given.trial;
   trial.spread.replica_parameters = true;
   if (listed.empty() || !given.helps(trial)) return std::nullopt;
-  return Diagnosis{{{.code = "replica-parameters-empty",
-                     .message = "`parameters()` is empty inside a replica",
-                     .where = listed.front().where,
-                     .subject = listed.front().subject,
-                     .fix = "name the weights themselves (`self.layer.weight`), take the device and dtype from the input, and add "
-                            "penalties in the step, from `model.module`",
-                     .repair = "the replica's weights listed",
-                     .replica = listed.front().replica}},
-                   trial};
+  return Diagnosis{
+      {{.code = "replica-parameters-empty",
+        .message = "`parameters()` is empty inside a replica",
+        .where = listed.front().where,
+        .subject = listed.front().subject,
+        .fix = "name the weights themselves (`self.layer.weight`), take the device and dtype from the input, and add "
+               "penalties in the step, from `model.module`",
+        .repair = "the replica's weights listed",
+        .replica = listed.front().replica}},
+      trial};
 }
 
 }  // namespace dpcheck::experiments

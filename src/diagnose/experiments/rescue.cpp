@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "diagnose/experiment.h"
+#include "diagnose/split_findings.h"
 #include "diagnose/wording.h"
 
 namespace dpcheck::experiments {
@@ -15,7 +16,7 @@ struct Rescued {
   TrialRun run;
 };
 
-std::optional<Rescued> rescue_with(const Case& given, bool ModelRepairs::*repair) {
+std::optional<Rescued> rescue_with(const Case& given, bool ModelRepairs::* repair) {
   if (!given.raised() || given.trial.model.*repair) return std::nullopt;
   Trial trial = given.trial;
   trial.model.*repair = true;
@@ -25,7 +26,8 @@ std::optional<Rescued> rescue_with(const Case& given, bool ModelRepairs::*repair
 }
 
 // The first event is the finding, and other lines with the same fault are listed beside it.
-Finding from_events(const std::vector<Event>& events, const Case& given, std::string code, std::string fix, const std::string& done) {
+Finding from_events(const std::vector<Event>& events, const Case& given, std::string code, std::string fix,
+                    const std::string& done) {
   const Event& first = events.front();
   Finding finding{.code = std::move(code),
                   .message = fmt::format("{} {}", quoted_or(first.subject), first.detail),
@@ -46,7 +48,8 @@ Finding from_events(const std::vector<Event>& events, const Case& given, std::st
   return finding;
 }
 
-constexpr const char* kLengthsFix = "the wrapper moves every tensor argument to its GPU, so call `.cpu()` on the lengths inside forward";
+constexpr const char* kLengthsFix =
+    "call `.cpu()` on the lengths inside forward, since the wrapper moves every tensor argument to its GPU";
 
 // Code that hands a tensor to NumPy fails outside any operator.
 std::optional<Diagnosis> keep_argument_on_cpu(const Case& given) {
@@ -54,12 +57,19 @@ std::optional<Diagnosis> keep_argument_on_cpu(const Case& given) {
     Trial trial = given.trial;
     if (!trial.model.keep_on_cpu.insert(path).second) continue;
     const Outcome outcome = given.assess(trial);
-    if (!outcome.moved_on_from(given.outcome) || (outcome.run.failure && outcome.run.failure->where == given.failure().where)) continue;
+    if (!outcome.moved_on_from(given.outcome) ||
+        (outcome.run.failure && outcome.run.failure->where == given.failure().where))
+      continue;
     // It is no repair if the argument now fails in some earlier line.
     const Location now = outcome.run.failure.value_or(Failure()).where;
     if (now.function == given.failure().where.function && now.line < given.failure().where.line) continue;
-    return Diagnosis{{{"lengths-on-gpu", fmt::format("`{}` is needed on the CPU, and the wrapper has moved it to the GPU", path),
-                       given.place(), path, {}, kLengthsFix, fmt::format("`{}` left on the CPU", path)}},
+    return Diagnosis{{{"lengths-on-gpu",
+                       fmt::format("`{}` is needed on the CPU, and the wrapper has moved it to the GPU", path),
+                       given.place(),
+                       path,
+                       {},
+                       kLengthsFix,
+                       fmt::format("`{}` left on the CPU", path)}},
                      trial};
   }
   return std::nullopt;
@@ -70,18 +80,26 @@ std::optional<Diagnosis> keep_argument_on_cpu(const Case& given) {
 std::optional<Diagnosis> move_strays(const Case& given) {
   const auto rescued = rescue_with(given, &ModelRepairs::move_strays);
   if (!rescued) return std::nullopt;
+  // What the wrapper does not cut, it does not move either, and then the cut is the cause.
+  const auto is_uncut = [](const auto& named) { return named.second.hidden && named.second.how != Cut::How::share; };
+  if (given.on_replicas() && given.trial.spread.plan.cuts.empty() &&
+      rescued->run.events(Event::Kind::stray_on_cpu).empty() &&
+      std::ranges::any_of(search_for(given).plan.cuts, is_uncut)) {
+    return std::nullopt;
+  }
   Diagnosis diagnosis{{}, rescued->trial};
   if (const auto events = rescued->run.events(Event::Kind::stray_on_cpu); !events.empty()) {
-    diagnosis.findings.push_back(from_events(
-        events, given, "tensor-left-on-cpu",
-        "make it on the input's device (`x.new_zeros(...)`, `device=x.device`); keep a lasting tensor in a buffer, and layers in a ModuleList",
-        "moved to the GPU"));
+    diagnosis.findings.push_back(from_events(events, given, "tensor-left-on-cpu",
+                                             "make it on the input's device (`x.new_zeros(...)`, `device=x.device`); "
+                                             "keep a lasting tensor in a buffer, and layers in a ModuleList",
+                                             "moved to the GPU"));
   }
   if (const auto events = rescued->run.events(Event::Kind::stray_on_gpu); !events.empty()) {
     diagnosis.findings.push_back(from_events(
         events, given, "tensor-on-other-gpu",
         given.on_ranks() ? "use the rank's own device everywhere, never a fixed index"
-                         : "take the device from the input, and reach tensors and layers only as registered members of `self`: plain "
+                         : "take the device from the input, and reach tensors and layers only as registered members of "
+                           "`self`: plain "
                            "attributes, stored bound methods and closures still point to the original on the first GPU",
         "moved to the GPU that uses it"));
   }
@@ -92,7 +110,8 @@ std::optional<Diagnosis> move_lengths(const Case& given) {
   if (!given.raised() || given.trial.devices == Devices::cpu) return std::nullopt;
   const auto rescued = rescue_with(given, &ModelRepairs::lengths_to_cpu);
   const auto events = rescued ? rescued->run.events(Event::Kind::lengths_on_gpu) : std::vector<Event>();
-  if (!rescued || events.empty()) return given.trial.wrapping == Wrapping::whole ? keep_argument_on_cpu(given) : std::nullopt;
+  if (!rescued || events.empty())
+    return given.trial.wrapping == Wrapping::whole ? keep_argument_on_cpu(given) : std::nullopt;
   return Diagnosis{{from_events(events, given, "lengths-on-gpu", kLengthsFix, "moved to the CPU")}, rescued->trial};
 }
 
@@ -100,7 +119,9 @@ std::optional<Diagnosis> cast_dtypes(const Case& given) {
   const auto rescued = rescue_with(given, &ModelRepairs::cast_dtypes);
   const auto events = rescued ? rescued->run.events(Event::Kind::cast) : std::vector<Event>();
   if (!rescued || events.empty()) return std::nullopt;
-  const char* fix = "convert it where it is made, with `.float()`, `.long()` or `.to(weight.dtype)`; NumPy's arrays are float64 unless told otherwise";
+  const char* fix =
+      "convert it where it is made, with `.float()`, `.long()` or `.to(weight.dtype)`; NumPy's arrays are float64 "
+      "unless told otherwise";
   return Diagnosis{{from_events(events, given, "dtype-mismatch", fix, "converted")}, rescued->trial};
 }
 

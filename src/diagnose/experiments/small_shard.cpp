@@ -22,15 +22,19 @@ std::optional<Diagnosis> small_shard(const Case& given) {
 
   batch.rows = repeat_evenly(rows, std::max(each, 2) * trial.gpus);
   const Outcome after = given.assess(trial);
-  const bool stops_raising = given.raised() && !after.reference_failed && (!after.run.failure || after.run.failure->step > given.step());
+  const bool stops_raising =
+      given.raised() && !after.reference_failed && (!after.run.failure || after.run.failure->step > given.step());
   if (!stops_raising && (after.reference_failed || after.step() <= given.step())) return std::nullopt;
-  return Diagnosis{{{.code = "small-shard",
-                     .message = too_few && each > 1 ? fmt::format("it breaks when {} leave some of the {} GPUs without a shard", counted(count, "row"), trial.gpus)
-                                                    : fmt::format("it breaks when {} on {} GPUs leave a shard with one row or none", counted(count, "row"), trial.gpus),
-                     .where = given.place(),
-                     .fix = "give `squeeze` its axis and assume no number of shards; or drop the last batch with `drop_last=True`",
-                     .repair = fmt::format("the batch filled up to {} rows", batch.rows.size())}},
-                   trial};
+  return Diagnosis{
+      {{.code = "small-shard",
+        .message = too_few && each > 1 ? fmt::format("it breaks when {} leave some of the {} GPUs without a shard",
+                                                     counted(count, "row"), trial.gpus)
+                                       : fmt::format("it breaks when {} on {} GPUs leave a shard with one row or none",
+                                                     counted(count, "row"), trial.gpus),
+        .where = given.place(),
+        .fix = "give `squeeze` its axis and assume no number of shards; or drop the last batch with `drop_last=True`",
+        .repair = fmt::format("the batch filled up to {} rows", batch.rows.size())}},
+      trial};
 }
 
 }  // namespace dpcheck::experiments

@@ -12,18 +12,21 @@ namespace dpcheck::experiments {
 
 std::optional<Diagnosis> unmet_collective(const Case& given) {
   if (!given.raised(Failure::Kind::collective)) return std::nullopt;
-  Finding finding{.code = "collective-mismatch",
-                  .message = "the ranks do not call the same collective, which NCCL answers with a hang or with wrong numbers",
-                  .where = given.failure().where,
-                  .fix = "every rank must make the same collectives, in the same order and of the same size; under `if rank == 0`, "
-                         "only print or save, and evaluate through `model.module`"};
+  Finding finding{
+      .code = "collective-mismatch",
+      .message = "the ranks do not call the same collective, which NCCL answers with a hang or with wrong numbers",
+      .where = given.failure().where,
+      .fix =
+          "every rank must make the same collectives, in the same order and of the same size; under `if rank == 0`, "
+          "only print or save, and evaluate through `model.module`"};
   std::vector<std::pair<int, CollectiveCall>> suspects;
   for (int rank = 0; rank < std::ssize(given.outcome.run.ranks); ++rank) {
     const CollectiveCall call = given.outcome.run.ranks[rank].unmet.value_or(CollectiveCall());
     const std::string place = call.where.known() ? fmt::format(" at line {}", call.where.line) : "";
-    finding.evidence.push_back(call.operation.empty() ? fmt::format("rank {} has finished its step", rank)
-                                                      : fmt::format("rank {} calls {}({}){}{}", rank, call.operation, call.arguments,
-                                                                    call.in_backward ? " in backward" : "", place));
+    finding.evidence.push_back(call.operation.empty()
+                                   ? fmt::format("rank {} has finished its step", rank)
+                                   : fmt::format("rank {} calls {}({}){}{}", rank, call.operation, call.arguments,
+                                                 call.in_backward ? " in backward" : "", place));
     if (call.where.known() && !call.in_backward) suspects.emplace_back(rank, call);
   }
   for (const auto& [rank, call] : suspects | std::views::reverse) {

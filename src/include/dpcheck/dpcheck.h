@@ -61,7 +61,7 @@ using ScenarioFactory = Scenario (*)(const Config&);
 extern "C" bool dpcheck_register(const char* built_for, const char* name, dpcheck::ScenarioFactory factory) noexcept;
 
 // Defines a scenario that `dpcheck run plugin.so` finds. The body has `config`, and returns a dpcheck::Scenario.
-#define DPCHECK_SCENARIO(name)                                                                               \
-  static dpcheck::Scenario dpcheck_scenario_##name(const dpcheck::Config& config);                           \
+#define DPCHECK_SCENARIO(name)                                                                                       \
+  static dpcheck::Scenario dpcheck_scenario_##name(const dpcheck::Config& config);                                   \
   static const bool dpcheck_registered_##name = dpcheck_register(DPCHECK_BUILT_FOR, #name, dpcheck_scenario_##name); \
   static dpcheck::Scenario dpcheck_scenario_##name([[maybe_unused]] const dpcheck::Config& config)

@@ -78,11 +78,13 @@ struct Net {
     };
   }
   template <class Module, class Owner, class Result, class... Arguments>
-  static std::function<Value(const Value&)> bind(const std::shared_ptr<Module>& built, Result (Owner::*method)(Arguments...)) {
+  static std::function<Value(const Value&)> bind(const std::shared_ptr<Module>& built,
+                                                 Result (Owner::*method)(Arguments...)) {
     return bind_as<Arguments...>(built, method);
   }
   template <class Module, class Owner, class Result, class... Arguments>
-  static std::function<Value(const Value&)> bind(const std::shared_ptr<Module>& built, Result (Owner::*method)(Arguments...) const) {
+  static std::function<Value(const Value&)> bind(const std::shared_ptr<Module>& built,
+                                                 Result (Owner::*method)(Arguments...) const) {
     return bind_as<Arguments...>(built, method);
   }
 };

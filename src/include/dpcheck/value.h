@@ -42,7 +42,8 @@ struct Value {
   template <class Item>
   Value(const std::vector<Item>& list) : kind(Kind::list), items(list.begin(), list.end()) {}
   template <class... Items>
-  Value(const std::tuple<Items...>& fields) : Value(std::apply([](const auto&... all) { return tuple(all...); }, fields)) {}
+  Value(const std::tuple<Items...>& fields)
+      : Value(std::apply([](const auto&... all) { return tuple(all...); }, fields)) {}
   // NOLINTEND(google-explicit-constructor)
 
   template <class... Items>

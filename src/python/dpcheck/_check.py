@@ -40,7 +40,14 @@ def check(
     The arguments are a scenario's names and the command's options. `model` and `batches` may be the things
     themselves, or functions that make them. Nothing of the caller's is changed.
     """
-    names: dict[str, Any] = {"model": model, "batches": batches, "step": step, "wrap": wrap, "shard": shard, "collate": collate}
+    names: dict[str, Any] = {
+        "model": model,
+        "batches": batches,
+        "step": step,
+        "wrap": wrap,
+        "shard": shard,
+        "collate": collate,
+    }
     names |= {"batch_dim": batch_dim, "strategies": strategies, "steps": steps, "hard_splits": hard_splits}
     names |= {"accept": accept, "expect": expect}
     options = {

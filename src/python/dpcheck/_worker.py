@@ -23,6 +23,18 @@ def load_extension() -> Any:
     return extension
 
 
+def _fork(for_rank: bool) -> int:
+    if for_rank:
+        # DDP imports this, which takes as long as torch itself. Here it is paid once, and only by those who need it.
+        importlib.import_module("torch._dynamo")
+    # Frozen objects are never visited, so children neither copy their pages nor spend time on them.
+    gc.freeze()
+    child = os.fork()
+    if child == 0:
+        gc.enable()
+    return child
+
+
 def main(arguments: list[str]) -> None:
     real_gpus = arguments[0] == "real"
     # A compiled model is checked as the eager one that it stands for, since compiled code hides its operators.
@@ -36,7 +48,4 @@ def main(arguments: list[str]) -> None:
     extension = load_extension()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    # Frozen objects are never visited, so children neither copy their pages nor spend time on them.
-    gc.freeze()
-    gc.enable()
-    extension.serve(real_gpus, os.fork)
+    extension.serve(real_gpus, _fork)

@@ -29,15 +29,17 @@ py::object route(Session& session, py::handle call, const py::function& wrapper)
 py::dict settings_of(const Session& session) {
   using namespace py::literals;
   const Trial& trial = session.trial;
-  return py::dict("strategy"_a = to_string(trial.strategy), "device"_a = session.device.str(), "devices"_a = session.seat.device_indices,
-                  "wrapped"_a = trial.wrapping == Wrapping::wrapper, "float64"_a = trial.precision == Precision::float64,
-                  "provenance"_a = trial.instruments.provenance, "cast_dtypes"_a = trial.model.cast_dtypes, "entry"_a = trial.model.entry,
+  return py::dict("strategy"_a = to_string(trial.strategy), "device"_a = session.device.str(),
+                  "devices"_a = session.seat.device_indices, "wrapped"_a = trial.wrapping == Wrapping::wrapper,
+                  "float64"_a = trial.precision == Precision::float64, "provenance"_a = trial.instruments.provenance,
+                  "cast_dtypes"_a = trial.model.cast_dtypes, "entry"_a = trial.model.entry,
                   "replica_parameters"_a = trial.spread.replica_parameters, "find_unused"_a = trial.spread.find_unused,
                   "static_graph"_a = trial.spread.static_graph, "keep_buffers"_a = trial.spread.keep_buffers);
 }
 
 void note(Session& session, const std::string& kind, const std::string& subject, py::handle place) {
   static const std::map<std::string, Event::Kind> kinds{{"parameters_listed", Event::Kind::parameters_listed},
+                                                        {"output_returned", Event::Kind::output_returned},
                                                         {"state_written", Event::Kind::state_written},
                                                         {"parameter_defined", Event::Kind::parameter_defined}};
   session.journal.note_at(kinds.at(kind), subject, "", [where = to_location(place)] { return where; });
@@ -45,7 +47,7 @@ void note(Session& session, const std::string& kind, const std::string& subject,
 
 void serve(bool real_gpus, const py::function& fork) {
   if (real_gpus) load_real_gpus();
-  const Channel channel = serve_forks([&] { return fork().cast<pid_t>(); });
+  const Channel channel = serve_forks([&](bool for_rank) { return fork(for_rank).cast<pid_t>(); });
   const py::gil_scoped_release release;
   serve_requests(channel, load_python_subject);
 }
@@ -54,17 +56,20 @@ void define_module(py::module_& module) {
   py::class_<Session>(module, "Session")
       .def("settings", settings_of)
       .def("route", route)
-      .def("enter", [](Session& session, py::handle call) {
-        py::object entered = to_python(session.enter(from_python(call)));
-        Intercepting::set(true);  // a subclass of the wrapper may have started this thread itself
-        return entered;
-      })
+      .def("enter",
+           [](Session& session, py::handle call) {
+             py::object entered = to_python(session.enter(from_python(call)));
+             Intercepting::set(true);  // a subclass of the wrapper may have started this thread itself
+             return entered;
+           })
       .def("returned", [](Session& session, py::handle output) { session.returned(from_python(output)); })
-      .def("weigh", [](Session& /*session*/, py::handle output) { return to_python(Session::weigh(from_python(output))); })
-      .def("as_replica", [](Session& /*session*/, int index, const py::function& body) {
-        const ReplicaScope scope(index);
-        return body();
-      })
+      .def("weigh",
+           [](Session& /*session*/, py::handle output) { return to_python(Session::weigh(from_python(output))); })
+      .def("as_replica",
+           [](Session& /*session*/, int index, const py::function& body) {
+             const ReplicaScope scope(index);
+             return body();
+           })
       .def("inside_call", [](Session& session) { return session.journal.inside_call.load(); })
       .def("drew_random", [](Session& session) { session.traits.drew_random = true; })
       .def("note", note);
@@ -76,7 +81,9 @@ void define_module(py::module_& module) {
     for (const Value& shard : scatter(from_python(value), devices, axis)) shards.append(to_python(shard));
     return shards;
   });
-  module.def("gather", [](py::handle outputs, c10::Device device, int64_t axis) { return to_python(gather(from_python(outputs).items, device, axis)); });
+  module.def("gather", [](py::handle outputs, c10::Device device, int64_t axis) {
+    return to_python(gather(from_python(outputs).items, device, axis));
+  });
 }
 
 }  // namespace

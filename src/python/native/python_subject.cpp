@@ -14,9 +14,11 @@ auto in_user_code(const Body& body) {
   try {
     return body();
   } catch (const py::error_already_set& error) {
-    const py::tuple told = py::module_::import("dpcheck._subject.errors").attr("explain")(error.value(), error.trace() ? error.trace() : py::none());
-    throw UserError({told[0].cast<bool>() ? Failure::Kind::out_of_memory : Failure::Kind::exception, told[1].cast<std::string>(),
-                     told[2].cast<std::string>(), to_location(told[3]), 0, told[4].cast<int>()});
+    const py::tuple told = py::module_::import("dpcheck._subject.errors")
+                               .attr("explain")(error.value(), error.trace() ? error.trace() : py::none());
+    throw UserError({told[0].cast<bool>() ? Failure::Kind::out_of_memory : Failure::Kind::exception,
+                     told[1].cast<std::string>(), told[2].cast<std::string>(), to_location(told[3]), 0,
+                     told[4].cast<int>()});
   }
 }
 
@@ -97,12 +99,14 @@ class PythonModel final : public Model {
 
 class PythonSubject final : public Subject {
  public:
-  explicit PythonSubject(py::object scenario) : scenario_(share(std::move(scenario))), frames_(share(py::module_::import("dpcheck._subject.frames"))) {}
+  explicit PythonSubject(py::object scenario)
+      : scenario_(share(std::move(scenario))), frames_(share(py::module_::import("dpcheck._subject.frames"))) {}
 
   Description describe() override {
     const Gil gil;
     using Words = std::vector<std::string>;
-    return {.declared = {get<Words>("strategies"), get<Words>("accept"), get<Words>("expect"), get<std::optional<int>>("steps"), get<std::optional<bool>>("hard_splits")},
+    return {.declared = {get<Words>("strategies"), get<Words>("accept"), get<Words>("expect"),
+                         get<std::optional<int>>("steps"), get<std::optional<bool>>("hard_splits")},
             .has_wrap = !scenario_->attr("wrap").is_none(),
             .has_shard = !scenario_->attr("shard").is_none(),
             .has_collate = !scenario_->attr("collate").is_none(),
@@ -139,7 +143,8 @@ class PythonSubject final : public Subject {
 
   std::unique_ptr<Model> build(Session& session, int64_t seed) override {
     return in_user_code([&]() -> std::unique_ptr<Model> {
-      return std::make_unique<PythonModel>(scenario_->attr("build")(py::cast(&session, py::return_value_policy::reference), seed));
+      return std::make_unique<PythonModel>(
+          scenario_->attr("build")(py::cast(&session, py::return_value_policy::reference), seed));
     });
   }
 
@@ -188,7 +193,8 @@ Location to_location(py::handle place) {
 std::unique_ptr<Subject> load_python_subject(const Source& source) {
   return in_user_code([&]() -> std::unique_ptr<Subject> {
     const char* loader = source.kind == Source::Kind::pickled ? "load_pickled" : "load_file";
-    return std::make_unique<PythonSubject>(py::module_::import("dpcheck._subject.scenario").attr(loader)(py::bytes(source.path)));
+    return std::make_unique<PythonSubject>(
+        py::module_::import("dpcheck._subject.scenario").attr(loader)(py::bytes(source.path)));
   });
 }
 

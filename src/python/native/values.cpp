@@ -20,8 +20,9 @@ Value convert(py::handle object, int depth, int objects) {
   if (THPVariable_Check(object.ptr())) return object.cast<at::Tensor>();
 
   const py::tuple parts = adapter().attr("take_apart")(object);
-  static const std::map<std::string, Kind> kinds{{"array", Kind::array}, {"number", Kind::number}, {"tuple", Kind::tuple}, {"list", Kind::list},
-                                                 {"dict", Kind::dict},   {"packed", Kind::packed}, {"object", Kind::object}, {"opaque", Kind::opaque}};
+  static const std::map<std::string, Kind> kinds{
+      {"array", Kind::array}, {"number", Kind::number}, {"tuple", Kind::tuple},   {"list", Kind::list},
+      {"dict", Kind::dict},   {"packed", Kind::packed}, {"object", Kind::object}, {"opaque", Kind::opaque}};
   Value value;
   value.kind = kinds.at(parts[0].cast<std::string>());
   value.original = share(py::reinterpret_borrow<py::object>(object));

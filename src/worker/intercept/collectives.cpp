@@ -18,8 +18,10 @@ bool involves_all_ranks(OpCall& call, int world) {
 }
 
 std::string user_name(std::string_view name) {
-  const std::vector<std::pair<std::string_view, std::string_view>> spellings{
-      {"allreduce", "all_reduce"}, {"allgather", "all_gather"}, {"alltoall", "all_to_all"}, {"reduce_scatter", "reduce_scatter"}};
+  const std::vector<std::pair<std::string_view, std::string_view>> spellings{{"allreduce", "all_reduce"},
+                                                                             {"allgather", "all_gather"},
+                                                                             {"alltoall", "all_to_all"},
+                                                                             {"reduce_scatter", "reduce_scatter"}};
   for (const auto& [inner, outer] : spellings) {
     if (name.find(inner) != std::string_view::npos) return std::string(outer);
   }
@@ -70,7 +72,8 @@ struct SharedByRanks : torch::autograd::Function<SharedByRanks> {
   }
 };
 
-void attach_gradient(const at::Tensor& own, const std::vector<at::Tensor>& outputs, const GroupPtr& group, double scale) {
+void attach_gradient(const at::Tensor& own, const std::vector<at::Tensor>& outputs, const GroupPtr& group,
+                     double scale) {
   std::vector<at::Tensor> flat;
   flat.reserve(outputs.size());
   for (const at::Tensor& output : outputs) flat.push_back(output.detach().flatten());

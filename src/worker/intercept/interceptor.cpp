@@ -34,7 +34,8 @@ bool OpCall::is_collective() const { return op_.schema().name().starts_with("c10
 
 std::vector<at::Tensor> OpCall::tensors() {
   std::vector<at::Tensor> found;
-  for (const c10::IValue& value : values()) for_each_tensor(value, [&](const at::Tensor& one) { found.push_back(one); });
+  for (const c10::IValue& value : values())
+    for_each_tensor(value, [&](const at::Tensor& one) { found.push_back(one); });
   return found;
 }
 

@@ -43,6 +43,8 @@ std::vector<Lookup> lookups(OpCall& call) {
 void check_indices(OpCall& call, Journal& journal) {
   for (const auto& [indices, table, size] : lookups(call)) {
     if ((indices.scalar_type() != at::kLong && indices.scalar_type() != at::kInt) || indices.numel() == 0) continue;
+    if (const std::string source = journal.origin_of(indices).name; !source.empty())
+      journal.note(Event::Kind::lookup, source);
     const auto largest = indices.max().item<int64_t>();
     if (largest < size) continue;
     const std::string name = journal.subject().variable_name(table);
@@ -75,9 +77,11 @@ Interceptor trace_provenance(Session& session) {
       const Origin origin = journal.origin_of(input);
       if (origin.kind == Kind::buffer && call.writes(0) && input.is_same(inputs[0])) {
         journal.note(Event::Kind::state_written, origin.name);
-      } else if (origin.kind == Kind::parameter && !journal.inside_call && bypassed->exchange(journal.step) != journal.step) {
-        const Location line = journal.subject().step_line();
-        journal.note_at(Event::Kind::bypass, line.function, origin.name, [line] { return line; });
+      } else if (origin.kind == Kind::parameter && !journal.inside_call &&
+                 bypassed->exchange(journal.step) != journal.step) {
+        Location line = journal.subject().step_line();
+        const std::string method = std::exchange(line.function, "");
+        journal.note_at(Event::Kind::bypass, method, origin.name, [line] { return line; });
       }
     }
     const bool is_view = !inputs.empty() && call.aliases(0) && call.name() != "to";

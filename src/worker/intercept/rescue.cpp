@@ -32,18 +32,37 @@ class Rescue {
   bool move_strays() {
     if (on_one_device()) return false;
     const c10::Device home = c10::impl::VirtualGuardImpl(c10::kCUDA).getDevice();
-    const auto written = std::ranges::find_if(operands_, [&](const Operand& one) { return call_.writes(one.argument); });
+    const auto written =
+        std::ranges::find_if(operands_, [&](const Operand& one) { return call_.writes(one.argument); });
     const c10::Device target = written != operands_.end() ? written->tensor.device() : home;
     const auto is_lengths = [&](const Operand& one) { return call_.argument_name(one.argument).ends_with("lengths"); };
-    if (!retry([&](const Operand& one) { return is_lengths(one) && one.tensor.is_cpu() ? one.tensor : one.tensor.to(target); })) {
+    if (!retry([&](const Operand& one) {
+          return is_lengths(one) && one.tensor.is_cpu() ? one.tensor : one.tensor.to(target);
+        })) {
       return false;
     }
     for (const Operand& one : operands_) {
       const at::Tensor& tensor = one.tensor;
-      if (tensor.device() == home || (tensor.is_cpu() && (is_lengths(one) || (tensor.dim() == 0 && target == home)))) continue;
-      journal_.note_tensor(tensor.is_cpu() ? Event::Kind::stray_on_cpu : Event::Kind::stray_on_gpu, tensor,
-                           fmt::format("lies on {}, and `{}` runs on {}", tensor.device().str(), call_.name(), home.str()));
+      if (tensor.device() == home || (tensor.is_cpu() && (is_lengths(one) || (tensor.dim() == 0 && target == home))))
+        continue;
+      journal_.note_tensor(
+          tensor.is_cpu() ? Event::Kind::stray_on_cpu : Event::Kind::stray_on_gpu, tensor,
+          fmt::format("lies on {}, and `{}` runs on {}", tensor.device().str(), call_.name(), home.str()));
     }
+    return true;
+  }
+
+  // NCCL takes only tensors on the GPU, and a collective's results are written in place.
+  bool move_collective() {
+    const c10::Device home = c10::impl::VirtualGuardImpl(c10::kCUDA).getDevice();
+    const auto on_cpu = std::ranges::find_if(operands_, [](const Operand& one) { return one.tensor.is_cpu(); });
+    std::vector<std::pair<at::Tensor, at::Tensor>> moved;
+    const auto move = [&](const Operand& one) { return moved.emplace_back(one.tensor, one.tensor.to(home)).second; };
+    if (on_cpu == operands_.end() || !retry(move) || call_.values().empty()) return false;
+    if (const auto work = call_.values().back().toCustomClass<c10d::Work>()) work->wait();
+    for (const auto& [original, copy] : moved) original.variable_data().copy_(copy.detach());
+    journal_.note_tensor(Event::Kind::stray_on_cpu, on_cpu->tensor,
+                         "lies on cpu, and NCCL's collectives run on " + home.str());
     return true;
   }
 
@@ -52,8 +71,9 @@ class Rescue {
     for (const Operand& lengths : operands_) {
       if (lengths.argument == 0 || !at::isIntegralType(lengths.tensor.scalar_type(), false)) continue;
       if (!retry([&](const Operand& one) { return &one == &lengths ? one.tensor.cpu() : one.tensor; })) continue;
-      journal_.note_tensor(Event::Kind::lengths_on_gpu, lengths.tensor,
-                           fmt::format("lies on {}, and `{}` takes it only on the CPU", lengths.tensor.device().str(), call_.name()));
+      journal_.note_tensor(
+          Event::Kind::lengths_on_gpu, lengths.tensor,
+          fmt::format("lies on {}, and `{}` takes it only on the CPU", lengths.tensor.device().str(), call_.name()));
       return true;
     }
     return false;
@@ -75,7 +95,8 @@ class Rescue {
 
  private:
   bool on_one_device() const {
-    return std::ranges::all_of(operands_, [&](const Operand& one) { return one.tensor.device() == operands_[0].tensor.device(); });
+    return std::ranges::all_of(operands_,
+                               [&](const Operand& one) { return one.tensor.device() == operands_[0].tensor.device(); });
   }
 
   bool cast_where(at::ScalarType dtype, const std::function<bool(const Operand&)>& chosen) {
@@ -87,7 +108,8 @@ class Rescue {
     for (const Operand& one : operands_) {
       if (!changes(one)) continue;
       journal_.note_tensor(Event::Kind::cast, one.tensor,
-                           fmt::format("is {}, and `{}` needs {}", dtype_name(one.tensor.scalar_type()), call_.name(), dtype_name(dtype)));
+                           fmt::format("is {}, and `{}` needs {}", dtype_name(one.tensor.scalar_type()), call_.name(),
+                                       dtype_name(dtype)));
     }
     return true;
   }
@@ -97,9 +119,8 @@ class Rescue {
       std::vector<c10::IValue> changed;
       for (size_t i = 0; i < arguments_.size(); ++i) {
         changed.push_back(change_tensors(arguments_[i], [&](const at::Tensor& tensor) {
-          const auto operand = std::ranges::find_if(operands_, [&](const Operand& one) {
-            return one.argument == i && one.tensor.is_same(tensor);
-          });
+          const auto operand = std::ranges::find_if(
+              operands_, [&](const Operand& one) { return one.argument == i && one.tensor.is_same(tensor); });
           return operand == operands_.end() ? tensor : change(*operand);
         }));
       }
@@ -121,13 +142,16 @@ class Rescue {
 
 Interceptor rescue_operators(Session& session) {
   return [&session](OpCall& call) {
-    if (call.is_collective()) return call.proceed();
     const ModelRepairs& allowed = session.trial.model;
     const std::vector<c10::IValue> arguments = call.copy_values();
     try {
       call.proceed();
     } catch (const c10::Error&) {
       Rescue rescue(call, session.journal, arguments);
+      if (call.is_collective()) {
+        if (!allowed.move_strays || !rescue.move_collective()) throw;
+        return;
+      }
       const bool rescued = (allowed.move_strays && rescue.move_strays()) ||
                            (allowed.lengths_to_cpu && rescue.move_lengths()) ||
                            (allowed.cast_dtypes && rescue.cast(session.weights_dtype()));

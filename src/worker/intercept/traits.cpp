@@ -36,9 +36,9 @@ Interceptor watch_traits(Session& session) {
   return [&session](OpCall& call) {
     Traits& traits = session.traits;
     Journal& journal = session.journal;
-    if (session.device.is_cpu() && (std::ranges::any_of(call.values(), names_gpu) ||
-                                    at::autocast::is_autocast_enabled(c10::kCUDA) ||
-                                    at::autocast::is_autocast_enabled(c10::kCPU))) {
+    if (session.device.is_cpu() &&
+        (std::ranges::any_of(call.values(), names_gpu) || at::autocast::is_autocast_enabled(c10::kCUDA) ||
+         at::autocast::is_autocast_enabled(c10::kCPU))) {
       traits.needs_gpu = true;
     }
     if (is_rnn(call)) {
@@ -77,7 +77,8 @@ Interceptor suit_cudnn(Session& session) {
         if (!part.is_contiguous()) journal.note(Event::Kind::rnn_for_cudnn, module, "state");
         return part.contiguous();
       });
-      const bool differentiated = at::GradMode::is_enabled() && std::ranges::any_of(call.tensors(), &at::Tensor::requires_grad);
+      const bool differentiated =
+          at::GradMode::is_enabled() && std::ranges::any_of(call.tensors(), &at::Tensor::requires_grad);
       if (differentiated && !call.argument("train")->toBool()) {
         *call.argument("train") = true;
         journal.note(Event::Kind::rnn_for_cudnn, module, "eval");

@@ -5,16 +5,14 @@
 #include <execinfo.h>
 #include <fmt/format.h>
 #include <link.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <array>
 #include <filesystem>
 #include <map>
 #include <mutex>
 #include <regex>
 #include <sstream>
+
+#include "trial/spawn.h"
 
 namespace dpcheck {
 namespace {
@@ -22,35 +20,28 @@ namespace {
 thread_local Site error_site;
 
 bool is_library_object(const std::string& path) {
-  static const std::regex libraries(R"(/lib(torch|c10|dpcheck\.|dpcheck_virtual|dpcheck_cuda|stdc\+\+|c\.|gomp|gtest)[^/]*$)");
+  static const std::regex libraries(
+      R"(/lib(torch|c10|dpcheck\.|dpcheck_virtual|dpcheck_cuda|stdc\+\+|c\.|gomp|gtest)[^/]*$)");
   return std::regex_search(path, libraries);
 }
 
 bool is_library_source(const std::string& file) {
-  static const std::regex headers(R"(^\?\?|^/usr/(include|lib)/|/include/(c\+\+|torch|ATen|c10|dpcheck|gtest)/|/worker/native/)");
+  static const std::regex headers(
+      R"(^\?\?|^/usr/(include|lib)/|/include/(c\+\+|torch|ATen|c10|dpcheck|gtest)/|/worker/native/)");
   return std::regex_search(file, headers);
 }
 
 // Empty where binutils is missing: findings then have no line.
 std::string run_addr2line(const std::string& object, uintptr_t offset) {
-  const Descriptor output = memory_file();
-  std::array<std::string, 5> words{"addr2line", "-Cfi", "-e", object, fmt::format("{:#x}", offset)};
-  std::array<char*, 6> arguments{};
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
-  pid_t child = 0;
-  if (posix_spawnp(&child, "addr2line", &actions, nullptr, arguments.data(), environ) == 0) waitpid(child, nullptr, 0);
-  posix_spawn_file_actions_destroy(&actions);
-  return read_file(output);
+  return run_program({"addr2line", "-Cfi", "-e", object, fmt::format("{:#x}", offset)}).output;
 }
 
 Location resolve_afresh(void* address) {
   Dl_info symbol{};
   link_map* object = nullptr;
   if (dladdr1(address, &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP) == 0) return {};
-  const std::string path = *object->l_name != '\0' ? object->l_name : std::filesystem::read_symlink("/proc/self/exe").string();
+  const std::string path =
+      *object->l_name != '\0' ? object->l_name : std::filesystem::read_symlink("/proc/self/exe").string();
   if (is_library_object(path)) return {};
   // A return address is one past its call.
   std::istringstream lines(run_addr2line(path, reinterpret_cast<uintptr_t>(address) - object->l_addr - 1));
@@ -58,7 +49,8 @@ Location resolve_afresh(void* address) {
     const size_t colon = place.rfind(':');
     const int line = colon == std::string::npos ? 0 : static_cast<int>(std::strtol(&place[colon + 1], nullptr, 10));
     if (line == 0 || is_library_source(place)) continue;
-    function = std::regex_replace(function, std::regex(R"(\(anonymous namespace\)::|dpcheck::models::|operator\(\))"), "");
+    function =
+        std::regex_replace(function, std::regex(R"(\(anonymous namespace\)::|dpcheck::models::|operator\(\))"), "");
     return {place.substr(0, colon), line, function.substr(0, function.find('('))};
   }
   return {};

@@ -43,7 +43,8 @@ class NativeModel final : public Model, public Wrapped {
         arguments.names.push_back(i < scenario_.inputs.size() ? scenario_.inputs[i] : "argument" + std::to_string(i));
       }
     }
-    Value output = session_.route(arguments, [&] { return reducer_ ? call_rank(arguments) : call_replicas(arguments); });
+    Value output =
+        session_.route(arguments, [&] { return reducer_ ? call_rank(arguments) : call_replicas(arguments); });
     session_.returned(output);
     return output;
   }
@@ -94,7 +95,8 @@ class NativeModel final : public Model, public Wrapped {
   }
 
   at::Tensor default_step(const Value& batch) {
-    const bool spread = batch.kind == Value::Kind::tuple || batch.kind == Value::Kind::list || batch.kind == Value::Kind::dict;
+    const bool spread =
+        batch.kind == Value::Kind::tuple || batch.kind == Value::Kind::list || batch.kind == Value::Kind::dict;
     return Session::weigh(call(spread ? batch : Value::tuple(batch)));
   }
 

@@ -34,10 +34,11 @@ class NativeSubject final : public Subject {
   }
 
   Description describe() override {
-    return {.declared = {scenario_.strategies, scenario_.accept, scenario_.expect, scenario_.steps, scenario_.hard_splits},
-            .has_shard = scenario_.shard != nullptr,
-            .has_collate = scenario_.collate != nullptr,
-            .models = models_};
+    return {
+        .declared = {scenario_.strategies, scenario_.accept, scenario_.expect, scenario_.steps, scenario_.hard_splits},
+        .has_shard = scenario_.shard != nullptr,
+        .has_collate = scenario_.collate != nullptr,
+        .models = models_};
   }
 
   int64_t batch_axis() const override { return scenario_.batch_dim; }
@@ -63,7 +64,9 @@ class NativeSubject final : public Subject {
     return groups[seat.group];
   }
 
-  std::unique_ptr<Model> build(Session& session, int64_t seed) override { return build_native_model(scenario_, session, seed); }
+  std::unique_ptr<Model> build(Session& session, int64_t seed) override {
+    return build_native_model(scenario_, session, seed);
+  }
   void show_gpus(int count) override { set_virtual_gpus(count); }
   Site here() override { return native_site(); }
   Location step_line() override {
@@ -80,10 +83,12 @@ class NativeSubject final : public Subject {
 
 std::vector<Registered> load_plugin(const std::string& path) {
   registry().clear();
-  if (dlopen(path.c_str(), RTLD_NOW) == nullptr) throw BadScenario(fmt::format("not a plugin that can be loaded: {}", dlerror()));
+  if (dlopen(path.c_str(), RTLD_NOW) == nullptr)
+    throw BadScenario(fmt::format("not a plugin that can be loaded: {}", dlerror()));
   if (registry().empty()) throw BadScenario("the plugin has no DPCHECK_SCENARIO");
   if (registry().front().built_for != DPCHECK_BUILT_FOR) {
-    throw BadScenario(fmt::format("the plugin was built for {}, and this is " DPCHECK_BUILT_FOR ": build it again", registry().front().built_for));
+    throw BadScenario(fmt::format("the plugin was built for {}, and this is " DPCHECK_BUILT_FOR ": build it again",
+                                  registry().front().built_for));
   }
   return registry();
 }
@@ -103,11 +108,13 @@ std::unique_ptr<Subject> load_native_subject(const Source& source) {
   const auto named = std::ranges::find_if(models, [&](const Registered& model) {
     return source.model.empty() || lower_case(model.name) == lower_case(source.model);
   });
-  if (named == models.end()) config.refuse("model.kind", fmt::format("unknown model `{}`{}", source.model, suggest(source.model, names)));
+  if (named == models.end())
+    config.refuse("model.kind", fmt::format("unknown model `{}`{}", source.model, suggest(source.model, names)));
   config.has("model.kind");
   Scenario scenario = named->factory(config);
   config.refuse_unknown_keys();
-  return std::make_unique<NativeSubject>(std::move(scenario), source.model.empty() ? names : std::vector<std::string>());
+  return std::make_unique<NativeSubject>(std::move(scenario),
+                                         source.model.empty() ? names : std::vector<std::string>());
 }
 
 void serve_native(const std::string& devices, const SubjectLoader& load_subject) {
@@ -118,7 +125,7 @@ void serve_native(const std::string& devices, const SubjectLoader& load_subject)
     load_real_gpus();
   }
   note_error_sites();
-  serve_requests(serve_forks(fork), load_subject);
+  serve_requests(serve_forks([](bool /*for_rank*/) { return fork(); }), load_subject);
 }
 
 }  // namespace dpcheck

@@ -16,7 +16,8 @@ NamedTensors distinct(const torch::OrderedDict<std::string, at::Tensor>& named) 
   NamedTensors tensors;
   std::set<const c10::TensorImpl*> seen;
   for (const auto& item : named) {
-    if (item.value().defined() && seen.insert(item.value().unsafeGetTensorImpl()).second) tensors.emplace_back(item.key(), item.value());
+    if (item.value().defined() && seen.insert(item.value().unsafeGetTensorImpl()).second)
+      tensors.emplace_back(item.key(), item.value());
   }
   return tensors;
 }
@@ -30,7 +31,8 @@ void move_module(torch::nn::Module& module, c10::Device device, Precision precis
   // Module::to(dtype) would turn integer buffers into floats as well.
   for (const NamedTensors& group : {parameters_of(module), buffers_of(module)}) {
     for (const auto& [name, tensor] : group) {
-      if (precision == Precision::float64 && tensor.is_floating_point()) tensor.set_data(tensor.detach().to(at::kDouble));
+      if (precision == Precision::float64 && tensor.is_floating_point())
+        tensor.set_data(tensor.detach().to(at::kDouble));
     }
   }
   module.to(device);
@@ -41,7 +43,8 @@ void link_replica(const Net& blank, const Net& original, c10::Device device, boo
   const NamedTensors parameters = parameters_of(*blank.module);
   TORCH_CHECK(parameters.size() == sources.size(), "`model` built another module than it did before");
   for (size_t i = 0; i < sources.size(); ++i) {
-    parameters[i].second.set_requires_grad(false).set_data(at::empty_like(sources[i].second, at::TensorOptions(device)));
+    parameters[i].second.set_requires_grad(false).set_data(
+        at::empty_like(sources[i].second, at::TensorOptions(device)));
   }
   blank.module->to(device);  // lets RNNs gather their weights in one block, for cuDNN
   for (size_t i = 0; i < sources.size(); ++i) parameters[i].second.copy_(sources[i].second);

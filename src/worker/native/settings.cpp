@@ -32,22 +32,26 @@ const std::string& SettingsConfig::single(const std::string& key) const {
   return values.front();
 }
 
-double SettingsConfig::parse(const std::string& key, const std::string& text, double least, double most, bool whole) const {
+double SettingsConfig::parse(const std::string& key, const std::string& text, double least, double most,
+                             bool whole) const {
   const std::optional<double> value = parse_number(text);
   if (!value || *value < least || *value > most || (whole && *value != std::floor(*value))) {
-    refuse(key, fmt::format("`{}` must be a {}number from {} to {}, not `{}`", key, whole ? "whole " : "", least, most, text));
+    refuse(key, fmt::format("`{}` must be a {}number from {} to {}, not `{}`", key, whole ? "whole " : "", least, most,
+                            text));
   }
   return *value;
 }
 
 int64_t SettingsConfig::integer(const std::string& key, int64_t otherwise, int64_t least) const {
-  return has(key) ? static_cast<int64_t>(parse(key, single(key), static_cast<double>(least), kLargestSize, true)) : otherwise;
+  return has(key) ? static_cast<int64_t>(parse(key, single(key), static_cast<double>(least), kLargestSize, true))
+                  : otherwise;
 }
 
 std::vector<int64_t> SettingsConfig::integers(const std::string& key) const {
   std::vector<int64_t> all;
   if (!has(key)) return all;
-  for (const std::string& text : settings_.at(key).values) all.push_back(static_cast<int64_t>(parse(key, text, 1, kLargestSize, true)));
+  for (const std::string& text : settings_.at(key).values)
+    all.push_back(static_cast<int64_t>(parse(key, text, 1, kLargestSize, true)));
   if (all.empty()) refuse(key, fmt::format("`{}` is empty", key));
   return all;
 }
@@ -74,7 +78,8 @@ std::string SettingsConfig::choice(const std::string& key, const std::vector<std
 
 void SettingsConfig::refuse_unknown_keys() const {
   for (const auto& [key, setting] : settings_) {
-    if (!asked_.contains(key)) refuse(key, fmt::format("unknown key `{}`{}", key, suggest(key, {asked_.begin(), asked_.end()})));
+    if (!asked_.contains(key))
+      refuse(key, fmt::format("unknown key `{}`{}", key, suggest(key, {asked_.begin(), asked_.end()})));
   }
 }
 

@@ -33,14 +33,17 @@ std::vector<Table> find_tables(const Value& arguments, int64_t rows) {
   std::vector<Table> tables;
   const auto add = [&](const Numbering& numbering) {
     std::vector<int64_t> starts = row_starts(numbering, arguments, rows);
-    if (!starts.empty() && std::ranges::count(tables, starts, &Table::starts) == 0) tables.push_back({numbering, std::move(starts)});
+    if (!starts.empty() && std::ranges::count(tables, starts, &Table::starts) == 0)
+      tables.push_back({numbering, std::move(starts)});
   };
   visit(arguments, "", [&](const Value& value, const std::string& path) {
     if (value.has_tensor() && value.tensor.dim() > 0 && value.tensor.size(0) == rows) {
-      for (int dims = 0; dims < std::min<int64_t>(value.tensor.dim(), 3); ++dims) add({Numbering::Kind::dense, path, dims});
+      for (int dims = 0; dims < std::min<int64_t>(value.tensor.dim(), 3); ++dims)
+        add({Numbering::Kind::dense, path, dims});
     }
     if (!as_integers(value).defined()) return;
-    for (const auto kind : {Numbering::Kind::counts, Numbering::Kind::offsets, Numbering::Kind::owners}) add({kind, path});
+    for (const auto kind : {Numbering::Kind::counts, Numbering::Kind::offsets, Numbering::Kind::owners})
+      add({kind, path});
     if (tables.empty() || tables.back().numbering.kind == Numbering::Kind::owners) add({Numbering::Kind::dense, path});
   });
   return tables;
@@ -99,7 +102,8 @@ class Options {
       if (!table.has_size(size) || (size == rows_ && table.numbering.kind == Numbering::Kind::dense)) continue;
       Cut cut{How::table, axis, table.numbering};
       if (integers.defined() && table.numbering.kind == Numbering::Kind::owners) {
-        options.emplace_back(Cut{How::table, axis, table.numbering, true, {Numbering::Kind::dense, table.numbering.guide}});
+        options.emplace_back(
+            Cut{How::table, axis, table.numbering, true, {Numbering::Kind::dense, table.numbering.guide}});
       }
       options.emplace_back(cut);
     }
@@ -107,7 +111,8 @@ class Options {
     const auto largest = integers.max().item<int64_t>();
     for (const Table& table : tables_) {
       const bool reaches_last_rows = largest >= table.starts[rows_ / 2] && largest < table.starts.back();
-      if (reaches_last_rows) options.emplace_back(Cut{.how = How::select, .axis = axis, .rebase = true, .target = table.numbering});
+      if (reaches_last_rows)
+        options.emplace_back(Cut{.how = How::select, .axis = axis, .rebase = true, .target = table.numbering});
     }
   }
 
@@ -118,7 +123,8 @@ class Options {
   void add_permutations(std::vector<std::optional<Cut>>& options, const at::Tensor& integers) const {
     if (!is_permutation(integers) || tables_.empty()) return;
     options.emplace_back(Cut{How::rank});
-    options.emplace_back(Cut{.how = How::select, .rebase = true, .target = {Numbering::Kind::dense, tables_[0].numbering.guide}});
+    options.emplace_back(
+        Cut{.how = How::select, .rebase = true, .target = {Numbering::Kind::dense, tables_[0].numbering.guide}});
   }
 
   std::vector<std::optional<Cut>> of_tensor(const Value& value, bool hidden) const {
@@ -131,7 +137,7 @@ class Options {
     }
     for (const int axis : axes) {
       if (integers.defined()) add_rebased(options, {How::rows, axis}, integers.movedim(axis, 0));
-      options.push_back(axis == axis_ && !hidden ? std::nullopt : std::optional(Cut{.axis = axis, .hidden = hidden}));
+      options.push_back(axis == axis_ && !hidden ? std::nullopt : std::optional(Cut{How::rows, axis}));
     }
     add_permutations(options, integers);
     for (int axis = 0; axes.empty() && axis < std::min<int64_t>(tensor.dim(), 2); ++axis) {
@@ -139,6 +145,9 @@ class Options {
     }
     options.push_back(hidden ? std::nullopt : std::optional(Cut{How::share}));
     if (!hidden && std::ranges::count(options, std::optional<Cut>()) == 0) options.emplace_back();
+    for (std::optional<Cut>& cut : options) {
+      if (cut) cut->hidden = hidden;
+    }
     return options;
   }
 
@@ -203,6 +212,18 @@ std::string find_owning_index(const Value& arguments, const std::string& path) {
     if (size > 2 && (used.equal(at::arange(1, size)) || used.equal(at::arange(1, size + 1)))) found = at;
   });
   return found;
+}
+
+std::string find_row_index(const Value& arguments, const std::string& path, const SplitPlan& plan) {
+  const Value& shared = *find(arguments, path);
+  const int64_t rows = planned_rows(arguments, plan, plan.rows_axis);
+  if (!shared.has_tensor() || shared.tensor.dim() <= plan.rows_axis || shared.tensor.size(plan.rows_axis) != rows)
+    return "";
+  for (const auto& [index, options] : cut_options(arguments, rows, plan.rows_axis)) {
+    const auto is_index = [](const std::optional<Cut>& cut) { return cut && (cut->rebase || cut->how == How::rank); };
+    if (!plan.cuts.contains(index) && std::ranges::any_of(options, is_index)) return index;
+  }
+  return "";
 }
 
 std::vector<CutOptions> cut_options(const Value& arguments, int64_t rows, int64_t axis) {

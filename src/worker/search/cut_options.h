@@ -21,6 +21,9 @@ std::vector<SplitPlan> row_guesses(const Value& arguments, int64_t axis);
 // The argument that lists each entry of the table at `path` once, as an order does; or nothing.
 std::string find_owning_index(const Value& arguments, const std::string& path);
 
+// If what is at `path` has the plan's rows: an argument whose values, row by row, point into those rows; or nothing.
+std::string find_row_index(const Value& arguments, const std::string& path, const SplitPlan& plan);
+
 std::vector<CutOptions> cut_options(const Value& arguments, int64_t rows, int64_t axis);
 
 }  // namespace dpcheck

@@ -32,7 +32,8 @@ void run_watched(Workbench& bench, const Trial& trial, const Seat& seat, Part pa
                           std::ranges::any_of(inputs, &at::Tensor::is_floating_point);
     call.proceed();
     for (const at::Tensor& result : computes ? call.tensors() : std::vector<at::Tensor>()) {
-      if (result.is_floating_point() && result.layout() == at::kStrided) watch(std::string(call.name()), result, *session);
+      if (result.is_floating_point() && result.layout() == at::kStrided)
+        watch(std::string(call.name()), result, *session);
     }
   });
   session = &runner.session();
@@ -82,7 +83,8 @@ Divergence find_divergence(Workbench& bench, const FindDivergence& request) {
   const auto differs = [](const Sample& sample) { return sample.unseen.numel() > 0; };
   const auto first = std::ranges::find_if(samples, differs);
   if (first == samples.end()) return {};
-  return {true, first->operation, first->site(), first->inside_call, static_cast<int>(std::ranges::count_if(samples, differs)) - 1};
+  return {true, first->operation, first->site(), first->inside_call,
+          static_cast<int>(std::ranges::count_if(samples, differs)) - 1};
 }
 
 }  // namespace dpcheck

@@ -27,7 +27,8 @@ class Finder {
     visit(split.whole, "", [&](const Value& value, const std::string& path) {
       if (!value.has_tensor() && !as_integers(value).defined()) return;
       using Weights = Join::Weights;
-      for (const Weights weights : {Weights::not_negative, Weights::not_zero, Weights::total, Weights::total_less_one}) {
+      for (const Weights weights :
+           {Weights::not_negative, Weights::not_zero, Weights::total, Weights::total_less_one}) {
         reductions_.push_back({Join::How::mean, 0, weights, path});
       }
     });
@@ -35,12 +36,12 @@ class Finder {
 
   Match match(const Value& whole, const std::vector<Value>& outputs, const std::string& path,
               std::map<std::string, Join>& joins) const {
-    if (std::ranges::any_of(outputs, [&](const Value& output) { return output.kind != whole.kind; })) return Match::none;
+    if (std::ranges::any_of(outputs, [&](const Value& output) { return output.kind != whole.kind; }))
+      return Match::none;
     if (whole.kind == Kind::none) return Match::exact;
-    const bool by_items = !whole.has_tensor() && whole.kind != Kind::packed && whole.kind != Kind::number &&
-                          whole.kind != Kind::opaque && std::ranges::all_of(outputs, [&](const Value& output) {
-                            return output.items.size() == whole.items.size();
-                          });
+    const bool by_items =
+        !whole.has_tensor() && whole.kind != Kind::packed && whole.kind != Kind::number && whole.kind != Kind::opaque &&
+        std::ranges::all_of(outputs, [&](const Value& output) { return output.items.size() == whole.items.size(); });
     if (by_items) {
       if (whole.kind == Kind::object) joins[path] = {Join::How::fields};
       Match worst = Match::exact;

@@ -20,7 +20,8 @@ constexpr std::chrono::seconds kLeastTime{10};
 constexpr int kWholeCallsOfTime = 40;
 
 // Every choice of one option for each argument whose places in their lists add up to `budget`.
-void combine(const std::vector<CutOptions>& all, size_t next, size_t budget, SplitPlan& plan, std::vector<SplitPlan>& plans) {
+void combine(const std::vector<CutOptions>& all, size_t next, size_t budget, SplitPlan& plan,
+             std::vector<SplitPlan>& plans) {
   if (plans.size() >= kMostCombinations) return;
   if (next == all.size()) {
     if (budget == 0) plans.push_back(plan);
@@ -37,7 +38,10 @@ void combine(const std::vector<CutOptions>& all, size_t next, size_t budget, Spl
 class CallSearch {
  public:
   CallSearch(Session& session, const Value& arguments, int shards)
-      : session_(session), model_(*session.model), arguments_(arguments), devices_(shards, session.device),
+      : session_(session),
+        model_(*session.model),
+        arguments_(arguments),
+        devices_(shards, session.device),
         restore_(model_.save_state()) {
     const auto began = Clock::now();
     session.widths.begin(Widths::Mode::note);
@@ -52,8 +56,9 @@ class CallSearch {
     SplitPlan best_plan = own;
     const std::vector<SplitPlan> cuts = best == Match::exact ? std::vector<SplitPlan>() : plausible_cuts();
     // Plain cuts first, and the filler that would hide the most faults last.
-    const std::vector<std::pair<Filler, bool>> variants{{Filler::none, false}, {Filler::none, true}, {Filler::pair, false},
-                                                        {Filler::longest, false}, {Filler::whole, false}, {Filler::whole, true}};
+    const std::vector<std::pair<Filler, bool>> variants{{Filler::none, false},  {Filler::none, true},
+                                                        {Filler::pair, false},  {Filler::longest, false},
+                                                        {Filler::whole, false}, {Filler::whole, true}};
     for (const auto& [filler, whole_widths] : variants) {
       for (SplitPlan plan : cuts) {
         if (best == Match::exact || Clock::now() > deadline_) break;
@@ -76,9 +81,7 @@ class CallSearch {
   std::vector<SplitPlan> plausible_cuts() const {
     std::vector<SplitPlan> all;
     for (SplitPlan guess : row_guesses(arguments_, model_.split_axis())) {
-      SplitPlan shared = guess;
-      shared.cuts[""] = {Cut::How::share};
-      const int64_t rows = split_by_plan(arguments_, shared, devices_, 0).rows;
+      const int64_t rows = planned_rows(arguments_, guess, model_.split_axis());
       const std::vector<CutOptions> options = cut_options(arguments_, rows, model_.split_axis());
       std::vector<SplitPlan> plans;
       for (size_t budget = 0; budget < 5; ++budget) combine(options, 0, budget, guess, plans);
@@ -88,15 +91,11 @@ class CallSearch {
   }
 
   // Giving every replica everything would agree, and prove nothing.
-  bool cuts_something(const Split& split) const {
-    if (split.shards.size() < 2) return false;
-    bool differs = false;
-    visit(split.shards[0], "", [&](const Value& part, const std::string& path) {
-      const Value* whole = find(arguments_, path);
-      differs = differs || whole == nullptr || part.items.size() != whole->items.size() ||
-                (part.has_tensor() && !part.tensor.cpu().equal(whole->tensor.cpu()));
-    });
-    return differs;
+  bool cuts_something(const Split& split, SplitPlan plan) const {
+    const bool filled = std::exchange(plan.filler, Filler::none) != Filler::none;
+    const std::vector<Value> shards =
+        filled ? split_by_plan(arguments_, plan, devices_, model_.split_axis()).shards : split.shards;
+    return shards.size() > 1 && count_elements(shards.back()) < count_elements(arguments_);
   }
 
   // Fills in the plan's joins.
@@ -107,9 +106,11 @@ class CallSearch {
     Match match = Match::none;
     try {
       const bool wrappers_own = plan.rows_from.empty();
-      Split split = wrappers_own ? split_like_wrapper() : split_by_plan(copy_of_arguments(), plan, devices_, model_.split_axis());
-      if (wrappers_own || cuts_something(split)) {
-        match = find_joins(whole_, session_.forward_in_series(split.shards), split, session_.device, model_.split_axis(), plan.joins);
+      Split split =
+          wrappers_own ? split_like_wrapper() : split_by_plan(copy_of_arguments(), plan, devices_, model_.split_axis());
+      if ((wrappers_own && split.shards.size() == 1) || cuts_something(split, plan)) {
+        match = find_joins(whole_, session_.forward_in_series(split.shards), split, session_.device,
+                           model_.split_axis(), plan.joins);
       }
     } catch (const std::exception&) {
       match = Match::none;  // a plan under which the model raises is simply not the one
@@ -152,10 +153,14 @@ class CallSearch {
     }
     result_.found = true;
     result_.exact = match == Match::exact;
-    for (const auto& [path, cut] : plan.cuts) {
+    for (auto& [path, cut] : plan.cuts) {
       result_.seen[path] = describe_shards(path);
-      const std::string index = cut.how == Cut::How::share ? find_owning_index(arguments_, path) : "";
-      if (!index.empty()) result_.indexed_by[path] = index;
+      if (cut.how != Cut::How::share) continue;
+      cut.table.guide = find_owning_index(arguments_, path);
+      const std::string index = cut.table.guide.empty() ? find_row_index(arguments_, path, plan) : cut.table.guide;
+      if (index.empty()) continue;
+      result_.indexed_by[path] = index;
+      result_.seen[index] = describe_shards(index);
     }
     std::string object = "?";
     visit(whole_, "output", [&](const Value& value, const std::string& path) {
@@ -178,7 +183,11 @@ class CallSearch {
         parts.push_back(fmt::format("replica {} gets {}", parts.size(), describe(chunk)));
       }
     }
-    return describe(whole) + (parts.empty() ? "" : fmt::format("; {}", fmt::join(parts.begin(), parts.begin() + std::min<ptrdiff_t>(std::ssize(parts), 2), ", ")));
+    return describe(whole) +
+           (parts.empty()
+                ? ""
+                : fmt::format("; {}", fmt::join(parts.begin(),
+                                                parts.begin() + std::min<ptrdiff_t>(std::ssize(parts), 2), ", ")));
   }
 
   Session& session_;

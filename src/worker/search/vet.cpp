@@ -30,7 +30,8 @@ bool is_finite(const NamedTensors& record, int step) {
 bool keeps_outputs(const std::map<std::string, at::Tensor>& before, const std::map<std::string, at::Tensor>& after) {
   return std::ranges::all_of(after, [&](const auto& named) {
     const auto original = before.find(named.first);
-    const bool has_rows = original != before.end() && original->second.numel() > 1 && original->second.is_floating_point();
+    const bool has_rows =
+        original != before.end() && original->second.numel() > 1 && original->second.is_floating_point();
     return !has_rows || occurs_in(named.second, original->second).all().template item<bool>();
   });
 }
@@ -55,8 +56,9 @@ std::vector<bool> vet_batches(Workbench& bench, const VetBatches& request) {
     } catch (const UserError&) {
       continue;  // not a batch that this model takes even on one device
     }
-    accepted[step - 1] = is_finite(record, step) &&
-                         (request.rows_interact || keeps_outputs(original, tensors_in(record, step, TensorRole::output)));
+    accepted[step - 1] =
+        is_finite(record, step) &&
+        (request.rows_interact || keeps_outputs(original, tensors_in(record, step, TensorRole::output)));
   }
   return accepted;
 }

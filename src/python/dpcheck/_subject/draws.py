@@ -11,11 +11,38 @@ from typing import Any
 # Set while a step runs, and told of each draw.
 on_draw: Callable[[], None] | None = None
 
-_SCALAR = "random uniform randint randrange choice choices sample gauss normalvariate betavariate expovariate".split()
-_ELEMENTWISE = (
-    "rand randn randint integers random random_sample uniform normal standard_normal binomial beta gamma "
-    "exponential poisson laplace gumbel lognormal"
-).split()
+_SCALAR = [
+    "random",
+    "uniform",
+    "randint",
+    "randrange",
+    "choice",
+    "choices",
+    "sample",
+    "gauss",
+    "normalvariate",
+    "betavariate",
+    "expovariate",
+]
+_ELEMENTWISE = [
+    "rand",
+    "randn",
+    "randint",
+    "integers",
+    "random",
+    "random_sample",
+    "uniform",
+    "normal",
+    "standard_normal",
+    "binomial",
+    "beta",
+    "gamma",
+    "exponential",
+    "poisson",
+    "laplace",
+    "gumbel",
+    "lognormal",
+]
 
 
 def _during_steps(original: Callable[..., Any], constant: Callable[..., Any]) -> Callable[..., Any]:

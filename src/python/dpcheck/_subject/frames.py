@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -114,6 +114,23 @@ def variable_name(tensor: torch.Tensor) -> str:
             for name in _names_in([*frame.f_locals.items(), *attributes, *frame.f_globals.items()], tensor):
                 return name
     return ""
+
+
+def with_return_line(function: Callable[[], Any]) -> tuple[Any, Place | None]:
+    """The function's result, and the first of the user's lines that returned that very object."""
+    last: list[Any] = [None, None]
+
+    def note_return(frame: FrameType, event: str, value: Any) -> None:
+        if event == "return" and value is not None and value is not last[0] and owner(frame) is Owner.USER:
+            last[:] = value, choose([(frame, frame.f_lineno)])
+
+    before = sys.getprofile()
+    sys.setprofile(note_return)
+    try:
+        result = function()
+    finally:
+        sys.setprofile(before)
+    return result, last[1] if result is last[0] else None
 
 
 def definition_of(function: Any) -> Place | None:

@@ -106,7 +106,14 @@ class Model:
             self.wrapped = DistributedDataParallel(self.module, devices)
         if self._is_wrapper(self.wrapped):
             self.wrapper = self.wrapped
+            self._watch(self.wrapped.module)
             self.wrapped.register_forward_hook(lambda _, __, output: self.session.returned(output))
+
+    def _watch(self, module: nn.Module) -> None:
+        # A scripted module takes no hooks, so its replicas are announced by `as_replica`.
+        if id(module) not in self._hooked and not isinstance(module, torch.jit.ScriptModule):
+            self._hooked.add(id(module))
+            module.register_forward_pre_hook(self._enter, with_kwargs=True, prepend=True)
 
     @staticmethod
     def _is_wrapper(candidate: Any) -> bool:
@@ -132,10 +139,7 @@ class Model:
     def route(self, wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any], original: Callable[[], Any]) -> Any:
         self.wrapper = wrapper
         errors.from_replicas.clear()
-        # A scripted module takes no hooks, and then goes without names for its arguments.
-        if id(wrapper.module) not in self._hooked and not isinstance(wrapper.module, torch.jit.ScriptModule):
-            self._hooked.add(id(wrapper.module))
-            wrapper.module.register_forward_pre_hook(self._enter, with_kwargs=True, prepend=True)
+        self._watch(wrapper.module)
         output = self.session.route(self._call(args, kwargs), original)
         if not self._is_wrapper(self.wrapped):
             self.session.returned(output)
@@ -151,9 +155,14 @@ class Model:
         return call.args, call.kwargs
 
     def as_replica(self, index: int, replica: nn.Module) -> Callable[..., Any]:
+        def forward(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if isinstance(replica, torch.jit.ScriptModule):
+                self._enter(replica, args, kwargs)
+            return replica(*args, **kwargs)
+
         def run(*args: Any, **kwargs: Any) -> Any:
             try:
-                return self.session.as_replica(index, lambda: replica(*args, **kwargs))
+                return self.session.as_replica(index, lambda: forward(args, kwargs))
             except Exception as error:
                 errors.from_replicas[index] = error
                 raise
@@ -161,7 +170,11 @@ class Model:
         return run
 
     def forward(self, call: Call) -> Any:
-        return self.wrapper.module(*call.args, **call.kwargs)
+        if not self.settings.provenance:
+            return self.wrapper.module(*call.args, **call.kwargs)
+        output, place = frames.with_return_line(lambda: self.wrapper.module(*call.args, **call.kwargs))
+        self.session.note("output_returned", "output", place)
+        return output
 
     def scatter(self, call: Call, devices: list[int]) -> list[Call]:
         if isinstance(self.wrapper, nn.DataParallel):

@@ -61,7 +61,9 @@ def _named_parameters(model: Model, original: Callable[..., Any], module: Any, *
     return (_former_parameters if model.settings.replica_parameters else original)(module, *args, **kwargs)
 
 
-def _former_parameters(module: Any, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True) -> Iterator[Any]:
+def _former_parameters(
+    module: Any, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+) -> Iterator[Any]:
     members: Iterator[Any] = module._named_members(
         lambda one: getattr(one, "_former_parameters", {}).items(), prefix, recurse, remove_duplicate
     )

@@ -17,7 +17,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
-from . import state
+from . import initial_weights, state
 from .errors import ScenarioError
 from .model import WRAPPERS, Model
 
@@ -46,6 +46,8 @@ class Scenario:
             if required not in names:
                 raise ScenarioError(f"a scenario needs `{required}`")
         self._new_model = new_model or (lambda: names["model"])
+        self._build_seed = 0
+        self._draws_on_gpu = False
         self.step, self.wrap, self.shard, self.collate = map(self._function, ("step", "wrap", "shard", "collate"))
         self._collates_itself = self.collate is not None
         self.strategies, self.accept, self.expect = map(self._words, ("strategies", "accept", "expect"))
@@ -97,16 +99,33 @@ class Scenario:
             return copy.copy(batch)
 
     def build(self, session: Any, seed: int) -> Model:
-        self._reset_globals()
-        _seed(seed)
+        self._build_seed = seed
         return Model(self, session)
 
     def new_module(self, device: torch.device) -> nn.Module:
+        self._reset_globals()
+        _seed(self._build_seed)
+        if self._draws_on_gpu:
+            with initial_weights.DrawOnCpu():
+                return self._construct(device)
+        before = initial_weights.generator_states()
+        module = self._construct(device)
+        if initial_weights.generator_states() == before:
+            return module
+        del module
+        self._draws_on_gpu = True
+        return self.new_module(device)
+
+    def _construct(self, device: torch.device) -> nn.Module:
         module = given = self._new_model()
         if not isinstance(given, nn.Module):
             parameters = inspect.signature(given).parameters
-            required = [one for one in parameters.values() if one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD]
-            module = given(device=device) if "device" in parameters else given(device) if len(required) == 1 else given()
+            required = [
+                one for one in parameters.values() if one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD
+            ]
+            module = (
+                given(device=device) if "device" in parameters else given(device) if len(required) == 1 else given()
+            )
         if not isinstance(module, nn.Module):
             raise ScenarioError(f"`model` must give a torch.nn.Module, not {type(module).__name__}")
         # A module that the scenario keeps would carry one run's device and state into the next.

@@ -1,0 +1,73 @@
+"""Gives a process of the user's script the GPUs that `dpcheck exec` has chosen."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import importlib.machinery
+import os
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+from . import virtual_gpu
+from .virtual_gpu import _native
+
+
+def _report_refusal(path: str) -> None:
+    if (feature := virtual_gpu.take_refusal()) is not None:
+        with contextlib.suppress(OSError), open(path, "a", encoding="utf-8") as file:
+            print(feature, file=file)
+
+
+def _share_gpus(count: int) -> None:
+    import torch
+
+    # NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
+    os.environ.update(NCCL_HOSTID=f"dpcheck-{os.getpid()}", NCCL_IB_DISABLE="1")
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    data_parallel: Any = sys.modules["torch.nn.parallel.data_parallel"]
+    data_parallel._get_all_device_indices = lambda: [index % torch.cuda.device_count() for index in range(count)]
+
+
+def _limit_real_memory(capacity: int) -> None:
+    import torch
+
+    def limit() -> None:
+        for index in range(torch.cuda.device_count()):
+            fraction = min(1.0, capacity / torch.cuda.get_device_properties(index).total_memory)
+            torch.cuda.set_per_process_memory_fraction(fraction, index)
+
+    cuda: Any = torch.cuda
+    cuda._lazy_call(limit)  # A script may still fork, so CUDA must not start before it is used.
+
+
+class _TorchFinder:
+    """Virtual GPUs must load before torch and be installed after it, in a script that may never import it."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name == "torch" else None
+        if spec is None:
+            return None
+        execute = spec.loader.exec_module
+        devices, count, capacity, refusals = os.environ["DPCHECK_SCRIPT"].split()
+
+        def execute_with_gpus(module: ModuleType) -> None:
+            library = _native.library() if devices == "virtual" else None
+            execute(module)
+            if library is not None:
+                virtual_gpu.install(int(count))
+                library.dpcheck_virtual_gpu_set_capacity(int(capacity))
+                atexit.register(_report_refusal, refusals)
+            elif int(capacity) > 0:
+                _limit_real_memory(int(capacity))
+            if devices == "shared":
+                _share_gpus(int(count))
+
+        spec.loader.exec_module = execute_with_gpus
+        return spec
+
+
+def watch_for_torch() -> None:
+    sys.meta_path.insert(0, _TorchFinder())

@@ -1,0 +1,25 @@
+"""Under `dpcheck exec`, every Python process starts here, and gets its GPUs when it first imports torch."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import os
+import runpy
+import sys
+
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+
+def _start() -> None:
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _FOLDER]
+    if "DPCHECK_SCRIPT" in os.environ:
+        runpy.run_path(os.path.join(os.path.dirname(_FOLDER), "_start.py"))["import_package"]()
+        importlib.import_module("dpcheck._script").watch_for_torch()
+    # This module has taken the place of the installation's own.
+    own = importlib.machinery.PathFinder.find_spec("sitecustomize")
+    if own is not None and own.loader is not None:
+        own.loader.exec_module(importlib.util.module_from_spec(own))
+
+
+_start()
