@@ -24,6 +24,9 @@ def install(count: int) -> None:
 
     library.dpcheck_virtual_gpu_install(count)
     _adapt_torch()
+    from . import _patches
+
+    _patches.forget_device_count()
 
 
 def take_refusal() -> str | None:

@@ -36,6 +36,11 @@ def apply() -> None:
         _patch_cpu_only_build()
 
 
+def forget_device_count() -> None:
+    """DataParallel keeps a list of copy streams, as long as the count that it first saw."""
+    assign(importlib.import_module("torch.nn.parallel._functions"), _streams=None)
+
+
 def _returning(value: object) -> Callable[..., Any]:
     return lambda *_, **__: value
 
