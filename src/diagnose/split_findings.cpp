@@ -23,7 +23,8 @@ constexpr Wording kIndex{"index-out-of-shard",
                          "{0} renumbered for each shard"};
 constexpr Wording kAxis{
     "wrong-split-axis", "the rows of {0} lie along axis {1}, and the wrapper cuts another",
-    "pass {0} rows first, and transpose inside forward; if every argument has its rows there, wrap with `dim={1}`",
+    "pass {0} rows first, and transpose inside forward; if every argument has its rows there, wrap with `dim={1}`; "
+    "either way, an RNN's state then needs `.contiguous()`",
     "{0} cut along axis {1}"};
 constexpr Wording kUnsplit{"unsplit-input", "{0} has something for every row, but the wrapper does not cut it by row",
                            "pass {0} as tensors with their rows first, alone or in a tuple or dict", "{0} cut by row"};
@@ -54,7 +55,7 @@ constexpr Wording kWidths{"shard-padded-length", "a width comes from the shard's
                           "every shard as wide as the whole batch"};
 constexpr Wording kOneRow{
     "small-shard", "forward breaks on a shard of one row",
-    "give `squeeze` its axis; where one row cannot work, drop the last batch with `drop_last=True`",
+    "drop the last batch with `drop_last=True`, or make forward take one row (a bare `squeeze()` and BatchNorm do not)",
     "the lone row given twice"};
 constexpr Wording kWhole{"fixed-batch-size", "forward works only on as many rows as the whole batch has",
                          "take the number of rows from an input inside forward, as in `x.size(0)`",

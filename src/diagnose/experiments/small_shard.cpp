@@ -32,7 +32,8 @@ std::optional<Diagnosis> small_shard(const Case& given) {
                                        : fmt::format("it breaks when {} on {} GPUs leave a shard with one row or none",
                                                      counted(count, "row"), trial.gpus),
         .where = given.place(),
-        .fix = "give `squeeze` its axis and assume no number of shards; or drop the last batch with `drop_last=True`",
+        .fix = "drop the last batch with `drop_last=True`, or assume neither two rows in a shard nor a shard for every "
+               "GPU",
         .repair = fmt::format("the batch filled up to {} rows", batch.rows.size())}},
       trial};
 }

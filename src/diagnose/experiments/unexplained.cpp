@@ -18,7 +18,8 @@ std::optional<Diagnosis> unexplained(const Case& given) {
                   .replica = given.failure().replica,
                   .traceback = given.failure().traceback};
   if (raises_first || differences.empty()) {
-    finding.message = given.outcome.raises() ? first_line(given.failure().message) : "the ranks end the step unlike each other";
+    finding.message =
+        given.outcome.raises() ? first_line(given.failure().message) : "the ranks end the step unlike each other";
   } else {
     finding.subject = differences.front().error.name;
     finding.message = describe_tensor(differences.front().error) + " differs from the reference";
@@ -31,10 +32,12 @@ std::optional<Diagnosis> unexplained(const Case& given) {
   series.spread = given.trial.spread;
   try {
     const bool split_agrees = given.assess(series).agrees();
-    finding.evidence.emplace_back(split_agrees ? "the same shards agree when they run one after another, so the cause lies in the replicas"
-                                               : "the same shards fail when they run one after another, so the cause lies in the split");
+    finding.evidence.emplace_back(
+        split_agrees ? "the same shards agree when they run one after another, so the cause lies in the replicas"
+                     : "the same shards fail when they run one after another, so the cause lies in the split");
     const Divergence first = given.lab().experiment(FindDivergence{series});
-    if (!split_agrees && first.found) finding.related.push_back({first.where, fmt::format("`{}` is the first operator that differs", first.operation)});
+    if (!split_agrees && first.found)
+      finding.related.push_back({first.where, fmt::format("`{}` is the first operator that differs", first.operation)});
   } catch (const WorkerLost&) {
     finding.evidence.emplace_back("the same shards crash or hang when they run one after another");
   }
