@@ -31,11 +31,13 @@ if(NOT DPCHECK_BUILD_COMMAND OR NOT DPCHECK_BUILD_ENGINE)
   return()
 endif()
 
+add_subdirectory(examples)
 add_executable(dpcheck_without_mpi "${PROJECT_SOURCE_DIR}/src/cluster/no_mpi.cpp")
 target_link_libraries(dpcheck_without_mpi PRIVATE dpcheck_cli dpcheck_supervisor)
 
 set(environment "DPCHECK=set:$<TARGET_FILE:dpcheck>" "DPCHECK_ENGINE=set:${DPCHECK_ENGINE_DIR}"
                 "DPCHECK_WITHOUT_MPI=set:$<TARGET_FILE:dpcheck_without_mpi>"
+                "DPCHECK_CPP_EXAMPLE=set:$<TARGET_FILE_DIR:speech_test>"
                 "PYTHONPATH=path_list_prepend:${PROJECT_SOURCE_DIR}/src/python")
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */test_*.py)
 list(TRANSFORM folders REPLACE "/.*" "")
@@ -43,7 +45,7 @@ list(REMOVE_DUPLICATES folders)
 foreach(folder IN LISTS folders)
   # Skips and failures are both listed, since a -r here replaces any in PYTEST_ADDOPTS.
   add_test(NAME ${folder}.py
-           COMMAND "${Python_EXECUTABLE}" -m pytest -q -rfEs -p no:cacheprovider --rootdir "${PROJECT_SOURCE_DIR}"
-                   "${CMAKE_CURRENT_SOURCE_DIR}/${folder}")
+           COMMAND "${Python_EXECUTABLE}" -m pytest -q -rfEs --tb=short -p no:cacheprovider
+                   --rootdir "${PROJECT_SOURCE_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}/${folder}")
   set_tests_properties(${folder}.py PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 1800)
 endforeach()

@@ -1,0 +1,54 @@
+"""Each way in that docs/examples shows, run as its first line says."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "docs/examples"
+
+
+def printed_by(*line, cwd):
+    done = subprocess.run(line, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def built():
+    if "DPCHECK_CPP_EXAMPLE" not in os.environ:
+        pytest.skip("needs DPCHECK_CPP_EXAMPLE, which ctest sets")
+    return Path(os.environ["DPCHECK_CPP_EXAMPLE"])
+
+
+def test_a_scenario_file(run_dpcheck):
+    report = run_dpcheck("run", EXAMPLES / "tagger.py")
+    assert (report.status, report.codes("tagger")) == (0, ["shard-padded-length"]), report
+
+
+def test_a_script(tmp_path):
+    assert "error[rows-interact]" in printed_by(sys.executable, EXAMPLES / "in_a_script.py", cwd=tmp_path)
+
+
+def test_a_pytest_test(tmp_path):
+    line = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", EXAMPLES / "in_pytest.py"]
+    assert " 1 passed" in printed_by(*line, cwd=tmp_path)
+
+
+def test_a_plugin_gives_each_of_its_models(run_dpcheck, built):
+    report = run_dpcheck("run", built / "libspeech_plugin.so", "--gpus", 2)
+    assert report.status == 0, report
+    assert report.codes("speech") == []
+    assert report.codes("speech_with_state_on_cpu") == ["tensor-left-on-cpu"]
+
+
+def test_a_yaml_file_sets_a_plugins_switch(check_files, built):
+    text = f"model: {{kind: speech, plugin: '{built}/libspeech_plugin.so', state_on_cpu: true}}"
+    report = check_files({"own.yaml": text})
+    assert report.codes("own") == ["tensor-left-on-cpu"], report
+
+
+def test_a_googletest_program(built, tmp_path):
+    assert "[  PASSED  ] 2 tests." in printed_by(built / "speech_test", cwd=tmp_path)
