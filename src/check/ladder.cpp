@@ -190,11 +190,21 @@ void Ladder::try_hard_splits(const Investigation& sound, RunResult& run) {
   const BatchSummary& source = *std::ranges::max_element(description.batches, {}, &BatchSummary::rows);
   // A scenario's own `shard` may count on the batches being as they are.
   if (sound.trial.has_ranks() && description.has_shard) return;
-  const std::vector<BatchRecipe> candidates = hard_splits(source, sound.trial.strategy, sound.trial.gpus);
+  std::vector<BatchRecipe> candidates = hard_splits(source, sound.trial.strategy, sound.trial.gpus);
   if (candidates.empty() || run.status == Status::failed) return;
 
   Trial vetted = judge_.reference_for(sound.trial, Against::whole);
   vetted.model.hold_state = vetted.model.freeze_norms = true;
+  // BatchNorm over vectors refuses a single row on any device, and whoever accepts it has accepted that.
+  vetted.batches = {{source.index, {0}}};
+  if (sound.strict && sound.trial.strategy == Strategy::dp && judge_.run_kept(vetted).failure) {
+    std::erase_if(candidates, [&](const BatchRecipe& batch) {
+      return has_small_shard(static_cast<int>(batch.rows.size()), sound.trial.gpus);
+    });
+    add_once(
+        result_.warnings,
+        "the model refuses a single row, which a last, short batch can leave on a GPU; `drop_last=True` avoids that");
+  }
   vetted.batches = {{source.index}};
   vetted.batches.insert(vetted.batches.end(), candidates.begin(), candidates.end());
   const Against against = sound.strict ? Against::whole : sound.against;

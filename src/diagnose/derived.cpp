@@ -47,6 +47,8 @@ std::vector<int> repeat_evenly(const std::vector<int>& rows, int count) {
   return repeated;
 }
 
+bool has_small_shard(int rows, int gpus) { return rows - (rows + gpus - 1) / gpus * (gpus - 1) <= 1; }
+
 std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, Strategy strategy, int gpus) {
   constexpr size_t kMostKeys = 4;
   std::vector<BatchRecipe> recipes;

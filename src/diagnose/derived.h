@@ -15,6 +15,9 @@ std::vector<int> rows_of(const BatchRecipe& recipe, const Description& descripti
 // `count` rows in the same order, each of `rows` about equally often.
 std::vector<int> repeat_evenly(const std::vector<int>& rows, int count);
 
+// Whether DataParallel leaves some GPU with one of these rows, or none.
+bool has_small_shard(int rows, int gpus);
+
 // What an epoch brings sooner or later: a shard with no long row or no target, a one-row shard, fewer rows than GPUs.
 // Ranks keep equal numbers of rows, as samplers see to.
 std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, Strategy strategy, int gpus);

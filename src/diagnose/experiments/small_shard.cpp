@@ -18,7 +18,7 @@ std::optional<Diagnosis> small_shard(const Case& given) {
   const int count = static_cast<int>(rows.size());
   const int each = (count + trial.gpus - 1) / trial.gpus;
   const bool too_few = count <= each * (trial.gpus - 1);
-  if (count == 0 || (!too_few && count - each * (trial.gpus - 1) > 1)) return std::nullopt;
+  if (count == 0 || !has_small_shard(count, trial.gpus)) return std::nullopt;
 
   batch.rows = repeat_evenly(rows, std::max(each, 2) * trial.gpus);
   const Outcome after = given.assess(trial);

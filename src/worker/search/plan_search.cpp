@@ -116,7 +116,18 @@ class CallSearch {
       match = Match::none;  // a plan under which the model raises is simply not the one
     }
     restore_();
-    return match;
+    return cuts_a_contraction(plan) ? Match::none : match;
+  }
+
+  // Both sides of a matrix product can be cut along their inner axis and the parts summed, but no rows lie there.
+  bool cuts_a_contraction(const SplitPlan& plan) const {
+    bool sums_tensors = false;
+    visit(whole_, "output", [&](const Value& value, const std::string& path) {
+      const auto join = plan.joins.find(path);
+      sums_tensors = sums_tensors || (join != plan.joins.end() && join->second.how == Join::How::sum &&
+                                      value.has_tensor() && value.tensor.dim() > 1);
+    });
+    return sums_tensors && !plan.cuts.empty();
   }
 
   // A subclass of the wrapper may have a scatter of its own.
