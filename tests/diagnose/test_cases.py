@@ -5,12 +5,14 @@ The labels are model-labelled. `codes` is `-` for a healthy scenario, and `lines
 
 import csv
 import functools
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 CASES = Path(__file__).parent / "cases"
 ROWS = list(csv.DictReader((CASES / "expected.tsv").read_text().splitlines(), delimiter="\t"))
+TORCH = tuple(map(int, version("torch").split(".")[:2]))
 
 
 def each(rows):
@@ -39,6 +41,8 @@ def test_healthy_scenario_is_consistent(row, result_of):
 
 @each([row for row in ROWS if row["codes"] != "-"])
 def test_fault_is_named_and_located(row, result_of):
+    if row["file"] == "signature_two_forwards.py" and TORCH >= (2, 14):
+        pytest.skip("this torch allows two forward passes before one backward")
     result = result_of(row)
     assert result["verdict"] == "inconsistent", result["text"]
     first = result["findings"][0]
