@@ -101,10 +101,6 @@ bool Ladder::check_one_gpu(const Trial& base, Devices devices) {
   trial.devices = devices;
   RunResult run{"single", devices, 1, reference_repaired_ ? Status::failed : Status::ok};
   const Investigation found = look_into(trial, Against::whole, judge_.assess(trial, Against::whole), run);
-  if (found.outcome.coarse_kernels) {
-    add_once(result_.notes,
-             "the GPU's kernels round more coarsely than the CPU's, which a more exact rerun has confirmed");
-  }
   report(run);
   return !found.blocked();
 }
@@ -253,6 +249,10 @@ Investigation Ladder::look_into(const Trial& trial, Against against, const Outco
   for (const Observation& rank : found.outcome.run.ranks) {
     if (!rank.transport.empty()) run.transport = rank.transport;
     run.cudnn = run.cudnn || rank.used_cudnn;
+  }
+  if (found.outcome.coarse_kernels) {
+    add_once(result_.notes,
+             "some kernels round more coarsely than the reference's, as a rerun without them has confirmed");
   }
   note_worst(outcome, run);
   return found;

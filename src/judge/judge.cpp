@@ -9,7 +9,8 @@ namespace {
 constexpr int kMostSamples = 8;
 constexpr double kBeyondDoubt = 1000;  // times the bound: more samples will not change the verdict
 constexpr int kSecondChances = 3;
-constexpr double kCoarsestKernels = 128;  // times the CPU's bound
+constexpr double kCoarsestKernels = 128;  // times the bound
+constexpr double kCoarsestError = 1e-3;   // of the norm
 constexpr int64_t kKeptBytes = int64_t{2} << 30U;
 constexpr size_t kMostKept = 24;
 
@@ -159,20 +160,27 @@ void Judge::excuse_rounding(Outcome& outcome, const Trial& trial, Against agains
   }
 }
 
-// cuDNN's float32 kernels for small RNNs are some fifty times less exact than the CPU's. Such an excess is the
-// library's own if it is modest, and gone in float64 or, where float64 cannot run, without cuDNN.
-void Judge::excuse_kernels(Outcome& outcome, const Trial& trial) {
+// Kernels differ in how they round: cuDNN's for small RNNs are some fifty times less exact than the CPU's, and a long
+// sum is ordered by the number of rows and threads. Such an excess is the kernel's own if it is modest, and a rerun
+// without that kernel agrees: in float64, or else without cuDNN, or against the same shards in series.
+void Judge::excuse_kernels(Outcome& outcome, const Trial& trial, Against against) {
   const auto is_modest = [](const Judged& one) {
-    return one.error.mismatch == TensorError::Mismatch::none && one.bound.excess(one.error) <= kCoarsestKernels;
+    const bool small = one.bound.truly_zero || one.error.error_l2 <= kCoarsestError * one.error.norm_l2;
+    return one.error.mismatch == TensorError::Mismatch::none && small &&
+           one.bound.excess(one.error) <= kCoarsestKernels;
   };
-  if (outcome.differences.empty() || trial.model.without_cudnn || !std::ranges::all_of(outcome.differences, is_modest))
-    return;
-  Trial exact = trial;
-  exact.precision = truth;
-  exact.model.without_cudnn = truth == Precision::native;
-  if (!assess(exact, Against::whole).agrees()) return;
+  if (outcome.differences.empty() || !std::ranges::all_of(outcome.differences, is_modest)) return;
+  Trial control = trial;
+  Against held = against;
+  control.precision = truth;
+  if (truth == Precision::native && trial.wrapping == Wrapping::whole) control.model.without_cudnn = true;
+  if (truth == Precision::native && trial.wrapping != Wrapping::whole) held = Against::series;
+  if ((control == trial && held == against) || !assess(control, held).agrees()) return;
   outcome.differences.clear();
   outcome.coarse_kernels = true;
+  // A pass must not claim to see more finely than it has.
+  for (Judged& one : outcome.tensors)
+    one.bound = {one.bound.l2 * kCoarsestKernels, one.bound.max * kCoarsestKernels, one.bound.truly_zero};
 }
 
 Outcome Judge::assess(const Trial& trial, Against against) {
@@ -195,7 +203,7 @@ Outcome Judge::assess(const Trial& trial, Against against) {
   outcome.tensors = judge_errors(compare(reference, outcome.run, trial), trial, against);
   outcome.differences = differences_among(outcome.tensors, trial);
   if (trial.precision != Precision::native || outcome.raises() || outcome.desync) return outcome;
-  if (trial.wrapping == Wrapping::whole && is_real(trial.devices)) excuse_kernels(outcome, trial);
+  excuse_kernels(outcome, trial, against);
   excuse_rounding(outcome, trial, against);
   return outcome;
 }

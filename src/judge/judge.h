@@ -40,7 +40,7 @@ class Judge {
   std::vector<TensorError> compare(const TrialRun& reference, const TrialRun& run, const Trial& trial);
   Trial noise_trial(const Trial& trial, Against against) const;
   std::vector<Judged> judge_errors(const std::vector<TensorError>& errors, const Trial& trial, Against against);
-  void excuse_kernels(Outcome& outcome, const Trial& trial);
+  void excuse_kernels(Outcome& outcome, const Trial& trial, Against against);
   void excuse_rounding(Outcome& outcome, const Trial& trial, Against against);
 
   Lab& lab_;

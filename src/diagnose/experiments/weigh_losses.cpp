@@ -106,6 +106,10 @@ std::optional<Diagnosis> weigh_losses(const Case& given) {
     return std::abs(term.got - term.wanted) / (std::abs(term.got) + std::abs(term.wanted) + 1e-9);
   };
   const TermFit::Term worst = empty != fit.terms.end() ? *empty : *std::ranges::max_element(fit.terms, {}, misweight);
+  const bool gradients_differ =
+      std::ranges::count(differences, TensorRole::gradient, [](const Judged& one) { return one.error.role; }) > 0;
+  if (!not_finite && gradients_differ && misweight(worst) < 10 * tolerance)
+    return std::nullopt;  // the weights are right
   const std::string shard = given.on_ranks() ? "rank" : "replica";
   Finding finding{.code = "loss-weighting",
                   .message = not_finite ? "a shard with nothing to average has a loss of 0/0"
