@@ -13,7 +13,7 @@ namespace {
 
 using Status = RunResult::Status;
 
-constexpr int64_t kMostRecordBytes = int64_t{1} << 30U;  // in the model's precision
+constexpr int64_t kMostRecordBytes = int64_t{768} << 20U;  // in the model's precision
 
 // A fault that shows on another rung is still the same fault. Where it shows may depend on the wrapper.
 bool is_same_fault(const Finding& one, const Finding& other) {
@@ -78,11 +78,12 @@ bool Ladder::settle_reference(Trial& base) {
     add_once(result_.notes, "dropout and other random draws were made constant, and so independent of the split");
 
   const int64_t step_bytes = found.outcome.run.ranks[0].record_bytes / std::ssize(base.batches) + 1;
-  const auto affordable = std::max<int64_t>(2, kMostRecordBytes / step_bytes);
-  if (affordable < std::ssize(base.batches) && !declared_.steps) {
-    base.batches.erase(base.batches.begin() + affordable - 1, base.batches.end() - 1);
+  affordable_steps_ = std::max<int64_t>(2, kMostRecordBytes / step_bytes);
+  if (affordable_steps_ < std::ssize(base.batches) && !declared_.steps) {
+    base.batches.erase(base.batches.begin() + affordable_steps_ - 1, base.batches.end() - 1);
     add_once(result_.notes,
-             fmt::format("only {} batches were checked, since the model is large; --steps overrides that", affordable));
+             fmt::format("only {} batches were checked, since the model is large; --steps overrides that",
+                         affordable_steps_));
   }
   result_.coverage.batches = static_cast<int>(std::min(base.batches.size(), lab_.description().batches.size()));
 
@@ -179,45 +180,6 @@ std::optional<Investigation> Ladder::check_rung(Trial trial, RunResult& run) {
   native.precision = Precision::native;
   return look_into(native, found.against, judge_.assess(native, found.against), run).blocked() ? std::nullopt
                                                                                                : std::optional(found);
-}
-
-void Ladder::try_hard_splits(const Investigation& sound, RunResult& run) {
-  const Description& description = lab_.description();
-  const BatchSummary& source = *std::ranges::max_element(description.batches, {}, &BatchSummary::rows);
-  // A scenario's own `shard` may count on the batches being as they are.
-  if (sound.trial.has_ranks() && description.has_shard) return;
-  std::vector<BatchRecipe> candidates = hard_splits(source, sound.trial.strategy, sound.trial.gpus);
-  if (candidates.empty() || run.status == Status::failed) return;
-
-  Trial vetted = judge_.reference_for(sound.trial, Against::whole);
-  vetted.model.hold_state = vetted.model.freeze_norms = true;
-  // BatchNorm over vectors refuses a single row on any device, and whoever accepts it has accepted that.
-  vetted.batches = {{source.index, {0}}};
-  if (sound.strict && sound.trial.strategy == Strategy::dp && judge_.run_kept(vetted).failure) {
-    std::erase_if(candidates, [&](const BatchRecipe& batch) {
-      return has_small_shard(static_cast<int>(batch.rows.size()), sound.trial.gpus);
-    });
-    add_once(
-        result_.warnings,
-        "the model refuses a single row, which a last, short batch can leave on a GPU; `drop_last=True` avoids that");
-  }
-  vetted.batches = {{source.index}};
-  vetted.batches.insert(vetted.batches.end(), candidates.begin(), candidates.end());
-  const Against against = sound.strict ? Against::whole : sound.against;
-  const std::vector<bool> valid = lab_.experiment(VetBatches{vetted, {}, against == Against::series});
-  Trial trial = sound.strict.value_or(sound.trial);
-  trial.batches.clear();
-  for (size_t i = 0; i < candidates.size(); ++i) {
-    if (valid[i]) trial.batches.push_back(candidates[i]);
-  }
-  if (trial.batches.empty()) return;
-
-  // In the order of these steps a model with state may fail even on one device, and then they show nothing.
-  if (judge_.run_kept(judge_.reference_for(trial, Against::whole)).failure) return;
-  const Investigation found = look_into(trial, against, judge_.assess(trial, against), run);
-  if (run.status == Status::skipped) run.status = Status::ok;  // only dpcheck's own batch was at fault
-  add_widths(found.outcome, result_.coverage);
-  result_.coverage.hard_splits += static_cast<int>(trial.batches.size());
 }
 
 Investigation Ladder::look_into(const Trial& trial, Against against, const Outcome& outcome, RunResult& run) {

@@ -34,6 +34,7 @@ class Ladder {
   const Declarations& declared_;
   ScenarioResult& result_;
   Progress progress_;
+  int64_t affordable_steps_ = 0;  // in one trial
   bool reference_repaired_ = false;
 };
 

@@ -29,7 +29,7 @@ class Entries {
       int role = 0;
       int call = 0;
       int name_start = 0;
-      // NOLINTNEXTLINE(cert-err34-c): record_name wrote it
+      // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): record_name wrote it
       if (std::sscanf(key.c_str(), "%d/%d/%d/%n", &step, &role, &call, &name_start) != 3) continue;
       std::string name = key.substr(name_start);
       if (call > 0 && !pool_outputs) name += fmt::format(" of call {}", call + 1);
@@ -55,12 +55,14 @@ class Entries {
 at::Tensor merge(const Entry& entry, bool pool_outputs) {
   if (entry.role == TensorRole::output && pool_outputs) {
     std::vector<at::Tensor> flat;
+    flat.reserve(entry.parts.size());
     for (const at::Tensor& part : entry.parts) flat.push_back(part.flatten());
     return std::get<0>(at::cat(flat).sort());
   }
   const at::Tensor& first = entry.parts.front();
   if (entry.role != TensorRole::loss || entry.parts.size() == 1) return first;
   std::vector<at::Tensor> losses;
+  losses.reserve(entry.parts.size());
   for (const at::Tensor& part : entry.parts) losses.push_back(part.to(at::kDouble));
   return at::stack(losses).mean(0);
 }

@@ -41,7 +41,7 @@ TermFit fit_terms(const NamedTensors& reference, const NamedTensors& candidate, 
     for (const auto& [name, tensor] : record) {
       TermFit::Term term;
       int at_step = -1;
-      // NOLINTNEXTLINE(cert-err34-c): term_name wrote it
+      // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): term_name wrote it
       if (std::sscanf(name.c_str(), "term/%d/%d/%d", &at_step, &term.shard, &term.ordinal) != 3 || at_step != step)
         continue;
       // The first entry, which is zero in a gradient's sample, says whether the term itself was finite.

@@ -41,6 +41,7 @@ std::function<std::vector<Value>()> Data::batches(std::function<Value(int64_t)> 
     std::vector<Value> batches;
     for (int64_t batch = 0; batch < data.batches_; ++batch) {
       std::vector<Value> examples;
+      examples.reserve(data.rows_);
       for (int64_t row = 0; row < data.rows_; ++row) examples.push_back(example(data.length(batch * data.rows_ + row)));
       batches.emplace_back(examples);
     }

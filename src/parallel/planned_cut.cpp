@@ -64,11 +64,10 @@ class Cutter {
       return part.to(device_);
     }
     if (value.kind == Kind::tensor && !in_object) return by_wrapper(value).to(device_);
-    std::vector<Value> items;
-    for (size_t i = 0; i < value.items.size(); ++i) {
-      items.push_back(cut(value[i], child_path(value, path, i), in_object || value.kind == Kind::object));
-    }
-    return value.items.empty() ? value : with_items(value, std::move(items));
+    if (value.items.empty()) return value;
+    return map_items(value, [&](size_t i) {
+      return cut(value[i], child_path(value, path, i), in_object || value.kind == Kind::object);
+    });
   }
 
  private:

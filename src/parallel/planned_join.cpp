@@ -33,6 +33,7 @@ double weight_of(const Split& split, size_t shard, const Join& join) {
 
 Value reduce(const std::vector<Value>& outputs, const Split& split, const Join& join, c10::Device device) {
   std::vector<double> weights;
+  weights.reserve(outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i)
     weights.push_back(join.how == Join::How::sum ? 1 : weight_of(split, i, join));
   const double divisor = join.how == Join::How::sum ? 1 : std::accumulate(weights.begin(), weights.end(), 0.0);
@@ -62,11 +63,9 @@ Value join_at(const std::vector<Value>& outputs, const std::string& path, const 
     return has_rows ? join_one(outputs, split, {.axis = static_cast<int>(axis)}, device)
                     : gather(outputs, device, axis);
   }
-  std::vector<Value> items;
-  for (size_t i = 0; i < first.items.size(); ++i) {
-    items.push_back(join_at(column(outputs, i), child_path(first, path, i), split, plan, device, axis));
-  }
-  return with_items(first, std::move(items));
+  return map_items(first, [&](size_t i) {
+    return join_at(column(outputs, i), child_path(first, path, i), split, plan, device, axis);
+  });
 }
 
 }  // namespace

@@ -143,9 +143,7 @@ Value shorten(const Value& batch, int64_t axis, int64_t length) {
       const bool has_time = value.tensor.dim() >= 2 && value.tensor.size(1 - axis) == width;
       return has_time ? with_tensor(value, value.tensor.narrow(1 - axis, 0, length).contiguous()) : value;
     }
-    std::vector<Value> items;
-    for (const Value& item : value.items) items.push_back(value.kind == Kind::packed ? item : cut(item));
-    return with_items(value, std::move(items));
+    return value.kind == Kind::packed ? value : map_items(value, [&](size_t i) { return cut(value[i]); });
   };
   return length < width ? cut(batch) : batch;
 }

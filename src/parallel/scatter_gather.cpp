@@ -64,12 +64,10 @@ Value gather(const std::vector<Value>& outputs, c10::Device device, int64_t axis
   if (first.kind == Kind::none) return first;
   if (first.kind == Kind::tensor) return with_tensor(first, gather_tensors(outputs, device, axis));
   TORCH_CHECK(is_container(first), "gather can join only tensors and containers of them");
-  std::vector<Value> items;
   for (const Value& output : outputs) {
     TORCH_CHECK(output.items.size() == first.items.size(), "the replicas returned different numbers of items");
   }
-  for (size_t i = 0; i < first.items.size(); ++i) items.push_back(gather(column(outputs, i), device, axis));
-  return with_items(first, std::move(items));
+  return map_items(first, [&](size_t i) { return gather(column(outputs, i), device, axis); });
 }
 
 std::vector<int64_t> chunk_sizes(int64_t rows, int64_t parts) {

@@ -68,10 +68,7 @@ int64_t count_elements(const Value& root) {
 
 Value map_tensors(const Value& value, const std::function<at::Tensor(const at::Tensor&)>& change) {
   if (value.has_tensor()) return with_tensor(value, change(value.tensor));
-  std::vector<Value> items;
-  items.reserve(value.items.size());
-  for (const Value& item : value.items) items.push_back(map_tensors(item, change));
-  return with_items(value, std::move(items));
+  return map_items(value, [&](size_t i) { return map_tensors(value[i], change); });
 }
 
 Value with_items(const Value& value, std::vector<Value> items) {
@@ -82,6 +79,12 @@ Value with_items(const Value& value, std::vector<Value> items) {
   changed.original = value.original;
   changed.items = std::move(items);
   return changed;
+}
+
+Value map_items(const Value& value, const std::function<Value(size_t)>& new_item) {
+  std::vector<Value> items(value.items.size());
+  for (size_t i = 0; i < items.size(); ++i) items[i] = new_item(i);
+  return with_items(value, std::move(items));
 }
 
 Value with_tensor(const Value& value, at::Tensor tensor) {

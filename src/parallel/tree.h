@@ -26,6 +26,7 @@ Value map_tensors(const Value& value, const std::function<at::Tensor(const at::T
 
 // `value` with other items.
 Value with_items(const Value& value, std::vector<Value> items);
+Value map_items(const Value& value, const std::function<Value(size_t index)>& new_item);
 Value with_tensor(const Value& value, at::Tensor tensor);
 
 // An integer tensor on the CPU for an integer or boolean tensor, or for a sequence of whole numbers; else undefined.

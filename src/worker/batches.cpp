@@ -36,7 +36,7 @@ void Batches::read(int steps, bool scan, Description& description) {
   int largest = 0;
   int64_t most_elements = -1;
   auto deadline = std::chrono::steady_clock::time_point::max();
-  subject_.read_batches(seed_, [&](RawBatch batch) {
+  subject_.read_batches(seed_, [&](const RawBatch& batch) {
     const int64_t elements = count_elements(batch.value);
     const bool is_largest = elements > most_elements;
     if (is_largest && largest >= steps) kept_.erase(largest);
@@ -123,6 +123,7 @@ std::vector<uint64_t> Batches::row_digests(const Value& batch) const {
   const int64_t rows = count_rows(batch, axis);
   if (rows == 0 || rows > kMostRows) return {digest_of(batch)};
   std::vector<uint64_t> digests;
+  digests.reserve(rows);
   for (int64_t row = 0; row < rows; ++row) digests.push_back(digest_of(take_rows(batch, axis, rows, {row})));
   return digests;
 }

@@ -18,10 +18,8 @@ c10::Device first_device(const Seat& seat) {
 
 Value keep_on_cpu(const Value& value, const std::string& path, const std::set<std::string>& kept) {
   if (kept.contains(path)) return value.to(c10::kCPU);
-  std::vector<Value> items;
-  for (size_t i = 0; i < value.items.size(); ++i)
-    items.push_back(keep_on_cpu(value[i], child_path(value, path, i), kept));
-  return value.items.empty() ? value : with_items(value, std::move(items));
+  if (value.items.empty()) return value;
+  return map_items(value, [&](size_t i) { return keep_on_cpu(value[i], child_path(value, path, i), kept); });
 }
 
 int64_t leading_rows(const Value& arguments, int64_t axis) {

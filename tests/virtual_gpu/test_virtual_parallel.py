@@ -44,7 +44,7 @@ def test_data_parallel_keeps_its_real_faults():
     model = nn.Linear(2, 2).cuda()
     offset = torch.ones(2).cuda()
     hook = model.register_forward_hook(lambda _, inputs, output: output + offset)
-    with pytest.raises(RuntimeError, match="(?s)replica 1.*cuda:1 and cuda:0"):
+    with pytest.raises(RuntimeError, match=r"(?s)replica 1.*cuda:1 and cuda:0"):
         nn.DataParallel(model)(torch.ones(4, 2))
     hook.remove()
     with pytest.raises(RuntimeError, match=r"index 1 has invalid shape \[1, 3\], but expected \[1, 2\]"):

@@ -22,7 +22,7 @@ from dpcheck import virtual_gpu
 def vocabulary():
     names = dict(vars(rnn), torch=torch, nn=nn, F=nn.functional, copy=copy)
     kinds = {"": torch.randn, "I": lambda shape: torch.randint(2, shape), "B": lambda shape: torch.rand(shape) < 0.5}
-    for letter, device in dict(C="cpu", G="cuda:0", H="cuda:1").items():
+    for letter, device in {"C": "cpu", "G": "cuda:0", "H": "cuda:1"}.items():
         for suffix, make in kinds.items():
             names[letter + suffix] = lambda *shape, make=make, device=device: make(shape).to(device)
     x = names["G"](3, 2, 4).requires_grad_()

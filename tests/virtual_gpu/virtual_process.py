@@ -27,7 +27,7 @@ def on_virtual_gpus(count=2, ranks=0):
         @functools.wraps(body)
         def test(**arguments):
             with tempfile.TemporaryDirectory() as folder:
-                order = dict(file=body.__code__.co_filename, name=body.__name__, arguments=arguments)
+                order = {"file": body.__code__.co_filename, "name": body.__name__, "arguments": arguments}
                 print(
                     json.dumps(dict(order, count=count, ranks=ranks, folder=folder)), file=_server().stdin, flush=True
                 )

@@ -46,6 +46,7 @@ T from_value(const Value& value) {
     }(std::make_index_sequence<std::tuple_size_v<T>>());
   } else {
     T list;
+    list.reserve(value.items.size());
     for (const Value& item : value.items) list.push_back(from_value<typename T::value_type>(item));
     return list;
   }

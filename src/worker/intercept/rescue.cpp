@@ -117,6 +117,7 @@ class Rescue {
   bool retry(const std::function<at::Tensor(const Operand&)>& change) {
     try {
       std::vector<c10::IValue> changed;
+      changed.reserve(arguments_.size());
       for (size_t i = 0; i < arguments_.size(); ++i) {
         changed.push_back(change_tensors(arguments_[i], [&](const at::Tensor& tensor) {
           const auto operand = std::ranges::find_if(

@@ -141,7 +141,7 @@ class CallSearch {
   // Drops every change that the agreement does not need.
   SplitPlan simplify(SplitPlan plan, Match needed) {
     const auto keep_if_enough = [&](SplitPlan simpler) {
-      if (simpler != plan && attempt(simpler) >= needed) plan = simpler;
+      if (simpler != plan && attempt(simpler) >= needed) plan = std::move(simpler);
     };
     for (const auto& [path, cut] : std::map(plan.cuts)) {
       SplitPlan simpler = plan;
