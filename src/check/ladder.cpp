@@ -144,7 +144,11 @@ void Ladder::check_spread(const Trial& base, Placement placement) {
 
   const std::optional<Investigation> sound = check_rung(trial, run);
   if (run.status == Status::skipped) return skip(run, run.reason);
-  if (sound && options_.replayed.empty() && declared_.hard_splits.value_or(true)) try_hard_splits(*sound, run);
+  try {
+    if (sound && options_.replayed.empty() && declared_.hard_splits.value_or(true)) try_hard_splits(*sound, run);
+  } catch (const CannotCheck& error) {
+    add_once(result_.not_checked, "hard splits, which could not be run: " + first_line(error.what()));
+  }
   report(run);
 }
 

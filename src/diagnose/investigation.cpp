@@ -35,9 +35,10 @@ std::string describe_trial(const Case& given) {
   const Trial& trial = given.trial;
   const std::string batch = fmt::format("batch {}", trial.batches.at(given.step()).index);
   if (given.against == Against::nothing) return "fails on one device, " + batch;
+  const char* passes = trial.model == ModelRepairs() ? "passes" : "with the repairs so far, passes";
   if (trial.wrapping == Wrapping::whole)
-    return fmt::format("passes on CPU; fails on 1 GPU ({}), {}", to_string(trial.devices), batch);
-  std::string text = fmt::format("passes on CPU and 1 GPU; fails on {} GPUs ({}, {}), {}", trial.gpus,
+    return fmt::format("{} on CPU; fails on 1 GPU ({}), {}", passes, to_string(trial.devices), batch);
+  std::string text = fmt::format("{} on CPU and 1 GPU; fails on {} GPUs ({}, {}), {}", passes, trial.gpus,
                                  to_string(trial.strategy), to_string(trial.devices), batch);
   const std::vector<int64_t> shards = shard_rows(given.outcome.run, given.step());
   return shards.empty() ? text : fmt::format("{}, shards of {} rows", text, fmt::join(shards, " + "));
@@ -111,7 +112,7 @@ void conclude(Investigation& state, std::vector<Round>& rounds, const Inquiry& i
       finding.confirmed = !diagnosis.tentative && (diagnosis.proven || agreed);
       if (finding.confirmed) {
         const bool alone = rounds.size() == 1 && diagnosis.findings.size() == 1;
-        const std::string result = !agreed         ? "the outputs agree"
+        const std::string result = !agreed         ? "that rerun agrees"
                                    : gradients > 1 ? fmt::format("all {} gradients agree", gradients)
                                                    : "the step passes";
         finding.evidence.push_back(

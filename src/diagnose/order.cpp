@@ -22,8 +22,8 @@ Diagnosis diagnose(const Case& given) {
   for (const Experiment experiment : kOrder) {
     try {
       if (std::optional<Diagnosis> diagnosis = experiment(given)) return *diagnosis;
-    } catch (const WorkerLost&) {
-      continue;  // a change that makes the model crash or hang is not its repair
+    } catch (const CannotCheck&) {
+      continue;  // the failure stands, and a change that cannot even be run is not its repair
     }
   }
   return unexplained(given).value_or(Diagnosis());

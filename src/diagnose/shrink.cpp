@@ -85,7 +85,11 @@ class Shrinker {
 
 std::vector<BatchRecipe> shrink(const Case& given, const std::optional<Trial>& cured, Against cured_against) {
   if (given.outcome.run.ranks.empty()) return given.trial.batches;  // every attempt would crash or wait again
-  return Shrinker(given, cured, cured_against).run();
+  try {
+    return Shrinker(given, cured, cured_against).run();
+  } catch (const CannotCheck&) {
+    return given.trial.batches;  // its containers cannot be cut, and the finding matters more
+  }
 }
 
 std::string describe_size(const std::vector<BatchRecipe>& batches, const Description& description) {

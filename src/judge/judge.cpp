@@ -164,8 +164,10 @@ void Judge::excuse_rounding(Outcome& outcome, const Trial& trial, Against agains
 // sum is ordered by the number of rows and threads. Such an excess is the kernel's own if it is modest, and a rerun
 // without that kernel agrees: in float64, or else without cuDNN, or against the same shards in series.
 void Judge::excuse_kernels(Outcome& outcome, const Trial& trial, Against against) {
-  const auto is_modest = [](const Judged& one) {
-    const bool small = one.bound.truly_zero || one.error.error_l2 <= kCoarsestError * one.error.norm_l2;
+  // A sensitive model magnifies any rounding. Only on several GPUs could a large error be the fault that is sought.
+  const auto is_modest = [&](const Judged& one) {
+    const bool small = trial.wrapping == Wrapping::whole || one.bound.truly_zero ||
+                       one.error.error_l2 <= kCoarsestError * one.error.norm_l2;
     return one.error.mismatch == TensorError::Mismatch::none && small &&
            one.bound.excess(one.error) <= kCoarsestKernels;
   };

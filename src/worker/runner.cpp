@@ -26,12 +26,12 @@ std::vector<at::Tensor> tensors_of(const NamedTensors& named) {
   return tensors;
 }
 
-// One rounding step of float32, or of the weights if they are coarser.
-void nudge(const NamedTensors& parameters, int seed) {
+// One rounding step of float32, or of the weights or what they are autocast to, if that is coarser.
+void nudge(const NamedTensors& parameters, int seed, at::ScalarType autocast) {
   const at::Generator generator = at::detail::createCPUGenerator(seed);
   for (const auto& [name, parameter] : parameters) {
     if (!parameter.is_floating_point()) continue;
-    const at::ScalarType dtype = parameter.scalar_type();
+    const at::ScalarType dtype = parameter.scalar_type() == at::kFloat ? autocast : parameter.scalar_type();
     const double step = std::ldexp(1, dtype == at::kHalf ? -10 : dtype == at::kBFloat16 ? -7 : -23);
     const at::Tensor signs = at::randint(2, parameter.sizes(), generator, at::kChar).mul_(2).sub_(1);
     parameter.variable_data().mul_(signs.to(parameter.options()).mul_(step).add_(1));
@@ -90,7 +90,7 @@ void Runner::start() {
   model_ = bench_.subject->build(session_, bench_.seed);
   session_.model = model_.get();
   const NamedTensors parameters = model_->parameters();
-  if (trial.nudge != 0) nudge(parameters, trial.nudge);
+  if (trial.nudge != 0) nudge(parameters, trial.nudge, bench_.autocast);
   for (const auto& [name, parameter] : parameters) {
     if (session_.roll_call) weights_digest_ = mix_digests(weights_digest_, digest(parameter));
   }
@@ -226,6 +226,7 @@ Observation run_trial(Workbench& bench, const Run& run, Descriptor& record) {
     session.close_call();
     seen.steps.push_back({session.summary.calls, session.summary.rows});
   }
+  if (!seen.failure) bench.autocast = session.traits.autocast;
   seen.events = session.journal.events();
   seen.unmet = session.unmet;
   if (session.roll_call) seen.transport = session.on_host() ? "gloo" : "nccl";

@@ -16,6 +16,7 @@ struct Workbench {
   int64_t seed;
   int most_gpus;
   Description description;
+  at::ScalarType autocast = at::kFloat;  // as the last run used it
 };
 
 // Sets the process up for one trial, and puts it back afterwards.

@@ -16,6 +16,7 @@ struct Traits {
   std::atomic<bool> drew_random = false;
   std::atomic<bool> used_batch_statistics = false;
   std::atomic<bool> used_cudnn = false;
+  std::atomic<at::ScalarType> autocast = at::kFloat;
 };
 
 class Session {

@@ -13,6 +13,8 @@ namespace dpcheck::experiments {
 std::optional<Diagnosis> first_divergence(const Case& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole || given.outcome.differences.empty())
     return std::nullopt;
+  // Rows that interact change the forward pass.
+  if (given.outcome.differences.front().error.role == TensorRole::gradient) return std::nullopt;
   const Trial whole = given.on_one_gpu();
   if (std::ssize(rows_of(whole.batches.back(), given.lab().description())) < 2) return std::nullopt;
   if (given.judge.assess(given.trial, Against::series).step() <= given.step()) return std::nullopt;

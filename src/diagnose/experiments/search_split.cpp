@@ -23,6 +23,7 @@ SplitPlan merged(SplitPlan plan, const SplitPlan& earlier) {
 void locate(SplitFinding& one, const Case& given, const PlanSearch& search) {
   Finding& finding = one.finding;
   Trial alone = given.on_one_gpu();
+  alone.strategy = Strategy::dp;
   alone.wrapping = Wrapping::series;
   alone.gpus = given.trial.gpus;
   alone.model.freeze_norms = true;

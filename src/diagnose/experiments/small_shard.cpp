@@ -27,9 +27,9 @@ std::optional<Diagnosis> small_shard(const Case& given) {
   if (!stops_raising && (after.reference_failed || after.step() <= given.step())) return std::nullopt;
   return Diagnosis{
       {{.code = "small-shard",
-        .message = too_few && each > 1 ? fmt::format("it breaks when {} leave some of the {} GPUs without a shard",
+        .message = too_few && each > 1 ? fmt::format("it breaks on {}, which leave some of the {} GPUs without a shard",
                                                      counted(count, "row"), trial.gpus)
-                                       : fmt::format("it breaks when {} on {} GPUs leave a shard with one row or none",
+                                       : fmt::format("it breaks on {} for {} GPUs, where one gets a single row or none",
                                                      counted(count, "row"), trial.gpus),
         .where = given.place(),
         .fix = "drop the last batch with `drop_last=True`, or assume neither two rows in a shard nor a shard for every "

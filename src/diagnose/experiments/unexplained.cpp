@@ -38,8 +38,8 @@ std::optional<Diagnosis> unexplained(const Case& given) {
     const Divergence first = given.lab().experiment(FindDivergence{series});
     if (!split_agrees && first.found)
       finding.related.push_back({first.where, fmt::format("`{}` is the first operator that differs", first.operation)});
-  } catch (const WorkerLost&) {
-    finding.evidence.emplace_back("the same shards crash or hang when they run one after another");
+  } catch (const CannotCheck&) {
+    finding.evidence.emplace_back("the same shards could not be run one after another");
   }
   return Diagnosis{{finding}};
 }

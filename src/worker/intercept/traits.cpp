@@ -41,6 +41,7 @@ Interceptor watch_traits(Session& session) {
          at::autocast::is_autocast_enabled(c10::kCPU))) {
       traits.needs_gpu = true;
     }
+    if (at::autocast::is_autocast_enabled(c10::kCUDA)) traits.autocast = at::autocast::get_autocast_dtype(c10::kCUDA);
     if (is_rnn(call)) {
       const at::Tensor& input = call.values()[0].toTensor();
       if (!session.on_host() && at::cudnn_is_acceptable(input)) traits.used_cudnn = true;

@@ -29,6 +29,15 @@ bool is_sequence(const Value& value) {
   return (value.kind == Kind::list || value.kind == Kind::tuple) && value.names.empty() && !value.items.empty();
 }
 
+// Tensors of several lengths are rows, far more likely than columns.
+bool is_ragged(const Value& value) {
+  const auto length = [](const Value& item) {
+    return item.has_tensor() && item.tensor.dim() > 0 ? item.tensor.size(0) : -1;
+  };
+  return is_sequence(value) && value.items.size() > 2 && std::ranges::count(value.items, -1, length) == 0 &&
+         std::ranges::count(value.items, length(value[0]), length) < std::ssize(value.items);
+}
+
 std::vector<Table> find_tables(const Value& arguments, int64_t rows) {
   std::vector<Table> tables;
   const auto add = [&](const Numbering& numbering) {
@@ -185,6 +194,8 @@ std::vector<SplitPlan> row_guesses(const Value& arguments, int64_t axis) {
   };
   visit(arguments, "", [&](const Value& value, const std::string& path) {
     if (value.kind == Kind::packed) vote(packed_rows(value), path, 0, 10);
+    if (is_ragged(value) && !path.empty())
+      vote(std::ssize(value.items), path, 0, static_cast<double>(value.items.size()));
     if (is_sequence(value) && !path.empty()) vote(std::ssize(value.items), path, 0, value.kind == Kind::list ? 1 : 0.1);
     for (int at = 0; value.has_tensor() && at < std::min<int64_t>(value.tensor.dim(), 3); ++at) {
       vote(value.tensor.size(at), path, at, at == axis || value.tensor.dim() == 1 ? 1 : 0.6 / std::max(at, 1));

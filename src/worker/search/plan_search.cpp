@@ -116,18 +116,21 @@ class CallSearch {
       match = Match::none;  // a plan under which the model raises is simply not the one
     }
     restore_();
-    return cuts_a_contraction(plan) ? Match::none : match;
+    return proves_nothing(plan) ? Match::none : match;
   }
 
   // Both sides of a matrix product can be cut along their inner axis and the parts summed, but no rows lie there.
-  bool cuts_a_contraction(const SplitPlan& plan) const {
+  // Nor has a cut any rows in it if every replica still returns the whole result.
+  bool proves_nothing(const SplitPlan& plan) const {
     bool sums_tensors = false;
+    bool all_same = true;
     visit(whole_, "output", [&](const Value& value, const std::string& path) {
       const auto join = plan.joins.find(path);
-      sums_tensors = sums_tensors || (join != plan.joins.end() && join->second.how == Join::How::sum &&
-                                      value.has_tensor() && value.tensor.dim() > 1);
+      const Join::How how = join == plan.joins.end() ? Join::How::rows : join->second.how;
+      sums_tensors = sums_tensors || (how == Join::How::sum && value.has_tensor() && value.tensor.dim() > 1);
+      all_same = all_same && (how == Join::How::same || (!value.has_tensor() && how != Join::How::list));
     });
-    return sums_tensors && !plan.cuts.empty();
+    return (sums_tensors || all_same) && !plan.cuts.empty();
   }
 
   // A subclass of the wrapper may have a scatter of its own.

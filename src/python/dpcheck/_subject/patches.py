@@ -38,6 +38,11 @@ def _forward(model: Model, original: Callable[..., Any], wrapper: Any, /, *args:
 
 
 def _parallel_apply(model: Model, original: Callable[..., Any], wrapper: Any, replicas: Any, *rest: Any) -> Any:
+    # Replicas that share a card would share their buffers too, as those on cards of their own never do.
+    for index, replica in enumerate(replicas):
+        for part in replica.modules() if wrapper.device_ids[index] in wrapper.device_ids[:index] else ():
+            for name, buffer in list(part.named_buffers(recurse=False)):
+                setattr(part, name, buffer.clone())
     return original(wrapper, [model.as_replica(index, replica) for index, replica in enumerate(replicas)], *rest)
 
 
@@ -94,3 +99,5 @@ def install() -> None:
     _patch(nn.Module, "__setattr__", _set_attribute)
     _patch(nn.RNNBase, "check_input", _check_rnn_input)
     draws.install()
+    # TorchScript's optimised graphs fuse dropout into kernels that no longer show it.
+    torch._C._jit_set_num_profiled_runs(1 << 30)

@@ -48,7 +48,10 @@ def save_module(root: torch.nn.Module) -> Callable[[], None]:
 
     # The wrapper's own bookkeeping is not the model's state.
     modules = [one for one in root.modules() if not isinstance(one, torch.nn.parallel.DistributedDataParallel)]
-    parts = [save_names(names, is_state) for one in modules for names in (vars(one), one._buffers)]
+    eager = [one for one in modules if not isinstance(one, torch.jit.ScriptModule)]
+    parts = [save_names(names, is_state) for one in eager for names in (vars(one), one._buffers)]
+    # A scripted module's dictionaries are not its own, so only the values of its buffers are put back.
+    parts += [save_names(dict(one.named_buffers(recurse=False)), is_state) for one in modules if one not in eager]
 
     def restore_module() -> None:
         for restore in parts:
