@@ -100,4 +100,5 @@ def install() -> None:
     _patch(nn.RNNBase, "check_input", _check_rnn_input)
     draws.install()
     # TorchScript's optimised graphs fuse dropout into kernels that no longer show it.
-    torch._C._jit_set_num_profiled_runs(1 << 30)
+    internals: Any = torch._C
+    internals._jit_set_num_profiled_runs(1 << 30)
