@@ -1,0 +1,305 @@
+"""Sends the script's checkpoints to a shadow folder, by replacing the functions that reach files.
+
+This is imported at the start of every Python process of the script, so it imports nothing slow.
+"""
+
+import builtins
+import contextlib
+import errno
+import functools
+import io
+import os
+import posix
+import shutil
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .shadow_folder import ShadowFolder, copy_over, failure, has_suffix, kind, locate, within
+
+Function = Callable[..., Any]
+_shadow: ShadowFolder
+
+
+def protect(shadow: str, report: Callable[[str, str], None], base: str) -> None:
+    """`report(path, kept_at)` hears of each file once in a process; `kept_at` is empty if it was really changed."""
+    global _shadow
+    _shadow = ShadowFolder(shadow, report, base)
+    if isinstance(builtins.open, _Replacement):
+        return
+    builtins.open = _replace(io, "open", _open)
+    _replace(shutil, "rmtree", _rmtree)
+    for names, handler in (
+        ("stat lstat readlink access chmod chown utime listxattr getxattr setxattr", _inspect),
+        ("remove unlink", _remove),
+        ("rename replace", _rename),
+        ("link symlink", _link),
+        ("listdir scandir", _list),
+        ("open", _open_descriptor),
+        ("truncate", _truncate),
+        ("mkdir", _mkdir),
+        ("rmdir", _rmdir),
+    ):
+        for name in names.split():
+            _replace(os, name, handler)
+    # Python 3.10's pathlib keeps its own references, and a .pth file may have imported it already.
+    if accessor := getattr(sys.modules.get("pathlib"), "_NormalAccessor", None):
+        for name in vars(accessor):
+            if isinstance(replacement := getattr(io if name == "open" else os, name, None), _Replacement):
+                setattr(accessor, name, replacement)
+
+
+def protect_torch(torch: Any) -> None:
+    save, load = _shadow.for_saving, _shadow.for_reading
+    torch.save = torch.serialization.save = _routed(torch.save, 1, "f", save)
+    torch.load = torch.serialization.load = _routed(torch.load, 0, "f", load)
+    torch.jit.load = torch.jit._serialization.load = _routed(torch.jit.load, 0, "f", load)
+    for scripted in (torch._C.ScriptModule, torch._C.ScriptFunction):  # where every TorchScript save ends
+        scripted.save = _routed(scripted.save, 1, "filename", save)
+    if export := sys.modules.get("torch.export"):
+        vars(export).update(save=_routed(export.save, 1, "f", save), load=_routed(export.load, 0, "f", load))
+
+
+def protect_safetensors(package: Any) -> None:
+    package.serialize_file = _routed(package.serialize_file, 1, "filename", _shadow.for_saving)
+    package.serialize_file.__module__ = package.__name__
+    original = package.safe_open
+    opener = _routed(original, 0, "filename", _shadow.for_reading)
+
+    class StandIn(type):
+        """The compiled class allows no subclass, and a function would break isinstance and `safe_open | None`."""
+
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return opener(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, original)
+
+    package.safe_open = StandIn("safe_open", (), {"__module__": package.__name__, "__doc__": original.__doc__})
+
+
+def _routed(function: Function, position: int, keyword: str, route: Function) -> Function:
+    def routed_name(name: Any) -> Any:
+        return route(name) if isinstance(name, str | os.PathLike) else name
+
+    @functools.wraps(function, updated=())
+    def routed(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > position:
+            args = (*args[:position], routed_name(args[position]), *args[position + 1 :])
+        elif keyword in kwargs:
+            kwargs[keyword] = routed_name(kwargs[keyword])
+        return function(*args, **kwargs)
+
+    return routed
+
+
+class _Replacement:
+    """Like a built-in function, and unlike one in Python, it does not become a method when a class holds it."""
+
+    def __init__(self, module: str, original: Function, handler: Function) -> None:
+        functools.update_wrapper(self, original)
+        self.__module__, self._name = module, original.__name__
+        self._call = functools.partial(handler, original)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self._name
+
+
+def _replace(module: Any, name: str, handler: Function) -> Any:
+    original = getattr(module, name)
+    replacement = _Replacement(module.__name__, original, handler)
+    for abilities in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        if original in abilities:  # shutil asks these before it uses an option
+            abilities.add(replacement)
+    setattr(module, name, replacement)
+    return replacement
+
+
+def _open(original: Function, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+    def opener(name: Any, flags: int) -> int:
+        with _named(name):
+            return posix.open(_shadow.for_opening(name, flags, binary="b" in mode), flags, 0o666)
+
+    # Through an opener the file keeps the name that the script gave. The script's own opener will call os.open.
+    if len(args) < 6 and kwargs.get("opener") is None:
+        kwargs["opener"] = opener
+    return original(file, mode, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def _named(name: Any) -> Iterator[None]:
+    """Errors name the file as the script did."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename == locate(name):
+            error.filename = os.fspath(name)
+        raise
+
+
+def _open_descriptor(original: Function, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> Any:
+    binary = bool(flags & (os.O_WRONLY | os.O_RDWR)) and has_suffix(locate(path, dir_fd))
+    with _named(path):
+        return original(_shadow.for_opening(path, flags, binary, dir_fd), flags, mode, dir_fd=dir_fd)
+
+
+def _truncate(original: Function, path: Any, length: int) -> None:
+    original(_shadow.for_opening(path, os.O_WRONLY, binary=False), length)
+
+
+def _inspect(original: Function, path: Any = None, *args: Any, **kwargs: Any) -> Any:
+    follow = kwargs.get("follow_symlinks", original not in (posix.lstat, posix.readlink))
+    try:
+        path = _shadow.for_reading(path, kwargs.get("dir_fd"), follow)
+    except FileNotFoundError:
+        if original is posix.access:
+            return False
+        raise
+    return original(path, *args, **kwargs)
+
+
+def _seen(name: Any, dir_fd: int | None) -> tuple[str, int]:
+    """The path, and the kind of file that the script should see there."""
+    path = "" if isinstance(name, int) else locate(name, dir_fd)
+    if not _shadow.diverted(path) and (_shadow.hidden(path) or _shadow.hidden(os.path.dirname(path))):
+        raise failure(errno.ENOENT, name)
+    return path, kind(_shadow.current(path))
+
+
+def _remove(original: Function, path: Any, *, dir_fd: int | None = None) -> None:
+    located, seen = _seen(path, dir_fd)
+    if seen in (stat.S_IFREG, stat.S_IFLNK):
+        _shadow.remove(located)
+    else:
+        original(path, dir_fd=dir_fd)
+
+
+def _rmdir(original: Function, path: Any, *, dir_fd: int | None = None) -> None:
+    located, seen = _seen(path, dir_fd)
+    if seen == stat.S_IFDIR and _shadow.in_use():
+        _shadow.remove_folder(located)
+    else:
+        original(path, dir_fd=dir_fd)
+
+
+def _mkdir(original: Function, path: Any, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
+    located = locate(path, dir_fd)
+    if _shadow.hidden(os.path.dirname(located)):
+        raise failure(errno.ENOENT, path)
+    if _shadow.diverted(located):
+        raise failure(errno.EEXIST, path)
+    if kind(located) == stat.S_IFDIR and _shadow.hidden(located):
+        _shadow.show(located)
+    else:
+        original(path, mode, dir_fd=dir_fd)
+
+
+def _rmtree(original: Function, path: Any, *args: Any, **kwargs: Any) -> None:
+    folder = locate(path, kwargs.get("dir_fd"))
+    if kind(_shadow.current(folder)) == stat.S_IFDIR:
+        if within(_shadow.root, folder):
+            raise OSError(errno.EBUSY, "the script removes a folder that holds --out; choose another", os.fspath(path))
+        for file in _shadow.files_under(folder):
+            if _shadow.guards(file) and _shadow.existed(file):
+                _shadow.remove(file, spare=True)
+    original(path, *args, **kwargs)
+
+
+def _rename(original: Function, src: Any, dst: Any, **folders: int | None) -> None:
+    source, seen = _seen(src, folders.get("src_dir_fd"))
+    target = locate(dst, folders.get("dst_dir_fd"))
+    there = kind(_shadow.current(target))
+    if _shadow.hidden(os.path.dirname(target)):
+        raise failure(errno.ENOENT, dst)
+    if not target and _shadow.diverted(source):
+        raise failure(errno.ENOENT, dst)
+    if seen and source == target:
+        return
+    if seen in (stat.S_IFREG, stat.S_IFLNK) and target:
+        if there == stat.S_IFDIR:
+            raise failure(errno.EISDIR, dst)
+        return _shadow.move_file(source, target)
+    if seen == stat.S_IFDIR and target and there in (0, stat.S_IFDIR) and not within(target, source):
+        if there and _shadow.names(target):
+            raise failure(errno.ENOTEMPTY, dst)
+        return _shadow.move_folder(source, target)
+    original(src, dst, **folders)
+
+
+def _link(original: Function, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
+    path = locate(dst, kwargs.get("dir_fd", kwargs.get("dst_dir_fd")))
+    source = "" if original is posix.symlink else _shadow.for_reading(src, kwargs.get("src_dir_fd"))
+    if _shadow.current(path):
+        raise failure(errno.EEXIST, dst)
+    if _shadow.hidden(path) or (_shadow.guards(path) and has_suffix(path)) or (path and source not in ("", src)):
+        # A second name for the user's file would let a later save through to it.
+        if source:
+            return copy_over(_shadow.follow(locate(source, kwargs.get("src_dir_fd"))), _shadow.divert(path))
+        return posix.symlink(src, _shadow.divert(path))
+    original(src, dst, *args, **kwargs)
+    if _shadow.guards(path):
+        _shadow.note(path, "")
+
+
+class _Entry:
+    """An os.DirEntry, of which Python code can make none."""
+
+    def __init__(self, name: Any, path: Any, located: str) -> None:
+        self.name, self.path, self._located = name, path, located
+
+    def __fspath__(self) -> Any:
+        return self.path
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return os.stat(self._located, follow_symlinks=follow_symlinks)
+
+    def inode(self) -> int:
+        return os.lstat(self._located).st_ino
+
+    def is_symlink(self) -> bool:
+        return os.path.islink(self._located)
+
+    def is_junction(self) -> bool:
+        return False
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isdir(self._located) and (follow_symlinks or not self.is_symlink())
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isfile(self._located) and (follow_symlinks or not self.is_symlink())
+
+
+class _Entries(contextlib.AbstractContextManager[Any]):
+    def __init__(self, entries: list[_Entry]) -> None:
+        self._entries = iter(entries)
+
+    def __iter__(self) -> "_Entries":
+        return self
+
+    def __next__(self) -> _Entry:
+        return next(self._entries)
+
+    def close(self) -> None:
+        self._entries = iter(())
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _list(original: Function, path: Any = None) -> Any:
+    given = "." if path is None else path
+    folder = _shadow.follow(locate(given)) if _shadow.in_use() else ""
+    if _shadow.hidden(folder):
+        raise failure(errno.ENOENT, given)
+    if kind(folder) != stat.S_IFDIR or not _shadow.alters(folder):
+        return original(path)
+    prefix = "" if isinstance(given, int) else os.fspath(given)
+    spell: Function = os.fsencode if isinstance(prefix, bytes) else os.fsdecode
+    names = _shadow.names(folder)
+    if original is posix.listdir:
+        return [spell(name) for name in names]
+    return _Entries([_Entry(spell(n), os.path.join(prefix, spell(n)), os.path.join(folder, n)) for n in names])
