@@ -170,6 +170,77 @@ def test_a_folder_renamed_onto_an_old_one(project, clear):
     assert contents(project.shadow) == {"run/model.safetensors": b"new", "run/notes/config.json": b"new notes"}
 
 
+def test_everything_beside_an_old_checkpoint_is_diverted(project):
+    (project.base / "run/state.json").write_text("old")
+    project.run("""
+        Path("run/state.json").write_text("new")
+        Path("note").write_text("moved")
+        os.rename("note", "run/note")
+        Path("run/extra.json").write_text("extra")
+        assert Path("run/state.json").read_text() == "new"
+        os.remove("run/state.json")
+        assert sorted(os.listdir("run")) == ["extra.json", "model.safetensors", "note", "notes"]
+    """)
+    assert contents(project.base) == {**OLD, "run/state.json": b"old"}
+    assert contents(project.shadow) == {"run/extra.json": b"extra", "run/note": b"moved"}
+
+
+@pytest.mark.parametrize("folder", ["step-5", "../far/step-5"])
+@pytest.mark.parametrize("save", ["Path(f, 'a.pt').write_bytes(b'a')", "os.replace(f + '/a', f + '/a.pt')"])
+def test_a_new_folder_moves_once_it_holds_a_checkpoint(project, folder, save):
+    project.run(f"""
+        f = "{folder}"
+        os.makedirs(f + "/before/")
+        file = open(f + "/before/log", "w", buffering=1)
+        Path(f, "a").write_bytes(b"a")
+        {save}
+        Path(f, "a").unlink(missing_ok=True)
+        file.write("still open\\n")
+        os.makedirs(f, exist_ok=True)
+        Path(f, "after").mkdir()
+        Path(f, "after/state.json").write_text("state")
+    """)
+    assert not (project.base / folder).exists() and contents(project.base) == OLD
+    assert sorted(contents(project.shadow).values()) == [b"a", b"state", b"still open\n"]
+    project.run(f"""
+        f = "{folder}"
+        assert os.path.isdir(f + "/") and glob.glob(f[:-1] + "*") == [f]
+        assert sorted(os.listdir(f)) == ["a.pt", "after", "before"]
+        os.rename(f, "step-6")
+        assert not os.path.exists(f) and Path("step-6/after/state.json").read_text() == "state"
+    """)
+    assert not (project.base / "step-6").exists()
+    project.run("shutil.rmtree('step-6'); assert not glob.glob('step*')")
+    assert contents(project.shadow) == {}
+
+
+def test_a_new_folder_keeps_what_the_script_did_not_make_and_can_be_entered(project):
+    project.run("""
+        os.mkdir("new")
+        os.rename("run/notes", "new/notes")
+        os.mkdir("inside")
+        for name in ("new/a.pt", "inside/a.pt"):
+            Path(name).write_bytes(b"a")
+        os.chdir("inside")
+        Path("b.pt").write_bytes(b"b")
+        assert sorted(os.listdir()) == ["a.pt", "b.pt"] and sorted(os.listdir("../new")) == ["a.pt", "notes"]
+    """)
+    assert (project.base / "new/notes/config.json").read_bytes() == b"old notes"
+
+
+@pytest.mark.skipif(importlib.util.find_spec("tokenizers") is None, reason="needs tokenizers")
+def test_a_tokenizer_follows_its_checkpoint(project):
+    project.run("""
+        from tokenizers import Tokenizer, models
+        os.mkdir("new")
+        Path("new/a.pt").write_bytes(b"a")
+        for name in ("new/tokenizer.json", "run/tokenizer.json"):
+            Tokenizer(models.WordLevel({"word": 0}, "word")).save(name)
+            assert Tokenizer.from_file(name).get_vocab() == {"word": 0}
+    """)
+    assert contents(project.base) == OLD and not (project.base / "new").exists()
+
+
 def test_links(project):
     (project.base / "latest.pt").symlink_to("model.pt")
     (project.base / "alias").symlink_to("run")

@@ -16,7 +16,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .shadow_folder import ShadowFolder, copy_over, failure, has_suffix, kind, locate, within
+from ..virtual_gpu._rebind import when_imported
+from .shadow_folder import ShadowFolder, copy_over, failure, has_suffix, kind, with_parents, within
 
 Function = Callable[..., Any]
 _shadow: ShadowFolder
@@ -30,6 +31,7 @@ def protect(shadow: str, report: Callable[[str, str], None], base: str) -> None:
         return
     builtins.open = _replace(io, "open", _open)
     _replace(shutil, "rmtree", _rmtree)
+    when_imported("tokenizers", _protect_tokenizers)
     for names, handler in (
         ("stat lstat readlink access chmod chown utime listxattr getxattr setxattr", _inspect),
         ("remove unlink", _remove),
@@ -40,6 +42,7 @@ def protect(shadow: str, report: Callable[[str, str], None], base: str) -> None:
         ("truncate", _truncate),
         ("mkdir", _mkdir),
         ("rmdir", _rmdir),
+        ("chdir", _chdir),
     ):
         for name in names.split():
             _replace(os, name, handler)
@@ -77,6 +80,17 @@ def protect_safetensors(package: Any) -> None:
             return isinstance(instance, original)
 
     package.safe_open = StandIn("safe_open", (), {"__module__": package.__name__, "__doc__": original.__doc__})
+
+
+def _protect_tokenizers(package: Any) -> None:
+    """Hugging Face puts a tokenizer into each checkpoint, by compiled code."""
+
+    def for_writing(name: Any) -> Any:
+        return _shadow.for_opening(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, binary=False)
+
+    tokenizer = package.Tokenizer
+    tokenizer.save = _routed(tokenizer.save, 1, "path", for_writing)
+    tokenizer.from_file = staticmethod(_routed(tokenizer.from_file, 0, "path", _shadow.for_reading))
 
 
 def _routed(function: Function, position: int, keyword: str, route: Function) -> Function:
@@ -136,13 +150,13 @@ def _named(name: Any) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.filename == locate(name):
+        if error.filename == _shadow.locate(name):
             error.filename = os.fspath(name)
         raise
 
 
 def _open_descriptor(original: Function, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> Any:
-    binary = bool(flags & (os.O_WRONLY | os.O_RDWR)) and has_suffix(locate(path, dir_fd))
+    binary = bool(flags & (os.O_WRONLY | os.O_RDWR)) and has_suffix(_shadow.locate(path, dir_fd))
     with _named(path):
         return original(_shadow.for_opening(path, flags, binary, dir_fd), flags, mode, dir_fd=dir_fd)
 
@@ -164,7 +178,7 @@ def _inspect(original: Function, path: Any = None, *args: Any, **kwargs: Any) ->
 
 def _seen(name: Any, dir_fd: int | None) -> tuple[str, int]:
     """The path, and the kind of file that the script should see there."""
-    path = "" if isinstance(name, int) else locate(name, dir_fd)
+    path = "" if isinstance(name, int) else _shadow.locate(name, dir_fd)
     if not _shadow.diverted(path) and (_shadow.hidden(path) or _shadow.hidden(os.path.dirname(path))):
         raise failure(errno.ENOENT, name)
     return path, kind(_shadow.current(path))
@@ -187,19 +201,29 @@ def _rmdir(original: Function, path: Any, *, dir_fd: int | None = None) -> None:
 
 
 def _mkdir(original: Function, path: Any, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
-    located = locate(path, dir_fd)
+    located = _shadow.locate(os.fsdecode(path).rstrip("/"), dir_fd)
     if _shadow.hidden(os.path.dirname(located)):
         raise failure(errno.ENOENT, path)
-    if _shadow.diverted(located):
+    if _shadow.only_kept(located):
         raise failure(errno.EEXIST, path)
     if kind(located) == stat.S_IFDIR and _shadow.hidden(located):
         _shadow.show(located)
+    elif located:
+        with _named(path):
+            _shadow.make_folder(located, mode)
     else:
         original(path, mode, dir_fd=dir_fd)
 
 
+def _chdir(original: Function, path: Any) -> None:
+    """Relative names need a real folder to start from."""
+    if _shadow.moved(folder := _shadow.follow(_shadow.locate(path))):
+        with_parents(os.path.join(path := folder, "file"))
+    original(path)
+
+
 def _rmtree(original: Function, path: Any, *args: Any, **kwargs: Any) -> None:
-    folder = locate(path, kwargs.get("dir_fd"))
+    folder = _shadow.locate(path, kwargs.get("dir_fd"))
     if kind(_shadow.current(folder)) == stat.S_IFDIR:
         if within(_shadow.root, folder):
             raise OSError(errno.EBUSY, "the script removes a folder that holds --out; choose another", os.fspath(path))
@@ -211,7 +235,7 @@ def _rmtree(original: Function, path: Any, *args: Any, **kwargs: Any) -> None:
 
 def _rename(original: Function, src: Any, dst: Any, **folders: int | None) -> None:
     source, seen = _seen(src, folders.get("src_dir_fd"))
-    target = locate(dst, folders.get("dst_dir_fd"))
+    target = _shadow.locate(dst, folders.get("dst_dir_fd"))
     there = kind(_shadow.current(target))
     if _shadow.hidden(os.path.dirname(target)):
         raise failure(errno.ENOENT, dst)
@@ -231,14 +255,15 @@ def _rename(original: Function, src: Any, dst: Any, **folders: int | None) -> No
 
 
 def _link(original: Function, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
-    path = locate(dst, kwargs.get("dir_fd", kwargs.get("dst_dir_fd")))
+    path = _shadow.locate(dst, kwargs.get("dir_fd", kwargs.get("dst_dir_fd")))
     source = "" if original is posix.symlink else _shadow.for_reading(src, kwargs.get("src_dir_fd"))
     if _shadow.current(path):
         raise failure(errno.EEXIST, dst)
-    if _shadow.hidden(path) or (_shadow.guards(path) and has_suffix(path)) or (path and source not in ("", src)):
+    if _shadow.covers(path) or (_shadow.guards(path) and has_suffix(path)) or (path and source not in ("", src)):
         # A second name for the user's file would let a later save through to it.
         if source:
-            return copy_over(_shadow.follow(locate(source, kwargs.get("src_dir_fd"))), _shadow.divert(path))
+            kept = _shadow.divert(path)
+            return copy_over(_shadow.current(_shadow.follow(_shadow.locate(src, kwargs.get("src_dir_fd")))), kept)
         return posix.symlink(src, _shadow.divert(path))
     original(src, dst, *args, **kwargs)
     if _shadow.guards(path):
@@ -292,10 +317,10 @@ class _Entries(contextlib.AbstractContextManager[Any]):
 
 def _list(original: Function, path: Any = None) -> Any:
     given = "." if path is None else path
-    folder = _shadow.follow(locate(given)) if _shadow.in_use() else ""
+    folder = _shadow.follow(_shadow.locate(given)) if _shadow.in_use() else ""
     if _shadow.hidden(folder):
         raise failure(errno.ENOENT, given)
-    if kind(folder) != stat.S_IFDIR or not _shadow.alters(folder):
+    if kind(_shadow.current(folder)) != stat.S_IFDIR or not _shadow.alters(folder):
         return original(path)
     prefix = "" if isinstance(given, int) else os.fspath(given)
     spell: Function = os.fsencode if isinstance(prefix, bytes) else os.fsdecode
