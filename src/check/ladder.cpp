@@ -64,7 +64,7 @@ bool Ladder::settle_reference(Trial& base) {
     base.devices = judge_.home = Devices::virtual_gpu;
     outcome = judge_.assess(base, Against::nothing);
   }
-  if (judge_.home != Devices::cpu)
+  if (judge_.home != Devices::cpu && !result_.file.script)
     add_once(result_.notes,
              "the scenario wraps the model, names a GPU or autocasts, so the CPU's reference was computed on one "
              "virtual GPU");
@@ -140,27 +140,47 @@ void Ladder::check_spread(const Trial& base, Placement placement) {
   trial.wrapping = Wrapping::wrapper;
   trial.devices = placement.devices;
   trial.gpus = placement.gpus;
-  if (const std::string reason = fit_to_ranks(trial); !reason.empty()) return skip(run, reason);
+  if (trial.strategy == Strategy::dp || lab_.description().recorded_ranks != trial.gpus) {
+    const std::string reason = check_shares(trial, run);
+    return reason.empty() ? report(run) : skip(run, reason);
+  }
+  // A script's ranks each have rows of their own, which make no whole batch. So they are held against ranks that
+  // average by hand, and then one rank's batch is dealt out to see whether its rows are independent.
+  Trial recorded = trial;
+  recorded.recorded = true;
+  if (const std::optional<Investigation> sound = check_rung(recorded, Against::series, run)) {
+    RunResult dealt = run;
+    trial.model = sound->trial.model;
+    if (const std::string reason = check_shares(trial, dealt); !reason.empty())
+      add_once(result_.not_checked, "whether a row's result depends on its rank's other rows: " +
+                                        reason.substr(0, reason.find("; give the")));
+    if (dealt.status == Status::failed) run.status = Status::failed;
+  }
+  report(run);
+}
 
-  const std::optional<Investigation> sound = check_rung(trial, run);
-  if (run.status == Status::skipped) return skip(run, run.reason);
+// Returns why the batches cannot be shared out, or nothing.
+std::string Ladder::check_shares(Trial trial, RunResult& run) {
+  if (std::string reason = fit_to_ranks(trial); !reason.empty()) return reason;
+  const std::optional<Investigation> sound = check_rung(trial, Against::whole, run);
+  if (run.status == Status::skipped) return run.reason;
   try {
     if (sound && options_.replayed.empty() && declared_.hard_splits.value_or(true)) try_hard_splits(*sound, run);
   } catch (const CannotCheck& error) {
     add_once(result_.not_checked, "hard splits, which could not be run: " + first_line(error.what()));
   }
-  report(run);
+  return "";
 }
 
 // First in float64, where rounding lies nine orders below any fault, then as the model really trains.
-std::optional<Investigation> Ladder::check_rung(Trial trial, RunResult& run) {
+std::optional<Investigation> Ladder::check_rung(Trial trial, Against against, RunResult& run) {
   trial.precision = judge_.truth;
-  Outcome outcome = judge_.assess(trial, Against::whole);
+  Outcome outcome = judge_.assess(trial, against);
   if (outcome.raises() && !outcome.run.ranks.empty() && trial.precision == Precision::float64 &&
       !outcome.run.any(&Observation::worker_ruined)) {
     Trial native = trial;
     native.precision = Precision::native;
-    Outcome second = judge_.assess(native, Against::whole);
+    Outcome second = judge_.assess(native, against);
     if (!second.raises())
       add_once(result_.notes, fmt::format("{} cannot run in float64 ({})", to_string(trial.strategy),
                                           first_line(outcome.run.failure.value_or(Failure()).message)));
@@ -168,7 +188,7 @@ std::optional<Investigation> Ladder::check_rung(Trial trial, RunResult& run) {
       std::tie(trial, outcome) = std::pair(native, second);
   }
   run.shard_rows = shard_rows(outcome.run, 0);
-  Investigation found = look_into(trial, Against::whole, outcome, run);
+  Investigation found = look_into(trial, against, outcome, run);
   if (found.blocked()) return std::nullopt;
   const auto is_split = [](const CallSummary& call) { return call.shard_rows.size() > 1; };
   if (trial.strategy == Strategy::dp && run.status == Status::ok &&
@@ -198,6 +218,12 @@ Investigation Ladder::look_into(const Trial& trial, Against against, const Outco
 
   std::optional<int> behind;
   for (Finding finding : found.findings) {
+    if (finding.of_stand_in) {
+      add_once(result_.not_checked,
+               "whether the script weights the shards' losses by their counts; a plain mean of them is not the whole "
+               "batch's loss");
+      continue;
+    }
     finding.behind = behind;
     behind = static_cast<int>(known(finding) - result_.findings.begin());
     if (*behind == std::ssize(result_.findings)) result_.findings.push_back(finding);

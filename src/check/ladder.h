@@ -19,7 +19,8 @@ class Ladder {
   bool settle_reference(Trial& base);
   bool check_one_gpu(const Trial& base, Devices devices);
   void check_spread(const Trial& base, Placement placement);
-  std::optional<Investigation> check_rung(Trial trial, RunResult& run);
+  std::optional<Investigation> check_rung(Trial trial, Against against, RunResult& run);
+  std::string check_shares(Trial trial, RunResult& run);
   void try_hard_splits(const Investigation& sound, RunResult& run);
 
   std::vector<BatchRecipe> given_batches() const;

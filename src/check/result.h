@@ -38,6 +38,12 @@ struct Coverage {
   double smallest_error = 0;  // relative, in the least sensitive gradient or output
 };
 
+// A file that a script has written.
+struct WrittenFile {
+  std::string path;
+  std::string kept_at;  // where it went instead, if it is a checkpoint
+};
+
 struct ScenarioResult {
   ScenarioFile file;
   std::vector<RunResult> runs;
@@ -49,6 +55,7 @@ struct ScenarioResult {
   std::vector<std::string> warnings;
   std::vector<std::string> doubts;  // why it is inconclusive
   std::vector<std::string> not_checked;
+  std::vector<WrittenFile> files;
   std::string blocked;  // where the search for further faults ended early
   bool unreadable = false;
   std::string torch_version;

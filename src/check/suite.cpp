@@ -1,6 +1,5 @@
 #include "check/suite.h"
 
-#include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 
 #include "check/scenario_check.h"
 #include "cluster/interrupt.h"
+#include "trial/host.h"
 
 namespace dpcheck {
 namespace {
@@ -18,11 +18,10 @@ namespace {
 int count_jobs(const Suite& suite, bool real_gpus) {
   constexpr int64_t kBytesForEach = int64_t{6} << 30U;
   if (suite.jobs > 0) return suite.jobs;
-  cpu_set_t allowed;
-  if (real_gpus || suite.stop_at_failure || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
+  if (real_gpus || suite.stop_at_failure) return 1;
   const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE);
-  return static_cast<int>(std::max<int64_t>(
-      1, std::min<int64_t>({CPU_COUNT(&allowed), memory / kBytesForEach, std::ssize(suite.scenarios)})));
+  return static_cast<int>(
+      std::max<int64_t>(1, std::min<int64_t>({usable_cores(), memory / kBytesForEach, std::ssize(suite.scenarios)})));
 }
 
 // Every kept record is an open file.

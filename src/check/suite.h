@@ -14,7 +14,8 @@ struct Suite {
   std::vector<ScenarioFile> scenarios;
   Options options;
   bool stop_at_failure = false;
-  int jobs = 0;  // 0: as many as there are cores
+  int jobs = 0;                                // 0: as many as there are cores
+  std::function<void(ScenarioResult&)> amend;  // adds what the ladder cannot know, before a result is reported
 };
 
 void check_suite(const Suite& suite, Cluster& cluster, const Listener& listener, Results& results);

@@ -85,8 +85,7 @@ Options to_options(const CheckArguments& arguments, Options options) {
   return options;
 }
 
-int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare,
-                     const std::function<void(ScenarioResult&)>& amend) {
+int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare) {
   catch_interrupts();
   const std::unique_ptr<Link> link = join_launcher();
   if (link && link->rank() != 0) return host_workers(*link);
@@ -104,7 +103,7 @@ int check_and_report(const CheckArguments& arguments, const std::function<Suite(
       terminal.show_progress(file.name, doing);
     };
     const auto finished = [&](ScenarioResult& result) {
-      if (amend) amend(result);
+      if (suite.amend) suite.amend(result);
       bundles.save(result);
       terminal.print(result);
     };

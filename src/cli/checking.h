@@ -28,8 +28,6 @@ void add_report_options(CLI::App& command, CheckArguments& arguments);
 Options to_options(const CheckArguments& arguments, Options options = {});
 
 // On rank 0, checks what `prepare` returns and writes the reports. The other ranks host workers for it.
-// `amend` may add to each result before it is printed.
-int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare,
-                     const std::function<void(ScenarioResult&)>& amend = nullptr);
+int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare);
 
 }  // namespace dpcheck

@@ -1,3 +1,4 @@
+#include "check/script_check.h"
 #include "cli/checking.h"
 #include "cli/commands.h"
 #include "report/bundle.h"
@@ -69,7 +70,9 @@ void add_replay(CLI::App& app, Action& action) {
     action = [arguments] {
       return check_and_report(*arguments, [&] {
         const Bundle bundle = read_bundle(arguments->name);
-        return Suite{{bundle.scenario}, to_options(*arguments, bundle.options)};
+        const Options options = to_options(*arguments, bundle.options);
+        if (!bundle.scenario.script) return Suite{{bundle.scenario}, options};
+        return capture_script({*bundle.scenario.script, arguments->out, "", bundle.scenario.source.model}, options);
       });
     };
   });

@@ -41,7 +41,7 @@ bool TrialRun::any(bool Observation::* trait) const { return std::ranges::any_of
 Runtime runtime_for(const Source& source, bool virtual_gpus) {
   using Kind = Source::Kind;
   if (source.kind == Kind::program) return {Runtime::Language::program, virtual_gpus, true, source.arguments};
-  const bool is_python = source.kind == Kind::python || source.kind == Kind::pickled;
+  const bool is_python = source.kind == Kind::python || source.kind == Kind::pickled || source.kind == Kind::captured;
   return {is_python ? Runtime::Language::python : Runtime::Language::native, virtual_gpus};
 }
 

@@ -12,9 +12,16 @@ int size_in(const char* variable) {
 
 }  // namespace
 
-std::unique_ptr<Link> join_launcher() {
-  if (size_in("OMPI_COMM_WORLD_SIZE") > 1 || size_in("PMI_SIZE") > 1) return join_mpi();
-  return nullptr;
+Launcher find_launcher() {
+  using Kind = Launcher::Kind;
+  if (const int world = size_in("OMPI_COMM_WORLD_SIZE"); world > 1)
+    return {Kind::mpi, size_in("OMPI_COMM_WORLD_RANK"), world};
+  if (const int world = size_in("PMI_SIZE"); world > 1) return {Kind::mpi, size_in("PMI_RANK"), world};
+  if (const int world = size_in("WORLD_SIZE"); world > 1 && std::getenv("TORCHELASTIC_RUN_ID") != nullptr)
+    return {Kind::torchrun, size_in("RANK"), world};
+  return {};
 }
+
+std::unique_ptr<Link> join_launcher() { return find_launcher().kind == Launcher::Kind::mpi ? join_mpi() : nullptr; }
 
 }  // namespace dpcheck

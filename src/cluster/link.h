@@ -26,6 +26,15 @@ class Link {
   virtual std::optional<Packet> try_receive() = 0;
 };
 
+// What has started this process. A world of one counts as nothing.
+struct Launcher {
+  enum class Kind { none, mpi, torchrun };
+  Kind kind = Kind::none;
+  int rank = 0;
+  int world = 1;
+};
+Launcher find_launcher();
+
 // Null without a launcher, and in a world of one.
 std::unique_ptr<Link> join_launcher();
 

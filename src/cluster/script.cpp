@@ -1,6 +1,5 @@
 #include "cluster/script.h"
 
-#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <sys/prctl.h>
@@ -16,6 +15,8 @@
 #include "cluster/cluster.h"
 #include "cluster/installation.h"
 #include "cluster/interrupt.h"
+#include "cluster/script_watch.h"
+#include "trial/host.h"
 #include "trial/request.h"
 #include "trial/spawn.h"
 
@@ -23,16 +24,6 @@ namespace dpcheck {
 namespace {
 
 constexpr std::chrono::seconds kTimeToClearUp{3};
-
-int free_port() {
-  const Descriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t size = sizeof address;
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  if (bind(probe.get(), generic, size) != 0 || getsockname(probe.get(), generic, &size) != 0)
-    throw_system_error("finding a free port");
-  return ntohs(address.sin_port);
-}
 
 // The first `count` of those that are visible now.
 std::string first_visible(int count) {
@@ -53,6 +44,7 @@ std::vector<std::string> script_environment(const Script& script, const Descript
                                      "DPCHECK_ENGINE=" + engine_folder().string(),
                                      fmt::format("DPCHECK_SCRIPT={} {} {} /proc/{}/fd/{}", to_string(script.devices),
                                                  script.gpus, script.gpu_memory, getpid(), refusals.get())};
+  if (!script.capture.empty()) variables.push_back("DPCHECK_CAPTURE=" + script.capture.string());
   if (script.devices == Devices::real) variables.push_back("CUDA_VISIBLE_DEVICES=" + first_visible(script.gpus));
   return variables;
 }
@@ -79,48 +71,53 @@ void end_descendants() {
   }
 }
 
-int wait_for(std::set<pid_t> running) {
+ScriptEnding wait_for(std::set<pid_t> running, ScriptWatch watch) {
   int first_failure = 0;
   std::optional<std::chrono::steady_clock::time_point> deadline;
   while (!running.empty() && (!deadline || std::chrono::steady_clock::now() < *deadline)) {
     int status = 0;
     if (running.erase(waitpid(-1, &status, WNOHANG)) == 0) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
     } else if (first_failure == 0) {
       first_failure = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
     }
-    if (deadline || (first_failure == 0 && !interrupted())) continue;
+    if (deadline) continue;
+    if (first_failure == 0 && !interrupted()) {
+      if (const auto state = watch.look(); state != ScriptWatch::State::running)
+        return {0, state == ScriptWatch::State::stalled};
+      continue;
+    }
     // Ctrl-C has reached the script already, and it may be saving its work.
     for (const pid_t process : interrupted() ? std::set<pid_t>() : running) kill(process, SIGTERM);
     deadline = std::chrono::steady_clock::now() + kTimeToClearUp;
   }
-  return interrupted() ? 130 : first_failure;
+  return {interrupted() ? 130 : first_failure};
 }
 
 }  // namespace
 
-int run_script(const Script& script) {
+ScriptEnding run_script(const Script& script) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const Descriptor refusals = memory_file();
-  std::vector<std::string> command{python_interpreter()};
-  command.insert(command.end(), script.arguments.begin(), script.arguments.end());
-  const int port = script.processes > 0 ? free_port() : 0;
+  const int port = script.processes > 0 ? bind_free_port(true).second : 0;
   std::set<pid_t> running;
   for (int rank = 0; rank < std::max(script.processes, 1); ++rank) {
     std::vector<std::string> variables = script_environment(script, refusals);
     if (script.processes > 0) std::ranges::copy(rank_environment(script, rank, port), std::back_inserter(variables));
-    std::ranges::copy(current_environment(), std::back_inserter(variables));
+    std::ranges::copy(script.processes > 0 ? child_environment() : current_environment(),
+                      std::back_inserter(variables));
     if (script.processes > 1) variables.emplace_back("OMP_NUM_THREADS=1");
-    running.insert(spawn({command, variables}));
+    running.insert(spawn({script.command, variables}));
   }
-  const int status = wait_for(running);
+  const ScriptEnding ending = wait_for(running, ScriptWatch(script.capture, script.timeout));
   end_descendants();
+  prctl(PR_SET_CHILD_SUBREAPER, 0);
   const std::string refused = read_file(refusals);
-  if (status != 0 && status != 130 && !refused.empty()) {
+  if (ending.status != 0 && ending.status != 130 && !refused.empty()) {
     throw CannotCheck("virtual GPUs cannot provide " + refused.substr(0, refused.find('\n')) +
                       "; this script needs real ones");
   }
-  return status;
+  return ending;
 }
 
 }  // namespace dpcheck

@@ -1,6 +1,8 @@
 // A user's script, run as `python` or torchrun would run it, on the chosen GPUs.
 #pragma once
 
+#include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,16 +11,23 @@
 namespace dpcheck {
 
 struct Script {
-  std::vector<std::string> arguments;  // of python
+  std::vector<std::string> command;
   Devices devices = Devices::virtual_gpu;
   int gpus = 2;
   int gpus_present = 0;
   int processes = 0;  // 0: one, which is no rank
   int64_t gpu_memory = 0;
+  std::filesystem::path capture;  // where its processes note their models' calls; empty if they only run
+  std::optional<double> timeout;
 };
 
-// Returns the exit status of the first process that fails, or 0, and leaves no descendant behind.
+struct ScriptEnding {
+  int status = 0;  // of the first process that fails
+  bool stalled = false;
+};
+
+// Leaves no descendant behind.
 // Throws CannotCheck if the script failed for something that virtual GPUs lack.
-int run_script(const Script& script);
+ScriptEnding run_script(const Script& script);
 
 }  // namespace dpcheck

@@ -31,8 +31,10 @@ struct Finding {
   int batch = 0;
   std::string derived;
   std::optional<int> behind;
+  bool raised = false;
   bool confirmed = false;
   bool accepted = false;
+  bool of_stand_in = false;  // it concerns the loss that stands in for a script's own, and is not reported
   std::string accept_line;
 
   // Filled in by shrinking and saving.

@@ -70,6 +70,7 @@ void complete(Finding& finding, const Case& given, bool shows, const std::vector
   const BatchRecipe& batch = given.trial.batches.at(given.step());
   finding.trial = given.trial;
   finding.batch = batch.index;
+  finding.raised = given.outcome.raises();
   finding.derived = batch.derived;
   if (finding.replica < 0 && shows) finding.replica = given.failure().replica;
   if (finding.modules.empty()) finding.modules = {finding.where.module};
@@ -81,6 +82,8 @@ void complete(Finding& finding, const Case& given, bool shows, const std::vector
   finding.accepted = std::ranges::all_of(finding.modules, [&](const std::string& module) {
     return std::ranges::any_of(accept, [&](const std::string& entry) { return accepts(entry, finding.code, module); });
   });
+  finding.of_stand_in = finding.code == "loss-weighting" && !given.lab().description().sees_loss && !finding.raised;
+  finding.accepted = finding.accepted || finding.of_stand_in;
   if (finding.code == "rows-interact" || finding.code == "loss-weighting" || finding.code == "replica-state-lost")
     finding.accept_line = accept_line_for(finding);
 }

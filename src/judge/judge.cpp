@@ -31,19 +31,34 @@ std::optional<Desync> find_desync(const TrialRun& run) {
 }
 
 // Most of a rank's rows are on another rank too, and not because the batch repeats them.
+bool shares_rows(const StepSummary& first, const StepSummary& second, const StepSummary& whole) {
+  const auto shared = std::ranges::count_if(first.row_digests, [&](uint64_t row) {
+    return std::ranges::count(second.row_digests, row) > 0 && std::ranges::count(whole.row_digests, row) == 1;
+  });
+  return 2 * shared > std::ssize(first.row_digests);
+}
+
 std::optional<int> find_duplicate_rows(const TrialRun& run, const TrialRun& whole) {
   if (run.ranks.size() < 2 || whole.ranks.size() != 1) return std::nullopt;
   const size_t steps = std::min({run.ranks[0].steps.size(), run.ranks[1].steps.size(), whole.ranks[0].steps.size()});
   for (size_t step = 0; step < steps; ++step) {
-    const std::vector<uint64_t>& first = run.ranks[0].steps[step].row_digests;
-    const std::vector<uint64_t>& second = run.ranks[1].steps[step].row_digests;
-    const auto shared = std::ranges::count_if(first, [&](uint64_t row) {
-      return std::ranges::count(second, row) > 0 &&
-             std::ranges::count(whole.ranks[0].steps[step].row_digests, row) == 1;
-    });
-    if (2 * shared > std::ssize(first)) return static_cast<int>(step);
+    if (shares_rows(run.ranks[0].steps[step], run.ranks[1].steps[step], whole.ranks[0].steps[step]))
+      return static_cast<int>(step);
   }
   return std::nullopt;
+}
+
+// A script has no whole batch to tell a repeated row from a shared one, and its ranks may all evaluate on the same
+// rows. So there it must be so in every step that trains.
+std::optional<int> find_duplicate_steps(const TrialRun& run) {
+  std::optional<int> found;
+  for (size_t step = 0; step < std::min(run.ranks[0].steps.size(), run.ranks[1].steps.size()); ++step) {
+    const StepSummary& first = run.ranks[0].steps[step];
+    if (first.digests.empty()) continue;
+    if (!shares_rows(first, run.ranks[1].steps[step], first)) return std::nullopt;
+    found = found.value_or(step);
+  }
+  return found;
 }
 
 std::vector<Judged> differences_among(const std::vector<Judged>& tensors, const Trial& trial) {
@@ -70,6 +85,7 @@ Trial Judge::reference_for(const Trial& trial, Against against) const {
     reference.devices = Devices::virtual_gpu;
     reference.gpus = trial.gpus;
     reference.spread = trial.spread;
+    reference.recorded = trial.recorded;
   }
   return reference;
 }
@@ -199,9 +215,13 @@ Outcome Judge::assess(const Trial& trial, Against against) {
   if (outcome.run.failure && outcome.run.failure->step == 0 && !outcome.desync) return outcome;
 
   const TrialRun reference = run_kept(reference_for(trial, against));
+  // A script's own ranks need no wrapper to miss each other, and that is then the fault.
+  if (trial.recorded && reference.failure && outcome.raises()) return outcome;
   outcome.reference_failed = reference.failure.has_value();
   if (outcome.reference_failed) return outcome;
-  outcome.duplicate_rows = find_duplicate_rows(outcome.run, reference);
+  if (!trial.spread.default_shard)
+    outcome.duplicate_rows =
+        trial.recorded ? find_duplicate_steps(outcome.run) : find_duplicate_rows(outcome.run, reference);
   outcome.tensors = judge_errors(compare(reference, outcome.run, trial), trial, against);
   outcome.differences = differences_among(outcome.tensors, trial);
   if (trial.precision != Precision::native || outcome.raises() || outcome.desync) return outcome;

@@ -1,15 +1,14 @@
 #include "parallel/process_group.h"
 
-#include <arpa/inet.h>
 #include <dlfcn.h>
-#include <sys/socket.h>
+#include <fcntl.h>
 
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "trial/descriptor.h"
+#include "trial/host.h"
 #include "trial/request.h"
 
 namespace dpcheck {
@@ -39,18 +38,12 @@ c10::intrusive_ptr<c10d::Backend> make_nccl(const StorePtr& store, const Seat& s
 
 int open_store(bool loopback) {
   // TCPStore itself would listen on every interface.
-  const int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(loopback ? INADDR_LOOPBACK : INADDR_ANY)}};
-  socklen_t size = sizeof address;
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  if (listener < 0 || bind(listener, generic, size) != 0 || getsockname(listener, generic, &size) != 0) {
-    throw_system_error("opening the ranks' store");
-  }
+  const auto [listener, port] = bind_free_port(loopback);
   c10d::TCPStoreOptions options;
-  options.port = ntohs(address.sin_port);
+  options.port = port;
   options.isServer = true;
   options.waitWorkers = false;
-  options.masterListenFd = listener;
+  options.masterListenFd = fcntl(listener.get(), F_DUPFD_CLOEXEC, 0);
   static StorePtr server;
   server = c10::make_intrusive<c10d::TCPStore>("127.0.0.1", options);
   return options.port;

@@ -25,6 +25,10 @@ std::string folder_name(std::string name) {
   return name.empty() ? "scenario" : name.substr(0, 100);
 }
 
+std::string from_bundle(const fs::path& path, const fs::path& folder) {
+  return path.lexically_relative(fs::absolute(folder).lexically_normal());
+}
+
 Json manifest_of(const ScenarioResult& result, const Finding& finding, const Options& options, const fs::path& folder) {
   Json batches = Json::array();
   for (const BatchRecipe& batch : finding.smallest) {
@@ -33,18 +37,28 @@ Json manifest_of(const ScenarioResult& result, const Finding& finding, const Opt
   }
   const fs::path scenario = fs::absolute(result.file.path).lexically_normal();
   const Trial& trial = finding.trial;
-  return {{"format", kBundleFormat},
-          {"code", finding.code},
-          {"scenario", scenario.string()},
-          {"scenario_from_bundle", scenario.lexically_relative(fs::absolute(folder).lexically_normal()).string()},
-          {"model", result.file.source.model},
-          {"seed", options.seed},
-          {"strategy", to_string(trial.strategy)},
-          {"gpus", std::max(trial.gpus, 2)},
-          {"devices", to_string(trial.devices == Devices::cpu ? Devices::virtual_gpu : trial.devices)},
-          {"gpu_memory", options.gpu_memory},
-          {"accept", options.accept},
-          {"batches", batches}};
+  Json manifest{{"format", kBundleFormat},
+                {"code", finding.code},
+                {"scenario", scenario.string()},
+                {"scenario_from_bundle", from_bundle(scenario, folder)},
+                {"model", result.file.source.model},
+                {"seed", options.seed},
+                {"strategy", to_string(trial.strategy)},
+                {"gpus", std::max(trial.gpus, 2)},
+                {"devices", to_string(trial.devices == Devices::cpu ? Devices::virtual_gpu : trial.devices)},
+                {"gpu_memory", options.gpu_memory},
+                {"accept", options.accept},
+                {"batches", batches}};
+  if (const std::optional<ScriptCall>& call = result.file.script) {
+    manifest["script"] = {{"words", call->words},
+                          {"folder", call->folder},
+                          {"folder_from_bundle", from_bundle(call->folder, folder)},
+                          {"gpus", call->gpus},
+                          {"processes", call->processes},
+                          {"steps", call->steps},
+                          {"entry", call->entry}};
+  }
+  return manifest;
 }
 
 Json read_manifest(const fs::path& folder) {
@@ -62,16 +76,30 @@ int in_range(const Json& number, int least, int most) {
   return number;
 }
 
-Bundle interpret(const Json& manifest, const fs::path& folder) {
-  if (in_range(manifest.at("format"), 1, 1 << 30) > kBundleFormat) throw BadScenario("was written by a newer dpcheck");
-  // A project that was moved, or checked out elsewhere, takes its bundles along.
+// A project that was moved, or checked out elsewhere, takes its bundles along.
+ScenarioFile find_scenario(const Json& manifest, const fs::path& folder) {
   const fs::path beside = folder / manifest.at("scenario_from_bundle").get<std::string>();
   const std::string saved = manifest.at("scenario");
+  if (manifest.contains("script")) {
+    const Json& script = manifest.at("script");
+    const fs::path moved = folder / script.at("folder_from_bundle").get<std::string>();
+    const bool has_moved = fs::exists(beside) || !fs::is_directory(script.at("folder").get<std::string>());
+    return {.script =
+                ScriptCall{script.at("words"),
+                           has_moved ? fs::weakly_canonical(moved).string() : script.at("folder").get<std::string>(),
+                           in_range(script.at("gpus"), 0, 64), in_range(script.at("processes"), 0, 64),
+                           in_range(script.at("steps"), 0, 1'000'000), script.at("entry")}};
+  }
   if (!fs::is_regular_file(beside) && !fs::is_regular_file(saved)) {
     throw BadScenario(fmt::format(
         "names the scenario {}, which is gone; a bundle holds rows, and the model stays in its scenario", saved));
   }
-  Bundle bundle{read_scenario(fs::is_regular_file(beside) ? short_path(fs::canonical(beside)) : saved)};
+  return read_scenario(fs::is_regular_file(beside) ? short_path(fs::canonical(beside)) : saved);
+}
+
+Bundle interpret(const Json& manifest, const fs::path& folder) {
+  if (in_range(manifest.at("format"), 1, 1 << 30) > kBundleFormat) throw BadScenario("was written by a newer dpcheck");
+  Bundle bundle{find_scenario(manifest, folder)};
   if (bundle.scenario.source.model.empty()) bundle.scenario.source.model = manifest.at("model");
   Options& options = bundle.options;
   options.seed = manifest.at("seed");

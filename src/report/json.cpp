@@ -80,9 +80,12 @@ Json scenario_json(const ScenarioResult& result) {
             {"warnings", result.warnings},
             {"errors", result.doubts},
             {"not_checked", result.not_checked},
+            {"files_written", Json::array()},
             {"blocked", or_null(result.blocked)},
             {"seconds", result.seconds},
             {"text", format_scenario(result, false)}};
+  for (const auto& [path, kept_at] : result.files)
+    json["files_written"].push_back({{"path", path}, {"kept_at", or_null(kept_at)}});
   for (const RunResult& run : result.runs) json["runs"].push_back(run_json(run));
   for (const Finding& finding : result.findings) json["findings"].push_back(finding_json(finding));
   return json;

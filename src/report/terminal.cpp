@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <ranges>
 
 #include "diagnose/wording.h"
 #include "report/text.h"
@@ -19,6 +20,7 @@ constexpr const char* kGreen = "1;32";
 constexpr const char* kYellow = "1;33";
 constexpr const char* kBlue = "1;34";
 constexpr const char* kBold = "1";
+constexpr size_t kMostFiles = 8;
 
 std::string paint(const std::string& text, const char* style, bool colour) {
   return colour ? fmt::format("\x1b[{}m{}\x1b[0m", style, text) : text;
@@ -138,6 +140,11 @@ std::string format_scenario(const ScenarioResult& result, bool colour) {
   if (result.verdict() == Verdict::consistent) add("covered", describe_coverage(result.coverage));
   for (const std::string& line : result.notes) add("note", line);
   for (const std::string& line : result.not_checked) add("not checked", line);
+  for (const auto& [path, kept_at] : result.files | std::views::take(kMostFiles))
+    add("the script wrote",
+        short_path(path) + (kept_at.empty() ? "" : ", which went to " + short_path(kept_at) + " instead"));
+  if (result.files.size() > kMostFiles)
+    add("the script wrote", fmt::format("{} more, which --json lists", result.files.size() - kMostFiles));
   for (const std::string& line : result.warnings) add(paint("warning", kYellow, colour), line);
   for (const std::string& line : result.doubts)
     add(result.unreadable ? paint("error", kRed, colour) : paint("could not check", kYellow, colour), line);

@@ -46,7 +46,6 @@ struct Event {
     rnn_for_cudnn,  // an RNN call that was changed to suit cuDNN
     rnn,
     reduction,
-    collective,
     blind_collective,
     parameters_listed,
     state_written,
@@ -122,7 +121,6 @@ struct TensorError {
 struct PlanSearch {
   bool found = false;
   bool exact = false;  // false if some scalar output could not be rebuilt
-  int plans_tried = 0;
   SplitPlan plan;
   std::map<std::string, Join> reductions;         // of per-replica tensors, which the step may well reduce itself
   std::map<std::string, std::string> indexed_by;  // shared tables whose entries each belong to one row

@@ -23,8 +23,9 @@ struct Source {
     builtin,
     plugin,
     python,
-    pickled,  // live Python objects
-    program,  // a C++ program that is started again as its own worker
+    pickled,   // live Python objects
+    program,   // a C++ program that is started again as its own worker
+    captured,  // the calls that a script has made
   };
   Kind kind = Kind::builtin;
   std::string path;   // the file that holds the code
@@ -68,6 +69,8 @@ struct Description {
   uint64_t digest = 0;
   std::string torch_version;
   std::vector<std::string> models;  // of a plugin, where none was named; the first is the one described
+  bool sees_loss = true;            // a script's loss lies outside its model, and a stand-in takes its place
+  int recorded_ranks = 0;           // how many ranks of a script have left their own steps
 };
 
 struct Gpu {

@@ -81,6 +81,7 @@ struct Trial {
   ModelRepairs model;
   SpreadRepairs spread;
   Instruments instruments;
+  bool recorded = false;  // each rank repeats the steps of a script's rank, in place of taking a share of the batch
 
   bool has_ranks() const { return strategy == Strategy::ddp && wrapping != Wrapping::whole; }
   bool operator==(const Trial&) const = default;

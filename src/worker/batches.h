@@ -12,6 +12,7 @@ struct Part {
   int index = 0;
   int count = 1;
   bool default_cut = false;  // even if the scenario has its own `shard`
+  bool recorded = false;
 };
 
 class Batches {

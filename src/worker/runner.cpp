@@ -5,7 +5,6 @@
 #include <ATen/Parallel.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/ScopeExit.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -15,6 +14,7 @@
 #include "parallel/collectives.h"
 #include "parallel/rows.h"
 #include "parallel/tree.h"
+#include "trial/host.h"
 #include "worker/devices.h"
 
 namespace dpcheck {
@@ -56,9 +56,7 @@ Failure explain_failure(Failure failure, Session& session) {
 }  // namespace
 
 TrialSettings::TrialSettings(const Trial& trial) : cudnn_(at::globalContext().userEnabledCuDNN()) {
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  at::set_num_threads(std::max(1, cores / (trial.wrapping == Wrapping::whole ? 1 : trial.gpus)));
+  at::set_num_threads(std::max(1, usable_cores() / (trial.wrapping == Wrapping::whole ? 1 : trial.gpus)));
   // TF32 would only raise the noise floor a thousandfold.
   at::globalContext().setAllowTF32CuDNN(false);
   at::globalContext().setAllowTF32CuBLAS(false);
@@ -119,7 +117,7 @@ void Runner::step(int index, Part part) {
   const caffe2::TypeMeta default_dtype = c10::get_default_dtype();
   Value batch = bench_.batches.make(recipe, part);
   session_.summary.rows = count_rows(batch, bench_.subject->batch_axis());
-  if (bench_.description.has_shard && trial.strategy == Strategy::ddp) {
+  if (trial.recorded ? count_elements(batch) > 0 : bench_.description.has_shard && trial.strategy == Strategy::ddp) {
     session_.summary.row_digests = bench_.batches.row_digests(batch);
   }
   const bool wide = trial.precision == Precision::float64;
@@ -212,7 +210,7 @@ Observation run_trial(Workbench& bench, const Run& run, Descriptor& record) {
   try {
     runner.start();
     for (int index = 0; index < std::ssize(run.trial.batches); ++index) {
-      runner.step(index, {run.seat.rank, run.seat.world, run.trial.spread.default_shard});
+      runner.step(index, {run.seat.rank, run.seat.world, run.trial.spread.default_shard, run.trial.recorded});
       seen.steps.push_back(session.summary);
     }
   } catch (const UserError& error) {

@@ -56,7 +56,7 @@ def test_what_virtual_gpus_lack_is_status_3_with_its_name(execute):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["plain.py"], "cannot check"), (["--no-check"], "needs a script"), (["--no-check", "gone.py"], "gone.py")],
+    [(["--no-check"], "needs a script"), (["--no-check", "gone.py"], "gone.py")],
 )
 def test_a_wrong_call_is_status_2(execute, arguments, cause):
     done = execute(*arguments)

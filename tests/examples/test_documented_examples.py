@@ -28,6 +28,13 @@ def test_a_scenario_file(run_dpcheck):
     assert (report.status, report.codes("tagger")) == (0, ["shard-padded-length"]), report
 
 
+def test_the_readmes_training_script(command, tmp_path):
+    line = [command, "exec", "--devices", "virtual", EXAMPLES / "train.py"]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+    codes = [line.partition(":")[0] for line in done.stdout.splitlines() if line.startswith("error[")]
+    assert (done.returncode, codes) == (1, ["error[index-out-of-shard]"]), done.stdout + done.stderr
+
+
 def test_a_script(tmp_path):
     assert "error[rows-interact]" in printed_by(sys.executable, EXAMPLES / "in_a_script.py", cwd=tmp_path)
 

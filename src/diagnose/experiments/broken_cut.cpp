@@ -12,7 +12,8 @@ namespace dpcheck::experiments {
 
 std::optional<Diagnosis> broken_cut(const Case& given) {
   const Description& description = given.lab().description();
-  if (!given.on_ranks() || !given.raised() || description.has_shard || description.has_collate) return std::nullopt;
+  if (!given.on_ranks() || given.trial.recorded || !given.raised() || description.has_shard || description.has_collate)
+    return std::nullopt;
   if (std::optional<Diagnosis> too_small = small_shard(given)) return too_small;
 
   Trial alone = given.on_one_gpu();

@@ -17,6 +17,13 @@ std::optional<Diagnosis> duplicate_data(const Case& given) {
                         .subject = "shard",
                         .fix = "give each rank rows of its own, as DistributedSampler does",
                         .repair = "equal runs of rows for each rank"}}};
+  if (given.trial.recorded) {
+    // A script's data cannot be dealt anew, so the search goes on with the rows as they are.
+    diagnosis.findings[0].subject.clear();
+    diagnosis.tentative = true;
+    diagnosis.repaired.emplace(given.trial).spread.default_shard = true;
+    return diagnosis;
+  }
   const std::vector<BatchSummary>& batches = given.lab().description().batches;
   const bool divides = std::ranges::all_of(
       batches, [&](const BatchSummary& one) { return one.rows > 0 && one.rows % given.trial.gpus == 0; });

@@ -73,6 +73,10 @@ std::optional<Diagnosis> on_ranks(const Case& given, const PlanSearch& search) {
   const bool outputs_differ = std::ranges::any_of(
       given.outcome.tensors, [](const Judged& one) { return one.error.role == TensorRole::output && one.differs(); });
   if (!outputs_differ && !narrow && !given.raised()) return std::nullopt;
+  if (!outputs_differ && !given.raised() && !description.sees_loss) {
+    // Only the amount of padding differs, which the stand-in for the loss counts and the script's own may mask.
+    return Diagnosis{.findings = {{.code = "loss-weighting"}}, .repaired = given.trial, .against_series = true};
+  }
   if (!narrow && !description.has_shard && !description.has_collate) {
     return Diagnosis{.skip = fmt::format("cutting the finished batch into runs of rows breaks `{}`; give the scenario "
                                          "`batch_dim`, `shard` or `collate`",
@@ -92,7 +96,7 @@ std::optional<Diagnosis> on_ranks(const Case& given, const PlanSearch& search) {
 }  // namespace
 
 std::optional<Diagnosis> search_split(const Case& given) {
-  if (given.trial.wrapping != Wrapping::wrapper) return std::nullopt;
+  if (given.trial.wrapping != Wrapping::wrapper || given.trial.recorded) return std::nullopt;
   const PlanSearch search = search_for(given);
   if (!search.found || search.plan.empty()) return std::nullopt;
   if (given.on_ranks()) return on_ranks(given, search);

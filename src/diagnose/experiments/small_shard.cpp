@@ -11,7 +11,7 @@
 namespace dpcheck::experiments {
 
 std::optional<Diagnosis> small_shard(const Case& given) {
-  if (given.trial.wrapping != Wrapping::wrapper) return std::nullopt;
+  if (given.trial.wrapping != Wrapping::wrapper || given.trial.recorded) return std::nullopt;
   Trial trial = given.trial;
   BatchRecipe& batch = trial.batches.at(given.step());
   const std::vector<int> rows = rows_of(batch, given.lab().description());

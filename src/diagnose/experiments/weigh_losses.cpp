@@ -72,7 +72,8 @@ std::optional<Diagnosis> join_replicas_losses(const Case& given) {
                          path),
                      .where = raised && given.failure().where.known() ? given.failure().where : term,
                      .subject = path,
-                     .fix = "return the summed loss and its count from forward, and divide their totals in the step",
+                     .fix = "return the summed loss and its count from forward, and divide their totals in the step; "
+                            "`.mean()` of the vector is right only while every shard has the same count",
                      .repair = "the replicas' values " + describe_weights(join)}},
                    trial};
 }

@@ -37,15 +37,19 @@ def _code_in_file(file: str, rebuild: Any, arguments: tuple[Any, ...]) -> Any:
     return rebuild(*arguments).replace(co_filename=file)
 
 
-def _dumps(cloudpickle: Any, value: Any) -> bytes:
+def pickler_class(cloudpickle: Any) -> Any:
     """Newer versions of cloudpickle drop the file names of code, and findings need them."""
 
     def reduce_code(code: CodeType) -> tuple[Any, ...]:
         return _code_in_file, (code.co_filename, *cloudpickle.Pickler.dispatch_table[CodeType](code))
 
     table = {**cloudpickle.Pickler.dispatch_table, CodeType: reduce_code}
+    return type("Pickler", (cloudpickle.Pickler,), {"dispatch_table": table})
+
+
+def _dumps(cloudpickle: Any, value: Any) -> bytes:
     written = io.BytesIO()
-    type("Pickler", (cloudpickle.Pickler,), {"dispatch_table": table})(written).dump(value)
+    pickler_class(cloudpickle)(written).dump(value)
     return written.getvalue()
 
 

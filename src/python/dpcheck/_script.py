@@ -7,7 +7,7 @@ import contextlib
 import importlib.machinery
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -46,6 +46,9 @@ def _limit_real_memory(capacity: int) -> None:
 class _TorchFinder:
     """Virtual GPUs must load before torch and be installed after it, in a script that may never import it."""
 
+    def __init__(self, afterwards: Callable[[ModuleType], None] | None) -> None:
+        self._afterwards = afterwards
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name == "torch" else None
         if spec is None:
@@ -64,10 +67,17 @@ class _TorchFinder:
                 _limit_real_memory(int(capacity))
             if devices == "shared":
                 _share_gpus(int(count))
+            if self._afterwards is not None:
+                self._afterwards(module)
 
         spec.loader.exec_module = execute_with_gpus
         return spec
 
 
 def watch_for_torch() -> None:
-    sys.meta_path.insert(0, _TorchFinder())
+    afterwards = None
+    if "DPCHECK_CAPTURE" in os.environ:
+        from ._capture import start
+
+        afterwards = start.prepare(os.environ["DPCHECK_CAPTURE"])
+    sys.meta_path.insert(0, _TorchFinder(afterwards))

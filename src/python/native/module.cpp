@@ -34,7 +34,8 @@ py::dict settings_of(const Session& session) {
                   "float64"_a = trial.precision == Precision::float64, "provenance"_a = trial.instruments.provenance,
                   "cast_dtypes"_a = trial.model.cast_dtypes, "entry"_a = trial.model.entry,
                   "replica_parameters"_a = trial.spread.replica_parameters, "find_unused"_a = trial.spread.find_unused,
-                  "static_graph"_a = trial.spread.static_graph, "keep_buffers"_a = trial.spread.keep_buffers);
+                  "static_graph"_a = trial.spread.static_graph, "keep_buffers"_a = trial.spread.keep_buffers,
+                  "recorded"_a = trial.recorded);
 }
 
 void note(Session& session, const std::string& kind, const std::string& subject, py::handle place) {
@@ -68,6 +69,11 @@ void define_module(py::module_& module) {
       .def("as_replica",
            [](Session& /*session*/, int index, const py::function& body) {
              const ReplicaScope scope(index);
+             return body();
+           })
+      .def("aside",
+           [](Session& /*session*/, const py::function& body) {
+             const Intercepting off(false);
              return body();
            })
       .def("inside_call", [](Session& session) { return session.journal.inside_call.load(); })

@@ -108,9 +108,11 @@ class PythonSubject final : public Subject {
     return {.declared = {get<Words>("strategies"), get<Words>("accept"), get<Words>("expect"),
                          get<std::optional<int>>("steps"), get<std::optional<bool>>("hard_splits")},
             .has_wrap = !scenario_->attr("wrap").is_none(),
-            .has_shard = !scenario_->attr("shard").is_none(),
+            .has_shard = !scenario_->attr("shard").is_none() && get<int>("recorded_ranks") == 0,
             .has_collate = !scenario_->attr("collate").is_none(),
-            .shard_place = to_location(frames_->attr("definition_of")(scenario_->attr("shard")))};
+            .shard_place = to_location(scenario_->attr("shard_place")),
+            .sees_loss = get<bool>("sees_loss"),
+            .recorded_ranks = get<int>("recorded_ranks")};
   }
 
   int64_t batch_axis() const override {
@@ -192,6 +194,10 @@ Location to_location(py::handle place) {
 
 std::unique_ptr<Subject> load_python_subject(const Source& source) {
   return in_user_code([&]() -> std::unique_ptr<Subject> {
+    if (source.kind == Source::Kind::captured) {
+      return std::make_unique<PythonSubject>(
+          py::module_::import("dpcheck._replay.scenario").attr("load")(py::bytes(source.path), source.model));
+    }
     const char* loader = source.kind == Source::Kind::pickled ? "load_pickled" : "load_file";
     return std::make_unique<PythonSubject>(
         py::module_::import("dpcheck._subject.scenario").attr(loader)(py::bytes(source.path)));

@@ -97,7 +97,6 @@ Interceptor check_collectives(Session& session) {
 
     const std::string name = user_name(call.name());
     const std::string arguments = describe_arguments(call);
-    session.journal.note(Event::Kind::collective, name, arguments);
     const bool met_so_far = roll_call.answer() == RollCall::Answer::agreed;
     if (roll_call.announce(name + arguments) == RollCall::Answer::agreed) return call.proceed();
     if (met_so_far) session.unmet = {name, arguments, site(), in_backward()};

@@ -100,7 +100,6 @@ class CallSearch {
 
   // Fills in the plan's joins.
   Match attempt(SplitPlan& plan) {
-    ++result_.plans_tried;
     plan.joins.clear();
     session_.widths.begin(plan.whole_widths ? Widths::Mode::force : Widths::Mode::watch);
     Match match = Match::none;
@@ -170,8 +169,9 @@ class CallSearch {
     for (auto& [path, cut] : plan.cuts) {
       result_.seen[path] = describe_shards(path);
       if (cut.how != Cut::How::share) continue;
-      cut.table.guide = find_owning_index(arguments_, path);
-      const std::string index = cut.table.guide.empty() ? find_row_index(arguments_, path, plan) : cut.table.guide;
+      // What has an entry for each row is no flat table, even if the index names every entry once.
+      std::string index = find_row_index(arguments_, path, plan);
+      if (index.empty()) index = cut.table.guide = find_owning_index(arguments_, path);
       if (index.empty()) continue;
       result_.indexed_by[path] = index;
       result_.seen[index] = describe_shards(index);

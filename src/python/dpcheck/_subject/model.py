@@ -37,6 +37,7 @@ class Settings:
     find_unused: bool
     static_graph: bool
     keep_buffers: bool
+    recorded: bool
 
 
 class Unwrapped(nn.Module):
@@ -70,7 +71,8 @@ class Model:
         self.wrapped: Any = None  # what the step gets
         self.wrapper: Any = None  # the wrapper that was called last, which may lie deeper
         self.carried: dict[str, Any] = {}
-        self.entry = Entry(self.module, self.settings.entry, lambda: self.wrapped) if self.settings.entry else None
+        entry = self.settings.entry or scenario.entry
+        self.entry = Entry(self.module, entry, lambda: self.wrapped) if entry else None
         self._hooked: set[int] = set()
         patches.running = self
 
@@ -207,7 +209,12 @@ class Model:
         return [named for named in self._root().named_parameters() if not nn.parameter.is_lazy(named[1])]
 
     def buffers(self) -> list[tuple[str, torch.Tensor]]:
-        return [named for named in self._root().named_buffers() if not nn.parameter.is_lazy(named[1])]
+        buffers = [named for named in self._root().named_buffers() if not nn.parameter.is_lazy(named[1])]
+        for path, name in self.scenario.read_attributes:
+            value = vars(self.module.get_submodule(path)).get(name)
+            if isinstance(value, (torch.Tensor, int, float)):
+                buffers.append((f"{path}.{name}".lstrip("."), torch.as_tensor(value).detach().double()))
+        return buffers
 
     def save_state(self) -> Callable[[], None]:
         return state.save_module(self._root())

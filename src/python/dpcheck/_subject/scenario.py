@@ -10,14 +10,14 @@ import os
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
-from . import initial_weights, state
+from . import frames, initial_weights, state
 from .errors import ScenarioError
 from .model import WRAPPERS, Model
 
@@ -40,6 +40,12 @@ def _has_own_examples(source: Any) -> bool:
 
 
 class Scenario:
+    # Only the replay of a script changes these.
+    sees_loss = True
+    recorded_ranks = 0
+    entry = ""
+    read_attributes: Sequence[tuple[str, str]] = ()  # of submodules; compared as buffers are
+
     def __init__(self, names: dict[str, Any], new_model: Callable[[], Any] | None = None) -> None:
         self._names = names
         for required in ("model", "batches"):
@@ -49,6 +55,7 @@ class Scenario:
         self._build_seed = 0
         self._draws_on_gpu = False
         self.step, self.wrap, self.shard, self.collate = map(self._function, ("step", "wrap", "shard", "collate"))
+        self.shard_place = frames.definition_of(self.shard)
         self._collates_itself = self.collate is not None
         self.strategies, self.accept, self.expect = map(self._words, ("strategies", "accept", "expect"))
         self.batch_dim = self._whole_number("batch_dim", 0) or 0
@@ -163,7 +170,7 @@ def load_file(path_bytes: bytes) -> Scenario:
 
 
 def load_pickled(path: bytes) -> Scenario:
-    """Live objects, from a private file that this user's own dpcheck.check() or exec has just written."""
+    """Live objects, from a private file that this user's own dpcheck.check() has just written."""
     with open(path, "rb") as file:
         search_path, pickles = pickle.load(file)
     sys.path[:] = search_path

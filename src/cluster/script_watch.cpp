@@ -1,0 +1,54 @@
+#include "cluster/script_watch.h"
+
+#include <algorithm>
+#include <ctime>
+#include <fstream>
+
+namespace dpcheck {
+namespace {
+
+constexpr double kTimeForLastRank = 10;
+constexpr double kIdleRanks = 8;      // every rank waits for another, and none computes
+constexpr double kIdleAlone = 120;    // it may be fetching something
+constexpr double kLongestCall = 600;  // NCCL keeps a core busy while it waits
+
+std::optional<double> cpu_seconds_of(pid_t process) {
+  clockid_t clock = 0;
+  timespec used{};
+  if (clock_getcpuclockid(process, &clock) != 0 || clock_gettime(clock, &used) != 0) return std::nullopt;
+  return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9;
+}
+
+}  // namespace
+
+ScriptWatch::State ScriptWatch::look() {
+  if (capture_.empty()) return State::running;
+  std::string letters;
+  std::string states;
+  double cpu_seconds = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(capture_)) {
+    if (entry.path().extension() != ".state") continue;
+    std::string state;
+    const std::optional<double> used = cpu_seconds_of(std::stoi(entry.path().stem()));
+    if (!used || !std::getline(std::ifstream(entry.path()), state)) continue;
+    letters += state.front();
+    states += state;
+    cpu_seconds += *used;
+  }
+  const Clock::time_point now = Clock::now();
+  if (std::exchange(last_states_, states) != states) changed_ = computed_ = now;
+  if (std::abs(cpu_seconds - last_cpu_seconds_) > 0.5)
+    std::tie(last_cpu_seconds_, computed_) = std::pair(cpu_seconds, now);
+  const double unchanged = std::chrono::duration<double>(now - changed_).count();
+  const double idle = std::chrono::duration<double>(now - computed_).count();
+
+  const auto stopped = std::ranges::count(letters, 's');
+  if (stopped > 0)
+    return stopped == std::ssize(letters) || unchanged > kTimeForLastRank ? State::stopped : State::running;
+  if (letters.empty() || letters.find('r') != std::string::npos) return State::running;
+  const bool stalled = timeout_ ? unchanged > *timeout_
+                                : unchanged > kLongestCall || idle > (letters.size() > 1 ? kIdleRanks : kIdleAlone);
+  return stalled ? State::stalled : State::running;
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,31 @@
+// Tells from outside when a script has made its steps, or will never make another.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+
+namespace dpcheck {
+
+// Each process that has met a model keeps one letter in PID.state: it runs, waits in torch, or has stopped.
+class ScriptWatch {
+ public:
+  enum class State { running, stopped, stalled };
+
+  ScriptWatch(std::filesystem::path capture, std::optional<double> timeout)
+      : capture_(std::move(capture)), timeout_(timeout) {}
+
+  State look();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::filesystem::path capture_;
+  std::optional<double> timeout_;
+  std::string last_states_;
+  double last_cpu_seconds_ = 0;
+  Clock::time_point changed_ = Clock::now();
+  Clock::time_point computed_ = Clock::now();
+};
+
+}  // namespace dpcheck

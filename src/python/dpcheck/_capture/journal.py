@@ -1,0 +1,76 @@
+"""A process's notes, one JSON object a line. Each is written before its deed, which the process may not survive."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+
+class Journal:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._descriptors: dict[str, int] = {}
+        self._count = 0
+        self._plain_open = os.open  # before it is patched to list what the script writes
+        os.register_at_fork(after_in_child=self._descriptors.clear)
+
+    def _open(self, suffix: str, flags: int = 0) -> int:
+        return self._plain_open(
+            os.path.join(self.folder, f"{os.getpid()}{suffix}"), os.O_WRONLY | os.O_CREAT | flags, 0o600
+        )
+
+    def _kept_open(self, suffix: str, flags: int = 0) -> int:
+        if suffix not in self._descriptors:
+            self._descriptors[suffix] = self._open(suffix, flags)
+        return self._descriptors[suffix]
+
+    def note(self, event: str, **fields: Any) -> None:
+        line = json.dumps({"event": event, **fields}, ensure_ascii=False) + "\n"
+        os.write(self._kept_open(".jsonl", os.O_APPEND), line.encode(errors="replace"))
+
+    def new_file(self) -> tuple[str, Any]:
+        self._count += 1
+        return f"{os.getpid()}-{self._count}", open(self._open(f"-{self._count}"), "wb")
+
+    def _show(self, letter: str) -> None:
+        self._count += 1
+        os.pwrite(self._kept_open(".state"), f"{letter}{self._count:012}\n".encode(), 0)
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Around whatever may wait for another rank."""
+        self._show("w")
+        try:
+            yield
+        finally:
+            self._show("r")
+
+    def others_run(self) -> bool:
+        for name in os.listdir(self.folder):
+            process, _, suffix = name.partition(".")
+            if suffix == "state" and int(process) != os.getpid() and os.path.exists(f"/proc/{process}"):
+                with open(os.path.join(self.folder, name), "rb") as file:
+                    if file.read(1) == b"r":
+                        return True
+        return False
+
+    def stop(self) -> NoReturn:
+        """Waits to be killed, which no handler of the script's can catch."""
+        self.note("stopped")
+        for stream in (sys.stdout, sys.stderr, sys.__stdout__):
+            with contextlib.suppress(Exception):
+                stream.flush()  # type: ignore[union-attr]
+        # Named semaphores would outlive the process.
+        for finalizer in list(getattr(sys.modules.get("multiprocessing.util"), "_finalizer_registry", {}).values()):
+            if "SemLock" in getattr(finalizer._callback, "__qualname__", ""):
+                finalizer()
+        self._show("s")
+        while os.path.isdir(self.folder):
+            with contextlib.suppress(BaseException):
+                time.sleep(1)
+        os._exit(0)

@@ -1,0 +1,231 @@
+"""Notes calls, backward passes, updates and collectives. It only looks: the script computes what it would alone."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._subject import frames
+from .._subject.values import Call
+from . import failures, graph, snapshot
+from .journal import Journal
+from .leaves import leaves, tensors
+from .methods import Methods
+from .models import Models
+from .pace import Pace
+from .watched import Watched, digest
+
+_TIME_FOR_OTHER_RANKS = 5.0
+
+
+def _here() -> list[Any] | None:
+    return failures.site(frames.here())
+
+
+def _autocast() -> str | None:
+    kinds = [kind for kind in ("cuda", "cpu") if torch.is_autocast_enabled(kind)]
+    return str(torch.get_autocast_dtype(kinds[0])).removeprefix("torch.") if kinds else None
+
+
+def _kind_of(call: Call) -> list[str]:
+    """What may send a call another way through the model. A list of words, one for each row, does not."""
+    choices = [repr(one) for one in (*call.args, *call.kwargs.values()) if isinstance(one, (str, bool, type(None)))]
+    return sorted({*choices, *call.kwargs, *(f"{one.dim()}{one.dtype}" for one in tensors(call).values())})
+
+
+class Recorder:
+    def __init__(self, journal: Journal, settings: dict[str, Any]) -> None:
+        self.journal = journal
+        self.methods = Methods(self.call)
+        self.models = Models(journal, self.methods, settings["entry"])
+        self.pace = Pace(settings["steps"])
+        self.running: Watched | None = None
+        self.busy = False  # not for each thread, since replicas and backward run in threads of their own
+        self.replica_outputs: list[Any] = []
+        self._callers: list[Watched] = []  # by the call's number
+
+    def _is_aside(self) -> bool:
+        in_backward = torch._C._current_graph_task_id() != -1
+        return self.busy or in_backward or torch.utils.data.get_worker_info() is not None
+
+    def _write(self, value: Any, parts: dict[int, str] | None = None) -> str:
+        name, file = self.journal.new_file()
+        with file:
+            try:
+                snapshot.dump(value, file, parts)
+            except Exception as error:  # the script must go on, and the replay will say that this is missing
+                self.journal.note("unseen", text=f"a value that cannot be copied ({type(error).__name__}: {error})")
+        return name
+
+    @contextlib.contextmanager
+    def _inside(self, models: list[Watched]) -> Iterator[None]:
+        self.busy = True
+        try:
+            with self.journal.waiting():
+                yield
+                if any(model.kind == "ddp" for model in models) and torch.cuda.is_initialized():
+                    torch.cuda.synchronize()  # or a collective that never ends would stall some later line
+        except Exception as error:
+            self._note_raised(error, models)
+            # A launcher ends the other ranks at once, and their step is wanted too.
+            deadline = time.monotonic() + _TIME_FOR_OTHER_RANKS
+            while self.journal.others_run() and time.monotonic() < deadline:
+                time.sleep(0.02)
+            raise
+        finally:
+            self.busy, self.running = False, None
+            self.journal.note("done")
+
+    def call(self, called: nn.Module, method: str, proceed: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+        if self._is_aside() or torch._C._get_tracing_state():
+            return proceed()
+        if (found := self.models.find(called, method)) is None:
+            return proceed()
+        model, direct = found
+        training = torch.is_grad_enabled()
+        if self.pace.is_enough(self.models.all(), training):
+            self.journal.stop()
+        model.wants_gradients |= training and any(one.requires_grad for one in model.module.parameters())
+        noted = self.pace.wants(model, training)
+        target = method or model.entry or "forward"
+        call = Call.of(getattr(model.module if direct is None else called, target), args, kwargs)
+        inputs = graph.edges(leaves(call).values()) if training else []
+        number = self._note_call(model, direct, call) if noted else -1
+        with self._inside([model]):
+            self.running = model
+            try:
+                output = proceed()
+            except Exception:
+                if not noted:
+                    self._note_call(model, direct, call)
+                raise
+            finally:
+                replicas, self.replica_outputs = self.replica_outputs, []
+                model.mark()
+        if noted:
+            graph.tag(number, tensors(output), inputs)
+            self.journal.note("returned", call=number, copies=_copies(model, call, replicas))
+        return output
+
+    def _note_call(self, model: Watched, direct: str | None, call: Call, site: list[Any] | None = None) -> int:
+        changes = model.changes()
+        training = torch.is_grad_enabled()
+        weighed = training and model.kind == "ddp" and model.updated
+        model.updated &= not weighed
+        self._callers.append(model)
+        self.journal.note(
+            "call",
+            model=model.name,
+            call=len(self._callers) - 1,
+            direct=direct,
+            site=site or _here(),
+            arguments=self._write(call),
+            devices={path: one.device.index for path, one in tensors(call).items() if one.is_cuda},
+            changes=self._write(changes, model.parts(changes)) if changes else None,
+            switched=model.switched(),
+            kind=_kind_of(call),
+            evaluating=[path for path, part in model.module.named_modules() if not part.training],
+            frozen=[name for name, one in model.module.named_parameters() if not one.requires_grad],
+            gradients=training,
+            autocast=_autocast(),
+            synchronised=getattr(model.wrapper, "require_backward_grad_sync", True),
+            weights=digest(list(model.shared_parameters())) if weighed else None,
+        )
+        return len(self._callers) - 1
+
+    def note_fatal(self, error: BaseException) -> None:
+        """A script that dies in the first call of a method makes no second one."""
+        missed = self.methods.missed
+        if missed is None or all(frame is not missed.frame for frame, _ in traceback.walk_tb(error.__traceback__)):
+            return
+        name = missed.frame.f_code.co_name
+        with torch.set_grad_enabled(missed.training), contextlib.suppress(Exception):
+            if (found := self.models.find(missed.module, "" if name == "forward" else name)) is not None:
+                stack = list(traceback.walk_tb(error.__traceback__))
+                caller = frames.choose(stack[: [frame for frame, _ in stack].index(missed.frame)][::-1])
+                call = Call.of(getattr(missed.module, name), missed.args, missed.kwargs)
+                self._note_call(*found, call, failures.site(caller))
+                self._note_raised(error, [found[0]])
+
+    def _note_raised(self, error: BaseException, models: list[Watched]) -> None:
+        self.journal.note("raised", models=[model.name for model in models])
+        failures.blame(error, models[0].name if models else "")
+
+    def backward(self, roots: list[Any], proceed: Callable[[], Any]) -> Any:
+        self.methods.note_backward()
+        if self._is_aside():
+            if self.running is not None and torch._C._current_graph_task_id() == -1:
+                self._count_backward([self.running])  # the model's own method calls it
+            return proceed()
+        reached, outside = graph.trace(roots)
+        used: dict[int, list[str]] = {}
+        for _, output in reached:
+            used.setdefault(output.call, []).append(output.path)
+        ids = set(map(id, outside))
+        direct = {
+            model.name: [name for name, one in model.module.named_parameters() if id(one) in ids]
+            for model in self.models.all()
+        }
+        models = list(dict.fromkeys(self._callers[call] for call in used))
+        self._count_backward(models)
+        self.journal.note("backward", models=[one.name for one in models], used=used, outside=direct, site=_here())
+
+        arrived: dict[tuple[int, str], torch.Tensor] = {}
+
+        def keep(output: graph.Output, gradients: Any) -> None:
+            if output.index is not None and gradients[output.index] is not None:
+                arrived[output.call, output.path] = gradients[output.index].detach().to("cpu", copy=True)
+
+        hooks = [node.register_prehook(functools.partial(keep, output)) for node, output in reached]
+        try:
+            with self._inside(models):
+                return proceed()
+        finally:
+            for hook in hooks:
+                hook.remove()
+            self.journal.note("gradients", file=self._write(arrived))
+
+    def _count_backward(self, models: list[Watched]) -> None:
+        for model in models:
+            model.backwards += 1
+            model.has_gradients = True
+            model.updated |= not self.pace.has_optimizer  # the script updates by hand
+            self.pace.note_backward()
+
+    def update(self, optimizer: torch.optim.Optimizer) -> None:
+        ids = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+        for model in self.models.all():
+            if model.has_gradients and any(id(parameter) in ids for parameter in model.module.parameters()):
+                model.has_gradients, model.updated = False, True
+                model.updates += 1
+                gradients = [one.grad for one in model.shared_parameters()] if model.kind == "ddp" else []
+                self.journal.note("update", model=model.name, gradients=digest(gradients), site=_here())
+
+    def collective(self, description: dict[str, Any], proceed: Callable[[], Any]) -> Any:
+        if self._is_aside():
+            return proceed()
+        self.journal.note("collective", site=_here(), **description)
+        with self._inside([model for model in self.models.all() if model.kind == "ddp"]):
+            return proceed()
+
+
+def _copies(model: Watched, call: Call, replicas: list[Any]) -> dict[str, list[int]]:
+    """The outputs of which each replica returns one whole, such as a loss, with their shape."""
+    if len(replicas) < 2:
+        return {}
+    axis = model.wrapper.dim
+    rows = next((one.size(axis) for one in tensors(call).values() if one.dim() > axis), 1)
+    shard = max(1, -(-rows // len(model.wrapper.device_ids)))
+    first, last = tensors(replicas[0]), tensors(replicas[-1])
+    return {
+        path: list(one.shape)
+        for path, one in first.items()
+        if path in last and one.shape == last[path].shape and (one.dim() <= axis or one.size(axis) % shard != 0)
+    }

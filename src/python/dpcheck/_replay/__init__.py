@@ -1,0 +1,1 @@
+"""Turns the calls that a script has made into a scenario."""

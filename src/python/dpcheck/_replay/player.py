@@ -1,0 +1,174 @@
+"""Makes a script's calls, backward passes and collectives again, on the model of one trial."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import math
+import operator
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from .._capture import snapshot
+from .._capture.leaves import map_leaves, tensors
+from .._capture.switches import switches
+from .._subject.model import Model
+from .._subject.values import Call
+from .steps import Event, Step
+
+Place = Callable[[torch.device], torch.device]
+
+
+@functools.cache
+def _caller_at(file: str, line: int, function: str) -> Any:
+    tree = ast.parse("lambda work, /, *args, **kwargs: work(*args, **kwargs)", mode="eval")
+    caller = eval(compile(ast.increment_lineno(tree, line - 1), file, "eval"), {})
+    names = {"co_name": function} | ({"co_qualname": function} if hasattr(caller.__code__, "co_qualname") else {})
+    caller.__code__ = caller.__code__.replace(**names)
+    return caller
+
+
+def _at(event: Event) -> Any:
+    """Calls its first argument from a frame that has the script's own file and line, so that findings name them."""
+    return _caller_at(*event["site"] or (__file__, 1, ""))
+
+
+def _fail(message: str) -> None:
+    raise RuntimeError(message.removeprefix("RuntimeError: "))
+
+
+def on_cpu(_: torch.device) -> torch.device:
+    return torch.device("cpu")
+
+
+class Player:
+    def __init__(self, folder: str, model: Model, place: Place, script_on_gpu: bool) -> None:
+        self._folder, self._model, self._place, self._script_on_gpu = folder, model, place, script_on_gpu
+
+    def _prepare(self, event: Event) -> None:
+        module = self._model.module
+        for part in module.modules():
+            # Whatever the script does about it, no history reaches from one step into the next.
+            for name, value in vars(part).items():
+                if isinstance(value, (torch.Tensor, tuple)) and not name.startswith("_"):
+                    vars(part)[name] = map_leaves(value, lambda _, one: one.detach() if _has_history(one) else one)
+        if event["changes"] is not None:
+            path = os.path.join(self._folder, event["changes"])
+            changes = self._model.session.aside(lambda: snapshot.load(path, self._place, module))
+            for (path, name), value in changes.items():
+                wide = isinstance(value, nn.Module) and self._model.settings.float64
+                setattr(module.get_submodule(path), name, value.double() if wide else value)
+        for key, (space, name) in switches(module).items() if event["switched"] else ():
+            space[name] = event["switched"].get(key, space[name])
+        for path, part in module.named_modules():
+            part.training = path not in event["evaluating"]
+        for name, parameter in module.named_parameters():
+            parameter.requires_grad = name not in event["frozen"]
+
+    def _placed(self, event: Event, call: Call) -> Call:
+        """Batches are kept on the CPU, and each tensor goes back to where the script had it."""
+
+        def put(path: str, leaf: Any) -> Any:
+            if isinstance(leaf, nn.Module):
+                return leaf.to(self._model.device)
+            if isinstance(leaf, torch.device):
+                return self._place(leaf)
+            if not isinstance(leaf, torch.Tensor):
+                return leaf
+            leaf = leaf.detach().requires_grad_() if leaf.requires_grad else leaf
+            # A derived batch may have more items in a list than the script's had.
+            index = event["devices"].get(path, None if path in known else event["devices"].get(_first_of_list(path)))
+            if index is not None:
+                return leaf.to(self._place(torch.device("cuda", index)))
+            return leaf if self._script_on_gpu or event["direct"] is None else leaf.to(self._model.device)
+
+        known = event["paths"]
+        placed: Call = map_leaves(call, put)
+        return placed
+
+    def call(self, event: Event, call: Call, synchronised: bool) -> Any:
+        self._prepare(event)
+        model, call = self._model, self._placed(event, call)
+        way = model.scenario.entry if event["direct"] is None else event["direct"]
+        callee = operator.attrgetter(way)(model.module) if way else model.module
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(event["gradients"]))
+            if event["autocast"]:
+                stack.enter_context(torch.autocast("cuda", getattr(torch, event["autocast"])))
+            if not synchronised:
+                stack.enter_context(model.wrapped.no_sync())
+            output = _at(event)(callee if way or event["direct"] == "" else model.wrapped, *call.args, **call.kwargs)
+        # The script's loss is not here to fail, so its failure is tied to the one thing that the gather changed.
+        if "crash" in event:
+            joined = slice(model.split_axis(), model.split_axis() + 1)
+            sizes = {path: list(one.shape)[joined] for path, one in tensors(output).items()}
+            if any(sizes.get(path) not in (None, shape[joined]) for path, shape in event["copies"].items()):
+                _at(event["crash"])(_fail, event["crash"]["message"])
+        return output
+
+    def backward(self, event: Event, outputs: dict[int, Any], arrived: Any, keep_graph: bool = False) -> None:
+        """`arrived` has the gradients that the script's loss gave. Where they do not fit, fixed weights stand in."""
+        terms = []
+        for number, output in outputs.items():
+            used = event.get("used", {}).get(number)
+            for path, tensor in tensors(output).items():
+                if not tensor.requires_grad or (used is not None and path not in used):
+                    continue
+                gradient = arrived.get((number, path))
+                if gradient is not None and gradient.shape == tensor.shape:
+                    terms.append((tensor, gradient.to(tensor)))
+                elif (loss := self._model.session.weigh(tensor)) is not None:
+                    terms.append((loss, torch.ones_like(loss)))
+        parameters = dict(self._model.module.named_parameters())
+        for name in event.get("outside", ()):
+            if name in parameters and parameters[name].requires_grad:
+                terms.append((parameters[name], torch.zeros_like(parameters[name])))
+        if terms:
+            _at(event)(torch.autograd.backward, *zip(*terms, strict=True), retain_graph=keep_graph or None)
+
+    def collective(self, event: Event) -> None:
+        """With a tensor of the same size, which is all that ranks must agree on."""
+        name, world = event["operation"], dist.get_world_size()
+        if name == "barrier":
+            return _at(event)(dist.barrier)  # type: ignore[no-any-return]
+        count = math.ceil(event["elements"] / world) if name.startswith("all_gather") else event["elements"]
+        own = torch.zeros(count, dtype=getattr(torch, event["dtype"]), device=self._model.device)
+        if name.startswith("all_gather"):
+            _at(event)(dist.all_gather, [torch.empty_like(own) for _ in range(world)], own)
+        else:
+            _at(event)(getattr(dist, name), own, *([] if name == "all_reduce" else [event["root"]]))
+        return None
+
+    def average_gradients(self) -> None:
+        for parameter in self._model.module.parameters() if dist.get_world_size() > 1 else ():
+            if parameter.requires_grad:
+                total = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.to_dense()
+                dist.all_reduce(total)
+                parameter.grad = total / dist.get_world_size()
+
+    def play(self, step: Step, load_call: Callable[[Event], Call], arrived: Callable[[Event], Any]) -> None:
+        outputs: dict[int, Any] = {}
+        for index, event in enumerate(step.events):
+            later = {call for one in step.events[index + 1 :] for call in one.get("used", ())}
+            if event["event"] == "collective":
+                self.collective(event)
+            elif event["event"] == "call":
+                outputs[event["call"]] = self.call(event, load_call(event), event["synchronised"])
+            else:
+                reached = {call: outputs[call] for call in event["used"] if call in outputs}
+                self.backward(event, reached, arrived(event), keep_graph=not later.isdisjoint(reached))
+            outputs = {call: output for call, output in outputs.items() if call in later}
+
+
+def _has_history(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.grad_fn is not None
+
+
+def _first_of_list(path: str) -> str:
+    return path.rpartition("/")[0] + "/0"

@@ -1,0 +1,18 @@
+"""What a script does outside its model, and that `exec` must still take into account."""
+
+
+def test_switches_late_calls_and_attributes_that_the_script_reads(execute):
+    done = execute("--steps", 3, "between_calls.py")
+    assert {result["name"]: [one["code"] for one in result["findings"]] for result in done.results} == {
+        "between_calls:Switched": ["rows-interact"],
+        "between_calls:Penalised": ["replica-state-lost"],
+        "between_calls:TwoWays": ["rows-interact"],
+    }, done
+
+
+def test_uneven_steps_under_join_pass(execute):
+    execute("--nproc", 2, "--steps", 4, "by_hand.py", "join").assert_passed()
+
+
+def test_ranks_that_update_differently_are_out_of_sync(execute):
+    assert not execute("--nproc", 2, "--steps", 3, "by_hand.py", "decay").assert_found("ranks-out-of-sync")["confirmed"]
