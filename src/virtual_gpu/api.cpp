@@ -10,6 +10,7 @@
 #include "virtual_gpu/kernels.h"
 #include "virtual_gpu/memory.h"
 #include "virtual_gpu/refusal.h"
+#include "virtual_gpu/shapes_only.h"
 
 namespace vg = dpcheck::virtual_gpu;
 
@@ -56,6 +57,12 @@ int64_t dpcheck_virtual_gpu_peak_bytes(int device) { return usage_or_zero(device
 void dpcheck_virtual_gpu_reset_peak(int device) {
   if (in_range(device)) vg::reset_peak(static_cast<c10::DeviceIndex>(device));
 }
+
+int64_t dpcheck_virtual_gpu_peak_reserve_bytes(int device) { return usage_or_zero(device).reserve_at_peak; }
+
+int64_t dpcheck_virtual_gpu_peak_workspace_bytes(int device) { return usage_or_zero(device).workspace_at_peak; }
+
+void dpcheck_virtual_gpu_set_shapes_only(bool on) { vg::set_shapes_only(on); }
 
 int dpcheck_virtual_gpu_count() { return vg::device_count(); }
 

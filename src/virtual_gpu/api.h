@@ -35,6 +35,13 @@ int64_t dpcheck_virtual_gpu_allocated_bytes(int device);
 int64_t dpcheck_virtual_gpu_peak_bytes(int device);
 void dpcheck_virtual_gpu_reset_peak(int device);
 
+/// How much of that peak was cuDNN's reserve, which lasts until backward, and its workspace.
+int64_t dpcheck_virtual_gpu_peak_reserve_bytes(int device);
+int64_t dpcheck_virtual_gpu_peak_workspace_bytes(int device);
+
+/// While on, large floating-point results are neither computed nor backed by memory, and are still counted.
+void dpcheck_virtual_gpu_set_shapes_only(bool on);
+
 int dpcheck_virtual_gpu_count();
 
 /// This thread's current device. Setting it returns false, and changes nothing, if there is no such device.

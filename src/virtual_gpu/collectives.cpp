@@ -15,6 +15,7 @@
 #include "virtual_gpu/aliases.h"
 #include "virtual_gpu/kernels.h"
 #include "virtual_gpu/refusal.h"
+#include "virtual_gpu/shapes_only.h"
 
 namespace dpcheck::virtual_gpu {
 namespace {
@@ -165,12 +166,13 @@ void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack*
     replace_tensors(argument, [&](const at::Tensor& tensor) { return aliases.to_host(tensor); });
   }
 
+  const bool skipped = skip_collective(schema, arguments);
   Call call(op, keys, std::move(arguments));
   WorkPtr work;
   if (schema.name() == "c10d::send" || schema.name().starts_with("c10d::recv")) {
     work = c10::make_intrusive<Transfer>(call.start(), tensors_in(outputs));
   } else {
-    call.run();
+    if (!skipped) call.run();
     aliases.write_back();  // a sparse sum has new indices
     work = finished(tensors_in(outputs));
   }

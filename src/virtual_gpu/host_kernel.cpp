@@ -13,6 +13,7 @@
 #include "virtual_gpu/kernels.h"
 #include "virtual_gpu/placement.h"
 #include "virtual_gpu/refusal.h"
+#include "virtual_gpu/shapes_only.h"
 #include "virtual_gpu/widening.h"
 
 namespace dpcheck::virtual_gpu {
@@ -48,6 +49,7 @@ class AliasingKernel final : public c10::OperatorKernel {
     if (device.is_cuda()) check_dtypes(schema, rule_, arguments);
 
     const BelowAutograd below_autograd;
+    if (skip_operator(op, *stack, device)) return;
     Aliases aliases;
     for (c10::IValue& argument : arguments) {
       if (argument.isDevice() && argument.toDevice().is_cuda()) argument = c10::Device(c10::kCPU);

@@ -2,14 +2,17 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstring>
 #include <limits>
 #include <memory>
 
 #include "virtual_gpu/devices.h"
+#include "virtual_gpu/shapes_only.h"
 
 namespace dpcheck::virtual_gpu {
 namespace {
@@ -22,6 +25,35 @@ constexpr int64_t nominal_bytes = int64_t{80} << 30;
 struct Account {
   std::atomic<int64_t> current = 0;
   std::atomic<int64_t> peak = 0;
+  std::array<std::atomic<int64_t>, 3> by_use{};
+  std::atomic<int64_t> reserve_at_peak = 0;
+  std::atomic<int64_t> workspace_at_peak = 0;
+
+  std::atomic<int64_t>& used_as(Use use) { return by_use[static_cast<size_t>(use)]; }
+
+  void note_peak() {
+    reserve_at_peak = used_as(Use::reserve).load();
+    workspace_at_peak = used_as(Use::workspace).load();
+  }
+};
+
+class ZeroPages {
+ public:
+  explicit ZeroPages(size_t bytes)
+      : bytes_(std::max<size_t>(bytes, 1)),
+        start_(mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
+    TORCH_CHECK(start_ != MAP_FAILED, "the host would not map ", format_size(bytes),
+                " for a virtual GPU; check ulimit -v and vm.overcommit_memory");
+  }
+  ZeroPages(const ZeroPages&) = delete;
+  ZeroPages& operator=(const ZeroPages&) = delete;
+  ~ZeroPages() { munmap(start_, bytes_); }
+
+  void* get() const { return start_; }
+
+ private:
+  size_t bytes_;
+  void* start_;
 };
 
 std::array<Account, max_devices> accounts;
@@ -39,8 +71,10 @@ class DeviceAllocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     const c10::Device device = existing_device(current_device());
+    if (hollow_size(static_cast<int64_t>(bytes / sizeof(c10::Half)))) return allocate_untouched(device, bytes);
     // Charged first, so that a request past the capacity never reaches the host.
     auto* block = new Block<c10::DataPtr>{{device.index(), bytes}, c10::GetCPUAllocator()->allocate(bytes)};
+    if (shapes_only() && bytes > 0) std::memset(block->owner.get(), 0, bytes);  // it may never be written
     return {block->owner.get(), block, &Block<c10::DataPtr>::release, device};
   }
   void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
@@ -67,16 +101,23 @@ class DeviceAllocator final : public c10::DeviceAllocator {
 
 }  // namespace
 
-Usage usage(c10::DeviceIndex device) { return {accounts.at(device).current, accounts.at(device).peak}; }
+Usage usage(c10::DeviceIndex device) {
+  const Account& account = accounts.at(device);
+  return {account.current, account.peak, account.reserve_at_peak, account.workspace_at_peak};
+}
 
-void reset_peak(c10::DeviceIndex device) { accounts.at(device).peak = accounts.at(device).current.load(); }
+void reset_peak(c10::DeviceIndex device) {
+  Account& account = accounts.at(device);
+  account.peak = account.current.load();
+  account.note_peak();
+}
 
 void set_capacity(int64_t bytes) { capacity = std::max<int64_t>(bytes, 0); }
 
 int64_t total_bytes() { return capacity > 0 ? capacity.load() : nominal_bytes; }
 
-Charge::Charge(c10::DeviceIndex device, size_t bytes)
-    : device_(device), bytes_((static_cast<int64_t>(bytes) + granule - 1) / granule * granule) {
+Charge::Charge(c10::DeviceIndex device, size_t bytes, Use use)
+    : device_(device), bytes_((static_cast<int64_t>(bytes) + granule - 1) / granule * granule), use_(use) {
   Account& account = accounts.at(device);
   const int64_t total = account.current += bytes_;
   if (const int64_t limit = capacity; limit > 0 && bytes_ > 0 && total > limit) {
@@ -86,11 +127,21 @@ Charge::Charge(c10::DeviceIndex device, size_t bytes)
                              " has a total capacity of ", format_size(limit), " of which ",
                              format_size(std::max<int64_t>(limit - held, 0)), " is free."));
   }
+  account.used_as(use) += bytes_;
+  if (total > account.peak) account.note_peak();
   for (int64_t peak = account.peak; peak < total && !account.peak.compare_exchange_weak(peak, total);) {
   }
 }
 
-Charge::~Charge() { accounts[device_].current -= bytes_; }
+Charge::~Charge() {
+  accounts[device_].used_as(use_) -= bytes_;
+  accounts[device_].current -= bytes_;
+}
+
+c10::DataPtr allocate_untouched(c10::Device device, size_t bytes, Use use) {
+  auto* block = new Block<ZeroPages>{{device.index(), bytes, use}, ZeroPages(bytes)};
+  return {block->owner.get(), block, &Block<ZeroPages>::release, device};
+}
 
 c10::DataPtr adopt(const c10::Storage& host, c10::Device device) {
   void* data = host.mutable_data();

@@ -11,7 +11,12 @@ namespace dpcheck::virtual_gpu {
 struct Usage {
   int64_t current = 0;
   int64_t peak = 0;
+  int64_t reserve_at_peak = 0;
+  int64_t workspace_at_peak = 0;
 };
+
+/// The last two are cuDNN's.
+enum class Use : uint8_t { tensor, reserve, workspace };
 
 Usage usage(c10::DeviceIndex device);
 void reset_peak(c10::DeviceIndex device);
@@ -25,7 +30,7 @@ int64_t total_bytes();
 /// Counts against a device's capacity while it lives. Throws c10::OutOfMemoryError if it does not fit.
 class Charge {
  public:
-  Charge(c10::DeviceIndex device, size_t bytes);
+  Charge(c10::DeviceIndex device, size_t bytes, Use use = Use::tensor);
   Charge(const Charge&) = delete;
   Charge& operator=(const Charge&) = delete;
   ~Charge();
@@ -33,10 +38,14 @@ class Charge {
  private:
   c10::DeviceIndex device_;
   int64_t bytes_;
+  Use use_;
 };
 
 /// The bytes of a host storage as memory of `device`, without a copy.
 c10::DataPtr adopt(const c10::Storage& host, c10::Device device);
+
+/// Zeros that take no host memory until they are written.
+c10::DataPtr allocate_untouched(c10::Device device, size_t bytes, Use use = Use::tensor);
 
 /// Allocates on the current device.
 c10::Allocator* device_allocator();

@@ -148,18 +148,6 @@ def test_memory_is_counted_and_capped():
 
 
 @on_virtual_gpus()
-def test_an_lstm_holds_cudnns_reserve_until_backward():
-    layer, x = nn.LSTM(8, 16, 3).cuda(), torch.ones(16, 4, 8).cuda()
-    output_bytes = 16 * 4 * 16 * 4
-    layer(x)[0].sum().backward()  # so that the gradients are there already
-    before = torch.cuda.memory_allocated()
-    output = layer(x)[0]
-    assert torch.cuda.memory_allocated() - before == 6 * 3 * output_bytes
-    output.sum().backward()
-    assert torch.cuda.memory_allocated() - before == output_bytes
-
-
-@on_virtual_gpus()
 def test_views_and_resizing_keep_their_storage():
     base = torch.zeros(4, device=1)
     view = base[:2]

@@ -8,6 +8,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "virtual_gpu/refusal.h"
+#include "virtual_gpu/shapes_only.h"
 #include "virtual_gpu/stand_ins/stand_ins.h"
 
 namespace dpcheck::virtual_gpu {
@@ -34,8 +35,9 @@ int64_t choose_backend(const Tensor& query, const Tensor& key, const Tensor& val
   const at::Context& context = at::globalContext();
   const bool allowed =
       context.userEnabledMemEfficientSDP() || context.userEnabledFlashSDP() || context.userEnabledCuDNNSDP();
-  const bool fused =
-      allowed && dropout == 0 && !(causal && present(mask)) && fits_fused_kernel(query, key, value, mask);
+  // A real card fuses the dropout too, which only shapes can follow.
+  const bool fused = allowed && (dropout == 0 || shapes_only()) && !(causal && present(mask)) &&
+                     fits_fused_kernel(query, key, value, mask);
   return static_cast<int64_t>(fused ? at::SDPBackend::efficient_attention : at::SDPBackend::math);
 }
 
@@ -44,7 +46,7 @@ Optional widened_mask(const Optional& mask) { return present(mask) ? Optional(wi
 std::tuple<Tensor, Tensor, Tensor, Tensor> attend(const Tensor& query, const Tensor& key, const Tensor& value,
                                                   const Optional& mask, bool /*for_backward*/, double dropout,
                                                   bool causal, std::optional<double> scale) {
-  if (dropout != 0) refuse("a direct call of the memory-efficient attention kernel with dropout");
+  if (dropout != 0 && !shapes_only()) refuse("a direct call of the memory-efficient attention kernel with dropout");
   const auto [output, log_sum] = at::_scaled_dot_product_flash_attention_for_cpu(
       widened(query), widened(key), widened(value), 0, causal, widened_mask(mask), scale);
   // Laid out as (batch, position, head, feature) like CUDA's, which decides whether a later view() works.

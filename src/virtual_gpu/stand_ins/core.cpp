@@ -4,6 +4,7 @@
 #include <ATen/ops/_log_softmax_backward_data.h>
 #include <ATen/ops/_softmax.h>
 #include <ATen/ops/_softmax_backward_data.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/ones_like.h>
 #include <c10/core/DeviceGuard.h>
@@ -11,6 +12,7 @@
 #include "virtual_gpu/aliases.h"
 #include "virtual_gpu/kernels.h"
 #include "virtual_gpu/memory.h"
+#include "virtual_gpu/shapes_only.h"
 #include "virtual_gpu/stand_ins/stand_ins.h"
 
 namespace dpcheck::virtual_gpu {
@@ -43,6 +45,7 @@ Tensor empty_strided(c10::SymIntArrayRef sizes, c10::SymIntArrayRef strides, opt
 
 Tensor& copy(Tensor& to, const Tensor& from, bool /*non_blocking*/) {
   const BelowAutograd below_autograd;
+  if (skip_copy(to, from)) return to;
   Aliases aliases;
   aliases.to_host(to).copy_(aliases.to_host(from));
   return to;
@@ -65,6 +68,8 @@ std::tuple<Tensor, Tensor> dropout(const Tensor& input, double probability, opti
 template <Tensor (*kernel)(const Tensor&, int64_t, bool)>
 Tensor softmax(const Tensor& input, int64_t axis, bool half_to_float) {
   const BelowAutograd below_autograd;
+  if (is_hollow(input))
+    return at::empty(input.sizes(), half_to_float ? input.options().dtype(at::kFloat) : input.options());
   Aliases aliases;
   const Tensor host = aliases.to_host(input);
   return aliases.to_device(kernel(half_to_float ? widened(host) : host, axis, false), input.device());
@@ -75,6 +80,7 @@ Tensor softmax_backward(const Tensor& gradient, const Tensor& output, int64_t ax
   TORCH_CHECK(gradient.device() == output.device(), "Expected all tensors to be on the same device, but found ",
               gradient.device(), " and ", output.device());
   const BelowAutograd below_autograd;
+  if (is_hollow(output)) return at::empty(output.sizes(), output.options().dtype(input_dtype));
   Aliases aliases;
   const Tensor result = kernel(aliases.to_host(gradient), aliases.to_host(output), axis, gradient.scalar_type());
   return aliases.to_device(result.to(input_dtype), output.device());

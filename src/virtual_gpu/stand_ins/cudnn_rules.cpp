@@ -5,11 +5,7 @@
 #include <ATen/autocast_mode.h>
 #include <torch/version.h>
 
-#include <atomic>
-#include <memory>
 #include <vector>
-
-#include "virtual_gpu/memory.h"
 
 namespace dpcheck::virtual_gpu {
 namespace {
@@ -19,20 +15,6 @@ using at::Tensor;
 struct Saved {
   c10::VariableVersion counter;
   uint32_t version;
-};
-
-// Several threads may run backward through one retained graph.
-class Reserve {
- public:
-  Reserve(c10::DeviceIndex device, size_t bytes) : charge_(std::make_unique<Charge>(device, bytes)) {}
-
-  void release() {
-    if (!released_.exchange(true)) charge_.reset();
-  }
-
- private:
-  std::unique_ptr<Charge> charge_;
-  std::atomic<bool> released_ = false;
 };
 
 void check_dtypes(const Tensor& input, at::TensorList tensors, const char* role) {
@@ -99,13 +81,6 @@ void restrict_backward(at::TensorList results, bool train, at::TensorList saved)
 void forbid_double_backward(at::TensorList operands) {
   for (const Tensor& operand : operands) {
     if (operand.requires_grad()) operand.register_hook(&poison);
-  }
-}
-
-void hold_reserve(at::TensorList operands, c10::Device device, size_t bytes) {
-  const auto reserve = std::make_shared<Reserve>(device.index(), bytes);
-  for (const Tensor& operand : operands) {
-    if (operand.requires_grad()) operand.register_hook([reserve](const Tensor& /*gradient*/) { reserve->release(); });
   }
 }
 

@@ -20,7 +20,4 @@ void restrict_backward(at::TensorList results, bool train, at::TensorList saved)
 /// Makes the gradients that arrive at `operands` impossible to differentiate.
 void forbid_double_backward(at::TensorList operands);
 
-/// Charges `device` for the activations that cuDNN would keep, until the gradients of `operands` arrive.
-void hold_reserve(at::TensorList operands, c10::Device device, size_t bytes);
-
 }  // namespace dpcheck::virtual_gpu

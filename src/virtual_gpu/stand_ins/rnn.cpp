@@ -1,5 +1,6 @@
 // LSTM, GRU and plain RNN layers. They are composite operators, so they are caught above autograd: the operands are
 // copied to the CPU, differentiably, and the CPU's own layer runs there at its own speed.
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/cat.h>
@@ -9,7 +10,9 @@
 #include <vector>
 
 #include "virtual_gpu/kernels.h"
+#include "virtual_gpu/shapes_only.h"
 #include "virtual_gpu/stand_ins/cudnn_rules.h"
+#include "virtual_gpu/stand_ins/rnn_footprint.h"
 #include "virtual_gpu/stand_ins/stand_ins.h"
 
 namespace dpcheck::virtual_gpu {
@@ -38,6 +41,8 @@ struct Layers {
     for (Tensor& tensor : state) tensor = function(tensor);
     for (Tensor& tensor : weights) tensor = function(tensor);
   }
+
+  bool drops() const { return train && dropout > 0 && count > 1; }
 
   Tensors operands() const {
     Tensors all{input};
@@ -101,15 +106,42 @@ Tensors call_with_dropout(const c10::OperatorHandle& op, const Layers& layers, c
   return results;
 }
 
-// Measured on an H100: for each hidden unit of each layer and step, 6 values stay behind after an LSTM's forward pass,
-// 7 after a GRU's and 2 after a plain RNN's. The output is among them, and is already counted as a tensor.
-size_t reserve_elements(const c10::OperatorHandle& op, const Layers& layers) {
-  if (layers.input.unsafeGetTensorImpl()->has_symbolic_sizes_strides() || layers.input.numel() == 0) return 0;
+/// Tracing and function transforms cannot pass through the autograd function that counts the memory.
+bool countable(const Tensor& tensor) {
+  return !tensor.key_set().has_any(at::kFunctorchWrappedTensors.add(c10::DispatchKey::Python)) &&
+         !tensor._fw_grad(/*level=*/0).defined() && tensor.sym_numel() != 0;
+}
+
+RnnSizes measure(const c10::OperatorHandle& op, const Layers& layers) {
   const std::string& name = op.schema().name();
-  const int64_t kept = name == "aten::lstm" ? 6 : name == "aten::gru" ? 7 : 2;
-  const int64_t tokens = layers.input.numel() / layers.input.size(-1);
-  const int64_t units = layers.state.back().size(-1) * (layers.bidirectional ? 2 : 1);
-  return tokens * units * (kept * layers.count - 1);
+  const bool packed = layers.batch_sizes.defined();
+  const int64_t hidden = layers.state.back().size(-1);
+  const int64_t emitted = layers.state.front().size(-1);
+  return {.cell = name == "aten::lstm"  ? Cell::lstm
+                  : name == "aten::gru" ? Cell::gru
+                                        : Cell::plain,
+          .input = layers.input.size(-1),
+          .hidden = hidden,
+          .projection = emitted == hidden ? 0 : emitted,
+          .layers = layers.count,
+          .directions = layers.bidirectional ? 2 : 1,
+          .rows = layers.state.front().size(1),
+          .steps = packed ? layers.batch_sizes.numel() : layers.input.size(layers.batch_first ? 1 : 0),
+          .tokens = layers.input.numel() / layers.input.size(-1),
+          .packed = packed,
+          .element_bytes = layers.input.element_size(),
+          .bfloat16 = layers.input.scalar_type() == at::kBFloat16,
+          .training = layers.train,
+          .dropout = layers.drops()};
+}
+
+Tensors run_on_host(const c10::OperatorHandle& op, Layers& layers) {
+  const at::TensorOptions options = layers.input.options();
+  // Mixed dtypes are left as they are, for the CPU to reject.
+  const bool uniform =
+      std::ranges::all_of(layers.operands(), [&](const Tensor& tensor) { return tensor.dtype() == options.dtype(); });
+  layers.transform([uniform](const Tensor& tensor) { return uniform ? widened(tensor.cpu()) : tensor.cpu(); });
+  return layers.drops() ? call_with_dropout(op, layers, options.device()) : call(op, layers);
 }
 
 void check_device(const Tensor& input, const Tensors& tensors, const char* role) {
@@ -129,7 +161,11 @@ void recur(const c10::OperatorHandle& op, Stack* stack) {
               "batch_sizes tensor should be on CPU, but got ", layers.batch_sizes.device());
 
   const bool cudnn = uses_cudnn(layers.input);
-  if (at::autocast::is_autocast_enabled(c10::kCUDA)) {
+  // flatten_parameters() has put a module's own weights in one buffer, and autocast casts into one. A replica's are
+  // apart.
+  const bool autocast = at::autocast::is_autocast_enabled(c10::kCUDA);
+  const bool gathers_weights = cudnn && !autocast && !std::ranges::all_of(layers.weights, &Tensor::is_leaf);
+  if (autocast) {
     const at::ScalarType narrow = cudnn ? cudnn_autocast_dtype() : at::autocast::get_autocast_dtype(c10::kCUDA);
     layers.transform([narrow](const Tensor& tensor) { return at::autocast::cached_cast(narrow, tensor, c10::kCUDA); });
   }
@@ -138,16 +174,19 @@ void recur(const c10::OperatorHandle& op, Stack* stack) {
 
   const at::TensorOptions options = layers.input.options();
   Tensors saved = layers.operands();
-  // Mixed dtypes are left as they are, for the CPU to reject.
-  const bool uniform =
-      std::ranges::all_of(saved, [&](const Tensor& tensor) { return tensor.dtype() == options.dtype(); });
-  layers.transform([uniform](const Tensor& tensor) { return uniform ? widened(tensor.cpu()) : tensor.cpu(); });
-  if (at::GradMode::is_enabled()) {
-    hold_reserve(layers.operands(), options.device(), reserve_elements(op, layers) * options.dtype().itemsize());
+  std::optional<RnnCall> counted;
+  if (std::ranges::all_of(saved, countable)) {
+    counted = RnnCall{measure(op, layers), saved, layers.batch_first, cudnn, gathers_weights};
   }
-  const bool drops = layers.train && layers.dropout > 0 && layers.count > 1;
-  const Tensors results = drops ? call_with_dropout(op, layers, options.device()) : call(op, layers);
-  for (const Tensor& result : results) stack->emplace_back(result.to(options));
+  if (counted &&
+      (hollow_size(counted->sizes.tokens * counted->sizes.hidden) || std::ranges::any_of(saved, is_hollow))) {
+    for (const Tensor& result : hollow_results(*counted)) stack->emplace_back(result);
+    return;
+  }
+  const Tensors results = run_on_host(op, layers);
+  for (const Tensor& result : counted ? results_on_device(*counted, results) : results) {
+    stack->emplace_back(result.to(options));
+  }
 
   if (!cudnn) return;
   saved.push_back(torch::jit::peek(*stack, 0, results.size()).toTensor());
