@@ -157,6 +157,18 @@ Stack spread(const Stack& in) {
   return count == 1 ? Stack{resized(in[0], sizes)} : Stack{resized(in[0], sizes), resized(in[0], sizes)};
 }
 
+Stack dot(const Stack& in) {
+  TORCH_CHECK(in[0].toTensor().dim() == 1 && sizes_of(in[0]) == sizes_of(in[1]));
+  return {resized(in[0], {})};
+}
+
+/// Hollow probabilities are all zero, which the real kernel would reject.
+Stack multinomial(const Stack& in) {
+  Sizes sizes = sizes_of(in[0]);
+  sizes.at(sizes.size() - 1) = in[1].toInt();
+  return {shaped(sizes, at::kLong)};
+}
+
 /// A loss has its targets' shape, unless it is reduced.
 Tensor loss(const Stack& in) { return resized(in[0], in[3].toInt() == 0 ? sizes_of(in[1]) : Sizes()); }
 
@@ -213,6 +225,14 @@ const std::unordered_map<std::string_view, ShapeRule> shape_rules{
     {"aten::mish_backward", like_argument<1>},
     {"aten::_prelu_kernel", like_argument<0>},
     {"aten::_prelu_kernel_backward", [](const Stack& in) { return Stack{same_as(in[1]), same_as(in[1])}; }},
+    {"aten::log_sigmoid_forward", [](const Stack& in) { return Stack{same_as(in[0]), same_as(in[0])}; }},
+    {"aten::log_sigmoid_backward", like_argument<1>},
+    {"aten::_weight_norm_interface",
+     [](const Stack& in) { return Stack{same_as(in[0]), statistics(in[1], sizes_of(in[1]))}; }},
+    {"aten::_weight_norm_interface_backward", [](const Stack& in) { return Stack{same_as(in[1]), same_as(in[2])}; }},
+    {"aten::unfold_backward", [](const Stack& in) { return Stack{resized(in[0], in[1].toIntVector())}; }},
+    {"aten::dot", dot},
+    {"aten::multinomial", multinomial},
     {"aten::flip", like_argument<0>},
     {"aten::roll", like_argument<0>},
     {"aten::_scaled_dot_product_flash_attention_for_cpu", attention},
