@@ -12,6 +12,7 @@ struct RunArguments : CheckArguments {
   std::string selection;
   bool stop_at_failure = false;
   int jobs = 0;
+  std::string soak;
   std::string name;
   bool pickled = false;
   std::vector<std::string> program;
@@ -32,6 +33,8 @@ Suite prepare_run(const RunArguments& arguments) {
   std::erase_if(suite.scenarios,
                 [&](const ScenarioFile& file) { return !selects(arguments.selection, file.name + " " + file.path); });
   if (suite.scenarios.empty()) throw CannotCheck("-k selects no scenario");
+  if (!arguments.soak.empty())
+    suite.options.soak_seconds = parse_duration(arguments.soak) / static_cast<double>(suite.scenarios.size());
   return suite;
 }
 
@@ -44,6 +47,8 @@ void add_run(CLI::App& app, Action& action) {
       ->required();
   add_device_options(command, *arguments);
   add_check_options(command, *arguments);
+  command.add_option("--soak", arguments->soak, "Then repeat for this long in all, such as 10m, to find rare errors")
+      ->option_text("TIME");
   command.add_option("-k", arguments->selection, "Only scenarios whose name or path matches, as in pytest")
       ->option_text("TEXT");
   command.add_flag("-x", arguments->stop_at_failure, "Stop after the first scenario that fails");

@@ -1,13 +1,16 @@
 #include "cluster/crew.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <poll.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
 #include "cluster/interrupt.h"
+#include "cluster/stacks.h"
 #include "trial/wire.h"
 
 namespace dpcheck {
@@ -17,6 +20,9 @@ using Clock = std::chrono::steady_clock;
 
 // A scenario may download its weights.
 constexpr Patience kLoading{std::chrono::minutes(10), std::chrono::hours(1)};
+
+// The roll call's keys and a worker's log pile up, and so may something in the model. A soak must not grow with them.
+constexpr int kMostTrials = 2000;
 
 std::string describe_ending(int wait_status) {
   if (WIFSIGNALED(wait_status))
@@ -68,21 +74,68 @@ void Crew::dismiss() {
   members_.clear();
   groups_.clear();
   store_port_ = 0;
+  trials_ = 0;
+  cards_.clear();
 }
 
-void Crew::lose(int rank, Failure::Kind kind, double seconds) {
+void Crew::refresh(const std::vector<int>& cards) {
+  const size_t common = std::min(cards.size(), cards_.size());
+  const bool moved = !std::equal(cards.begin(), cards.begin() + static_cast<ptrdiff_t>(common), cards_.begin());
+  if (moved || trials_ >= kMostTrials) dismiss();
+  if (cards.size() > cards_.size()) cards_ = cards;
+  ++trials_;
+}
+
+void Crew::lose(int rank) {
   const bool several = members_.size() > 1;
-  const Ending ending = members_[rank].process->end(kind != Failure::Kind::crash);
+  const Ending ending = members_[rank].process->end();
   dismiss();
   if (ending.wait_status == kLostWorker) throw CannotCheck(ending.log);
-  const std::string what = kind == Failure::Kind::crash ? describe_ending(ending.wait_status)
-                                                        : fmt::format("gave no answer in {:.0f} s", seconds);
-  throw WorkerLost({kind,
-                    (several ? fmt::format("rank {} ", rank) : "the process ") + what,
+  throw WorkerLost({Failure::Kind::crash,
+                    (several ? fmt::format("rank {} ", rank) : "the process ") + describe_ending(ending.wait_status),
                     ending.log,
                     {},
                     0,
                     several ? rank : -1});
+}
+
+// A rank that has lost its peer may say so before the peer's own end shows.
+void Crew::notice_crash(const std::vector<int>& waiting) {
+  std::vector<pollfd> sockets;
+  sockets.reserve(waiting.size());
+  for (const int rank : waiting) sockets.push_back({members_[rank].process->channel().socket().get(), POLLRDHUP, 0});
+  poll(sockets.data(), sockets.size(), waiting.size() > 1 ? 500 : 0);
+  for (size_t i = 0; i < waiting.size(); ++i) {
+    if (sockets[i].revents != 0) lose(waiting[i]);
+  }
+}
+
+// No rank is ended before all have shown their stacks, since that would wake the others.
+void Crew::give_up(const std::vector<int>& waiting, int asked, Failure::Kind kind, double seconds) {
+  Failure failure{kind, fmt::format("the process gave no answer in {:.0f} s", seconds)};
+  std::vector<int> stalled;
+  std::string bystanders;
+  for (int rank = 0; rank < asked; ++rank) {
+    if (std::ranges::count(waiting, rank) == 0) {
+      bystanders += fmt::format("rank {} had finished\n", rank);
+    } else if (const std::string stacks = members_[rank].process->stacks(); asked == 1) {
+      failure.traceback = stacks;
+    } else if (waits_for_ranks(stacks)) {
+      bystanders += fmt::format("rank {} waits for the others:\n{}", rank, stacks);
+    } else {
+      stalled.push_back(rank);
+      failure.traceback += fmt::format("rank {} has stalled:\n{}", rank, stacks);
+    }
+  }
+  dismiss();
+  failure.traceback += bystanders;
+  if (stalled.size() == 1) failure.replica = stalled.front();
+  if (asked > 1) {
+    const std::vector<int>& named = stalled.empty() ? waiting : stalled;
+    failure.message = fmt::format("rank{} {} gave no answer in {:.0f} s", named.size() > 1 ? "s" : "",
+                                  fmt::join(named, ", "), seconds);
+  }
+  throw WorkerLost(failure);
 }
 
 std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, Patience patience) {
@@ -104,9 +157,10 @@ std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, P
     for (size_t i = 0; i < waiting.size(); ++i) {
       if (sockets[i].revents == 0) continue;
       const std::optional<Message> message = members_[waiting[i]].process->channel().receive();
-      if (!message) lose(waiting[i], Failure::Kind::crash, 0);
+      if (!message) lose(waiting[i]);
       Reply reply = decode_reply(message->bytes);
       if (const auto* refusal = std::get_if<Refusal>(&reply)) {
+        notice_crash(waiting);
         dismiss();  // the others may be waiting for this one
         if (refusal->bad_scenario) throw BadScenario(refusal->message);
         throw CannotCheck(refusal->message);
@@ -118,8 +172,9 @@ std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, P
     const double before = std::exchange(cpu_seconds, members_[0].process->cpu_seconds());
     const bool busy = patience.while_busy.count() > 0 && cpu_seconds - before > patience.limit.count() / 10;
     if (!busy || Clock::now() - began > patience.while_busy) {
-      lose(waiting.front(), busy ? Failure::Kind::too_slow : Failure::Kind::hang,
-           std::chrono::duration<double>(Clock::now() - began).count());
+      std::erase_if(waiting, [&](int rank) { return answers.contains(rank); });
+      give_up(waiting, messages.rbegin()->first + 1, busy ? Failure::Kind::too_slow : Failure::Kind::hang,
+              std::chrono::duration<double>(Clock::now() - began).count());
     }
     renewed = Clock::now();
   }

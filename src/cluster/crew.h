@@ -41,6 +41,10 @@ class Crew {
   // The seat of one of `world` ranks, but for its devices.
   Seat seat(int rank, int world);
 
+  // Ends the workers if they have served for long, or if as ranks they would now be on other real GPUs: NCCL binds a
+  // group to its devices. `cards` is empty for any other trial.
+  void refresh(const std::vector<int>& cards);
+
   void dismiss();
 
  private:
@@ -50,7 +54,9 @@ class Crew {
   };
 
   std::map<int, Answered> exchange(const std::map<int, Message>& messages, Patience patience);
-  [[noreturn]] void lose(int rank, Failure::Kind kind, double seconds);
+  void notice_crash(const std::vector<int>& waiting);
+  [[noreturn]] void lose(int rank);
+  [[noreturn]] void give_up(const std::vector<int>& waiting, int asked, Failure::Kind kind, double seconds);
 
   Cluster& cluster_;
   Runtime runtime_;
@@ -58,6 +64,8 @@ class Crew {
   int store_port_ = 0;
   std::map<int, int> groups_;  // by world
   int serial_ = 0;
+  int trials_ = 0;  // of these workers
+  std::vector<int> cards_;
 };
 
 }  // namespace dpcheck

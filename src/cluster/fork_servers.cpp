@@ -8,10 +8,10 @@
 
 #include <csignal>
 #include <ctime>
-#include <thread>
 
 #include "cluster/installation.h"
 #include "cluster/interrupt.h"
+#include "cluster/stacks.h"
 #include "trial/request.h"
 #include "trial/spawn.h"
 
@@ -113,10 +113,9 @@ class LocalWorker final : public WorkerProcess {
 
   const Channel& channel() const override { return channel_; }
 
-  Ending end(bool dump_stacks) override {
-    if (dump_stacks && is_python_ && process_ > 0 && kill(process_, SIGUSR1) == 0) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(200));
-    }
+  std::string stacks() override { return process_ > 0 ? take_stacks(process_, is_python_, log_, kLogTail) : ""; }
+
+  Ending end() override {
     const int status = reap();
     return {status, read_file(log_, kLogTail)};
   }

@@ -71,12 +71,16 @@ Lab::Lab(Cluster& cluster, Crews& shared, Load load, int gpus_present, std::opti
   load_.scan = false;
 }
 
-Crew& Lab::staffed(Devices devices, bool ranks, int size) {
+Crew& Lab::crew_for(Devices devices, bool ranks) {
   // The CPU's trials run beside virtual GPUs, so that a model which names a GPU finds one.
   if (devices == Devices::cpu) devices = Devices::virtual_gpu;
   Runtime runtime = runtime_for(load_.source, devices == Devices::virtual_gpu);
   runtime.for_rank = ranks;
-  Crew& crew = crews_.try_emplace({runtime, devices}, cluster_, runtime).first->second;
+  return crews_.try_emplace({runtime, devices}, cluster_, runtime).first->second;
+}
+
+Crew& Lab::staffed(Devices devices, bool ranks, int size) {
+  Crew& crew = crew_for(devices, ranks);
   for (const auto& [rank, loaded] : crew.staff(size, key_, load_)) {
     if (description_.batches.empty()) description_ = loaded;
     const std::string& host = cluster_.host_of(rank);
@@ -94,13 +98,20 @@ Crew& Lab::staffed(Devices devices, bool ranks, int size) {
   return crew;
 }
 
+// Ranks rotate among the GPUs that their own host gives to the trial.
+int Lab::card_of(const Trial& trial, int shard) const {
+  int places = 0;
+  for (int other = 0; other < trial.gpus; ++other)
+    places += !trial.has_ranks() || cluster_.host_of(other) == cluster_.host_of(shard) ? 1 : 0;
+  const int place = trial.has_ranks() ? cluster_.local_rank(shard) : shard;
+  return device_index(trial.devices, (place + trial.rotation) % std::max(places, 1), gpus_present_);
+}
+
 Seat Lab::seat(Crew& crew, const Trial& trial, int rank, int world) {
   Seat seat = crew.seat(rank, world);
   const bool replicas = trial.strategy == Strategy::dp && trial.wrapping == Wrapping::wrapper;
   const int count = trial.devices == Devices::cpu ? 0 : replicas ? trial.gpus : 1;
-  for (int i = 0; i < count; ++i) {
-    seat.device_indices.push_back(device_index(trial.devices, replicas ? i : cluster_.local_rank(rank), gpus_present_));
-  }
+  for (int i = 0; i < count; ++i) seat.device_indices.push_back(card_of(trial, replicas ? i : rank));
   return seat;
 }
 
@@ -110,12 +121,20 @@ std::chrono::duration<double> Lab::deadline(const Trial& trial) const {
   return std::chrono::duration<double>(timeout_.value_or(start_up + (20 + trial.gpus) * reference_seconds_));
 }
 
-TrialRun Lab::run(const Trial& trial) {
+TrialRun Lab::run_once(const Trial& trial, const std::vector<int>& cards) {
   const int world = trial.has_ranks() ? trial.gpus : 1;
+  std::vector<int> bound;
+  for (int rank = 0; trial.has_ranks() && is_real(trial.devices) && rank < world; ++rank)
+    bound.push_back(cards.empty() ? card_of(trial, rank) : cards.at(rank));
+  crew_for(trial.devices, trial.has_ranks()).refresh(bound);
   Crew& crew = staffed(trial.devices, trial.has_ranks(), world);
   std::vector<Request> requests;
   requests.reserve(world);
-  for (int rank = 0; rank < world; ++rank) requests.emplace_back(Run{trial, seat(crew, trial, rank, world)});
+  for (int rank = 0; rank < world; ++rank) {
+    Seat seated = seat(crew, trial, rank, world);
+    if (!cards.empty()) seated.device_indices = trial.has_ranks() ? std::vector{cards.at(rank)} : cards;
+    requests.emplace_back(Run{trial, seated});
+  }
 
   const bool is_reference = trial.wrapping == Wrapping::whole && !is_real(trial.devices);
   const std::chrono::duration<double> while_busy(is_reference ? timeout_.value_or(3600) : 0);
@@ -139,6 +158,11 @@ TrialRun Lab::run(const Trial& trial) {
     throw CannotCheck(
         "the reference was still computing when its time was up: give it a longer --timeout, or smaller batches");
   }
+  return run;
+}
+
+TrialRun Lab::run(const Trial& trial) {
+  TrialRun run = runner ? runner(trial) : run_once(trial);
   for (const Observation& rank : run.ranks) {
     if (!run.failure && rank.weights_digest != run.ranks[0].weights_digest) {
       throw CannotCheck(

@@ -29,7 +29,23 @@ class Lab {
 
   const Description& description() const { return description_; }
 
+  Cluster& cluster() const { return cluster_; }
+  int gpus_present() const { return gpus_present_; }
+  int64_t gpu_memory() const { return load_.gpu_memory; }
+
   TrialRun run(const Trial& trial);
+
+  // Without `runner`. `cards`, if given, has the GPU of each replica or rank.
+  TrialRun run_once(const Trial& trial, const std::vector<int>& cards = {});
+
+  // If set, it runs trials in place of run_once().
+  std::function<TrialRun(const Trial&)> runner;
+
+  // The distinct GPUs of this host that the trial can use.
+  int count_cards(const Trial& trial) const {
+    return is_real(trial.devices) ? std::min(trial.gpus, gpus_present_) : trial.gpus;
+  }
+  bool one_host() const { return cluster_.one_host(); }
 
   // A request that runs on one device, as `request.trial` says.
   template <class Question>
@@ -53,8 +69,10 @@ class Lab {
   double reference_seconds() const { return reference_seconds_; }
 
  private:
+  Crew& crew_for(Devices devices, bool ranks);
   Crew& staffed(Devices devices, bool ranks, int size);
   Seat seat(Crew& crew, const Trial& trial, int rank, int world);
+  int card_of(const Trial& trial, int shard) const;
   std::chrono::duration<double> deadline(const Trial& trial) const;
 
   Cluster& cluster_;

@@ -11,7 +11,7 @@
 namespace dpcheck {
 namespace {
 
-enum class Kind { start, message, ended, finish };
+enum class Kind { start, message, ended, finish, stacks };
 
 struct Frame {
   Kind kind = Kind::message;
@@ -68,22 +68,25 @@ void pause_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(500
 
 class RemoteWorkers::Proxy final : public WorkerProcess {
  public:
-  Proxy(Channel channel, std::shared_ptr<Ending> ending, std::mutex& mutex)
-      : channel_(std::move(channel)), ending_(std::move(ending)), mutex_(mutex) {}
+  Proxy(RemoteWorkers& owner, int id, Channel channel, std::shared_ptr<Ending> ending)
+      : owner_(owner), id_(id), channel_(std::move(channel)), ending_(std::move(ending)) {}
 
   const Channel& channel() const override { return channel_; }
 
+  std::string stacks() override { return owner_.ask_for_stacks(id_); }
+
   // The relay ends the worker when it sees the channel close.
-  Ending end(bool /*dump_stacks*/) override {
+  Ending end() override {
     channel_ = {};
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(owner_.mutex_);
     return *ending_;
   }
 
  private:
+  RemoteWorkers& owner_;
+  int id_;
   Channel channel_;
   std::shared_ptr<Ending> ending_;
-  std::mutex& mutex_;
 };
 
 RemoteWorkers::RemoteWorkers(Link& link) : link_(link), thread_([this](const std::stop_token& stop) { relay(stop); }) {}
@@ -93,8 +96,20 @@ std::unique_ptr<WorkerProcess> RemoteWorkers::start(int rank, const Runtime& run
   auto ending = std::make_shared<Ending>(Ending{SIGKILL, ""});
   const std::scoped_lock lock(mutex_);
   routes_[next_id_] = {rank, far, ending};
-  send(link_, rank, start_frame(next_id_++, runtime));
-  return std::make_unique<Proxy>(near, ending, mutex_);
+  send(link_, rank, start_frame(next_id_, runtime));
+  return std::make_unique<Proxy>(*this, next_id_++, near, ending);
+}
+
+std::string RemoteWorkers::ask_for_stacks(int worker) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(15);
+  for (bool asked = false; std::chrono::steady_clock::now() < deadline; pause_briefly()) {
+    const std::scoped_lock lock(mutex_);
+    const auto route = routes_.find(worker);
+    if (route == routes_.end()) break;
+    if (route->second.stacks) return *route->second.stacks;
+    if (!std::exchange(asked, true)) send(link_, route->second.rank, {Kind::stacks, worker});
+  }
+  return "its host gave no stacks\n";
 }
 
 void RemoteWorkers::relay(const std::stop_token& stop) {
@@ -106,6 +121,8 @@ void RemoteWorkers::relay(const std::stop_token& stop) {
         if (route == routes_.end()) continue;
         if (frame->kind == Kind::message) {
           route->second.channel.send(to_message(*frame));
+        } else if (frame->kind == Kind::stacks) {
+          route->second.stacks = frame->parts.at(0);
         } else {
           *route->second.ending = {frame->number, frame->parts.at(0)};
           routes_.erase(route);
@@ -141,6 +158,8 @@ int host_workers(Link& link) {
       if (frame->kind == Kind::ended) workers.erase(frame->worker);
       if (frame->kind == Kind::message && workers.contains(frame->worker))
         workers[frame->worker]->channel().send(to_message(*frame));
+      if (frame->kind == Kind::stacks && workers.contains(frame->worker))
+        send(link, 0, {Kind::stacks, frame->worker, 0, {workers[frame->worker]->stacks()}});
       if (frame->kind != Kind::start) continue;
       try {
         workers.emplace(frame->worker, servers.start(runtime_of(*frame)));
@@ -152,7 +171,7 @@ int host_workers(Link& link) {
       const auto& [id, worker] = entry;
       if (!is_readable(worker->channel())) return false;
       const std::optional<Message> message = worker->channel().receive();
-      const Ending ending = message ? Ending() : worker->end(false);
+      const Ending ending = message ? Ending() : worker->end();
       send(link, 0, message ? to_frame(id, *message) : Frame{Kind::ended, id, ending.wait_status, {ending.log}});
       return !message;
     });

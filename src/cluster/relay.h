@@ -29,8 +29,10 @@ class RemoteWorkers {
     int rank = 0;
     Channel channel;
     std::shared_ptr<Ending> ending;
+    std::optional<std::string> stacks;
   };
 
+  std::string ask_for_stacks(int worker);
   void relay(const std::stop_token& stop);
 
   Link& link_;

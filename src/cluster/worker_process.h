@@ -36,8 +36,10 @@ class WorkerProcess {
 
   virtual const Channel& channel() const = 0;
 
-  // With `dump_stacks`, a Python worker first prints where its threads are.
-  virtual Ending end(bool dump_stacks) = 0;
+  // What it printed last, and where its threads are. For a worker that is about to be ended.
+  virtual std::string stacks() = 0;
+
+  virtual Ending end() = 0;
 
   // Grows while the worker computes. 0 where it cannot be known.
   virtual double cpu_seconds() const { return 0; }

@@ -11,6 +11,7 @@ constexpr double kBeyondDoubt = 1000;  // times the bound: more samples will not
 constexpr int kSecondChances = 3;
 constexpr double kCoarsestKernels = 128;  // times the bound
 constexpr double kCoarsestError = 1e-3;   // of the norm
+constexpr double kRepeatsApart = 16;      // times the bound, in the model's precision: both runs round
 constexpr int64_t kKeptBytes = int64_t{2} << 30U;
 constexpr size_t kMostKept = 24;
 
@@ -80,6 +81,7 @@ std::vector<Judged> differences_among(const std::vector<Judged>& tensors, const 
 Trial Judge::reference_for(const Trial& trial, Against against) const {
   Trial reference{
       .strategy = trial.strategy, .devices = home, .precision = truth, .batches = trial.batches, .model = trial.model};
+  reference.reseed = trial.reseed;
   if (against == Against::series) {
     reference.wrapping = Wrapping::series;
     reference.devices = Devices::virtual_gpu;
@@ -199,6 +201,23 @@ void Judge::excuse_kernels(Outcome& outcome, const Trial& trial, Against against
   // A pass must not claim to see more finely than it has.
   for (Judged& one : outcome.tensors)
     one.bound = {one.bound.l2 * kCoarsestKernels, one.bound.max * kCoarsestKernels, one.bound.truly_zero};
+}
+
+std::vector<Judged> Judge::between_repeats(const TrialRun& usual, const TrialRun& odd, const Trial& trial) {
+  const std::vector<TensorError> errors = compare(usual, odd, trial);
+  const auto is_equal = [](const TensorError& error) {
+    return error.mismatch == TensorError::Mismatch::none && error.error_max == 0;
+  };
+  if (std::ranges::all_of(errors, is_equal) || run_kept(reference_for(trial, Against::whole)).failure) return {};
+  const double margin = trial.precision == Precision::native ? kRepeatsApart : 1;
+  std::vector<Judged> judged = judge_errors(errors, trial, Against::whole);
+  for (Judged& one : judged) one.bound = {one.bound.l2 * margin, one.bound.max * margin, one.bound.truly_zero};
+  std::erase_if(judged, [](const Judged& one) { return !one.differs(); });
+  return judged;
+}
+
+void Judge::forget_reseeded() {
+  std::erase_if(kept_, [](const Kept& one) { return one.trial.reseed != 0; });
 }
 
 Outcome Judge::assess(const Trial& trial, Against against) {

@@ -24,6 +24,12 @@ class Judge {
   // Runs it, unless it has run already.
   TrialRun run_kept(const Trial& trial);
 
+  // What differs between two runs of one trial by more than kernels that sum in any order would explain.
+  std::vector<Judged> between_repeats(const TrialRun& usual, const TrialRun& odd, const Trial& trial);
+
+  // Drops the runs that were kept for other seeds than the scenario's.
+  void forget_reseeded();
+
   Lab& lab() const { return lab_; }
 
   Devices home = Devices::cpu;  // where references run

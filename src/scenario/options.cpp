@@ -23,6 +23,16 @@ std::optional<Devices> parse_devices(const std::string& text) {
   throw BadScenario("devices are `auto`, `virtual`, `shared` or `real`, not `" + text + "`");
 }
 
+double parse_duration(const std::string& text) {
+  const std::string typed = lower_case(text.substr(0, 64));
+  std::smatch parts;
+  const bool matched = std::regex_match(typed, parts, std::regex(R"( *([0-9._e+]+) *(s|m|min|h)? *)"));
+  const double unit = !parts[2].matched || parts[2] == "s" ? 1 : parts[2] == "h" ? 3600 : 60;
+  const double seconds = matched ? parse_number(parts[1]).value_or(0) * unit : 0;
+  if (seconds <= 0 || seconds > 1e8) throw BadScenario("`" + text + "` is not a duration such as 90s, 10m or 1.5h");
+  return seconds;
+}
+
 int64_t parse_bytes(const std::string& text) {
   const std::string typed = lower_case(text.substr(0, 64));
   std::smatch parts;

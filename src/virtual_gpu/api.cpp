@@ -6,6 +6,7 @@
 #include <string>
 
 #include "virtual_gpu/devices.h"
+#include "virtual_gpu/faults.h"
 #include "virtual_gpu/hooks.h"
 #include "virtual_gpu/kernels.h"
 #include "virtual_gpu/memory.h"
@@ -30,6 +31,7 @@ void dpcheck_virtual_gpu_install(int count) {
   vg::set_device_count(static_cast<c10::DeviceIndex>(count));
   static std::once_flag once;
   std::call_once(once, [] {
+    vg::install_fault();
     vg::install_device_guard();
     vg::install_allocator();
     vg::install_kernels();

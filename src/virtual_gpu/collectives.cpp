@@ -7,12 +7,14 @@
 // asynchronous, or two ranks that both begin with isend would wait for each other.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/from_blob.h>
 
 #include <algorithm>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
 #include "virtual_gpu/aliases.h"
+#include "virtual_gpu/faults.h"
 #include "virtual_gpu/kernels.h"
 #include "virtual_gpu/refusal.h"
 #include "virtual_gpu/shapes_only.h"
@@ -94,6 +96,14 @@ class Call {
     }
   }
 
+  /// The results cross the faulty link only if the devices at both of its ends take part.
+  void cross_faulty_link(c10::Device device) {
+    std::array<int64_t, 2> ends = faulty_link_ends(device);
+    Tensors counted{at::from_blob(ends.data(), {2}, at::kLong)};
+    group()->allreduce(counted)->wait();
+    if (ends[0] > 0 && ends[1] > 0) fault_in_collective(device, arguments_[0]);
+  }
+
  private:
   static bool uneven(const Tensors& tensors) {
     return std::ranges::any_of(tensors, [&](const at::Tensor& one) { return one.sizes() != tensors[0].sizes(); });
@@ -162,8 +172,12 @@ void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack*
   const IValue outputs = arguments[0];  // every c10d operator names what it writes first
   const BelowAutograd below_autograd;
   Aliases aliases;
+  c10::Device device = c10::kCPU;
   for (IValue& argument : arguments) {
-    replace_tensors(argument, [&](const at::Tensor& tensor) { return aliases.to_host(tensor); });
+    replace_tensors(argument, [&](const at::Tensor& tensor) {
+      if (tensor.is_cuda()) device = tensor.device();
+      return aliases.to_host(tensor);
+    });
   }
 
   const bool skipped = skip_collective(schema, arguments);
@@ -173,6 +187,7 @@ void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack*
     work = c10::make_intrusive<Transfer>(call.start(), tensors_in(outputs));
   } else {
     if (!skipped) call.run();
+    if (injected_fault == FaultKind::link) call.cross_faulty_link(device);
     aliases.write_back();  // a sparse sum has new indices
     work = finished(tensors_in(outputs));
   }

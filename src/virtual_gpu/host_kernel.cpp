@@ -9,6 +9,7 @@
 
 #include "virtual_gpu/aliases.h"
 #include "virtual_gpu/devices.h"
+#include "virtual_gpu/faults.h"
 #include "virtual_gpu/generator.h"
 #include "virtual_gpu/kernels.h"
 #include "virtual_gpu/placement.h"
@@ -67,6 +68,7 @@ class AliasingKernel final : public c10::OperatorKernel {
       throw;
     }
 
+    if (injected_fault != FaultKind::none) fault_in_operator(device, top(*stack, schema.returns().size()));
     if (mutates_) aliases.write_back();
     if (device.is_cpu()) return;
     for (c10::IValue& result : top(*stack, schema.returns().size())) {

@@ -12,6 +12,7 @@
 #include <memory>
 
 #include "virtual_gpu/devices.h"
+#include "virtual_gpu/faults.h"
 #include "virtual_gpu/shapes_only.h"
 
 namespace dpcheck::virtual_gpu {
@@ -122,6 +123,7 @@ Charge::Charge(c10::DeviceIndex device, size_t bytes, Use use)
   const int64_t total = account.current += bytes_;
   if (const int64_t limit = capacity; limit > 0 && bytes_ > 0 && total > limit) {
     const int64_t held = account.current -= bytes_;
+    TORCH_CHECK(injected_fault != FaultKind::opaque, "cuDNN error: CUDNN_STATUS_EXECUTION_FAILED");
     C10_THROW_ERROR(OutOfMemoryError,
                     c10::str("CUDA out of memory. Tried to allocate ", format_size(bytes_), ". GPU ", int{device},
                              " has a total capacity of ", format_size(limit), " of which ",

@@ -1,8 +1,11 @@
+#include <execinfo.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <csignal>
 #include <set>
 
@@ -20,7 +23,23 @@ int end_child(pid_t child) {
   return status;
 }
 
+// The watchdog sends the signal to every thread. Each prints its stack in turn, and an empty line after it.
+void print_stack(int /*signal*/) {
+  static std::atomic_flag printing;
+  const int saved_errno = errno;
+  std::array<void*, 128> frames{};
+  const int count = backtrace(frames.data(), frames.size());
+  while (printing.test_and_set()) sched_yield();
+  backtrace_symbols_fd(frames.data(), count, STDERR_FILENO);
+  std::ignore = write(STDERR_FILENO, "\n", 1);
+  printing.clear();
+  errno = saved_errno;
+}
+
 void become_worker(const Descriptor& log) {
+  void* frame = nullptr;
+  backtrace(&frame, 1);  // its first call loads a library, which a handler must not
+  std::signal(SIGUSR2, print_stack);
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   dup2(log.get(), STDOUT_FILENO);

@@ -54,7 +54,7 @@ TEST(Cluster, ABrokenLinkIsNotTheWorkersCrash) {
   const std::unique_ptr<WorkerProcess> worker = cluster.start(1, {});
   worker->channel().send({"request"});
   EXPECT_FALSE(worker->channel().receive().has_value());
-  const Ending ending = worker->end(false);
+  const Ending ending = worker->end();
   EXPECT_EQ(ending.wait_status, kLostWorker);
   EXPECT_EQ(ending.log, "the link is down");
 }

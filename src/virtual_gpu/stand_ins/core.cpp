@@ -10,6 +10,7 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "virtual_gpu/aliases.h"
+#include "virtual_gpu/faults.h"
 #include "virtual_gpu/kernels.h"
 #include "virtual_gpu/memory.h"
 #include "virtual_gpu/shapes_only.h"
@@ -48,6 +49,7 @@ Tensor& copy(Tensor& to, const Tensor& from, bool /*non_blocking*/) {
   if (skip_copy(to, from)) return to;
   Aliases aliases;
   aliases.to_host(to).copy_(aliases.to_host(from));
+  if (injected_fault != FaultKind::none) fault_in_copy(from.device(), to.device(), aliases.to_host(to));
   return to;
 }
 
