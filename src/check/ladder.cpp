@@ -6,6 +6,7 @@
 
 #include "check/coverage.h"
 #include "diagnose/derived.h"
+#include "diagnose/fitting.h"
 #include "diagnose/wording.h"
 
 namespace dpcheck {
@@ -33,7 +34,7 @@ Ladder::Ladder(Lab& lab, const Options& options, const Declarations& declared, S
 
 void Ladder::climb(Strategy strategy, const std::vector<Placement>& placements) {
   Trial base{.strategy = strategy, .batches = given_batches()};
-  const bool has_reference = settle_reference(base);
+  const bool has_reference = check_fit(base, placements) && settle_reference(base);
   std::map<Devices, bool> one_gpu_works;
   for (const Placement& placement : placements) {
     if (has_reference && !one_gpu_works.contains(placement.devices))
@@ -102,6 +103,7 @@ bool Ladder::check_one_gpu(const Trial& base, Devices devices) {
   trial.devices = devices;
   RunResult run{"single", devices, 1, reference_repaired_ ? Status::failed : Status::ok};
   const Investigation found = look_into(trial, Against::whole, judge_.assess(trial, Against::whole), run);
+  if (!found.blocked()) check_growth(found.trial, run);
   report(run);
   return !found.blocked();
 }
@@ -164,6 +166,7 @@ std::string Ladder::check_shares(Trial trial, RunResult& run) {
   if (std::string reason = fit_to_ranks(trial); !reason.empty()) return reason;
   const std::optional<Investigation> sound = check_rung(trial, Against::whole, run);
   if (run.status == Status::skipped) return run.reason;
+  if (sound) sound_trials_.push_back({sound->trial, sound->against});
   try {
     if (sound && options_.replayed.empty() && declared_.hard_splits.value_or(true)) try_hard_splits(*sound, run);
   } catch (const CannotCheck& error) {
@@ -211,8 +214,10 @@ Investigation Ladder::look_into(const Trial& trial, Against against, const Outco
     return std::ranges::find_if(result_.findings, [&](const Finding& old) { return is_same_fault(old, finding); });
   };
   const Inquiry inquiry{declared_.accept, [&](const Finding& finding) {
-                          return options_.shrink && known(finding) == result_.findings.end();
+                          // A bundle replays the scenario's own seed.
+                          return options_.shrink && trial.reseed == 0 && known(finding) == result_.findings.end();
                         }};
+  if (!outcome.agrees() && before_diagnosis) before_diagnosis(trial, outcome);
   if (!outcome.agrees()) progress_("finding the cause");
   Investigation found = investigate({judge_, trial, against, outcome}, inquiry);
 
@@ -247,7 +252,18 @@ Investigation Ladder::look_into(const Trial& trial, Against against, const Outco
              "some kernels round more coarsely than the reference's, as a rerun without them has confirmed");
   }
   note_worst(outcome, run);
+  // Replicas that share a card have one figure between them.
+  const bool told_apart = trial.devices != Devices::shared || trial.wrapping == Wrapping::whole || trial.has_ranks();
+  if (trial.precision == Precision::native && told_apart && run.devices != Devices::cpu && run.peak_bytes.empty()) {
+    for (const DeviceMemory& device : device_peaks(found.outcome.run)) run.peak_bytes.push_back(device.peak);
+  }
   return found;
+}
+
+void Ladder::look_again(const Case& failed) {
+  RunResult run{to_string(failed.trial.strategy), failed.trial.devices, failed.trial.gpus};
+  look_into(failed.trial, failed.against, failed.outcome, run);
+  report(run);
 }
 
 void Ladder::skip(RunResult run, const std::string& reason) {

@@ -4,6 +4,7 @@
 #include "check/placement.h"
 #include "check/result.h"
 #include "diagnose/investigation.h"
+#include "soak/soak.h"
 
 namespace dpcheck {
 
@@ -15,7 +16,15 @@ class Ladder {
 
   void climb(Strategy strategy, const std::vector<Placement>& placements);
 
+  // For the soak: what has passed on several GPUs, and the diagnosis of a failure that shows in it later.
+  const std::vector<SoundTrial>& sound_trials() const { return sound_trials_; }
+  void look_again(const Case& failed);
+  Judge& judge() { return judge_; }
+  std::function<void(const Trial&, const Outcome&)> before_diagnosis;
+
  private:
+  bool check_fit(const Trial& base, const std::vector<Placement>& placements);
+  void check_growth(const Trial& sound, RunResult& run);
   bool settle_reference(Trial& base);
   bool check_one_gpu(const Trial& base, Devices devices);
   void check_spread(const Trial& base, Placement placement);
@@ -35,8 +44,10 @@ class Ladder {
   const Declarations& declared_;
   ScenarioResult& result_;
   Progress progress_;
+  std::vector<SoundTrial> sound_trials_;
   int64_t affordable_steps_ = 0;  // in one trial
   bool reference_repaired_ = false;
+  bool growth_checked_ = false;
 };
 
 }  // namespace dpcheck

@@ -21,6 +21,7 @@ struct RunResult {
   bool cudnn = false;
   std::string reason;  // why it was skipped
   std::vector<int64_t> shard_rows;
+  std::vector<int64_t> peak_bytes;  // of each GPU
   std::string worst_tensor;
   double worst_excess = 0;  // its error, as a share of its bound
 };

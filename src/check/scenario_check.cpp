@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include "check/coverage.h"
+#include "check/soaking.h"
 #include "scenario/codes.h"
 
 namespace dpcheck {
@@ -48,9 +49,12 @@ void climb(const Options& options, Cluster& cluster, Crews& crews, int gpus_pres
   for (const Placement& placement : placements_for(Strategy::ddp, options, cluster, gpus_present))
     most_gpus = std::max(most_gpus, placement.gpus);
   progress("loading");
-  const Load load{
-      file.source, options.seed,      options.steps ? options.steps : file.declared.steps, options.replayed.empty(),
-      most_gpus,   options.gpu_memory};
+  const Load load{file.source,
+                  options.seed,
+                  options.steps ? options.steps : file.declared.steps,
+                  options.replayed.empty(),
+                  most_gpus,
+                  options.gpu_memory > 0 ? options.gpu_memory : file.gpu_memory};
   Lab lab(cluster, crews, load, gpus_present, options.timeout);
   const Description& description = lab.description();
   result.torch_version = description.torch_version;
@@ -66,11 +70,19 @@ void climb(const Options& options, Cluster& cluster, Crews& crews, int gpus_pres
   if (strategies.empty()) strategies = {Strategy::dp, Strategy::ddp};
 
   Ladder ladder(lab, options, declared, result, progress);
-  for (const Strategy strategy : strategies) {
-    // A model that crashes, hangs or fails on the CPU would only do so again.
-    if (!result.runs.empty() && result.runs.front().status == RunResult::Status::failed && !result.blocked.empty())
-      break;
-    ladder.climb(strategy, placements_for(strategy, options, cluster, gpus_present));
+  const auto climb_all = [&] {
+    for (const Strategy strategy : strategies) {
+      // A model that crashes, hangs or fails on the CPU would only do so again.
+      if (!result.runs.empty() && result.runs.front().status == RunResult::Status::failed && !result.blocked.empty())
+        break;
+      ladder.climb(strategy, placements_for(strategy, options, cluster, gpus_present));
+    }
+  };
+  if (options.soak_seconds > 0) {
+    climb_and_soak(ladder, climb_all, placements_for(strategies.front(), options, cluster, gpus_present), options,
+                   progress, result);
+  } else {
+    climb_all();
   }
   review(result, declared);
   for (const Finding& finding : result.findings) {

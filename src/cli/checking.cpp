@@ -10,6 +10,12 @@
 namespace dpcheck {
 namespace {
 
+void write_reports(const CheckArguments& arguments, Results& results) {
+  if (!arguments.json.empty()) record_errors(results, [&] { write_whole_file(arguments.json, format_json(results)); });
+}
+
+}  // namespace
+
 void record_errors(Results& results, const std::function<void()>& work) {
   const auto note = [&](const std::exception& error, int status) {
     results.error += (results.error.empty() ? "" : "\n") + std::string(error.what());
@@ -25,12 +31,6 @@ void record_errors(Results& results, const std::function<void()>& work) {
     note(error, 3);
   }
 }
-
-void write_reports(const CheckArguments& arguments, Results& results) {
-  if (!arguments.json.empty()) record_errors(results, [&] { write_whole_file(arguments.json, format_json(results)); });
-}
-
-}  // namespace
 
 void add_device_options(CLI::App& command, CheckArguments& arguments) {
   command

@@ -27,6 +27,9 @@ void add_report_options(CLI::App& command, CheckArguments& arguments);
 // `options`, with what the command line gives in place of its own. Throws BadScenario.
 Options to_options(const CheckArguments& arguments, Options options = {});
 
+// What `work` throws becomes the error, or the interrupt, of `results`.
+void record_errors(Results& results, const std::function<void()>& work);
+
 // On rank 0, checks what `prepare` returns and writes the reports. The other ranks host workers for it.
 int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare);
 

@@ -12,6 +12,8 @@ using Action = std::function<int()>;
 void add_run(CLI::App& app, Action& action);
 void add_exec(CLI::App& app, Action& action);
 void add_replay(CLI::App& app, Action& action);
+void add_memory(CLI::App& app, Action& action);
+void add_doctor(CLI::App& app, Action& action);
 void add_explain(CLI::App& app, Action& action);
 
 }  // namespace dpcheck

@@ -16,6 +16,8 @@ int run_command(int argc, char** argv) {
   dpcheck::add_run(app, action);
   dpcheck::add_exec(app, action);
   dpcheck::add_replay(app, action);
+  dpcheck::add_memory(app, action);
+  dpcheck::add_doctor(app, action);
   dpcheck::add_explain(app, action);
   try {
     app.parse(argc, argv);

@@ -5,7 +5,7 @@ find_package(fmt 8 REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 file(GLOB supervisor_sources CONFIGURE_DEPENDS scenario/*.cpp cluster/*.cpp judge/*.cpp diagnose/*.cpp
-     diagnose/*/*.cpp check/*.cpp report/*.cpp)
+     diagnose/*/*.cpp check/*.cpp doctor/*.cpp memory/*.cpp soak/*.cpp report/*.cpp)
 list(FILTER supervisor_sources EXCLUDE REGEX "mpi\\.cpp$")
 add_library(dpcheck_supervisor STATIC ${supervisor_sources})
 target_link_libraries(dpcheck_supervisor PUBLIC dpcheck_trial fmt::fmt Threads::Threads

@@ -6,7 +6,7 @@ foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport
   file(CONFIGURE OUTPUT "${gloo_stand_ins}/gloo/${header}" CONTENT "#include \"parallel/gloo_names.h\"\n")
 endforeach()
 
-file(GLOB engine_sources CONFIGURE_DEPENDS compare/*.cpp parallel/*.cpp worker/*.cpp worker/*/*.cpp)
+file(GLOB engine_sources CONFIGURE_DEPENDS compare/*.cpp health/*.cpp parallel/*.cpp worker/*.cpp worker/*/*.cpp)
 list(FILTER engine_sources EXCLUDE REGEX "/(nccl|cuda|main)\\.cpp$")
 add_library(dpcheck_engine SHARED ${engine_sources})
 add_library(dpcheck::dpcheck ALIAS dpcheck_engine)

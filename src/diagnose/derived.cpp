@@ -21,14 +21,6 @@ std::vector<int> descending(const RowKey& key) {
   return rows;
 }
 
-// In the batch's own order, and with the row that gives the batch its width.
-std::vector<int> some_rows(const BatchSummary& batch, int count) {
-  std::vector<int> rows = batch.keys.empty() ? first_rows(batch.rows) : descending(batch.keys.front());
-  rows = repeat_evenly(rows, count);
-  std::ranges::sort(rows);
-  return rows;
-}
-
 }  // namespace
 
 const BatchSummary* summary_of(int index, const Description& description) {
@@ -39,6 +31,13 @@ const BatchSummary* summary_of(int index, const Description& description) {
 std::vector<int> rows_of(const BatchRecipe& recipe, const Description& description) {
   const BatchSummary* summary = summary_of(recipe.index, description);
   return recipe.rows.empty() && summary != nullptr ? first_rows(summary->rows) : recipe.rows;
+}
+
+std::vector<int> some_rows(const BatchSummary& batch, int count) {
+  std::vector<int> rows = batch.keys.empty() ? first_rows(batch.rows) : descending(batch.keys.front());
+  rows = repeat_evenly(rows, count);
+  std::ranges::sort(rows);
+  return rows;
 }
 
 std::vector<int> repeat_evenly(const std::vector<int>& rows, int count) {

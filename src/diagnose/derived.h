@@ -22,4 +22,7 @@ bool has_small_shard(int rows, int gpus);
 // Ranks keep equal numbers of rows, as samplers see to.
 std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, Strategy strategy, int gpus);
 
+// `count` of the batch's rows, repeated if need be, in its own order and with the row that gives it its width.
+std::vector<int> some_rows(const BatchSummary& batch, int count);
+
 }  // namespace dpcheck

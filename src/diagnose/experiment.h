@@ -54,6 +54,9 @@ Diagnosis diagnose(const Case& given);
 namespace experiments {
 std::optional<Diagnosis> lost_worker(const Case& given);
 std::optional<Diagnosis> out_of_memory(const Case& given);
+std::optional<Diagnosis> disguised_shortage(const Case& given);
+std::optional<Diagnosis> examine_real_machine(const Case& given);
+std::optional<Diagnosis> examine_virtual_machine(const Case& given);
 std::optional<Diagnosis> duplicate_data(const Case& given);
 std::optional<Diagnosis> move_strays(const Case& given);
 std::optional<Diagnosis> move_lengths(const Case& given);

@@ -10,6 +10,8 @@ Diagnosis diagnose(const Case& given) {
   constexpr std::array kOrder{
       // Seen, and in need of no rerun.
       lost_worker, out_of_memory, duplicate_data,
+      // An error that says nothing of its cause.
+      disguised_shortage, examine_real_machine,
       // One operator refuses its arguments.
       move_strays, move_lengths, cast_dtypes, suit_cudnn, fails_on_cpu,
       // The wrapper's own machinery.
@@ -18,7 +20,7 @@ Diagnosis diagnose(const Case& given) {
       broken_cut, search_split, nothing_to_cut, freeze_norms, lost_state, differentiate_collectives, weigh_losses,
       small_shard,
       // What is left when no repair fits.
-      blind_collective, first_divergence};
+      blind_collective, first_divergence, examine_virtual_machine};
   for (const Experiment experiment : kOrder) {
     try {
       if (std::optional<Diagnosis> diagnosis = experiment(given)) return *diagnosis;

@@ -23,6 +23,14 @@ std::string counted(int64_t count, const std::string& noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with("ch") ? "es" : "s");
 }
 
+std::string format_bytes(int64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  auto size = static_cast<double>(bytes) / 1024;
+  const char* prefix = "KMGTPE";
+  for (; size >= 1024; ++prefix) size /= 1024;
+  return fmt::format("{:.2f} {}iB", size, *prefix);
+}
+
 std::string first_line(const std::string& message) {
   constexpr size_t kLongest = 240;
   const size_t start = std::min(message.find_first_not_of(" \n"), message.size());

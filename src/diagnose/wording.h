@@ -17,6 +17,9 @@ std::string quoted_or(const std::string& name, const std::string& otherwise = "a
 // "1 row", "2 rows"
 std::string counted(int64_t count, const std::string& noun);
 
+// "10.03 GiB"
+std::string format_bytes(int64_t bytes);
+
 // The first line that says anything.
 std::string first_line(const std::string& message);
 

@@ -45,6 +45,7 @@ DPCHECK_SCENARIO(language_model) {
       RecurrentOptions{.layers = 2}.read(config, /*may_look_ahead=*/false), config.integer("model.vocabulary", 40, 2),
       config.integer("model.embedding", 8),
       config.choice("model.state_layout", {"rows_first", "layers_first"}) == "rows_first"};
+  const bool detaches = config.flag("model.detach_state", true);
   require_memory(config, "model.vocabulary", {options.vocabulary, options.embedding + options.rnn.width()});
   return {
       .model = [=] { return std::make_shared<LanguageModel>(options); },
@@ -60,9 +61,11 @@ DPCHECK_SCENARIO(language_model) {
               state = swap_axes(zero_state(options.rnn, moved[0].tensor.size(0), device), options.rows_first);
             const Value output = model(moved[0], moved[1], state);
             state = from_value<State>(output[1]);
-            for (at::Tensor& part : state) part = part.detach();
+            for (at::Tensor& part : state) part = detaches ? part.detach() : part;
             model.carried = state;
-            return sequence_loss(output[0].tensor, moved[2].tensor);
+            const at::Tensor loss = sequence_loss(output[0].tensor, moved[2].tensor);
+            loss.backward({}, /*retain_graph=*/!detaches);
+            return loss.detach();
           },
       .collate =
           [](const std::vector<Value>& examples) {

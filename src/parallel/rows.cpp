@@ -133,6 +133,18 @@ int64_t padded_length(const Value& batch, int64_t axis) {
   return width;
 }
 
+double filled_share(const Value& batch, int64_t axis) {
+  const int64_t rows = count_rows(batch, axis);
+  const int64_t width = padded_length(batch, axis);
+  double share = 0;
+  visit(batch, "", [&](const Value& value, const std::string& /*path*/) {
+    const at::Tensor lengths = as_integers(value);
+    if (looks_like_lengths(lengths, width) && lengths.numel() == rows)
+      share = std::max(share, lengths.sum().item<double>() / static_cast<double>(rows * width));
+  });
+  return share > 0 ? share : 1;
+}
+
 Value shorten(const Value& batch, int64_t axis, int64_t length) {
   const int64_t width = padded_length(batch, axis);
   const std::function<Value(const Value&)> cut = [&](const Value& value) {

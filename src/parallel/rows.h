@@ -23,4 +23,7 @@ int64_t padded_length(const Value& batch, int64_t axis);
 // Cuts the time axis down to `length`, and the lengths with it.
 Value shorten(const Value& batch, int64_t axis, int64_t length);
 
+// How much of the padded width the rows fill, going by their lengths. 1 if the batch has none.
+double filled_share(const Value& batch, int64_t axis);
+
 }  // namespace dpcheck

@@ -14,7 +14,6 @@
 namespace dpcheck {
 namespace {
 
-constexpr const char* kNeverReported = "This version of dpcheck never reports this code.";
 constexpr const char* kPageIntroduction = R"(# Findings
 
 <!-- Edit src/report/catalog/, then run: dpcheck explain --markdown > docs/findings.md -->
@@ -78,10 +77,12 @@ std::string inset_listing(const std::string& listing) {
 
 std::string page_section(const std::string& code, const CatalogEntry& entry) {
   constexpr size_t kWidth = 120;
-  if (entry.command.empty()) return fmt::format("\n## {}\n\n{} {}\n", code, entry.summary, kNeverReported);
-  return fmt::format("\n## {}\n\n{}\nWrong (`{}`):\n\n```python\n{}```\n\nRight:\n\n```diff\n{}```\n\n{}", code,
-                     fill_paragraph(entry.summary + " " + entry.cause, kWidth), entry.command, entry.wrong,
-                     entry.changes, fill_paragraph("**Fix.** " + entry.fix, kWidth));
+  const std::string example = entry.command.empty()
+                                  ? ""
+                                  : fmt::format("Wrong (`{}`):\n\n```python\n{}```\n\nRight:\n\n```diff\n{}```\n\n",
+                                                entry.command, entry.wrong, entry.changes);
+  return fmt::format("\n## {}\n\n{}\n{}{}", code, fill_paragraph(entry.summary + " " + entry.cause, kWidth), example,
+                     fill_paragraph("**Fix.** " + entry.fix, kWidth));
 }
 
 }  // namespace
@@ -90,7 +91,7 @@ std::string format_code_list() {
   std::string list;
   for (const std::string& code : finding_codes()) {
     const CatalogEntry entry = catalog_entry(code);
-    list += fmt::format("{:<29}{}{}\n", code, entry.summary, entry.command.empty() ? " (never reported)" : "");
+    list += fmt::format("{:<29}{}\n", code, entry.summary);
   }
   return list + "\n`dpcheck explain CODE` gives the cause, an example and the fix.\n";
 }
@@ -99,18 +100,19 @@ std::string format_explanation(const std::string& code) {
   constexpr size_t kWidth = 80;
   const CatalogEntry entry = catalog_entry(code);
   const std::string title = fill_paragraph(code + ": " + entry.summary, kWidth);
-  if (entry.command.empty()) return fmt::format("{}\n{}\n", title, kNeverReported);
-  return fmt::format("{}\n{}\nWrong ({}):\n\n{}\nRight, with these changes:\n\n{}\n{}", title,
-                     fill_paragraph(entry.cause, kWidth), entry.command, inset_listing(entry.wrong),
-                     inset_listing(entry.changes), fill_paragraph("Fix: " + entry.fix, kWidth));
+  const std::string example = entry.command.empty()
+                                  ? ""
+                                  : fmt::format("Wrong ({}):\n\n{}\nRight, with these changes:\n\n{}\n", entry.command,
+                                                inset_listing(entry.wrong), inset_listing(entry.changes));
+  return fmt::format("{}\n{}\n{}{}", title, fill_paragraph(entry.cause, kWidth), example,
+                     fill_paragraph("Fix: " + entry.fix, kWidth));
 }
 
 std::string format_findings_page() {
   std::string table, sections;
   for (const std::string& code : finding_codes()) {
     const CatalogEntry entry = catalog_entry(code);
-    table += fmt::format("| [`{0}`](#{0}) | {1}{2} |\n", code, entry.summary,
-                         entry.command.empty() ? " Never reported." : "");
+    table += fmt::format("| [`{0}`](#{0}) | {1} |\n", code, entry.summary);
     sections += page_section(code, entry);
   }
   return kPageIntroduction + table + sections;

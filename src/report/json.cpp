@@ -24,6 +24,7 @@ Json run_json(const RunResult& run) {
           {"reason", or_null(run.reason)},
           {"cudnn", run.cudnn},
           {"shard_rows", run.shard_rows},
+          {"peak_bytes", run.peak_bytes},
           {"worst_tensor", or_null(run.worst_tensor)},
           {"worst_error_over_bound", run.worst_excess}};
 }

@@ -16,6 +16,7 @@ struct Options {
   std::optional<int> steps;
   int64_t seed = 0;
   std::optional<double> timeout;
+  double soak_seconds = 0;
   int64_t gpu_memory = 0;
   std::vector<std::string> accept;
   bool shrink = true;
@@ -25,6 +26,7 @@ struct Options {
 // These throw BadScenario.
 Strategy parse_strategy(const std::string& text);
 std::optional<Devices> parse_devices(const std::string& text);
-int64_t parse_bytes(const std::string& text);  // `11GiB`, `11 GB`, `512m`
+double parse_duration(const std::string& text);  // `10m`, `90s`, `1.5h`; in seconds
+int64_t parse_bytes(const std::string& text);    // `11GiB`, `11 GB`, `512m`
 
 }  // namespace dpcheck

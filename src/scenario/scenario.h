@@ -26,6 +26,7 @@ struct ScenarioFile {
   Declarations declared;  // in YAML; they override what the model's code declares
   std::string error;      // why it cannot be read
   std::optional<ScriptCall> script;
+  int64_t gpu_memory = 0;  // in YAML
 };
 
 // Files as they are, and the scenarios in folders by name. Throws BadScenario for a path that holds none.

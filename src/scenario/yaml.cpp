@@ -103,6 +103,8 @@ bool take(ScenarioFile& scenario, const std::string& key, const Setting& setting
     if (steps < 1 || steps > 1e6 || steps != std::floor(steps))
       throw BadScenario("`steps` must be a whole number from 1 on");
     declared.steps = static_cast<int>(steps);
+  } else if (key == "gpu_memory") {
+    scenario.gpu_memory = parse_bytes(only_value(key, setting));
   } else if (key == "hard_splits") {
     declared.hard_splits = parse_flag(only_value(key, setting));
     if (!declared.hard_splits) throw BadScenario("`hard_splits` must be true or false");
@@ -123,9 +125,9 @@ bool take(ScenarioFile& scenario, const std::string& key, const Setting& setting
   } else {
     const std::string top = key.substr(0, key.find('.'));
     if (top == "data") throw BadScenario("`data` must be a mapping");
-    throw BadScenario(
-        fmt::format("unknown key `{}`{}", top,
-                    suggest(top, {"name", "model", "data", "strategies", "steps", "hard_splits", "accept", "expect"})));
+    throw BadScenario(fmt::format("unknown key `{}`{}", top,
+                                  suggest(top, {"name", "model", "data", "strategies", "steps", "gpu_memory",
+                                                "hard_splits", "accept", "expect"})));
   }
   return true;
 }

@@ -66,6 +66,29 @@ struct CallSummary {
   bool uncut = false;  // several replicas each got the whole of the arguments
 };
 
+// One GPU in one step, in bytes.
+struct DeviceMemory {
+  int64_t peak = 0;
+  int64_t held = 0;  // after the step, gradients aside
+  int64_t weights = 0;
+  int64_t gradients = 0;
+  int64_t reserve = 0;  // cuDNN's, at the peak; only virtual GPUs know these two
+  int64_t workspace = 0;
+};
+
+struct CardMemory {
+  int64_t total = 0;
+  int64_t foreign = 0;  // outside this process's allocator: CUDA's context, and other processes
+};
+
+// Something of the user's that holds tensors after a step.
+struct Holder {
+  std::string name;
+  int64_t bytes = 0;
+  int64_t nodes = 0;  // of autograd's graph
+  Location where;
+};
+
 struct StepSummary {
   std::vector<CallSummary> calls;
   int64_t rows = 0;
@@ -73,6 +96,8 @@ struct StepSummary {
   std::map<std::string, uint64_t> digests;  // of what all ranks must agree on
   std::vector<std::string> without_gradient;
   std::vector<int64_t> padded_widths;
+  std::vector<DeviceMemory> memory;
+  std::vector<Holder> holders;
 };
 
 // Where a rank was when the ranks did not meet.
@@ -97,6 +122,7 @@ struct Observation {
   bool used_cudnn = false;
   bool worker_ruined = false;
   double seconds = 0;
+  CardMemory card;
 };
 
 enum class TensorRole { output, loss, gradient, buffer };

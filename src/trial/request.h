@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "trial/health.h"
 #include "trial/observation.h"
 #include "trial/source.h"
 #include "trial/trial.h"
@@ -85,7 +86,7 @@ struct ExportBatches {
 };
 
 using Request = std::variant<Load, ListGpus, OpenStore, Run, Compare, SearchPlan, VetBatches, FindDivergence, FitTerms,
-                             ExportBatches>;
+                             ExportBatches, Examine>;
 
 // The scenario itself is wrong: exit status 2.
 struct BadScenario : std::runtime_error {
@@ -103,6 +104,6 @@ struct Refusal {
 };
 
 using Reply = std::variant<Refusal, Description, std::vector<Gpu>, int, Observation, std::vector<TensorError>,
-                           PlanSearch, std::vector<bool>, Divergence, TermFit>;
+                           PlanSearch, std::vector<bool>, Divergence, TermFit, std::vector<Probe>>;
 
 }  // namespace dpcheck

@@ -41,6 +41,7 @@ struct ModelRepairs {
   bool freeze_norms = false;          // BatchNorm takes no statistics from the batch
   bool hold_state = false;            // every step starts from the state that the model was built with
   std::set<std::string> keep_on_cpu;  // arguments that the wrapper does not move
+  std::string release;                // what keeps tensors from step to step, and is emptied after each
   std::string entry;                  // a method of the model whose calls go through the wrapper
 
   bool operator==(const ModelRepairs&) const = default;
@@ -64,8 +65,11 @@ struct SpreadRepairs {
 
 // What is recorded beyond outputs, loss, gradients and buffers.
 struct Instruments {
-  bool provenance = false;  // events, with the names and origins of their tensors
-  bool terms = false;       // the gradient of every reduction to a scalar
+  bool provenance = false;   // events, with the names and origins of their tensors
+  bool terms = false;        // the gradient of every reduction to a scalar
+  bool memory_only = false;  // no tensor is recorded, and what the model keeps between steps is listed
+  bool shapes_only = false;  // virtual GPUs neither compute large results nor fill their memory
+  bool unlimited = false;    // --gpu-memory does not apply
 
   bool operator==(const Instruments&) const = default;
 };
@@ -81,6 +85,8 @@ struct Trial {
   ModelRepairs model;
   SpreadRepairs spread;
   Instruments instruments;
+  int rotation = 0;       // shard i runs on the GPU that shard i + rotation would
+  int64_t reseed = 0;     // added to the seed of the weights
   bool recorded = false;  // each rank repeats the steps of a script's rank, in place of taking a share of the batch
 
   bool has_ranks() const { return strategy == Strategy::ddp && wrapping != Wrapping::whole; }

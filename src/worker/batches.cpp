@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include <array>
 #include <chrono>
 #include <numeric>
 
@@ -22,6 +23,20 @@ uint64_t digest_of(const Value& batch) {
   return mixed;
 }
 
+int64_t padded_size(const RawBatch& batch) {
+  if (batch.examples == 0) return count_elements(batch.value);
+  int64_t widest = 0;
+  for (const Value& example : batch.value.items) widest = std::max(widest, count_elements(example));
+  return widest * batch.examples;
+}
+
+// Batches of one shape still differ in their lengths.
+int64_t filled_size(const RawBatch& batch, int64_t axis) {
+  const int64_t elements = count_elements(batch.value);
+  return batch.examples > 0 ? elements
+                            : static_cast<int64_t>(static_cast<double>(elements) * filled_share(batch.value, axis));
+}
+
 std::vector<int64_t> rows_of_part(std::vector<int64_t> rows, Part part) {
   const size_t each = rows.size() / part.count;
   return {rows.begin() + static_cast<ptrdiff_t>(each * part.index),
@@ -33,16 +48,20 @@ std::vector<int64_t> rows_of_part(std::vector<int64_t> rows, Part part) {
 void Batches::read(int steps, bool scan, Description& description) {
   has_shard_ = description.has_shard;
   int count = 0;
-  int largest = 0;
-  int64_t most_elements = -1;
+  // Packed data costs by its entries, and padded data by its widest row, so the largest by each measure is kept.
+  std::array<std::pair<int64_t, int>, 2> largest{{{-1, 0}, {-1, 0}}};
   auto deadline = std::chrono::steady_clock::time_point::max();
   subject_.read_batches(seed_, [&](const RawBatch& batch) {
-    const int64_t elements = count_elements(batch.value);
-    const bool is_largest = elements > most_elements;
-    if (is_largest && largest >= steps) kept_.erase(largest);
-    if (is_largest) std::tie(largest, most_elements) = std::pair(count, elements);
+    const std::array sizes{padded_size(batch), filled_size(batch, subject_.batch_axis())};
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (sizes[i] > largest[i].first) largest[i] = {sizes[i], count};
+    }
+    const auto is_wanted = [&](int index) {
+      return index < steps || index == largest[0].second || index == largest[1].second;
+    };
+    std::erase_if(kept_, [&](const auto& entry) { return !is_wanted(entry.first); });
     // A generator may fill the same tensor again for its next batch.
-    if (count < steps || is_largest) kept_[count] = {subject_.fresh_copy(batch.value), batch.examples};
+    if (is_wanted(count)) kept_[count] = {subject_.fresh_copy(batch.value), batch.examples};
     if (++count == steps) deadline = std::chrono::steady_clock::now() + kScanTime;
     return count < steps || (scan && count < kMostScanned && std::chrono::steady_clock::now() < deadline);
   });

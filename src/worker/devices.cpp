@@ -56,6 +56,17 @@ void limit_gpu_memory(int64_t bytes) {
   if (bytes > 0) throw CannotCheck("--gpu-memory on real GPUs needs a build that found CUDA's headers");
 }
 
+void set_shapes_only(bool on) {
+  if (const auto set = DPCHECK_IF_LOADED(dpcheck_virtual_gpu_set_shapes_only)) set(on);
+}
+
+std::pair<int64_t, int64_t> peak_reserve_and_workspace(int device) {
+  const auto reserve = DPCHECK_IF_LOADED(dpcheck_virtual_gpu_peak_reserve_bytes);
+  const auto workspace = DPCHECK_IF_LOADED(dpcheck_virtual_gpu_peak_workspace_bytes);
+  if (reserve == nullptr || workspace == nullptr) return {};
+  return {reserve(device), workspace(device)};
+}
+
 std::vector<Gpu> list_gpus() {
   std::vector<Gpu> gpus(at::getNumGPUs());
   const auto describe = DPCHECK_IF_LOADED(dpcheck_cuda_describe);

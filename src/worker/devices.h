@@ -26,7 +26,12 @@ void set_virtual_gpus(int count);
 // What virtual GPUs have refused to do since this was last asked, or nothing.
 std::string take_virtual_refusal();
 
+// 0 lifts the limit.
 void limit_gpu_memory(int64_t bytes);
+
+// Only on virtual GPUs.
+void set_shapes_only(bool on);
+std::pair<int64_t, int64_t> peak_reserve_and_workspace(int device);
 
 // Throws CannotCheck if there are GPUs that cannot be used.
 std::vector<Gpu> list_gpus();

@@ -55,13 +55,20 @@ Failure explain_failure(Failure failure, Session& session) {
 
 }  // namespace
 
-TrialSettings::TrialSettings(const Trial& trial) : cudnn_(at::globalContext().userEnabledCuDNN()) {
+TrialSettings::TrialSettings(const Trial& trial, const Seat& seat, int64_t gpu_memory)
+    : cudnn_(at::globalContext().userEnabledCuDNN()),
+      on_real_gpus_(trial.devices == Devices::shared || trial.devices == Devices::real) {
   at::set_num_threads(std::max(1, usable_cores() / (trial.wrapping == Wrapping::whole ? 1 : trial.gpus)));
   // TF32 would only raise the noise floor a thousandfold.
   at::globalContext().setAllowTF32CuDNN(false);
   at::globalContext().setAllowTF32CuBLAS(false);
   if (trial.model.without_cudnn) at::globalContext().setUserEnabledCuDNN(false);
   take_virtual_refusal();
+  set_shapes_only(trial.instruments.shapes_only);
+  // Only a run that is like the user's own has to fit, and replicas that share a card each have their share.
+  const bool as_in_training = trial.precision == Precision::native && trial.wrapping != Wrapping::series &&
+                              !trial.instruments.unlimited && !seat.device_indices.empty();
+  limit_gpu_memory(as_in_training ? gpu_memory * std::ranges::count(seat.device_indices, seat.device_indices[0]) : 0);
   if (trial.devices == Devices::shared) {
     // NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
     setenv("NCCL_HOSTID", ("dpcheck-" + std::to_string(std::random_device()())).c_str(), 0);
@@ -70,13 +77,22 @@ TrialSettings::TrialSettings(const Trial& trial) : cudnn_(at::globalContext().us
 }
 
 TrialSettings::~TrialSettings() {
+  if (on_real_gpus_) release_cached_memory();
+  set_shapes_only(false);
   c10::set_default_dtype(dtype_);
   at::globalContext().setUserEnabledCuDNN(cudnn_);
 }
 
 Runner::Runner(Workbench& bench, const Trial& trial, const Seat& seat, Interceptor watcher)
-    : bench_(bench), settings_(trial), session_(*bench.subject, trial, seat), watcher_(std::move(watcher)) {
-  if (session_.on_host()) bench.subject->show_gpus(trial.wrapping == Wrapping::wrapper ? trial.gpus : bench.most_gpus);
+    : bench_(bench),
+      settings_(trial, seat, bench.gpu_memory),
+      session_(*bench.subject, trial, seat),
+      meter_(session_),
+      watcher_(std::move(watcher)) {
+  int shown = trial.wrapping == Wrapping::wrapper ? trial.gpus : bench.most_gpus;
+  // A soak may seat a pair on any two GPUs, and each rank learns only its own.
+  for (const int index : seat.device_indices) shown = std::max(shown, index + 1);
+  if (session_.on_host()) bench.subject->show_gpus(shown);
   const c10::Device current = session_.device.is_cpu() ? c10::Device(c10::kCUDA, 0) : session_.device;
   c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(current);
   session_.group = bench.subject->join_group(trial, seat);
@@ -85,12 +101,13 @@ Runner::Runner(Workbench& bench, const Trial& trial, const Seat& seat, Intercept
 
 void Runner::start() {
   const Trial& trial = session_.trial;
-  model_ = bench_.subject->build(session_, bench_.seed);
+  model_ = bench_.subject->build(session_, (bench_.seed + trial.reseed) % (int64_t{1} << 32U));
   session_.model = model_.get();
   const NamedTensors parameters = model_->parameters();
   if (trial.nudge != 0) nudge(parameters, trial.nudge, bench_.autocast);
   for (const auto& [name, parameter] : parameters) {
-    if (session_.roll_call) weights_digest_ = mix_digests(weights_digest_, digest(parameter));
+    if (session_.roll_call && !trial.instruments.memory_only)
+      weights_digest_ = mix_digests(weights_digest_, digest(parameter));
   }
   std::vector<Interceptor> interceptors = session_.interceptors();
   if (watcher_) interceptors.insert(interceptors.begin(), watcher_);
@@ -100,8 +117,9 @@ void Runner::start() {
     model_->wrap();
   }
   // Code that divides by the number of GPUs must see one where it has one.
-  if (session_.on_host() && trial.wrapping == Wrapping::whole) bench_.subject->show_gpus(1);
-  for (const auto& [name, parameter] : model_->parameters())
+  if (session_.on_host() && trial.wrapping == Wrapping::whole)
+    bench_.subject->show_gpus(trial.rotation > 0 ? trial.gpus : 1);
+  for (const auto& [name, parameter] : trial.instruments.memory_only ? NamedTensors() : model_->parameters())
     first_weights_.emplace_back(parameter, snapshot(parameter));
   if (trial.model.hold_state) restore_first_state_ = model_->save_state();
 }
@@ -129,6 +147,7 @@ void Runner::step(int index, Part part) {
     const Intercepting on(true);
     broadcast_from_first(session_.group, tensors_of(model_->buffers()));
   }
+  meter_.begin_step();
   at::Tensor loss;
   {
     const auto restore = c10::make_scope_exit([&] { c10::set_default_dtype(default_dtype); });
@@ -137,8 +156,14 @@ void Runner::step(int index, Part part) {
     loss = model_->step(batch);
   }
   synchronize(session_.device);
+  if (trial.instruments.memory_only) {
+    std::tie(batch, loss) = std::pair(Value(), at::Tensor());
+    if (!trial.model.release.empty()) model_->release(trial.model.release);
+    session_.summary.holders = model_->holders();
+  }
+  session_.summary.memory = meter_.end_step();
   finish_ranks(index);
-  observe(index, loss);
+  if (!trial.instruments.memory_only) observe(index, loss);
 }
 
 void Runner::finish_ranks(int index) {
@@ -234,6 +259,7 @@ Observation run_trial(Workbench& bench, const Run& run, Descriptor& record) {
   seen.used_batch_statistics = session.traits.used_batch_statistics;
   seen.used_cudnn = session.traits.used_cudnn;
   seen.worker_ruined = seen.failure && !is_usable(session.device);
+  if (!seen.worker_ruined) seen.card = card_memory(session);
   record = write_record(std::move(session.record));
   seen.record_bytes = lseek(record.get(), 0, SEEK_END);
   seen.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();

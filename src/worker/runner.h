@@ -2,19 +2,24 @@
 #pragma once
 
 #include "worker/batches.h"
-#include "worker/session.h"
+#include "worker/memory_meter.h"
 
 namespace dpcheck {
 
 // A loaded scenario.
 struct Workbench {
   Workbench(std::unique_ptr<Subject> loaded, const Load& load)
-      : subject(std::move(loaded)), batches(*subject, load.seed), seed(load.seed), most_gpus(load.most_gpus) {}
+      : subject(std::move(loaded)),
+        batches(*subject, load.seed),
+        seed(load.seed),
+        most_gpus(load.most_gpus),
+        gpu_memory(load.gpu_memory) {}
 
   std::unique_ptr<Subject> subject;
   Batches batches;
   int64_t seed;
   int most_gpus;
+  int64_t gpu_memory;
   Description description;
   at::ScalarType autocast = at::kFloat;  // as the last run used it
 };
@@ -22,7 +27,7 @@ struct Workbench {
 // Sets the process up for one trial, and puts it back afterwards.
 class TrialSettings {
  public:
-  explicit TrialSettings(const Trial& trial);
+  TrialSettings(const Trial& trial, const Seat& seat, int64_t gpu_memory);
   TrialSettings(const TrialSettings&) = delete;
   TrialSettings& operator=(const TrialSettings&) = delete;
   ~TrialSettings();
@@ -30,6 +35,7 @@ class TrialSettings {
  private:
   caffe2::TypeMeta dtype_ = c10::get_default_dtype();
   bool cudnn_;
+  bool on_real_gpus_;
 };
 
 class Runner {
@@ -52,6 +58,7 @@ class Runner {
   Workbench& bench_;
   TrialSettings settings_;
   Session session_;
+  MemoryMeter meter_;
   Interceptor watcher_;
   std::optional<InterceptorChain> chain_;
   std::unique_ptr<Model> model_;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "compare/records.h"
+#include "health/examine.h"
 #include "parallel/tree.h"
 #include "trial/wire.h"
 #include "worker/devices.h"
@@ -62,7 +63,6 @@ class Worker {
   Description handle(const Load& load) {
     bench_.reset();
     if (has_virtual_gpus()) start_autograd(load.most_gpus);
-    limit_gpu_memory(load.gpu_memory);
     bench_ = std::make_unique<Workbench>(load_subject_(load.source), load);
     Description& description = bench_->description;
     description = bench_->subject->describe();
@@ -74,6 +74,7 @@ class Worker {
   }
 
   static std::vector<Gpu> handle(const ListGpus& /*request*/) { return list_gpus(); }
+  static std::vector<Probe> handle(const Examine& request) { return examine(request); }
   static int handle(const OpenStore& request) { return open_store(request.loopback); }
   Observation handle(const Run& request) { return run_trial(bench(), request, made_); }
   PlanSearch handle(const SearchPlan& request) { return search_plan(bench(), request); }

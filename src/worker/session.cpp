@@ -171,7 +171,7 @@ void Session::returned(const Value& output) {
   const int call = static_cast<int>(summary.calls.size());
   close_call();
   visit(output, "output", [&](const Value& value, const std::string& path) {
-    if (!value.has_tensor()) return;
+    if (!value.has_tensor() || trial.instruments.memory_only) return;
     record.emplace_back(record_name(journal.step, TensorRole::output, path, call), snapshot(value.tensor));
   });
 }

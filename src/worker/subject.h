@@ -36,6 +36,10 @@ class Model {
   virtual at::Tensor step(const Value& batch) = 0;
   virtual void forget_carried_state() = 0;
 
+  // What holds tensors between steps, apart from weights and buffers, and a way to let one of them go.
+  virtual std::vector<Holder> holders() = 0;
+  virtual void release(const std::string& holder) = 0;
+
   virtual NamedTensors parameters() = 0;
   virtual NamedTensors buffers() = 0;
 

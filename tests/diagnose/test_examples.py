@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 ENTRIES = {path.stem: path.read_text() for path in sorted((ROOT / "src/report/catalog").glob("*.txt"))}
-NEVER_REPORTED = {"memory-growth", "faulty-device", "faulty-link", "faulty-host-memory", "stack-mismatch"}
+OF_THE_MACHINE = {"faulty-device", "faulty-link", "faulty-host-memory", "stack-mismatch"}
 
 
 @dataclasses.dataclass
@@ -28,7 +28,7 @@ def read_example(entry):
     return Example(options, wrong, right, [line for line in lines if line.startswith(("-", "+"))])
 
 
-EXAMPLES = {code: read_example(entry) for code, entry in ENTRIES.items() if code not in NEVER_REPORTED}
+EXAMPLES = {code: read_example(entry) for code, entry in ENTRIES.items() if code not in OF_THE_MACHINE}
 
 
 @pytest.fixture(scope="module")
@@ -74,11 +74,11 @@ def test_explanation_shows_the_example_that_is_tested(code, explain):
     assert re.search(r"^Fix: \w", right, re.M)
 
 
-@pytest.mark.parametrize("code", sorted(NEVER_REPORTED))
-def test_code_that_is_never_reported_says_so(code, explain):
+@pytest.mark.parametrize("code", sorted(OF_THE_MACHINE))
+def test_fault_of_the_machine_points_to_the_doctor(code, explain):
     done = explain(code)
     assert done.returncode == 0
-    assert "never reports" in done.stdout
+    assert "doctor" in done.stdout
     assert "Wrong" not in done.stdout
 
 

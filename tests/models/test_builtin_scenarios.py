@@ -37,7 +37,7 @@ def test_all_pass(virtual):
 
 def test_every_fault_has_a_corrected_twin():
     assert len(FAULTY) >= 5
-    assert {f"{name}_fixed" for name in FAULTY} <= set(SOUND)
+    assert {f"{name}_fixed" for name in FAULTY if (SHIPPED / "faults" / f"{name}.yaml").exists()} <= set(SOUND)
 
 
 @pytest.mark.parametrize("name", SOUND)

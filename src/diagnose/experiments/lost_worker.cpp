@@ -1,4 +1,4 @@
-// A worker that died or stalled, and memory that ran out: seen, not inferred.
+// A worker that died or stalled: seen, not inferred.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -35,15 +35,6 @@ std::optional<Diagnosis> lost_worker(const Case& given) {
                                  : "start from what the process printed last",
                      .replica = failure.replica,
                      .traceback = failure.traceback}}};
-}
-
-std::optional<Diagnosis> out_of_memory(const Case& given) {
-  if (!given.raised(Failure::Kind::out_of_memory)) return std::nullopt;
-  return Diagnosis{{{.code = "out-of-memory",
-                     .message = "the batch does not fit in the GPU's memory",
-                     .where = given.failure().where,
-                     .fix = "use fewer or shorter rows in each batch, and accumulate gradients to make up for it",
-                     .replica = given.failure().replica}}};
 }
 
 }  // namespace dpcheck::experiments

@@ -50,6 +50,18 @@ class PythonModel final : public Model {
   }
 
   void forget_carried_state() override { ask<void>("forget_carried_state"); }
+  std::vector<Holder> holders() override {
+    const Gil gil;
+    std::vector<Holder> found;
+    for (const auto& [name, bytes, nodes, place] :
+         call("holders").cast<std::vector<std::tuple<std::string, int64_t, int64_t, py::object>>>())
+      found.push_back({name, bytes, nodes, to_location(place)});
+    return found;
+  }
+  void release(const std::string& holder) override {
+    const Gil gil;
+    call("release", holder);
+  }
   NamedTensors parameters() override { return ask<NamedTensors>("parameters"); }
   NamedTensors buffers() override { return ask<NamedTensors>("buffers"); }
   int64_t split_axis() const override { return ask<int64_t>("split_axis"); }

@@ -1,6 +1,7 @@
 #include <ATen/autocast_mode.h>
 #include <fmt/format.h>
 
+#include "worker/devices.h"
 #include "worker/intercept/interceptors.h"
 #include "worker/session.h"
 
@@ -50,7 +51,10 @@ Interceptor watch_traits(Session& session) {
       traits.used_batch_statistics = true;
       journal.note(Event::Kind::batch_statistics, module_of_weights(call, journal));
     }
+    const bool blocks = journal.provenance() && !session.on_host() && !call.is_collective() && !session.roll_call;
     call.proceed();
+    // As with CUDA_LAUNCH_BLOCKING, a kernel's error then shows at its own line.
+    if (blocks) synchronize(session.device);
   };
 }
 

@@ -1,9 +1,11 @@
 #include "worker/native/native_model.h"
 
 #include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/function.h>
 
 #include "parallel/collectives.h"
 #include "parallel/scatter_gather.h"
+#include "parallel/tree.h"
 #include "worker/native/call_sites.h"
 #include "worker/native/reducer.h"
 #include "worker/native/replicas.h"
@@ -11,6 +13,29 @@
 
 namespace dpcheck {
 namespace {
+
+int64_t count_bytes(const Value& kept) {
+  int64_t bytes = 0;
+  visit(kept, "", [&](const Value& value, const std::string& /*path*/) {
+    if (value.has_tensor()) bytes += value.tensor.numel() * value.tensor.element_size();
+  });
+  return bytes;
+}
+
+int64_t count_nodes(const Value& kept) {
+  std::vector<const torch::autograd::Node*> waiting;
+  visit(kept, "", [&](const Value& value, const std::string& /*path*/) {
+    if (value.has_tensor()) waiting.push_back(value.tensor.grad_fn().get());
+  });
+  std::set<const torch::autograd::Node*> seen;
+  while (!waiting.empty()) {
+    const torch::autograd::Node* node = waiting.back();
+    waiting.pop_back();
+    if (node == nullptr || !seen.insert(node).second) continue;
+    for (const auto& edge : node->next_edges()) waiting.push_back(edge.function.get());
+  }
+  return std::ssize(seen);
+}
 
 class NativeModel final : public Model, public Wrapped {
  public:
@@ -51,6 +76,10 @@ class NativeModel final : public Model, public Wrapped {
 
   torch::nn::Module& module() override { return *net_.module; }
   void forget_carried_state() override { carried = {}; }
+  std::vector<Holder> holders() override { return {{"carried", count_bytes(carried), count_nodes(carried)}}; }
+  void release(const std::string& /*holder*/) override {
+    carried = map_tensors(carried, [](const at::Tensor& tensor) { return tensor.detach(); });
+  }
   NamedTensors parameters() override { return parameters_of(*net_.module); }
   NamedTensors buffers() override { return buffers_of(*net_.module); }
   int64_t split_axis() const override { return scenario_.batch_dim; }

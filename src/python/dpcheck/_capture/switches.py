@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 import types
-from collections.abc import Iterator, MutableMapping
+from collections.abc import MutableMapping
 from typing import Any
 
 import torch
 from torch import nn
 
 from .._subject import frames
+from .._subject.functions import globals_named, own_functions
 
 _MOST_FIELDS = 500
 _PLAIN = (bool, int, float, str, type(None))
-
-
-def _is_own(function: Any) -> bool:
-    return inspect.isfunction(function) and frames.owner_of(function.__code__.co_filename) is frames.Owner.USER
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        yield from _names_in(constant) if isinstance(constant, types.CodeType) else ()
 
 
 def _fields(value: Any) -> MutableMapping[str, Any]:
@@ -46,20 +36,12 @@ def switches(module: nn.Module) -> dict[str, tuple[MutableMapping[str, Any], str
         for name, value in vars(part).items():
             if not name.startswith("_"):
                 holders.setdefault(id(value), (f"{path}.{name}", value))
-    classes = {cls for part in module.modules() for cls in type(part).__mro__}
-    waiting = [inspect.unwrap(one) for cls in classes for one in vars(cls).values() if inspect.isfunction(one)]
-    seen = set()
-    while waiting:
-        function = waiting.pop()
-        if function in seen or not _is_own(function):
-            continue
-        seen.add(function)
+    for function in own_functions(module):
         space = function.__globals__
-        for name in space.keys() & set(_names_in(function.__code__)):
+        for name in globals_named(function):
             key = f"{space.get('__name__')}:{name}"
             found[key] = space, name
             holders[hash(key)] = key, space[name]
-            waiting += [space[name]] if _is_own(space[name]) else []
     for key, holder in holders.values():
         fields = _fields(holder)
         found |= {f"{key}.{name}": (fields, name) for name in fields if isinstance(name, str)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel, scatter_gather
 
 from . import draws, errors, frames, patches, state
 from .entry import Entry
+from .holders import Holders
 from .values import Call
 
 if TYPE_CHECKING:
@@ -221,3 +223,13 @@ class Model:
 
     def forget_carried_state(self) -> None:
         self.carried.clear()
+
+    @functools.cached_property
+    def _holders(self) -> Holders:
+        return Holders(self.module, self.scenario.step, self.carried)
+
+    def holders(self) -> list[tuple[str, int, int, frames.Place | None]]:
+        return self._holders.measure()
+
+    def release(self, name: str) -> None:
+        self._holders.release(name)

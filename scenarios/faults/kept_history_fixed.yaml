@@ -1,0 +1,4 @@
+model:
+  kind: language_model
+  cell: gru
+  detach_state: true

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "check/memory_check.h"
+
+namespace dpcheck {
+
+std::string format_memory(const MemoryResult& result);
+std::string format_memory_json(const MemoryResult& result);
+
+}  // namespace dpcheck
