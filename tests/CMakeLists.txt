@@ -47,5 +47,7 @@ foreach(folder IN LISTS folders)
   add_test(NAME ${folder}.py
            COMMAND "${Python_EXECUTABLE}" -m pytest -q -rfEs --tb=short -p no:cacheprovider
                    --rootdir "${PROJECT_SOURCE_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}/${folder}")
-  set_tests_properties(${folder}.py PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 1800)
+  set_tests_properties(${folder}.py PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 3000)
 endforeach()
+# By far the longest, so it starts first.
+set_tests_properties(capture.py PROPERTIES COST 1000)

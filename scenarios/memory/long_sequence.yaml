@@ -1,4 +1,4 @@
-# A GRU that always dies at step 32, where one sequence has 90,000 tokens. Only the first 8 steps are computed.
+# A GRU that always dies at step 32, where one sequence has 24,000 tokens. Only the first 8 steps are computed.
 model:
   kind: classifier
   cell: gru

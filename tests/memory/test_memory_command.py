@@ -69,7 +69,7 @@ def test_run_finds_the_long_sequence_beyond_its_steps(run_dpcheck, scenarios):
     done = run_dpcheck("run", scenarios / "memory/long_sequence.yaml", "--devices", "virtual", "--gpus", 2)
     finding = done["long_sequence"]["findings"][0]
     assert (finding["code"], finding["batch"]) == ("out-of-memory", 32), done
-    assert "length 90000" in finding["message"]
+    assert "length 24000" in finding["message"]
 
 
 def test_a_shortage_behind_a_cudnn_error_gets_its_true_name(run_dpcheck, wide):
