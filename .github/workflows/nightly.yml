@@ -1,0 +1,44 @@
+name: Nightly
+
+# Never on a pull request, which would run a stranger's code on your machine.
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency: nightly
+
+jobs:
+  real-gpus:
+    # A machine with two or more GPUs.
+    runs-on: [self-hosted, linux, gpu]
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Build
+        id: build
+        run: launch/dpcheck --version && mkdir -p dpcheck-out
+      - name: Examine the machine
+        run: >-
+          launch/dpcheck doctor --devices real
+          --json dpcheck-out/doctor.json --junit dpcheck-out/doctor.xml --html dpcheck-out/doctor.html
+      - name: Check the scenarios
+        if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: >-
+          launch/dpcheck run scenarios --devices real
+          --json dpcheck-out/run.json --junit dpcheck-out/run.xml --html dpcheck-out/run.html
+      - name: Soak
+        if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: >-
+          launch/dpcheck run scenarios/healthy --devices real --soak 20m --out dpcheck-out/soak
+          --json dpcheck-out/soak.json --junit dpcheck-out/soak.xml --html dpcheck-out/soak.html
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: reports
+          path: dpcheck-out
