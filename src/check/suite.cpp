@@ -40,7 +40,8 @@ class Checker {
   void work() {
     Crews crews;
     try {
-      for (size_t index = next_++; index < suite_.scenarios.size() && !stopped_; index = next_++) {
+      for (size_t index = next_++; index < suite_.scenarios.size() && !stopped_ && cluster_.broken().empty();
+           index = next_++) {
         std::vector<ScenarioResult> checked{check(suite_.scenarios[index], crews)};
         for (const std::string& model : std::vector(checked.front().other_models)) {
           ScenarioFile sibling = suite_.scenarios[index];
@@ -109,6 +110,7 @@ void check_suite(const Suite& suite, Cluster& cluster, const Listener& listener,
   for (std::future<void>& job : jobs) job.wait();
   checker.finish();
   for (std::future<void>& job : jobs) job.get();
+  if (const std::string cause = cluster.broken(); !cause.empty()) throw CannotCheck(cause);
 }
 
 }  // namespace dpcheck

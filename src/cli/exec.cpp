@@ -28,16 +28,19 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
     catch_interrupts();
     return run_script(plan_script(call, to_options(arguments))).status;
   }
-  // Under torchrun, the first rank starts the script's ranks itself, so that one process sees them all.
-  if (const Launcher launcher = find_launcher(); launcher.kind == Launcher::Kind::torchrun) {
+  // Under a launcher, the first rank starts the script's ranks itself, so that one process sees them all.
+  if (const Launcher launcher = find_launcher(); launcher.kind != Launcher::Kind::none) {
     if (launcher.rank != 0) return 0;
     call.processes = launcher.world;
   }
-  return check_and_report(arguments, [&] {
-    if (!arguments.save_scenario.empty() && !arguments.save_scenario.ends_with(".py"))
-      throw BadScenario("--save-scenario writes a Python scenario, so its name ends in .py");
-    return capture_script({call, arguments.out, arguments.save_scenario}, to_options(arguments));
-  });
+  return check_and_report(
+      arguments,
+      [&] {
+        if (!arguments.save_scenario.empty() && !arguments.save_scenario.ends_with(".py"))
+          throw BadScenario("--save-scenario writes a Python scenario, so its name ends in .py");
+        return capture_script({call, arguments.out, arguments.save_scenario}, to_options(arguments));
+      },
+      /*alone=*/true);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "cli/commands.h"
+#include "cluster/interrupt.h"
 #include "report/text.h"
 #include "trial/request.h"
 
@@ -32,6 +33,8 @@ int run_command(int argc, char** argv) {
 int main(int argc, char** argv) {
   try {
     return run_command(argc, argv);
+  } catch (const dpcheck::Interrupted&) {
+    return 130;
   } catch (const std::exception& error) {
     std::cerr << "dpcheck: " << dpcheck::printable(error.what()) << '\n';
     return dynamic_cast<const dpcheck::BadScenario*>(&error) != nullptr ? 2 : 3;

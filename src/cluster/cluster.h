@@ -23,6 +23,9 @@ class Cluster {
 
   void finish(int status);
 
+  // Why one of the launcher's ranks can no longer be reached, or nothing.
+  std::string broken() { return remote_ ? remote_->broken() : ""; }
+
  private:
   std::vector<std::string> hosts_{"localhost"};
   ForkServers local_;

@@ -162,6 +162,9 @@ std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, P
       if (const auto* refusal = std::get_if<Refusal>(&reply)) {
         notice_crash(waiting);
         dismiss();  // the others may be waiting for this one
+        // The first host has read the scenario already.
+        if (const std::string& host = cluster_.host_of(waiting[i]); host != cluster_.host_of(0))
+          throw CannotCheck(fmt::format("on host {}: {}", host, refusal->message));
         if (refusal->bad_scenario) throw BadScenario(refusal->message);
         throw CannotCheck(refusal->message);
       }

@@ -90,9 +90,11 @@ Crew& Lab::staffed(Devices devices, bool ranks, int size) {
     }
     if (loaded.digest != description_.digest) {
       throw CannotCheck(
-          fmt::format("a worker on {} made other batches than the first one did from the same seed: the scenario "
-                      "differs between hosts, or `batches` draws from a generator that dpcheck does not seed",
-                      host));
+          host != cluster_.host_of(0)
+              ? fmt::format("host {} has another scenario file than host {}, or makes other batches from the same seed",
+                            host, cluster_.host_of(0))
+              : "two workers made different batches from the same seed: `batches` draws from a generator that dpcheck "
+                "does not seed, or the file has changed meanwhile");
     }
   }
   return crew;

@@ -1,6 +1,7 @@
 // Bytes between the supervisors of a launcher's ranks.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -28,12 +29,17 @@ class Link {
 
 // What has started this process. A world of one counts as nothing.
 struct Launcher {
-  enum class Kind { none, mpi, torchrun };
+  enum class Kind { none, mpi, torchrun, slurm };
   Kind kind = Kind::none;
   int rank = 0;
   int world = 1;
+  bool one_host = false;
+  std::string first_host;  // where the launcher names it
 };
 Launcher find_launcher();
+
+// A rank may have to build dpcheck first.
+inline constexpr std::chrono::minutes kTimeToMeet{15};
 
 // Null without a launcher, and in a world of one.
 std::unique_ptr<Link> join_launcher();

@@ -61,7 +61,7 @@ bool is_readable(const Channel& channel) {
   return poll(&ready, 1, 0) > 0;
 }
 
-// MPI has nothing to wait on beside sockets, so both ends poll.
+// A Link has nothing to wait on, so both ends poll.
 void pause_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(500)); }
 
 }  // namespace
@@ -100,6 +100,11 @@ std::unique_ptr<WorkerProcess> RemoteWorkers::start(int rank, const Runtime& run
   return std::make_unique<Proxy>(*this, next_id_++, near, ending);
 }
 
+std::string RemoteWorkers::broken() {
+  const std::scoped_lock lock(mutex_);
+  return broken_;
+}
+
 std::string RemoteWorkers::ask_for_stacks(int worker) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(15);
   for (bool asked = false; std::chrono::steady_clock::now() < deadline; pause_briefly()) {
@@ -136,6 +141,7 @@ void RemoteWorkers::relay(const std::stop_token& stop) {
         return !message;
       });
     } catch (const std::exception& error) {
+      broken_ = error.what();
       for (const auto& [id, route] : routes_) *route.ending = {kLostWorker, error.what()};
       routes_.clear();
     }

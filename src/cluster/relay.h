@@ -20,6 +20,9 @@ class RemoteWorkers {
 
   std::unique_ptr<WorkerProcess> start(int rank, const Runtime& runtime);
 
+  // Why a rank can no longer be reached, or nothing.
+  std::string broken();
+
   // Lets the other ranks exit with `status`.
   void finish(int status);
 
@@ -39,6 +42,7 @@ class RemoteWorkers {
   std::mutex mutex_;
   std::map<int, Route> routes_;
   int next_id_ = 0;
+  std::string broken_;
   std::jthread thread_;
 };
 

@@ -1,6 +1,7 @@
 #include "worker/serve.h"
 
 #include <ATen/ATen.h>
+#include <fcntl.h>
 #include <torch/version.h>
 #include <unistd.h>
 
@@ -70,6 +71,12 @@ class Worker {
     description.torch_version = TORCH_VERSION;
     bench_->batches.read(load.steps.value_or(description.declared.steps.value_or(kDefaultSteps)), load.scan,
                          description);
+    // Hosts must run the same code, and not only make the same batches.
+    if (load.source.kind == Source::Kind::python || load.source.kind == Source::Kind::plugin) {
+      const Descriptor file(open(load.source.path.c_str(), O_RDONLY | O_CLOEXEC));
+      if (file.get() >= 0)
+        description.digest = mix_digests(description.digest, std::hash<std::string>()(read_file(file)));
+    }
     return description;
   }
 
