@@ -74,8 +74,39 @@ void add_coverage(const Outcome& outcome, ScenarioResult& result) {
   }
 }
 
+namespace {
+
+const char* name_mismatch(TensorError::Mismatch mismatch) {
+  using enum TensorError::Mismatch;
+  return mismatch == missing      ? "missing"
+         : mismatch == extra      ? "extra"
+         : mismatch == shape      ? "other shape"
+         : mismatch == dtype      ? "other dtype"
+         : mismatch == not_finite ? "not finite"
+                                  : "not zero";
+}
+
+void note_margin(const Judged& one, std::vector<TensorMargin>& margins) {
+  TensorMargin margin{describe_tensor(one.error), one.bound.excess(one.error)};
+  if (one.error.mismatch != TensorError::Mismatch::none || !std::isfinite(margin.excess) || std::isinf(one.bound.l2)) {
+    if (!one.differs()) return;  // it could not be judged
+    margin.excess = HUGE_VAL;
+    margin.mismatch = name_mismatch(one.error.mismatch);
+  }
+  const auto earlier = std::ranges::find(margins, margin.name, &TensorMargin::name);
+  if (earlier != margins.end()) {
+    if (earlier->excess >= margin.excess) return;
+    margins.erase(earlier);
+  }
+  margins.insert(std::ranges::upper_bound(margins, margin.excess, std::greater(), &TensorMargin::excess), margin);
+  if (margins.size() > kMostMargins) margins.pop_back();
+}
+
+}  // namespace
+
 void note_worst(const Outcome& outcome, RunResult& run) {
   for (const Judged& one : outcome.tensors) {
+    note_margin(one, run.tensors);
     const double excess = one.bound.excess(one.error);
     if (!std::isfinite(excess) || excess <= run.worst_excess) continue;
     run.worst_excess = excess;

@@ -11,7 +11,7 @@ void add_coverage(const Outcome& outcome, ScenarioResult& result);
 
 void add_widths(const Outcome& outcome, Coverage& coverage);
 
-// The tensor that came closest to its bound.
+// The tensors that came closest to their bounds.
 void note_worst(const Outcome& outcome, RunResult& run);
 
 void add_once(std::vector<std::string>& texts, const std::string& text);

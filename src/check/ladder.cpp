@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "check/batch_cut.h"
 #include "check/coverage.h"
 #include "diagnose/derived.h"
 #include "diagnose/fitting.h"
@@ -229,6 +230,10 @@ Investigation Ladder::look_into(const Trial& trial, Against against, const Outco
                "batch's loss");
       continue;
     }
+    finding.cut = cut_of(finding, outcome.run, lab_.description());
+    // A fault behind another may lie in a step that only the repaired run has reached.
+    if (finding.cut.shard_rows.empty() && behind && found.trial.batches == finding.trial.batches)
+      finding.cut = cut_of(finding, found.outcome.run, lab_.description());
     finding.behind = behind;
     behind = static_cast<int>(known(finding) - result_.findings.begin());
     if (*behind == std::ssize(result_.findings)) result_.findings.push_back(finding);

@@ -16,11 +16,13 @@ std::vector<std::string> ScenarioResult::missing_expected() const {
   return missing;
 }
 
+bool ScenarioResult::is_unexpected(const Finding& finding) const {
+  return !finding.accepted && std::ranges::count(expect, finding.code) == 0;
+}
+
 int ScenarioResult::status() const {
   if (unreadable) return 2;
-  const bool unexpected = std::ranges::any_of(findings, [&](const Finding& finding) {
-    return !finding.accepted && std::ranges::count(expect, finding.code) == 0;
-  });
+  const bool unexpected = std::ranges::any_of(findings, [&](const Finding& finding) { return is_unexpected(finding); });
   if (unexpected || !missing_expected().empty()) return 1;
   return doubts.empty() ? 0 : 3;
 }

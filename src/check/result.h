@@ -10,6 +10,15 @@ namespace dpcheck {
 
 enum class Verdict { consistent, inconsistent, inconclusive };
 
+// A tensor where it came closest to its bound, or went furthest past it.
+struct TensorMargin {
+  std::string name;
+  double excess = 0;     // its error over its bound; infinite with a mismatch
+  std::string mismatch;  // "missing", "wrong shape": a difference that has no size
+};
+
+constexpr size_t kMostMargins = 16;
+
 // One rung of the ladder.
 struct RunResult {
   enum class Status { ok, failed, skipped };
@@ -23,7 +32,8 @@ struct RunResult {
   std::vector<int64_t> shard_rows;
   std::vector<int64_t> peak_bytes;  // of each GPU
   std::string worst_tensor;
-  double worst_excess = 0;  // its error, as a share of its bound
+  double worst_excess = 0;            // its error, as a share of its bound
+  std::vector<TensorMargin> tensors;  // worst first, `kMostMargins` at most
 };
 
 // What a pass has covered.
@@ -65,6 +75,9 @@ struct ScenarioResult {
 
   Verdict verdict() const;
   std::vector<std::string> missing_expected() const;
+
+  // Neither accepted nor expected.
+  bool is_unexpected(const Finding& finding) const;
 
   // 0 to 3, as the command's.
   int status() const;

@@ -2,19 +2,15 @@
 
 #include "cluster/interrupt.h"
 #include "report/bundle.h"
+#include "report/doctor.h"
+#include "report/html.h"
 #include "report/json.h"
+#include "report/junit.h"
 #include "report/terminal.h"
 #include "report/text.h"
 #include "scenario/codes.h"
 
 namespace dpcheck {
-namespace {
-
-void write_reports(const CheckArguments& arguments, Results& results) {
-  if (!arguments.json.empty()) record_errors(results, [&] { write_whole_file(arguments.json, format_json(results)); });
-}
-
-}  // namespace
 
 void record_errors(Results& results, const std::function<void()>& work) {
   const auto note = [&](const std::exception& error, int status) {
@@ -67,8 +63,14 @@ void add_check_options(CLI::App& command, CheckArguments& arguments) {
       ->option_text("CODE[:GLOB]");
 }
 
+void add_report_files(CLI::App& command, ReportFiles& files) {
+  command.add_option("--json", files.json, "Write a JSON report")->option_text("FILE");
+  command.add_option("--junit", files.junit, "Write a JUnit XML report")->option_text("FILE");
+  command.add_option("--html", files.html, "Write a report as one HTML page")->option_text("FILE");
+}
+
 void add_report_options(CLI::App& command, CheckArguments& arguments) {
-  command.add_option("--json", arguments.json, "Write a JSON report")->option_text("FILE");
+  add_report_files(command, arguments);
   command.add_option("--out", arguments.out, "Folder for bundles (default: dpcheck-out)")->option_text("DIR");
 }
 
@@ -85,9 +87,19 @@ Options to_options(const CheckArguments& arguments, Options options) {
   return options;
 }
 
-int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare) {
+// Those that programs read come last, so that they tell of an earlier one's failure.
+void write_reports(const ReportFiles& files, Results& results, const Checkup* checkup) {
+  const auto write = [&](const std::string& path, const auto& format) {
+    if (!path.empty()) record_errors(results, [&] { write_whole_file(path, format()); });
+  };
+  write(files.html, [&] { return format_html(results, checkup); });
+  write(files.junit, [&] { return format_junit(results, checkup); });
+  write(files.json, [&] { return checkup != nullptr ? format_checkup_json(*checkup, results) : format_json(results); });
+}
+
+int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare, bool alone) {
   catch_interrupts();
-  const std::unique_ptr<Link> link = join_launcher();
+  const std::unique_ptr<Link> link = alone ? nullptr : join_launcher();
   if (link && link->rank() != 0) return host_workers(*link);
 
   Cluster cluster(link.get());

@@ -5,6 +5,7 @@
 #include "cli/checking.h"
 #include "cli/commands.h"
 #include "cluster/interrupt.h"
+#include "report/annotations.h"
 #include "report/terminal.h"
 #include "report/text.h"
 
@@ -15,7 +16,7 @@ struct DoctorArguments {
   DoctorOptions options;
   std::string devices = "auto";
   std::string soak;
-  std::string json;
+  ReportFiles reports;
 };
 
 int run_doctor(const DoctorArguments& arguments) {
@@ -36,14 +37,13 @@ int run_doctor(const DoctorArguments& arguments) {
   });
   results.interrupted = interrupted();
   add_checkup(checkup, results);
-  if (!arguments.json.empty())
-    record_errors(results, [&] { write_whole_file(arguments.json, format_checkup_json(checkup, results)); });
+  write_reports(arguments.reports, results, &checkup);
 
   terminal.show_progress("", "");
   std::cout << format_checkup(checkup, results) << std::flush;
   if (results.interrupted) std::cerr << "dpcheck: interrupted\n";
   if (!results.error.empty()) std::cerr << "dpcheck: " << printable(results.error) << '\n';
-  std::cout << format_checkup_summary(checkup) << std::flush;
+  std::cout << format_annotations(results) << format_checkup_summary(checkup) << std::flush;
   cluster.finish(results.exit_status());
   return results.exit_status();
 }
@@ -69,7 +69,7 @@ void add_doctor(CLI::App& app, Action& action) {
       .add_option("--timeout", arguments->options.timeout, "How long one step may take (default: 90, or 30 if virtual)")
       ->check(CLI::Range(0.001, 1e7))
       ->option_text("SECONDS");
-  command.add_option("--json", arguments->json, "Write a JSON report")->option_text("FILE");
+  add_report_files(command, arguments->reports);
   command.callback([&action, arguments] { action = [arguments] { return run_doctor(*arguments); }; });
 }
 

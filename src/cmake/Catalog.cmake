@@ -9,4 +9,10 @@ foreach(file IN LISTS catalog_files)
   string(APPEND catalog_texts "{\"${code}\", R\"entry(${text})entry\"},\n")
 endforeach()
 file(CONFIGURE OUTPUT catalog/catalog_texts.inc CONTENT "@catalog_texts@" @ONLY)
+
+# The HTML report's style sheet, likewise.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/html.css)
+file(READ report/html.css style)
+file(CONFIGURE OUTPUT catalog/html_style.inc CONTENT "R\"css(@style@)css\"\n" @ONLY)
+
 target_include_directories(dpcheck_supervisor PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/catalog")

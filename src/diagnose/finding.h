@@ -13,6 +13,14 @@ struct Related {
   std::string note;
 };
 
+// How a batch was cut. Rows are counted through the shards, in order.
+struct BatchCut {
+  std::vector<int64_t> shard_rows;
+  std::string measure;           // the user's name for the lengths
+  std::vector<int64_t> lengths;  // of each row, where they are known
+  std::vector<int> kept;         // the rows that shrinking kept, if it dropped any
+};
+
 struct Finding {
   std::string code;
   std::string message;
@@ -41,6 +49,7 @@ struct Finding {
   std::vector<BatchRecipe> smallest;
   std::string shrunk_to;
   std::string bundle;
+  BatchCut cut;
 };
 
 }  // namespace dpcheck

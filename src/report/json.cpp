@@ -16,6 +16,11 @@ Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text
 Json or_null(int number, int least) { return number < least ? Json() : Json(number); }
 
 Json run_json(const RunResult& run) {
+  Json tensors = Json::array();
+  for (const auto& [name, excess, mismatch] : run.tensors)
+    tensors.push_back({{"name", name},
+                       {"error_over_bound", mismatch.empty() ? Json(excess) : Json()},
+                       {"mismatch", or_null(mismatch)}});
   return {{"strategy", run.strategy},
           {"devices", to_string(run.devices)},
           {"gpus", run.gpus},
@@ -26,7 +31,8 @@ Json run_json(const RunResult& run) {
           {"shard_rows", run.shard_rows},
           {"peak_bytes", run.peak_bytes},
           {"worst_tensor", or_null(run.worst_tensor)},
-          {"worst_error_over_bound", run.worst_excess}};
+          {"worst_error_over_bound", run.worst_excess},
+          {"tensors", tensors}};
 }
 
 Json finding_json(const Finding& finding) {

@@ -10,6 +10,7 @@
 #include <ranges>
 
 #include "diagnose/wording.h"
+#include "report/annotations.h"
 #include "report/text.h"
 
 namespace dpcheck {
@@ -35,6 +36,25 @@ std::string indented(const std::string& text, size_t width) {
 }
 
 std::string describe_place(const Location& where) { return fmt::format("{}:{}", short_path(where.file), where.line); }
+
+void put(const std::string& text, FILE* stream) {
+  std::fwrite(text.data(), 1, text.size(), stream);
+  std::fflush(stream);
+}
+
+bool is_set(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0';
+}
+
+bool is_capable_terminal(int descriptor) {
+  const char* kind = std::getenv("TERM");
+  // mpirun gives its ranks a terminal even when its own output goes to a file.
+  return isatty(descriptor) != 0 && !is_set("OMPI_COMM_WORLD_SIZE") &&
+         (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+}  // namespace
 
 std::string describe_run(const RunResult& run) {
   if (run.devices == Devices::cpu) return "CPU";
@@ -63,24 +83,9 @@ std::string describe_verdict(const ScenarioResult& result) {
   return to_string(result.verdict()) + (as_expected ? ", as expected" : "");
 }
 
-void put(const std::string& text, FILE* stream) {
-  std::fwrite(text.data(), 1, text.size(), stream);
-  std::fflush(stream);
+std::string describe_remainder(const ScenarioResult& result) {
+  return result.blocked.empty() ? "with these repairs in memory, nothing else was found" : result.blocked;
 }
-
-bool is_set(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && *value != '\0';
-}
-
-bool is_capable_terminal(int descriptor) {
-  const char* kind = std::getenv("TERM");
-  // mpirun gives its ranks a terminal even when its own output goes to a file.
-  return isatty(descriptor) != 0 && !is_set("OMPI_COMM_WORLD_SIZE") &&
-         (kind == nullptr || std::string_view(kind) != "dumb");
-}
-
-}  // namespace
 
 std::string format_finding(const Finding& finding, bool colour) {
   const std::string number = std::to_string(finding.where.line);
@@ -93,8 +98,7 @@ std::string format_finding(const Finding& finding, bool colour) {
     text += fmt::format("{}{} {}\n", margin, paint("-->", kBlue, colour),
                         indented(describe_place(finding.where) + function, 4));
     const std::string bar = paint(margin + " |", kBlue, colour) + "\n";
-    const std::string line = source_line(finding.where);
-    if (!line.empty())
+    for (const std::string& line : source_lines(finding.where.file, finding.where.line, finding.where.line))
       text +=
           fmt::format("{}{} {}\n{}", bar, paint(fmt::format("{:>2} |", number), kBlue, colour), printable(line), bar);
   }
@@ -151,10 +155,8 @@ std::string format_scenario(const ScenarioResult& result, bool colour) {
   for (const std::string& code : result.missing_expected())
     add(paint("missing", kRed, colour), fmt::format("`{}` was expected, and not found", code));
   for (const Finding& finding : result.findings) text += "\n" + format_finding(finding, colour);
-  if (result.verdict() == Verdict::inconsistent && result.doubts.empty()) {
-    text += fmt::format("\n     {}\n", result.blocked.empty() ? "with these repairs in memory, nothing else was found"
-                                                              : indented(result.blocked, 5));
-  }
+  if (result.verdict() == Verdict::inconsistent && result.doubts.empty())
+    text += fmt::format("\n     {}\n", indented(describe_remainder(result), 5));
   return result.findings.empty() ? text : text + "\n";
 }
 
@@ -192,7 +194,7 @@ void Terminal::finish(const Results& results) {
   clear_progress();
   if (results.interrupted) put("dpcheck: interrupted\n", stderr);
   if (!results.error.empty()) put(fmt::format("dpcheck: {}\n", indented(results.error, 2)), stderr);
-  put(format_summary(results), stdout);
+  put(format_annotations(results) + format_summary(results), stdout);
 }
 
 }  // namespace dpcheck

@@ -7,6 +7,13 @@
 
 namespace dpcheck {
 
+// "dp on 2 (virtual, rows 4+4)"
+std::string describe_run(const RunResult& run);
+std::string describe_coverage(const Coverage& covered);
+std::string describe_verdict(const ScenarioResult& result);
+// What lies behind the findings.
+std::string describe_remainder(const ScenarioResult& result);
+
 std::string format_finding(const Finding& finding, bool colour);
 std::string format_scenario(const ScenarioResult& result, bool colour);
 

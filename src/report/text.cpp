@@ -35,12 +35,26 @@ size_t harmless_length(std::string_view text) {
 
 }  // namespace
 
-std::string printable(const std::string& text) {
+std::string spelled_out(const std::string& text) {
   std::string shown;
   for (size_t next = 0; next < text.size();) {
     const size_t length = harmless_length(std::string_view(text).substr(next));
     shown += length > 0 ? text.substr(next, length) : fmt::format("\\x{:02x}", static_cast<unsigned char>(text[next]));
     next += std::max<size_t>(length, 1);
+  }
+  return shown;
+}
+
+std::string printable(const std::string& text) {
+  const std::string spelled = spelled_out(text);
+  std::string shown;
+  bool line_is_blank = true;  // so far; the runner trims Unicode's spaces too, so only ASCII counts as ink
+  for (size_t next = 0; next < spelled.size(); ++next) {
+    const auto letter = static_cast<unsigned char>(spelled[next]);
+    const bool commands =
+        (line_is_blank && spelled.compare(next, 2, "::") == 0) || (letter == '[' && shown.ends_with("##"));
+    shown += commands ? fmt::format("\\x{:02x}", letter) : std::string(1, spelled[next]);
+    line_is_blank = letter == '\n' || (line_is_blank && (letter <= ' ' || letter >= 0x80));
   }
   return shown;
 }
@@ -62,15 +76,16 @@ std::string shell_quoted(const std::string& word) {
   return quoted + "'";
 }
 
-std::string source_line(const Location& where) {
+std::vector<std::string> source_lines(const std::string& path, int first, int last) {
   constexpr size_t kLongest = 200;
-  std::ifstream file(where.file);
+  std::ifstream file(path);
+  std::vector<std::string> lines;
   std::string line;
-  for (int number = 0; number < where.line; ++number) {
-    if (!std::getline(file, line)) return "";
+  for (int number = 1; number <= last && std::getline(file, line); ++number) {
+    if (line.ends_with('\r')) line.pop_back();
+    if (number >= first) lines.push_back(line.substr(0, kLongest));
   }
-  if (line.ends_with('\r')) line.pop_back();
-  return line.substr(0, kLongest);
+  return lines;
 }
 
 void write_whole_file(const fs::path& path, const std::string& content) {

@@ -2,12 +2,14 @@
 
 #include <filesystem>
 #include <string>
-
-#include "trial/location.h"
+#include <vector>
 
 namespace dpcheck {
 
 // Users' text with control characters, escapes and broken UTF-8 spelled out. Newlines stay.
+std::string spelled_out(const std::string& text);
+
+// The same for a terminal or a log, where GitHub's runner obeys `::` at the start of a line and `##[` anywhere.
 std::string printable(const std::string& text);
 
 // Relative to the working folder if it lies inside it.
@@ -16,8 +18,8 @@ std::string short_path(const std::string& path);
 // As one word for a shell.
 std::string shell_quoted(const std::string& word);
 
-// Empty if the file cannot be read.
-std::string source_line(const Location& where);
+// Those of the lines `first` to `last` that can be read.
+std::vector<std::string> source_lines(const std::string& path, int first, int last);
 
 // Never leaves half a file. Throws CannotCheck.
 void write_whole_file(const std::filesystem::path& path, const std::string& content);
