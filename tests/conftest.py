@@ -17,6 +17,7 @@ PACKAGE = str(ROOT / "src/python")
 # So that plain `pytest tests/FOLDER` works too, here and in child processes.
 os.environ.setdefault("DPCHECK", str(ROOT / "build/bin/dpcheck"))
 os.environ.setdefault("DPCHECK_ENGINE", str(ROOT / "build/lib/dpcheck"))
+os.environ.pop("GITHUB_ACTIONS", None)  # or the faulty models of these tests would annotate a pull request
 if PACKAGE not in sys.path:
     sys.path.insert(0, PACKAGE)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PACKAGE, os.environ.get("PYTHONPATH")]))

@@ -39,7 +39,7 @@ int ranks_asked_of_torchrun(const std::vector<std::string>& words) {
   const std::regex option(R"( --nproc[-_]per[-_]node[ =](\d{1,2}) )");
   std::string line;
   for (const std::string& word : words) line += " " + word.substr(0, 100);
-  line += " ";
+  line += ' ';
   std::smatch found;
   return std::regex_search(line, found, option) ? std::stoi(found[1]) : 0;
 }

@@ -154,6 +154,10 @@ std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, P
     }
     poll(sockets.data(), sockets.size(), 100);
     if (interrupted()) throw Interrupted();
+    if (const std::string cause = cluster_.broken(); !cause.empty()) {
+      dismiss();
+      throw CannotCheck(cause);
+    }
     for (size_t i = 0; i < waiting.size(); ++i) {
       if (sockets[i].revents == 0) continue;
       const std::optional<Message> message = members_[waiting[i]].process->channel().receive();

@@ -92,7 +92,10 @@ std::unique_ptr<Link> join_launcher() {
   const Launcher launcher = find_launcher();
   if (launcher.kind == Launcher::Kind::none) return nullptr;
   // Open MPI would listen on every interface, although ranks on one host talk through memory.
-  if (launcher.kind == Launcher::Kind::mpi && launcher.one_host) setenv("OMPI_MCA_btl", "^tcp", 0);
+  if (launcher.kind == Launcher::Kind::mpi && launcher.one_host) {
+    setenv("OMPI_MCA_pml", "ob1", 0);
+    setenv("OMPI_MCA_btl", "self,vader", 0);
+  }
   return with_pulse(launcher.kind == Launcher::Kind::mpi     ? join_mpi()
                     : launcher.kind == Launcher::Kind::slurm ? join_slurm(launcher)
                                                              : join_sockets(launcher, pin_to_store),
