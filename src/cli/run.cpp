@@ -1,7 +1,10 @@
+#include <iostream>
+
 #include "check/script_check.h"
 #include "cli/checking.h"
 #include "cli/commands.h"
 #include "report/bundle.h"
+#include "report/text.h"
 #include "scenario/selection.h"
 
 namespace dpcheck {
@@ -36,6 +39,13 @@ Suite prepare_run(const RunArguments& arguments) {
   if (!arguments.soak.empty())
     suite.options.soak_seconds = parse_duration(arguments.soak) / static_cast<double>(suite.scenarios.size());
   return suite;
+}
+
+// A bundle may come from someone else, and its command could be anything.
+void announce(const ScriptCall& call) {
+  std::string line = "replaying in " + call.folder + ":";
+  for (const std::string& word : call.words) line += " " + shell_quoted(word);
+  std::cerr << printable(line) << '\n';
 }
 
 }  // namespace
@@ -77,6 +87,7 @@ void add_replay(CLI::App& app, Action& action) {
         const Bundle bundle = read_bundle(arguments->name);
         const Options options = to_options(*arguments, bundle.options);
         if (!bundle.scenario.script) return Suite{{bundle.scenario}, options};
+        announce(*bundle.scenario.script);
         return capture_script({*bundle.scenario.script, arguments->out, "", bundle.scenario.source.model}, options);
       });
     };

@@ -74,6 +74,7 @@ DPCHECK_SCENARIO(attention_network) {
                            config.choice("model.order", {"document", "batch"}) == "batch"};
   const Data data(config, 8, 2, 4);
   require_memory(config, "model.vocabulary", {options.vocabulary, options.embedding});
+  require_memory(config, "model.embedding", {4, options.embedding, options.rnn.width()});
   require_memory(config, "model.classes", {options.classes, options.rnn.width()});
   require_memory(config, "data.words", {options.words, data.steps()});
   return {

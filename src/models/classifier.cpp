@@ -50,8 +50,9 @@ DPCHECK_SCENARIO(classifier) {
   const auto dtype = config.choice("data.dtype", {"float32", "float64"}) == "float64" ? at::kDouble : at::kFloat;
   const Data data(config);
   require_memory(config, "model.vocabulary", {options.vocabulary, options.embedding});
+  require_memory(config, "model.embedding", {4, options.embedding, options.rnn.width()});
   require_memory(config, "model.classes", {options.classes, options.rnn.width()});
-  require_memory(config, "model.features", {options.features, data.steps()});
+  require_memory(config, "model.features", {options.features, data.steps() + 4 * options.rnn.width()});
   return {
       .model = [=] { return std::make_shared<Classifier>(options); },
       .batches = data.batches([=](int64_t length) {

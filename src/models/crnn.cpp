@@ -47,7 +47,8 @@ DPCHECK_SCENARIO(crnn) {
                             config.integer("model.channels", 4), config.integer("model.classes", 9, 2),
                             config.choice("model.norm", {"layer", "batch"}) == "batch"};
   const Data data(config, 8, 6, 16);
-  require_memory(config, "model.features", {options.features, options.channels, data.steps()});
+  require_memory(config, "model.features",
+                 {options.features, options.channels, data.steps() + 4 * options.rnn.width()});
   require_memory(config, "model.classes", {options.classes, options.rnn.width()});
   return {
       .model = [=] { return std::make_shared<Crnn>(options); },

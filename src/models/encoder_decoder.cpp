@@ -43,6 +43,7 @@ DPCHECK_SCENARIO(encoder_decoder) {
   const EncoderDecoderOptions options{RecurrentOptions().read(config, /*may_look_ahead=*/false),
                                       config.integer("model.vocabulary", 40, 2), config.integer("model.embedding", 8)};
   require_memory(config, "model.vocabulary", {options.vocabulary, options.embedding + 2 * options.rnn.width()});
+  require_memory(config, "model.embedding", {4, options.embedding, options.rnn.width()});
   return {
       .model = [=] { return std::make_shared<EncoderDecoder>(options); },
       .batches = Data(config).batches([=](int64_t length) {

@@ -47,6 +47,7 @@ DPCHECK_SCENARIO(language_model) {
       config.choice("model.state_layout", {"rows_first", "layers_first"}) == "rows_first"};
   const bool detaches = config.flag("model.detach_state", true);
   require_memory(config, "model.vocabulary", {options.vocabulary, options.embedding + options.rnn.width()});
+  require_memory(config, "model.embedding", {4, options.embedding, options.rnn.width()});
   return {
       .model = [=] { return std::make_shared<LanguageModel>(options); },
       .batches = Data(config).batches([=](int64_t length) {

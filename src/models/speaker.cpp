@@ -46,7 +46,8 @@ DPCHECK_SCENARIO(speaker) {
                                config.integer("model.classes", 300'000, 2)};
   const Data data(config, 256, 800, 800);
   require_memory(config, "model.classes", {options.classes, options.projection});
-  require_memory(config, "model.features", {options.features, data.steps()});
+  require_memory(config, "model.projection", {options.projection, options.rnn.width()});
+  require_memory(config, "model.features", {options.features, data.steps() + 4 * options.rnn.width()});
   return {
       .model = [=] { return std::make_shared<Speaker>(options); },
       .batches = data.batches([=](int64_t length) {

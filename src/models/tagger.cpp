@@ -42,6 +42,7 @@ DPCHECK_SCENARIO(tagger) {
                               config.integer("model.vocabulary", 50, 2), config.integer("model.embedding", 8),
                               config.integer("model.classes", 7, 2), config.flag("model.total_length", true)};
   require_memory(config, "model.vocabulary", {options.vocabulary, options.embedding});
+  require_memory(config, "model.embedding", {4, options.embedding, options.rnn.width()});
   require_memory(config, "model.classes", {options.classes, options.rnn.width()});
   return {
       .model = [=] { return std::make_shared<Tagger>(options); },

@@ -7,6 +7,7 @@
 
 #include "report/terminal.h"
 #include "report/text.h"
+#include "scenario/codes.h"
 #include "scenario/text_file.h"
 #include "trial/request.h"
 
@@ -62,6 +63,7 @@ Json manifest_of(const ScenarioResult& result, const Finding& finding, const Opt
 }
 
 Json read_manifest(const fs::path& folder) {
+  if (fs::is_symlink(folder / kManifest)) throw BadScenario("is a link");
   const std::string text = read_text_file(folder / kManifest, kMostManifestBytes);
   return Json::parse(text, [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
     if (depth > 8) throw BadScenario("is nested too deeply");
@@ -69,8 +71,9 @@ Json read_manifest(const fs::path& folder) {
   });
 }
 
-int in_range(const Json& number, int least, int most) {
-  if (!number.is_number_integer() || number < least || number > most) {
+template <class Integer>
+Integer in_range(const Json& number, Integer least, Integer most) {
+  if (!number.is_number_integer() || number.get<int64_t>() < least || number.get<int64_t>() > most) {
     throw BadScenario(fmt::format("has {} where a whole number from {} to {} belongs", number.dump(), least, most));
   }
   return number;
@@ -82,6 +85,7 @@ ScenarioFile find_scenario(const Json& manifest, const fs::path& folder) {
   const std::string saved = manifest.at("scenario");
   if (manifest.contains("script")) {
     const Json& script = manifest.at("script");
+    if (script.at("words").empty()) throw BadScenario("has a script without a command");
     const fs::path moved = folder / script.at("folder_from_bundle").get<std::string>();
     const bool has_moved = fs::exists(beside) || !fs::is_directory(script.at("folder").get<std::string>());
     return {.script =
@@ -102,12 +106,13 @@ Bundle interpret(const Json& manifest, const fs::path& folder) {
   Bundle bundle{find_scenario(manifest, folder)};
   if (bundle.scenario.source.model.empty()) bundle.scenario.source.model = manifest.at("model");
   Options& options = bundle.options;
-  options.seed = manifest.at("seed");
+  options.seed = in_range<int64_t>(manifest.at("seed"), 0, UINT32_MAX);
   options.strategies = {parse_strategy(manifest.at("strategy"))};
   options.gpus = {in_range(manifest.at("gpus"), 2, 64)};
   options.devices = parse_devices(manifest.at("devices"));
-  options.gpu_memory = manifest.at("gpu_memory");
+  options.gpu_memory = in_range<int64_t>(manifest.at("gpu_memory"), 0, INT64_MAX);
   options.accept = manifest.at("accept");
+  for (const std::string& entry : options.accept) require_code(entry);
   options.shrink = false;
   constexpr int kMost = 1 << 24;
   for (const Json& batch : manifest.at("batches")) {
@@ -163,7 +168,6 @@ void BundleWriter::save(ScenarioResult& result) {
 Bundle read_bundle(const fs::path& folder) {
   const fs::path root = folder.filename() == kManifest ? fs::absolute(folder).parent_path() : folder;
   try {
-    if (fs::is_symlink(root / kManifest)) throw BadScenario("is a link");
     return interpret(read_manifest(root), root);
   } catch (const std::exception& error) {
     const bool is_ours = dynamic_cast<const BadScenario*>(&error) != nullptr;

@@ -10,9 +10,14 @@
 namespace dpcheck {
 namespace {
 
+int small_number(const nlohmann::json& number) {
+  if (number.is_number_float()) throw CannotCheck("the journal of the script's calls is damaged: " + number.dump());
+  return number;
+}
+
 Location site_of(const nlohmann::json& event) {
   const nlohmann::json& site = event.at("site");
-  return site.is_null() ? Location() : Location{site.at(0), site.at(1), site.at(2)};
+  return site.is_null() ? Location() : Location{site.at(0), small_number(site.at(1)), site.at(2)};
 }
 
 CapturedModel& model_named(const std::string& id, Capture& capture) {
@@ -37,10 +42,10 @@ void read_journal(const std::filesystem::path& path, Capture& capture) {
       event.at("name").get_to(model.name);
       event.at("wrapper").get_to(model.wrapper);
       event.at("entry").get_to(model.entry);
-      event.at("world").get_to(model.world);
+      model.world = small_number(event.at("world"));
       model.on_gpu = !event.at("device").is_null();
       if (model.error.empty()) event.at("error").get_to(model.error);
-      rank = event.at("rank");
+      rank = small_number(event.at("rank"));
     } else if (kind == "call") {
       CapturedModel& model = model_named(event.at("model"), capture);
       model.called = true;
@@ -92,7 +97,11 @@ Capture CaptureFolder::read() const {
   Capture capture;
   const std::set<std::filesystem::path> files(std::filesystem::directory_iterator(path_), {});
   for (const std::filesystem::path& file : files) {
-    if (file.extension() == ".jsonl") read_journal(file, capture);
+    try {
+      if (file.extension() == ".jsonl") read_journal(file, capture);
+    } catch (const nlohmann::json::exception& error) {
+      throw CannotCheck(std::string("the journal of the script's calls is damaged: ") + error.what());
+    }
   }
   return capture;
 }

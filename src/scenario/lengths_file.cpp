@@ -15,10 +15,13 @@ namespace {
 
 constexpr size_t kMostBytes = size_t{64} << 20U;
 constexpr size_t kMostLengths = 1'000'000;  // later ones would never be reached
+constexpr int kMostLines = 2 * kMostLengths;
+constexpr char kQuotedComma = '\x1F';
 
 struct Row {
   int line = 0;
   std::vector<std::string> cells;
+  bool says_total = false;
 };
 
 // A table's quoted text may hold what elsewhere separates cells or starts a comment.
@@ -26,7 +29,8 @@ void mask_quoted(std::string& line) {
   bool quoted = false;
   for (char& letter : line) {
     if (letter == '"') quoted = !quoted;
-    if (quoted && (letter == ',' || letter == ';' || letter == '\t' || letter == '#')) letter = '?';
+    if (quoted && letter == ',') letter = kQuotedComma;
+    if (quoted && (letter == ';' || letter == '\t' || letter == '#')) letter = '?';
   }
 }
 
@@ -39,7 +43,8 @@ std::vector<std::string> split_cells(std::string line) {
       line, [&](char letter) { return letter == ';' || letter == '\t' || (letter == ' ' && !has_separators); }, ',');
   std::vector<std::string> cells;
   std::istringstream stream(line);
-  for (std::string cell; std::getline(stream, cell, ',');) {
+  for (std::string cell; cells.size() < kMostLengths && std::getline(stream, cell, ',');) {
+    std::ranges::replace(cell, kQuotedComma, ',');
     cell.erase(0, cell.find_first_not_of(' '));
     cell.erase(cell.find_last_not_of(' ') + 1);
     if (has_separators || !cell.empty()) cells.push_back(cell);
@@ -60,6 +65,19 @@ std::optional<size_t> length_column(const Row& header) {
   return named == header.cells.end() ? std::nullopt : std::optional<size_t>(named - header.cells.begin());
 }
 
+void require_one_cell(const Row& row) {
+  if (row.cells.size() == 1) return;
+  throw BadScenario(fmt::format("line {}: has {} values; give one length on each line, or head their column `length`",
+                                row.line, row.cells.size()));
+}
+
+// A spreadsheet's last row may be the sum of the others.
+void drop_total(std::vector<Row>& rows) {
+  double sum = 0;
+  for (const Row& row : rows) sum += parse_number(row.cells.front()).value_or(0);
+  if (rows.size() > 1 && rows.back().says_total && parse_number(rows.back().cells.front()) == sum / 2) rows.pop_back();
+}
+
 }  // namespace
 
 std::vector<std::string> read_lengths_file(const std::filesystem::path& path) {
@@ -68,22 +86,25 @@ std::vector<std::string> read_lengths_file(const std::filesystem::path& path) {
   std::optional<size_t> column;
   int number = 0;
   for (std::string line; rows.size() < kMostLengths && std::getline(text, line);) {
-    Row row{++number, split_cells(line)};
+    if (++number > kMostLines) throw BadScenario(fmt::format("has more than {} lines without a length", kMostLengths));
+    Row row{number, split_cells(line)};
     if (rows.empty() && !has_number(row)) {
       if (const auto named = length_column(row)) column = named;
     } else if (!row.cells.empty()) {
+      row.says_total = lower_case(row.cells.front()).ends_with("total") || lower_case(row.cells.front()) == "sum";
+      if (column) row.cells = {*column < row.cells.size() ? row.cells[*column] : ""};
+      if (!rows.empty()) {
+        require_one_cell(rows.front());
+        require_one_cell(row);
+      }
       rows.push_back(std::move(row));
     }
   }
   if (rows.empty()) throw BadScenario("holds no lengths");
+  drop_total(rows);
 
   std::vector<std::string> lengths;
-  for (auto& [line, cells] : rows) {
-    if (column) cells = {*column < cells.size() ? cells[*column] : ""};
-    if (cells.size() > 1 && rows.size() > 1) {
-      throw BadScenario(fmt::format(
-          "line {}: has {} values; give one length on each line, or head their column `length`", line, cells.size()));
-    }
+  for (const auto& [line, cells, says_total] : rows) {
     for (const std::string& cell : cells) {
       const double length = parse_number(cell).value_or(0);
       if (length < 1 || length != std::floor(length))

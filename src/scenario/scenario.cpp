@@ -1,6 +1,10 @@
 #include "scenario/scenario.h"
 
+#include <elf.h>
+
 #include <algorithm>
+#include <cstring>
+#include <fstream>
 #include <regex>
 #include <set>
 #include <sstream>
@@ -59,6 +63,19 @@ std::set<fs::path> scenarios_in(const fs::path& folder) {
   return found;
 }
 
+// The loader maps a library without checking its length, and dies of SIGBUS where a part is missing.
+void require_whole_library(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  Elf64_Ehdr header{};
+  file.read(reinterpret_cast<char*>(&header), sizeof header);
+  // Anything else, the loader refuses in its own words.
+  if (!file || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64) return;
+  const uintmax_t size = file.seekg(0, std::ios::end).tellg();
+  // Linkers put the table of sections last.
+  if (header.e_shoff > size || uintmax_t{header.e_shnum} * header.e_shentsize > size - header.e_shoff)
+    throw BadScenario("the plugin " + path.filename().string() + " is cut short: build or copy it again");
+}
+
 }  // namespace
 
 ScenarioFile read_scenario(const std::string& path) {
@@ -74,6 +91,7 @@ ScenarioFile read_scenario(const std::string& path) {
     } else {
       throw BadScenario("a scenario is a .yaml, .py or .so file");
     }
+    if (scenario.source.kind == Source::Kind::plugin) require_whole_library(scenario.source.path);
   } catch (const BadScenario& error) {
     scenario.error = error.what();
   }

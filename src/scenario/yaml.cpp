@@ -1,9 +1,13 @@
 #include <fmt/format.h>
+#include <yaml-cpp/depthguard.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <sstream>
+#include <utility>
 
 #include "scenario/codes.h"
 #include "scenario/lengths_file.h"
@@ -18,9 +22,30 @@ namespace {
 
 constexpr size_t kMostYamlBytes = size_t{4} << 20U;
 constexpr int kMostDepth = 8;
-constexpr int kMostValues = 1'000'000;  // with aliases expanded
+// With aliases expanded:
+constexpr int kMostValues = 1'000'000;
+constexpr size_t kMostExpandedBytes = size_t{16} << 20U;
 
 [[noreturn]] void refuse(int line, const std::string& why) { throw BadScenario(fmt::format("line {}: {}", line, why)); }
+
+// At a stray comma, YAML::LoadAll finds empty documents without end. This reads ahead of it, and keeps nothing.
+class StallGuard : public YAML::EventHandler {
+ public:
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (std::exchange(start_, mark.pos) == mark.pos) refuse(mark.line + 1, "a `,` or another sign is out of place");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t, const std::string&) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+ private:
+  int start_ = -1;
+};
 
 // Turns nested mappings into dotted keys.
 class Flattener {
@@ -31,7 +56,7 @@ class Flattener {
       const int line = entry.first.Mark().line + 1;
       if (!entry.first.IsScalar()) refuse(line, "a key must be a word");
       if (depth > kMostDepth) refuse(line, fmt::format("nested more than {} deep", kMostDepth));
-      count(line);
+      count(line, prefix.size() + entry.first.Scalar().size() + entry.second.Scalar().size());
       const std::string name = lower_case(entry.first.Scalar());
       if (!seen.insert(name).second) refuse(line, fmt::format("`{}{}` is given twice", prefix, name));
       if (entry.second.IsMap()) {
@@ -45,7 +70,10 @@ class Flattener {
   Settings settings;
 
  private:
-  void count(int line) {
+  void count(int line, size_t bytes) {
+    bytes_ += bytes;
+    if (bytes_ > kMostExpandedBytes)
+      refuse(line, fmt::format("more than {} MiB once aliases are expanded", kMostExpandedBytes >> 20U));
     if (++values_ > kMostValues) refuse(line, fmt::format("more than {} values", kMostValues));
   }
 
@@ -54,7 +82,7 @@ class Flattener {
     if (node.IsScalar()) return {node.Scalar()};
     std::vector<std::string> values;
     for (const YAML::Node& item : node) {
-      count(line);
+      count(line, item.Scalar().size());
       if (!item.IsScalar()) refuse(item.Mark().line + 1, fmt::format("`{}` must be a list of plain values", key));
       values.push_back(item.Scalar());
     }
@@ -62,10 +90,20 @@ class Flattener {
   }
 
   int values_ = 0;
+  size_t bytes_ = 0;
 };
+
+// The parser's own words do not name what cannot be seen.
+std::string unseen_cause(const std::string& text) {
+  if (text.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
+  return text.find("\xC2\xA0") != std::string::npos ? "; the file has no-break spaces in place of plain ones" : "";
+}
 
 Settings parse(const std::string& text) {
   try {
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    for (StallGuard guard; parser.HandleNextDocument(guard);) continue;
     std::vector<YAML::Node> documents = YAML::LoadAll(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.empty()) throw BadScenario("the file is empty");
@@ -74,8 +112,10 @@ Settings parse(const std::string& text) {
     Flattener flattener;
     flattener.add(documents[0], "", 0);
     return flattener.settings;
+  } catch (const YAML::DeepRecursion& error) {
+    refuse(error.mark.line + 1, fmt::format("nested more than {} deep", kMostDepth));
   } catch (const YAML::Exception& error) {
-    refuse(error.mark.line + 1, error.msg);
+    refuse(error.mark.line + 1, error.msg + unseen_cause(text));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdint>
@@ -84,8 +85,13 @@ bool Channel::send(const Message& message) const {
 std::optional<Message> Channel::receive() const {
   Header header;
   if (!receive_all(socket_.get(), reinterpret_cast<char*>(&header), sizeof header)) return std::nullopt;
-  Message message{std::string(header.bytes, '\0'), {}};
-  if (!receive_all(socket_.get(), message.bytes.data(), message.bytes.size())) return std::nullopt;
+  Message message;
+  // Users' code can write to any descriptor, so memory follows what arrives and not what the header promises.
+  while (message.bytes.size() < header.bytes) {
+    const size_t done = message.bytes.size();
+    message.bytes.resize(done + std::min<uint64_t>(header.bytes - done, uint64_t{1} << 24U));
+    if (!receive_all(socket_.get(), &message.bytes[done], message.bytes.size() - done)) return std::nullopt;
+  }
   while (message.files.size() < header.files) {
     if (!message.files.emplace_back(receive_file(socket_.get()))) return std::nullopt;
   }

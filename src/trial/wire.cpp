@@ -94,6 +94,20 @@ Json write(const T& value) {
   return json;
 }
 
+// The compiler spells a value that has no name as a cast. So no list of enumerators has to be kept here.
+template <auto value>
+constexpr bool has_name() {
+  return std::string_view(__PRETTY_FUNCTION__).find("= (") == std::string_view::npos;
+}
+
+template <class Enum, int next = 0>
+constexpr int count_enumerators() {
+  if constexpr (has_name<static_cast<Enum>(next)>()) return count_enumerators<Enum, next + 1>();
+  return next;
+}
+
+[[noreturn]] void refuse_message(const std::string& why) { throw CannotCheck("a damaged message: " + why); }
+
 template <class T>
 T read(const Json& json);
 
@@ -110,7 +124,12 @@ T read_alternative(const Json& json) {
 template <class T>
 T read(const Json& json) {
   T value{};
-  if constexpr (Plain<T>) {
+  if constexpr (std::is_enum_v<T>) {
+    const int number = read<int>(json);
+    if (number < 0 || number >= count_enumerators<T>()) refuse_message("a choice that does not exist");
+    value = static_cast<T>(number);
+  } else if constexpr (Plain<T>) {
+    if (std::is_integral_v<T> && json.is_number_float()) refuse_message("a fraction in place of a whole number");
     json.get_to(value);
   } else if constexpr (Optional<T>) {
     if (!json.empty()) value = read<typename T::value_type>(json.at(0));
@@ -134,12 +153,36 @@ std::string to_bytes(const Json& json) {
   return bytes;
 }
 
+// The library's reader recurses without a limit, so a message may hold only what `write` makes, and not too deep.
+void require_plain_cbor(const std::string& bytes) {
+  constexpr size_t kDeepest = 32;
+  constexpr unsigned kText = 3;
+  constexpr unsigned kArray = 4;
+  constexpr unsigned kSimple = 7;
+  std::vector<uint64_t> awaited{1};  // the items that each open array still lacks
+  for (size_t next = 0; next < bytes.size() && !awaited.empty();) {
+    const unsigned kind = static_cast<unsigned char>(bytes[next]) >> 5U;
+    const unsigned low = static_cast<unsigned char>(bytes[next++]) & 31U;
+    if (low > 27 || (kind > 1 && kind != kText && kind != kArray && kind != kSimple)) refuse_message("a foreign item");
+    uint64_t count = low < 24 ? low : 0;
+    for (unsigned left = low < 24 ? 0 : 1U << (low - 24); left > 0 && next < bytes.size(); --left)
+      count = count << 8U | static_cast<unsigned char>(bytes[next++]);
+    if ((kind == kText || kind == kArray) && count > bytes.size() - next) refuse_message("it is cut short");
+    --awaited.back();
+    if (kind == kText) next += count;
+    if (kind == kArray) awaited.push_back(count);
+    if (awaited.size() > kDeepest) refuse_message("it is nested too deeply");
+    while (!awaited.empty() && awaited.back() == 0) awaited.pop_back();
+  }
+}
+
 template <class T>
 T from_bytes(const std::string& bytes) {
+  require_plain_cbor(bytes);
   try {
     return read<T>(Json::from_cbor(bytes));
   } catch (const Json::exception& error) {
-    throw CannotCheck(std::string("a damaged message: ") + error.what());
+    refuse_message(error.what());
   }
 }
 

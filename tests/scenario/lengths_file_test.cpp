@@ -11,7 +11,8 @@ std::vector<std::string> lengths_in(const std::string& text) {
 }
 
 TEST(LengthsFile, EveryUsualLayoutGivesTheSameLengths) {
-  for (const char* text : {"12\n3\n7", "12 3 7\n", "12, 3, 7,\n", "[12, 3, 7]", "# tokens\n\n12\n 3 # short\n7\n\n",
+  for (const char* text : {"12\n3\n7", "12 3 7\n", "12, 3, 7,\n", "[12, 3, 7]", "id,length\na,12\nb,3\ntotal,7\n",
+                           "id,length\na,12\nb,3\nc,7\nTotal,22\n", "# tokens\n\n12\n 3 # short\n7\n\n",
                            "tokens\n12\n3\n7\n", "id,Length\n0,12\n1,3\n2,7\n", "len\tlabel\n12\tyes\n3\tno\n7\tno\n",
                            "\"id\";\"length\"\r\n0;12\r\n1;3\r\n2;7\r\n", ",length\n0,12\n1,3\n2,7\n",
                            "[\n  12,\n  3,\n  7\n]\n", "text,length\n\"well, 2, or so\",12\n\"#1\",3\nplain,7\n"}) {
@@ -31,6 +32,8 @@ TEST(LengthsFile, MistakesAreNamedWithTheirLine) {
       {"4\nfive\n", "line 2: "},
       {"0,4\n1,5\n", "line 1: has 2 values"},
       {"id,length\n0,4\n1\n", "line 3: "},
+      {std::string(2'000'001, '\n'), "lines without a length"},
+      {"length\n\"1,700\"\n", "not `1,700`"},
       {"length\n", "holds no lengths"},
       {"", "holds no lengths"}};
   for (const auto& mistake : mistakes)

@@ -51,6 +51,8 @@ TEST(Yaml, MistakesAreNamedWithTheirLine) {
       {"data:\n  lengths:\n    - [1]", "line 4: `data.lengths` must be a list of plain values"},
       {"data: {lengths: {file: gone.txt}}", "line 2: gone.txt: cannot be read"},
       {"[a]: b", "line 2: a key must be a word"},
+      {"---\n, steps: 2", "line 3: a `,` or another sign is out of place"},
+      {"data:\n\trows: 4", "indent with spaces, not tabs"},
       {"name: a: b", "line 2: "},
       {"---\nmodel: crnn", "line 3: a file holds one scenario"}};
   for (const auto& [text, error] : mistakes)
@@ -79,7 +81,7 @@ TEST(Yaml, OwnKeysOverrideMergedOnesWhereverTheyStand) {
 TEST(Yaml, SizeAndDepthHaveLimits) {
   EXPECT_TRUE(contains(read_as_yaml("model: tagger\n#" + std::string(5 << 20, 'x')).error, "limit of 4 MiB"));
   EXPECT_TRUE(contains(read_as_yaml("model: &loop\n  inside: *loop\n").error, "nested more than 8 deep"));
-  EXPECT_TRUE(contains(read_as_yaml("model: " + std::string(100000, '[')).error, "line 1: "));
+  EXPECT_TRUE(contains(read_as_yaml("model: " + std::string(100000, '[')).error, "line 1: nested more than 8 deep"));
 }
 
 TEST(Yaml, AliasesCountAsWhatTheyStandFor) {
@@ -88,6 +90,12 @@ TEST(Yaml, AliasesCountAsWhatTheyStandFor) {
   text += "]\n";
   for (int i = 0; i < 600; ++i) text += "  again" + std::to_string(i) + ": *many\n";
   EXPECT_TRUE(contains(read_as_yaml(text).error, "more than 1000000 values"));
+}
+
+TEST(Yaml, ALongValueCannotBeMultiplied) {
+  std::string text = "model: tagger\nname: &long " + std::string(100'000, 'x') + "\ndata:\n  lengths: [1";
+  for (int i = 0; i < 200; ++i) text += ", *long";
+  EXPECT_TRUE(contains(read_as_yaml(text + "]").error, "more than 16 MiB once aliases are expanded"));
 }
 
 TEST(Yaml, OtherFilesAreFoundBesideIt) {

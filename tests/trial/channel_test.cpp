@@ -49,6 +49,13 @@ TEST(Channel, HalfAMessageIsNone) {
   EXPECT_FALSE(near.receive().has_value());
 }
 
+TEST(Channel, AJunkHeaderIsNoMessage) {
+  auto [near, far] = Channel::pair();
+  write_all(far.socket(), "a line that was meant for a log");
+  far = {};
+  EXPECT_FALSE(near.receive().has_value());
+}
+
 TEST(Descriptor, ClosesWithItsLastCopy) {
   Descriptor first = memory_file();
   Descriptor second = first;

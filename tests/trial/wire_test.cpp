@@ -95,5 +95,21 @@ TEST(Wire, DamageIsNeverAnyOtherError) {
   EXPECT_GT(refused, 100);
 }
 
+TEST(Wire, NestingAndCountsHaveLimits) {
+  const auto error_in = [](const std::string& bytes) { return error_of<CannotCheck>([&] { decode_reply(bytes); }); };
+  EXPECT_TRUE(contains(error_in(std::string(1'000'000, '\x81')), "nested too deeply"));
+  EXPECT_TRUE(contains(error_in(std::string(1'000'000, '\x7F')), "foreign item"));
+  EXPECT_TRUE(contains(error_in("\x9B" + std::string(8, '\x7F')), "cut short"));
+}
+
+TEST(Wire, OnlyChoicesThatExistArrive) {
+  const auto sent_as = [](Devices devices) {
+    return std::get<dpcheck::Run>(decode_request(encode(Request(dpcheck::Run{{.devices = devices}})))).trial.devices;
+  };
+  EXPECT_EQ(sent_as(Devices::real), Devices::real);
+  EXPECT_THROW(sent_as(static_cast<Devices>(4)), CannotCheck);
+  EXPECT_THROW(sent_as(static_cast<Devices>(-1)), CannotCheck);
+}
+
 }  // namespace
 }  // namespace dpcheck

@@ -1,0 +1,138 @@
+// Every reader of outside bytes, for the fuzzer and for the seeded tests. A reader may refuse its input with
+// BadScenario or CannotCheck. Any other exception is a fault, and so is accepting what a later stage cannot use.
+#pragma once
+
+#include <algorithm>
+#include <fstream>
+#include <functional>
+
+#include "report/bundle.h"
+#include "scenario/capture.h"
+#include "scenario/lengths_file.h"
+#include "scenario/selection.h"
+#include "trial/spelling.h"
+#include "trial/wire.h"
+
+namespace dpcheck::fuzz {
+
+struct Reader {
+  std::string name;
+  std::function<void(const std::string&)> read;
+  std::vector<std::string> samples;  // that it accepts
+};
+
+inline void require(bool holds, const char* promise) {
+  if (!holds) throw std::logic_error(std::string("broken promise: ") + promise);
+}
+
+// The journals' reader needs this kind of folder, and the others can share it.
+inline const CaptureFolder& scratch() {
+  static const CaptureFolder folder({});
+  return folder;
+}
+
+inline std::filesystem::path as_file(const char* name, const std::string& bytes) {
+  std::ofstream(scratch().path() / name, std::ios::binary) << bytes;
+  return scratch().path() / name;
+}
+
+template <auto decode>
+void read_message(const std::string& bytes) {
+  const std::string again = encode(decode(bytes));
+  require(encode(decode(again)) == again, "a message survives a second trip");
+}
+
+inline void read_scenario_text(const std::string& bytes) {
+  static const auto lengths = as_file("beside.txt", "4\n9\n");
+  const ScenarioFile file = read_scenario(as_file("scenario.yaml", bytes));
+  if (!file.error.empty()) throw BadScenario(file.error);
+  require(!file.source.model.empty() && file.declared.steps.value_or(1) > 0, "a scenario has a model and steps");
+}
+
+inline void read_lengths(const std::string& bytes) {
+  const std::vector<std::string> lengths = read_lengths_file(as_file("lengths.csv", bytes));
+  require(!lengths.empty(), "there are lengths");
+  for (const std::string& length : lengths) require(parse_number(length).value_or(0) >= 1, "lengths are positive");
+}
+
+inline void read_manifest(const std::string& bytes) {
+  static const auto scenario = as_file("named.yaml", "model: tagger");
+  const Bundle bundle = read_bundle(as_file("bundle.json", bytes));
+  require(bundle.options.seed >= 0 && bundle.options.gpu_memory >= 0, "a bundle's options are in range");
+  require(!bundle.scenario.script || !bundle.scenario.script->words.empty(), "a script has a command");
+}
+
+inline void read_journal(const std::string& bytes) {
+  as_file("journal.jsonl", bytes);
+  scratch().read();
+}
+
+inline std::vector<std::string> sample_requests() {
+  Trial trial{.batches = {{3, {2, 0}, 5, "one row"}}};
+  trial.spread.plan.cuts["order"] = {};
+  trial.spread.plan.joins["output"] = {};
+  const Load load{.source = {.settings = {{"model.hidden", {{"32"}, 2}}}}, .steps = 2};
+  return {encode(Request(Run{trial})), encode(Request(load)), encode(Request(Examine{}))};
+}
+
+inline std::vector<std::string> sample_replies() {
+  return {encode(Reply(Observation{.failure = Failure{.message = "lost"}})), encode(Reply(Description{})),
+          encode(Reply(std::vector<TensorError>(2))), encode(Reply(std::vector<Probe>(1)))};
+}
+
+inline std::vector<std::string> sample_manifests() {
+  const std::string shared = R"({"format": 1, "scenario": "named.yaml", "scenario_from_bundle": "named.yaml",
+"model": "tagger", "seed": 7, "strategy": "dp", "gpus": 2, "devices": "virtual", "gpu_memory": 2048, "accept": ["hang"],
+"batches": [{"index": 1, "rows": [2, 0], "max_length": 3, "derived": ""}])";
+  return {shared + "}", shared + R"(, "script": {"words": ["a.py"], "folder": ".", "folder_from_bundle": ".",
+"gpus": 2, "processes": 0, "steps": 0, "entry": ""}})"};
+}
+
+constexpr const char* kSampleYaml = R"(name: "café"
+model: {kind: tagger, dropout: 1e-3, hidden: &size 300_000, classes: *size}
+data:
+  <<: {rows: 4}
+  lengths: {file: beside.txt}
+strategies: [dp, DDP]
+steps: 2
+gpu_memory: 11 GB
+hard_splits: no
+accept:
+  - rows-interact:norm.*
+)";
+
+constexpr const char* kSampleJournal =
+    R"({"event":"model","model":"0","name":"Net","wrapper":"dp","entry":"","world":2,"device":0,"error":"","rank":0}
+{"event":"call","model":"0","site":["a.py",3,"main"],"weights":"ab"}
+{"event":"backward","models":["0"],"site":null}
+{"event":"update","model":"0","site":["a.py",5,"main"]}
+{"event":"wrote","path":"a.pt","kept_at":"b.pt"}
+{"event":"unseen","text":"a hook"}
+{"event":"failed","model":"0","message":"m","traceback":"t","site":null,"out_of_memory":false,"time":1.5}
+)";
+
+inline std::vector<Reader> readers() {
+  return {
+      {"request", read_message<decode_request>, sample_requests()},
+      {"reply", read_message<decode_reply>, sample_replies()},
+      {"bundle", read_manifest, sample_manifests()},
+      {"yaml", read_scenario_text, {kSampleYaml}},
+      {"lengths", read_lengths, {"id;\"length\"\r\n0;12\r\n1;3 # short\r\n", "[12, 3, 7]", {"\xFF\xFE\x34\0", 4}}},
+      {"journal", read_journal, {kSampleJournal}},
+      {"size", [](const std::string& text) { require(parse_bytes(text) > 0, "a size is positive"); }, {"1.5e1 GiB"}},
+      {"time", [](const std::string& text) { require(parse_duration(text) > 0, "a time is positive"); }, {"1_0.5 min"}},
+      {"selection", [](const std::string& text) { selects(text, "han"); }, {"not (han or crnn) and a"}}};
+}
+
+inline bool accepts(const Reader& reader, const std::string& bytes) {
+  try {
+    reader.read(bytes);
+    return true;
+  } catch (const BadScenario&) {
+    return false;
+  } catch (const CannotCheck&) {
+    return false;
+  }
+}
+
+}  // namespace dpcheck::fuzz

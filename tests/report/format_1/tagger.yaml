@@ -1,0 +1,3 @@
+model:
+  kind: tagger
+  total_length: false
