@@ -40,12 +40,14 @@ StrictHostKeyChecking yes
 BatchMode yes
 ConnectTimeout 20
 ServerAliveInterval 5
-ServerAliveCountMax 6
+ServerAliveCountMax 5
 CONFIG
 
 options=(--hostfile "$private/hosts" --mca plm_rsh_agent "ssh -F $private/ssh_config")
 # A rank's workers need more than one core. Only the head has a key, so it starts every rank itself.
 options+=(--bind-to none --mca plm_rsh_no_tree_spawn 1)
+# ssh stays, and so notices a link that is cut before the ranks have met. It gives dpcheck time to report first.
+options+=(--leave-session-attached)
 # Only under rootless Docker, where root is the host's user.
 if ((EUID == 0)); then options+=(--allow-run-as-root); fi
 
@@ -53,12 +55,16 @@ mpirun "${options[@]}" dpcheck "$@" "${outputs[@]}" 9>&- &
 launcher=$!
 interrupted=false
 trap 'interrupted=true; kill "$launcher" 2>/dev/null || true' INT TERM
+# After a cut link, mpirun waits for its daemon long after the check has ended.
+grace=50
+while kill -0 "$launcher" 2>/dev/null; do
+  if $interrupted || [[ -s $reports/report.json ]]; then grace=$((grace - 1)); fi
+  if ((grace == 0)); then kill -KILL "$launcher" 2>/dev/null || true; fi
+  sleep 0.2 || true
+done
 status=0
 wait "$launcher" || status=$?
-if $interrupted; then
-  wait "$launcher" || true
-  exit 130
-fi
+if $interrupted; then exit 130; fi
 
 # mpirun has statuses of its own, and one of them is 1, which would read as a finding.
 if [[ -s $reports/report.json ]]; then

@@ -19,9 +19,11 @@ done
 if [[ -n ${GPU_BY_RANK:-} ]]; then export CUDA_VISIBLE_DEVICES=$rank; fi
 
 # A login would start without the container's variables.
+# shellcheck disable=SC2016  # for the login's shell to expand
 {
   export -p
-  # shellcheck disable=SC2016  # for the login's shell to expand
+  # After a cut link, nothing else would end the login's sshd and mpirun's daemon.
+  printf '(flock --shared %q true; kill $PPID 0) </dev/null &>/dev/null &\n' "$meeting/head.lock"
   echo 'eval "$SSH_ORIGINAL_COMMAND"'
 } >"$private/login"
 

@@ -1,0 +1,67 @@
+"""A private Slurm of one node, on a host made of namespaces."""
+
+import json
+import shutil
+
+import pytest
+from namespaces import ROOT, two_hosts, wait_until
+from samples import BUILT_IN, MIXED, outcomes
+
+# The node claims GPUs and processors that it need not have, so that the documented batch file fits on it.
+CONFIGURATION = """\
+ClusterName=test
+SlurmctldHost=alpha
+AuthInfo=socket=/tmp/munge.socket
+StateSaveLocation=/tmp/state
+SlurmdSpoolDir=/tmp/spool
+ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+SchedulerParameters=batch_sched_delay=0
+SlurmdParameters=config_overrides
+MailProg=/bin/true
+GresTypes=gpu
+NodeName=alpha CPUs=8 Gres=gpu:4
+PartitionName=all Nodes=alpha Default=YES State=UP
+"""
+GPUS = "Name=gpu File=/tmp/gpu[0-3] Flags=no_gpu_env\n"
+SETTINGS = {"SLURM_CONF": "/run/project/slurm/slurm.conf"}
+
+
+@pytest.fixture(scope="module")
+def node(namespaces, tmp_path_factory):
+    if not all(map(shutil.which, ("slurmctld", "slurmd", "srun", "munged"))):
+        pytest.skip("needs slurmctld, slurmd, slurm-client and munge")
+    with two_hosts(tmp_path_factory.mktemp("slurm")) as (host, _):
+        host.write({**MIXED, "slurm/slurm.conf": CONFIGURATION, "slurm/gres.conf": GPUS})
+        host.run("mkdir", "/tmp/state", "/tmp/spool")
+        for index in range(4):
+            host.run("mknod", f"/tmp/gpu{index}", "c", 1, 3)  # copies of /dev/null
+        host.run("mungekey", "--keyfile=/tmp/munge.key")
+        files = [f"--{kind}-file=/tmp/munge.{kind}" for kind in ("key", "pid", "seed", "log")]
+        host.run("munged", "--force", "--socket=/tmp/munge.socket", *files)
+        for daemon in ("slurmctld", "slurmd"):
+            host.start(daemon, "-D", **SETTINGS)
+        is_idle = lambda: host.run("sinfo", "-ho", "%t", check=False, **SETTINGS).stdout == "idle\n"  # noqa: E731
+        assert wait_until(is_idle, 60), host.log()
+        yield host
+
+
+def test_srun_gives_the_verdicts_of_a_plain_run_in_one_report(node, alone):
+    line = ["srun", "-n", 2, "dpcheck", "run", *MIXED, "--devices", "virtual", "--json", "srun.json"]
+    done = node.run(*line, check=False, **SETTINGS)
+    assert (done.returncode, done.stdout.count(" passed, ")) == (1, 1), done
+    report = json.loads((node.project / "srun.json").read_text())
+    assert (outcomes(report), report["environment"]["world"]) == (alone, 2)
+
+
+def test_the_documented_batch_file_ends_with_the_checks_status(node, alone):
+    line = ["sbatch", "--wait", "--parsable", "--output=job.log", "--nodes=1", "--ntasks-per-node=2"]
+    line += [ROOT / "docs/examples/ci/dpcheck.sbatch", *BUILT_IN, "--devices", "virtual"]
+    done = node.run(*line, check=False, **SETTINGS)
+    assert done.stdout, done
+    reports = node.project / "dpcheck-out" / done.stdout.strip()
+    assert done.returncode == 1 and (reports / "report.json").exists(), (node.project / "job.log").read_text()
+    report = json.loads((reports / "report.json").read_text())
+    assert outcomes(report) == {name: alone[name] for name in ("healthy", "faulty")}
+    assert report["environment"]["world"] == 2
+    assert (reports / "report.xml").exists() and (reports / "report.html").exists()
