@@ -36,6 +36,7 @@ class PulsingLink final : public Link {
     {
       const std::scoped_lock lock(shared_->mutex);
       shared_->closing = true;
+      shared_->abandoned = went_silent_;
     }
     if (!went_silent_) {
       thread_.join();
@@ -45,8 +46,6 @@ class PulsingLink final : public Link {
     // word.
     std::this_thread::sleep_for(std::chrono::milliseconds(200));
     thread_.detach();
-    static std::shared_ptr<Shared>& abandoned = *new std::shared_ptr<Shared>;
-    abandoned = shared_;
   }
 
   int rank() const override { return rank_; }
@@ -69,7 +68,8 @@ class PulsingLink final : public Link {
     const Clock::time_point now = Clock::now();
     const Seconds passed = std::min<Seconds>(now - std::exchange(looked_, now), kPeriod);
     for (auto& [peer, silence] : shared_->silence) {
-      if ((silence += passed) < longest_silence_ || !shared_->error.empty()) continue;
+      silence += passed;
+      if (silence < longest_silence_ || !shared_->error.empty()) continue;
       went_silent_ = true;
       shared_->error =
           fmt::format("rank {} on host {} has been silent for {:.0f} s", peer, hosts_[peer], silence.count());
@@ -90,6 +90,7 @@ class PulsingLink final : public Link {
     std::map<int, Seconds> silence;
     std::string error;
     bool closing = false;
+    bool abandoned = false;
   };
 
   static void note_arrival(Shared& shared, Packet packet) {
@@ -127,6 +128,7 @@ class PulsingLink final : public Link {
         if (shared.error.empty()) shared.error = error.what();
       }
     }
+    if (shared.abandoned) std::ignore = shared.link.release();
   }
 
   int rank_;

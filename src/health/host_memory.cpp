@@ -64,6 +64,7 @@ Probe probe_round_trips(const Examine& request, int device, int rounds) {
 // Damage on every GPU's path lies in what they share, the host. Damage on some lies in their links.
 std::vector<Probe> probe_host_copies(const Examine& request) {
   std::vector<Probe> probes;
+  probes.reserve(request.seat.device_indices.size());
   for (const int device : request.seat.device_indices)
     probes.push_back(probe_round_trips(request, device, kRoundTrips));
   const auto damaged = [&] { return std::ranges::count(probes, Probe::Status::failed, &Probe::status); };

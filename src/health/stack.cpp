@@ -32,7 +32,10 @@ std::string build_setting(const std::string& build, const std::string& name) {
 }
 
 std::pair<int, int> major_and_minor(const std::string& version) {
-  return {std::atoi(version.c_str()), std::atoi(version.substr(version.find('.') + 1).c_str())};
+  const auto number_at = [&](size_t start) {
+    return static_cast<int>(std::strtol(version.c_str() + start, nullptr, 10));
+  };
+  return {number_at(0), number_at(version.find('.') + 1)};
 }
 
 std::filesystem::path torch_library_folder() {

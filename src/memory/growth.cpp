@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kFirstLook = 6;        // steps
 constexpr int kLongestLook = 512;    // a queue of recent results has filled up by then
-constexpr double kTimeToLook = 0.5;  // seconds; the next look takes four times as long
+constexpr double kTimeToLook = 10;   // seconds; the next look takes four times as long
 constexpr double kFewScalars = 64;   // bytes a step: a log of losses is no leak
 constexpr double kFewBlocks = 4096;  // the same, as the allocator counts it
 
@@ -33,6 +33,7 @@ struct Growth {
   Holder holder;  // has no name if none was found
   double held = 0;
   double nodes = 0;
+  bool chained = false;  // the same few tensors lead to ever more history, so this is no queue that is still filling
 };
 
 std::optional<Growth> growth_in(const TrialRun& run) {
@@ -49,8 +50,9 @@ std::optional<Growth> growth_in(const TrialRun& run) {
   std::ranges::transform(steps, held.begin(), [](const StepSummary& step) { return step.memory.at(0).held; });
   for (const Holder& holder : steps.back().holders) {
     const double nodes = climb(series(holder.name, &Holder::nodes));
-    if (!holder.name.empty() && (nodes > 0 || climb(series(holder.name, &Holder::bytes)) > kFewScalars))
-      return Growth{holder, climb(held), nodes};
+    const double bytes = climb(series(holder.name, &Holder::bytes));
+    if (!holder.name.empty() && (nodes > 0 || bytes > kFewScalars))
+      return Growth{holder, climb(held), nodes, nodes > 0 && bytes == 0 && holder.bytes > 0};
   }
   const bool fills_queue = climb(series("", &Holder::bytes)) > 0;
   return climb(held) > kFewBlocks && !fills_queue ? std::optional(Growth{{}, climb(held)}) : std::nullopt;
@@ -98,7 +100,8 @@ std::optional<Finding> find_growth(Lab& lab, const Trial& sound) {
     longest = going_round(base, base.batches.size(), std::max(steps, 4 * base.batches.size()));
     const TrialRun run = lab.run(longest);
     growth = growth_in(run);
-    if (growth) seconds = run.ranks[0].seconds;
+    if (!growth || growth->chained) break;
+    seconds = run.ranks[0].seconds;
   }
   if (!growth) return std::nullopt;
 

@@ -35,7 +35,7 @@ Soak::Soak(Judge& judge, std::map<Devices, int> widest, double seconds,
       seconds_(seconds),
       progress_(std::move(progress)) {}
 
-void Soak::place(Trial trial, const std::string& departure) {
+void Soak::place(const Trial& trial, const std::string& departure) {
   progress_("placing an error that did not recur");
   const std::string seen = fmt::format(
       "one run on {} was unlike its repeats with the same weights and batches: {}",

@@ -37,7 +37,7 @@ class Soak {
 
   std::optional<Case> run_round(const Trial& trial, Against against, Clock::time_point until);
   void hear_dissents();
-  void place(Trial trial, const std::string& departure);
+  void place(const Trial& trial, const std::string& departure);
 
   Judge& judge_;
   Votes votes_;

@@ -20,7 +20,8 @@ def virtual(run_dpcheck):
 @pytest.fixture(scope="module")
 def anonymous(check_files):
     stripped = [re.sub(r"#.*", "", EXPECT.sub("", TEXTS[name])) for name in FAULTY]
-    return check_files({f"{number}.yaml": text for number, text in enumerate(stripped)})
+    files = {f"{number}.yaml": text for number, text in enumerate(stripped)}
+    return check_files(files | {"lengths.txt": (SHIPPED / "memory/lengths.txt").read_text()})
 
 
 @pytest.fixture(scope="module")

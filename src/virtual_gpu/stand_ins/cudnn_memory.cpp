@@ -31,10 +31,10 @@ int64_t emitted(const RnnSizes& n) { return n.projection > 0 ? n.projection : n.
 bool persistent(const RnnSizes& n, Pass pass) {
   if (n.packed || n.projection > 0 || n.element_bytes == 8 || n.bfloat16) return false;
   const bool plain = n.cell == Cell::plain;
-  if (n.hidden <= (pass == Pass::forward ? 192 : 128) * (plain ? 2 : 1)) return true;
+  if (n.hidden <= int64_t{pass == Pass::forward ? 192 : 128} * (plain ? 2 : 1)) return true;
   const bool tiled = n.hidden <= 1024 && n.hidden % 128 == 0 && n.input % 128 == 0 && n.rows % 8 == 0 && n.rows <= 128;
-  return n.element_bytes == 2 && n.layers == 1 && n.directions == 1 && tiled && n.cell != Cell::gru &&
-         !(plain && n.rows >= 96 && n.hidden >= 896);
+  const bool too_large = plain && n.rows >= 96 && n.hidden >= 896;
+  return n.element_bytes == 2 && n.layers == 1 && n.directions == 1 && tiled && n.cell != Cell::gru && !too_large;
 }
 
 int64_t weight_elements(const RnnSizes& n) {

@@ -32,7 +32,7 @@ def own_functions(module: nn.Module, *others: Any) -> list[Any]:
     found: dict[Any, None] = {}
     while waiting:
         function = waiting.pop()
-        function = inspect.unwrap(function) if inspect.isfunction(function) else None
+        function = inspect.unwrap(function) if inspect.isfunction(function) else function
         if _is_own(function) and function not in found:
             found[function] = None
             waiting += [function.__globals__[name] for name in globals_named(function)]

@@ -65,7 +65,7 @@ class Holders:
                 own = [name for name in space if name not in _OF_EVERY_MODULE and not name.startswith("_flat_weight")]
                 places |= {".".join(filter(None, ["self", path, name])): (space, name) for name in own}
         if self._carried:
-            names = self._step.__code__.co_varnames if hasattr(self._step, "__code__") else ()
+            names = list(self._step.__code__.co_varnames) if hasattr(self._step, "__code__") else []
             dictionary = names[3] if len(names) > 3 else "carried"
             places |= {f"{dictionary}[{key!r}]": (self._carried, key) for key in self._carried}
         return places
