@@ -17,16 +17,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..virtual_gpu._rebind import when_imported
-from .shadow_folder import ShadowFolder, copy_over, failure, has_suffix, kind, with_parents, within
+from .real_files import copy_over, failure, has_suffix, kind, with_parents, within
+from .shadow_tree import ShadowTree
 
 Function = Callable[..., Any]
-_shadow: ShadowFolder
+_shadow: ShadowTree
 
 
 def protect(shadow: str, report: Callable[[str, str], None], base: str) -> None:
     """`report(path, kept_at)` hears of each file once in a process; `kept_at` is empty if it was really changed."""
     global _shadow
-    _shadow = ShadowFolder(shadow, report, base)
+    _shadow = ShadowTree(shadow, report, base)
     if isinstance(builtins.open, _Replacement):
         return
     builtins.open = _replace(io, "open", _open)

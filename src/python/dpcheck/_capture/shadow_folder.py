@@ -1,108 +1,31 @@
 """A folder laid over the user's files: it takes the script's checkpoints, and hides the ones that the script removes.
 
 All state is on disk, since the script's processes share it. A new folder is real until a checkpoint is saved into it,
-and then moves here whole, or a later run would resume from its remains. `posix` has the functions that checkpoints.py
-replaces in `os`, so nothing here is diverted a second time.
+and then moves here whole, or a later run would resume from its remains.
 """
 
 import contextlib
 import errno
 import os
 import posix
-import shutil
 import stat
 from collections.abc import Callable
 from typing import Any
 
-SUFFIXES = {"pt", "pth", "pt2", "ptl", "ckpt", "chkpt", "checkpoint", "safetensors", "bin", "distcp"}
+from .real_files import (
+    copy_once,
+    failure,
+    has_suffix,
+    kind,
+    locate,
+    move_over,
+    with_parents,
+    within,
+)
+
 CACHES = {"__pycache__", ".cache", ".triton", ".nv"}
-OUTSIDE, EARLIER, REMOVED, MADE, PARTIAL = "@outside", "@earlier", "@removed", "@made", "@partial-"
+OUTSIDE, EARLIER, REMOVED, MADE = "@outside", "@earlier", "@removed", "@made"
 HOLDS, MOVED, MADE_FOLDERS = "@holds", "@moved", "@made-folders"
-
-
-def failure(code: int, name: Any) -> OSError:
-    return OSError(code, os.strerror(code), os.fspath(name))
-
-
-def kind(path: str) -> int:
-    """S_IFREG, S_IFDIR and so on, of what is really there; 0 for nothing."""
-    try:
-        return stat.S_IFMT(posix.lstat(path).st_mode)
-    except OSError:
-        return 0
-
-
-def within(path: str, folder: str) -> bool:
-    return (path + "/").startswith(folder.rstrip("/") + "/")
-
-
-def has_suffix(path: str) -> bool:
-    """Any suffix counts, for model.pth.tar and model.pt.tmp."""
-    return not SUFFIXES.isdisjoint(os.path.basename(path).lower().split(".")[1:])
-
-
-def locate(name: Any, dir_fd: int | None = None) -> str:
-    """The absolute path, with links resolved in all but its last part. Empty for what the system must answer itself."""
-    try:
-        if isinstance(name, int):
-            return posix.readlink(f"/proc/self/fd/{name}")
-        text = os.fsdecode(name)
-        folder, last = (text, "") if os.path.basename(text) in ("", ".", "..") else os.path.split(text)
-        descriptor = posix.open(folder or (last and "."), os.O_PATH | os.O_DIRECTORY, dir_fd=dir_fd)
-    except (OSError, TypeError, ValueError):
-        return ""
-    try:
-        return "" if "\0" in last else os.path.normpath(os.path.join(locate(descriptor), last))
-    finally:
-        posix.close(descriptor)
-
-
-def with_parents(path: str) -> str:
-    folder = os.path.dirname(path)
-    if not kind(folder):
-        with contextlib.suppress(FileExistsError):
-            posix.mkdir(with_parents(folder))
-    return path
-
-
-def copy_beside(source: str, target: str) -> str:
-    """Copies under another name first, so that no process reads half a file."""
-    partial = os.path.join(os.path.dirname(with_parents(target)), PARTIAL + os.urandom(8).hex())
-    if kind(source) == stat.S_IFLNK:
-        posix.symlink(posix.readlink(source), partial)
-        return partial
-    with open(posix.open(source, os.O_RDONLY), "rb") as old:
-        permissions = os.fstat(old.fileno()).st_mode & 0o777 | 0o600
-        with open(posix.open(partial, os.O_WRONLY | os.O_CREAT, permissions), "wb") as new:
-            shutil.copyfileobj(old, new)
-    return partial
-
-
-def copy_over(source: str, target: str) -> None:
-    posix.replace(copy_beside(source, target), target)
-
-
-def move_over(source: str, target: str) -> None:
-    try:
-        posix.replace(source, target)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-        copy_over(source, target)
-        posix.unlink(source)
-
-
-def copy_once(source: str, target: str) -> None:
-    """Ranks race to copy the same file, and a late one may have read what the first has changed since."""
-    if kind(target):
-        return
-    partial = copy_beside(source, target)
-    try:
-        posix.link(partial, target, follow_symlinks=False)
-    except OSError:
-        if not kind(target):  # a file system without hard links
-            return posix.rename(partial, target)
-    posix.unlink(partial)
 
 
 class ShadowFolder:
@@ -340,89 +263,3 @@ class ShadowFolder:
         if current == path and not flags & os.O_TRUNC:
             copy_once(path, self.kept(path))
         return self.divert(path)
-
-    def alters(self, folder: str) -> bool:
-        return bool(kind(self.kept(folder)) or kind(self.kept(folder, REMOVED)))
-
-    def names(self, folder: str) -> list[str]:
-        """What the script should see in a folder."""
-        names = [] if self.only_kept(folder) else posix.listdir(folder)
-        if kind(self.kept(folder, REMOVED)):
-            names = [name for name in names if not self.hidden(os.path.join(folder, name))]
-        kept = posix.listdir(self.kept(folder)) if kind(self.kept(folder)) == stat.S_IFDIR else []
-        kept = [name for name in kept if self.only_kept(os.path.join(folder, name)) and not name.startswith(PARTIAL)]
-        return list(dict.fromkeys(names + kept))
-
-    def files_under(self, folder: str) -> list[str]:
-        found = []
-        for path in (os.path.join(folder, name) for name in self.names(folder)):
-            found += self.files_under(path) if kind(self.current(path)) == stat.S_IFDIR else [path]
-        return found
-
-    def remove(self, path: str, spare: bool = False) -> None:
-        """`spare` hides even what is no checkpoint: the config.json in a checkpoint's folder belongs to it."""
-        if self.must_stay(path) or (spare and self.guards(path) and self.existed(path)):
-            self.hide(path)
-        elif kind(path) and not self.hidden(path):
-            if self.existed(path):
-                self.allow(path, destroys=True)
-            posix.unlink(path)
-        if self.diverted(path):
-            posix.unlink(self.kept(path))
-
-    def remove_folder(self, path: str) -> None:
-        if self.names(path):
-            raise failure(errno.ENOTEMPTY, path)
-        if kind(path) and posix.listdir(path):
-            self.hide(path)
-        elif kind(path):
-            posix.rmdir(path)
-        self.clear_mark(path, MOVED)
-        self.clear_mark(path, HOLDS)
-
-    def move_file(self, source: str, target: str, spare: bool = False) -> None:
-        stays = self.must_stay(source) or (spare and self.guards(source) and self.existed(source))
-        saved = stays or self.diverted(source)
-        checkpoint = has_suffix(target) or self.is_checkpoint(self.current(source))
-        if self.covers(target) or ((saved or checkpoint) and self.guards(target)) or (saved and kind(target)):
-            destination = self.divert(target, checkpoint)
-        else:
-            self.allow(destination := target, destroys=True)
-        # The source may just have moved with its folder.
-        current, stays = self.current(source), stays and kind(source) != 0
-        if stays:
-            self.hide(source)
-        elif self.existed(source):
-            self.allow(source, destroys=True)
-        if stays and current == source:
-            copy_over(current, destination)
-        else:
-            move_over(current, destination)
-        self.remove(source)
-
-    def move_folder(self, source: str, target: str) -> None:
-        if within(self.root, source):
-            raise OSError(errno.EBUSY, "the script renames a folder that holds --out; choose another", source)
-        guarded = self.guards(source) or self.guards(target)
-        if (
-            self.alters(source)
-            or self.alters(target)
-            or self.moved(os.path.dirname(target))
-            or (guarded and any(map(self.is_checkpoint, self.files_under(source))))
-        ):
-            return self.move_each(source, target)
-        posix.rename(source, target)
-        if guarded:
-            self.note(target, "")
-
-    def move_each(self, source: str, target: str) -> None:
-        if not kind(target) and not self.moved(target):
-            self.make_folder(target, stat.S_IMODE(posix.stat(self.current(source)).st_mode))
-        self.show(target)
-        for name in self.names(source):
-            old, new = os.path.join(source, name), os.path.join(target, name)
-            if kind(self.current(old)) == stat.S_IFDIR:
-                self.move_each(old, new)
-            else:
-                self.move_file(old, new, spare=True)
-        self.remove_folder(source)
