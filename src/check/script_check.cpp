@@ -157,6 +157,7 @@ Suite capture_script(const ScriptCheck& check, Options options) {
   }
 
   if (options.replayed.empty()) options.steps.reset();  // a step may hold several calls, and the replay counts them
+  if (!capture.failure) options.gpu_memory = 0;         // the script itself has shown that it fits
   Suite suite{{}, options};
   suite.options.gpus = {std::max(script.gpus, 2)};
   for (const CapturedModel& model : models) {

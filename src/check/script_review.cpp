@@ -15,7 +15,9 @@ constexpr const char* kSeenOnly = "this was seen in the script itself; its captu
 
 // Whether the script has itself done, without an error, what fails in this finding.
 bool script_did_that(const Finding& finding, const CapturedModel& model, bool script_failed) {
-  if (is_real(finding.trial.devices) || finding.code == "out-of-memory") return false;
+  // The replay puts the whole batch on one GPU, which a script with several never does.
+  if (finding.code == "out-of-memory") return !script_failed;
+  if (is_real(finding.trial.devices)) return false;
   if (finding.trial.recorded) return finding.raised && !script_failed && !model.weights.empty();
   if (finding.trial.wrapping != Wrapping::whole) return false;
   if (finding.code == "crash" || finding.code == "hang") return !script_failed;
@@ -35,6 +37,7 @@ void distrust_replay(ScenarioResult& result, const CapturedModel& model, bool sc
   result.doubts.push_back(fmt::format(
       "a call that worked in the script fails when it is replayed by itself{}: {}",
       first.where.known() ? fmt::format(", at {}:{}", first.where.file, first.where.line) : "", first.message));
+  if (first.code == "out-of-memory") result.doubts.back() += "; `--devices virtual` has no such limit";
   result.findings.clear();
   result.batches.clear();
   result.blocked.clear();

@@ -177,11 +177,13 @@ void Session::returned(const Value& output) {
 }
 
 // A weight that depends on the value alone is the same wherever its row runs, and in whichever layout.
-at::Tensor Session::weigh(const Value& output) {
+at::Tensor Session::weigh(const Value& output) const {
   at::Tensor loss;
   visit(output, "", [&](const Value& value, const std::string& /*path*/) {
     if (!value.has_tensor() || !value.tensor.requires_grad() || value.tensor.numel() == 0) return;
     at::Tensor term = value.tensor.is_complex() ? at::view_as_real(value.tensor) : value.tensor;
+    // The weighting takes several copies of the output, which are not the model's memory.
+    if (trial.instruments.memory_only) term = term.mean();
     term = at::where(term.abs() < 1e4, term, at::zeros_like(term));  // leaves masks out
     // A vector may be the replicas' scalars, which only a plain mean joins.
     if (term.dim() > 1) term = term * (1 + 0.5 * at::sin(3 * term.detach().tanh()));

@@ -31,7 +31,7 @@ class Session {
   void returned(const Value& output);
 
   // The loss of a scenario that has no step. Undefined if no output has a gradient.
-  static at::Tensor weigh(const Value& output);
+  at::Tensor weigh(const Value& output) const;
 
   // The shards on the module itself, one after another. As under DataParallel, only the first one's state lasts.
   std::vector<Value> forward_in_series(const std::vector<Value>& shards);

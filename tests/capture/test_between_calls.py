@@ -16,3 +16,8 @@ def test_uneven_steps_under_join_pass(execute):
 
 def test_ranks_that_update_differently_are_out_of_sync(execute):
     assert not execute("--nproc", 2, "--steps", 3, "by_hand.py", "decay").assert_found("ranks-out-of-sync")["confirmed"]
+
+
+def test_a_batch_that_fits_only_on_several_gpus_passes_and_a_larger_one_does_not(execute):
+    execute("--gpu-memory", "16MiB", "wide.py", 128).assert_passed()
+    execute("--gpu-memory", "16MiB", "wide.py", 512).assert_found("out-of-memory")

@@ -64,8 +64,7 @@ void define_module(py::module_& module) {
              return entered;
            })
       .def("returned", [](Session& session, py::handle output) { session.returned(from_python(output)); })
-      .def("weigh",
-           [](Session& /*session*/, py::handle output) { return to_python(Session::weigh(from_python(output))); })
+      .def("weigh", [](Session& session, py::handle output) { return to_python(session.weigh(from_python(output))); })
       .def("as_replica",
            [](Session& /*session*/, int index, const py::function& body) {
              const ReplicaScope scope(index);

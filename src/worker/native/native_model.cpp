@@ -126,7 +126,7 @@ class NativeModel final : public Model, public Wrapped {
   at::Tensor default_step(const Value& batch) {
     const bool spread =
         batch.kind == Value::Kind::tuple || batch.kind == Value::Kind::list || batch.kind == Value::Kind::dict;
-    return Session::weigh(call(spread ? batch : Value::tuple(batch)));
+    return session_.weigh(call(spread ? batch : Value::tuple(batch)));
   }
 
   Value call_replicas(const Value& arguments) {
