@@ -53,8 +53,12 @@ std::vector<std::string> split_cells(std::string line) {
   return cells;
 }
 
+// `1,700` counts, or it would be passed over as a title.
 bool has_number(const Row& row) {
-  return std::ranges::any_of(row.cells, [](const std::string& cell) { return parse_number(cell).has_value(); });
+  return std::ranges::any_of(row.cells, [](std::string cell) {
+    std::erase(cell, ',');
+    return parse_number(cell).has_value();
+  });
 }
 
 std::optional<size_t> length_column(const Row& header) {
