@@ -32,6 +32,20 @@ int64_t room(const Case& given) {
   return limit > 0 ? std::min(limit, card.total - card.foreign) : card.total - card.foreign;
 }
 
+// A length at which all the rows fit, found by halving, or 0.
+int length_that_fits(const Case& given) {
+  Trial trial = for_measuring(given.trial);
+  trial.batches = {given.trial.batches.at(given.step())};
+  const BatchSummary* summary = summary_of(trial.batches[0].index, given.lab().description());
+  int& length = trial.batches[0].max_length;
+  for (length = summary != nullptr ? summary->max_length / 2 : 0; length > 0; length /= 2) {
+    const std::optional<Failure> failure = given.lab().run(trial).failure;
+    if (!failure) return length;
+    if (failure->kind != Failure::Kind::out_of_memory) break;
+  }
+  return 0;
+}
+
 Diagnosis describe_shortage(const Case& given, int64_t need, const std::optional<int>& rows) {
   const BatchRecipe& batch = given.trial.batches.at(given.step());
   Finding finding{.code = "out-of-memory",
@@ -49,10 +63,14 @@ Diagnosis describe_shortage(const Case& given, int64_t need, const std::optional
   if (const std::string others = describe_neighbours(given.outcome.run, given.trial.gpus + 2); !others.empty())
     finding.evidence.push_back(others);
   const bool fewer_fit = rows > 0 && *rows < std::ssize(rows_of(batch, given.lab().description()));
-  if (rows == 0) finding.evidence.emplace_back("not even one row fits");
+  const int length = rows == 0 ? length_that_fits(given) : 0;
+  if (rows == 0) {
+    finding.evidence.emplace_back("not even one row fits");
+    finding.repair = fmt::format("the rows cut to a length of {}", length);
+  }
   if (rows > 0 && !fewer_fit)
     finding.evidence.emplace_back("by itself this batch fits, so what earlier steps have kept takes its room");
-  return {.findings = {finding}, .proven = fewer_fit};
+  return {.findings = {finding}, .proven = fewer_fit || length > 0};
 }
 
 std::optional<int> rows_that_fit(const Case& given) {
