@@ -56,8 +56,9 @@ def report(tmp_path_factory, run_dpcheck, engine):
     return run_dpcheck("run", *names, "--devices", "virtual", "--gpus", 2, "-j", 1, cwd=folder)
 
 
-def without_times(runs):
-    return [{key: value for key, value in run.items() if key != "seconds"} for run in runs]
+def numbers_of(runs):
+    """A peak depends on how the replicas' threads happen to overlap."""
+    return [{key: value for key, value in run.items() if key != "peak_bytes"} for run in runs]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +74,7 @@ def without_times(runs):
 )
 def test_a_file_saved_otherwise_gives_the_same_numbers(report, name, clean):
     assert report[name]["verdict"] == "consistent", report
-    assert without_times(report[name]["runs"]) == without_times(report[clean]["runs"])
+    assert numbers_of(report[name]["runs"]) == numbers_of(report[clean]["runs"])
 
 
 @pytest.mark.parametrize(
