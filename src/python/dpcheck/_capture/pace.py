@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .watched import Watched
 
-_DEFAULT_STEPS = 8
+DEFAULT_STEPS = 8
 _PATIENCE = 25  # times the steps, for accumulation and for an evaluation before training
 _MOST_CALLS_IN_A_STEP = 2000  # a decoder may be called once for each token
 _EVALUATIONS = 2  # of each model between two steps
@@ -12,7 +12,7 @@ _EVALUATIONS = 2  # of each model between two steps
 
 class Pace:
     def __init__(self, steps: int) -> None:
-        self.steps = steps or _DEFAULT_STEPS
+        self.steps = steps or DEFAULT_STEPS
         self.has_optimizer = False
         self._steps_given = steps > 0
         self._calls_since_backward = 0

@@ -13,12 +13,12 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from .._subject.state import OF_EVERY_MODULE
 from . import snapshot
 from .journal import Journal
 from .leaves import leaves
 from .switches import plain_values
 
-_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _LONGEST_WATCHED = 64  # a longer container counts as changed only when it is replaced
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -54,7 +54,7 @@ def _attributes(part: nn.Module) -> dict[str, Any]:
     own = {
         name: value
         for name, value in state.items()
-        if name not in _OF_EVERY_MODULE and not name.startswith(("_flat_weight", "_dpcheck", "forward"))
+        if name not in OF_EVERY_MODULE and not name.startswith(("_flat_weight", "_dpcheck", "forward"))
     }
     return own | part._buffers | part._modules
 
@@ -105,7 +105,7 @@ class Watched:
     def _save(self) -> dict[str, Any]:
         wrapper: Any = None
         if self.wrapper is not None:
-            options, standard = self.built_with or ({}, _OF_EVERY_MODULE)
+            options, standard = self.built_with or ({}, OF_EVERY_MODULE)
             own = {name: value for name, value in vars(self.wrapper).items() if name not in standard}
             wrapper = type(self.wrapper), options, own
         name, file = self.journal.new_file()

@@ -18,6 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .._capture import snapshot
 from .._capture.leaves import map_leaves, tensors
+from .._capture.pace import DEFAULT_STEPS
 from .._subject.errors import ScenarioError
 from .._subject.model import Model
 from .._subject.scenario import Scenario
@@ -27,7 +28,6 @@ from .steps import Event, Rank, Step, choose_calls, kind_of, read_ranks, went_wr
 
 # A batch is a call's arguments, and under this keyword the number of its turn, as text so that no cut touches it.
 _TURN = ""
-_DEFAULT_STEPS = 8
 
 
 @dataclasses.dataclass
@@ -69,7 +69,7 @@ class Replay(Scenario):
             self.turns = _turns_of_ranks(self.ranks)
             steps = len(self.turns)
         else:
-            checked, rest = choose_calls(self.ranks[0], given or _DEFAULT_STEPS)
+            checked, rest = choose_calls(self.ranks[0], given or DEFAULT_STEPS)
             self.turns, steps = [Turn(call, 0, []) for call in checked + rest], len(checked)
         if self.about["error"]:
             raise ScenarioError(self.about["error"])
@@ -80,7 +80,7 @@ class Replay(Scenario):
         self.sees_loss, self.entry = False, self.about["entry"]
         self.read_attributes = self.ranks[0].read
         # Without a number of its own, a large model gets fewer batches.
-        self.steps = max(steps, 1) if given or steps > _DEFAULT_STEPS else None
+        self.steps = max(steps, 1) if given or steps > DEFAULT_STEPS else None
         self._wrapper: Any = None
         if self.about["wrapper"]:
             self.strategies, self.wrap = [self.about["wrapper"]], self._wrap

@@ -14,8 +14,8 @@ from torch import nn
 
 from . import frames
 from .functions import globals_named, own_functions
+from .state import OF_EVERY_MODULE
 
-_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _ADDS = ("append", "extend", "add", "update", "insert", "setdefault", "add_")
 _MOST_DEPTH = 4
 _MOST_ITEMS = 2000
@@ -62,7 +62,7 @@ class Holders:
             places |= {name: ({name: cell.cell_contents}, name) for name, cell in cells if cell != types.CellType()}
         for path, part in self._module.named_modules():
             for space in (vars(part), {} if isinstance(part, torch.jit.ScriptModule) else part._buffers):
-                own = [name for name in space if name not in _OF_EVERY_MODULE and not name.startswith("_flat_weight")]
+                own = [name for name in space if name not in OF_EVERY_MODULE and not name.startswith("_flat_weight")]
                 places |= {".".join(filter(None, ["self", path, name])): (space, name) for name in own}
         if self._carried:
             names = list(self._step.__code__.co_varnames) if hasattr(self._step, "__code__") else []

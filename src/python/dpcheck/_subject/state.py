@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-_OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
+OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
 
 
 def _save_in_place(value: Any) -> Callable[[], None] | None:
@@ -44,7 +44,7 @@ def save_names(names: MutableMapping[str, Any], wanted: Callable[[str, Any], boo
 
 def save_module(root: torch.nn.Module) -> Callable[[], None]:
     def is_state(name: str, _: Any) -> bool:
-        return name not in _OF_EVERY_MODULE and not name.startswith(("_flat_weight", "_dpcheck"))
+        return name not in OF_EVERY_MODULE and not name.startswith(("_flat_weight", "_dpcheck"))
 
     # The wrapper's own bookkeeping is not the model's state.
     modules = [one for one in root.modules() if not isinstance(one, torch.nn.parallel.DistributedDataParallel)]
