@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <ctime>
 
+#include "cluster/cpu_time.h"
 #include "cluster/installation.h"
 #include "cluster/interrupt.h"
 #include "cluster/stacks.h"
@@ -120,12 +120,7 @@ class LocalWorker final : public WorkerProcess {
     return {status, read_file(log_, kLogTail)};
   }
 
-  double cpu_seconds() const override {
-    clockid_t clock = 0;
-    timespec used{};
-    if (clock_getcpuclockid(process_, &clock) != 0 || clock_gettime(clock, &used) != 0) return 0;
-    return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9;
-  }
+  double cpu_seconds() const override { return cpu_seconds_of(process_).value_or(0); }
 
  private:
   int reap() {

@@ -1,8 +1,10 @@
 #include "cluster/script_watch.h"
 
 #include <algorithm>
-#include <ctime>
 #include <fstream>
+#include <utility>
+
+#include "cluster/cpu_time.h"
 
 namespace dpcheck {
 namespace {
@@ -11,13 +13,6 @@ constexpr double kTimeForLastRank = 10;
 constexpr double kIdleRanks = 8;      // every rank waits for another, and none computes
 constexpr double kIdleAlone = 120;    // it may be fetching something
 constexpr double kLongestCall = 600;  // NCCL keeps a core busy while it waits
-
-std::optional<double> cpu_seconds_of(pid_t process) {
-  clockid_t clock = 0;
-  timespec used{};
-  if (clock_getcpuclockid(process, &clock) != 0 || clock_gettime(clock, &used) != 0) return std::nullopt;
-  return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9;
-}
 
 }  // namespace
 
