@@ -11,6 +11,7 @@
 
 #include "cluster/interrupt.h"
 #include "cluster/stacks.h"
+#include "cluster/trace.h"
 #include "trial/wire.h"
 
 namespace dpcheck {
@@ -39,6 +40,8 @@ std::map<int, Description> Crew::staff(int size, int key, const Load& load) {
     if (members_[rank].loaded != key) loads[rank] = {encode(Request(load))};
   }
   std::map<int, Description> descriptions;
+  if (loads.empty()) return descriptions;
+  const Trace trace(load);
   for (auto& [rank, answered] : exchange(loads, kLoading)) {
     members_[rank].loaded = key;
     descriptions[rank] = std::get<Description>(std::move(answered.reply));
@@ -48,6 +51,7 @@ std::map<int, Description> Crew::staff(int size, int key, const Load& load) {
 
 std::vector<Answered> Crew::ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records,
                                 Patience patience) {
+  const Trace trace(requests.front());
   ++serial_;
   std::map<int, Message> messages;
   for (int rank = 0; rank < std::ssize(requests); ++rank) {
