@@ -143,6 +143,7 @@ Suite capture_script(const ScriptCheck& check, Options options) {
   const auto folder = std::make_shared<CaptureFolder>(
       CaptureFolder::Settings{call.steps, options.seed, call.entry, shadow, !check.save_scenario.empty()});
   script.capture = folder->path();
+  script.states = folder->states();
   const ScriptEnding ending = run_script(script);
   inside.reset();
   if (interrupted()) throw Interrupted();

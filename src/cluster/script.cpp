@@ -109,7 +109,7 @@ ScriptEnding run_script(const Script& script) {
     if (script.processes > 1) variables.emplace_back("OMP_NUM_THREADS=1");
     running.insert(spawn({script.command, variables}));
   }
-  const ScriptEnding ending = wait_for(running, ScriptWatch(script.capture, script.timeout));
+  const ScriptEnding ending = wait_for(running, ScriptWatch(script.states, script.timeout));
   end_descendants();
   prctl(PR_SET_CHILD_SUBREAPER, 0);
   const std::string refused = read_file(refusals);

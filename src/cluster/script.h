@@ -18,6 +18,7 @@ struct Script {
   int processes = 0;  // 0: one, which is no rank
   int64_t gpu_memory = 0;
   std::filesystem::path capture;  // where its processes note their models' calls; empty if they only run
+  std::filesystem::path states;   // and where they show what they are doing
   std::optional<double> timeout;
 };
 

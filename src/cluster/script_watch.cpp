@@ -17,14 +17,13 @@ constexpr double kLongestCall = 600;  // NCCL keeps a core busy while it waits
 }  // namespace
 
 ScriptWatch::State ScriptWatch::look() {
-  if (capture_.empty()) return State::running;
+  if (folder_.empty()) return State::running;
   std::string letters;
   std::string states;
   double cpu_seconds = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(capture_)) {
-    if (entry.path().extension() != ".state") continue;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
     std::string state;
-    const std::optional<double> used = cpu_seconds_of(std::stoi(entry.path().stem()));
+    const std::optional<double> used = cpu_seconds_of(std::stoi(entry.path().filename()));
     if (!used || !std::getline(std::ifstream(entry.path()), state)) continue;
     letters += state.front();
     states += state;

@@ -7,20 +7,20 @@
 
 namespace dpcheck {
 
-// Each process that has met a model keeps one letter in PID.state: it runs, waits in torch, or has stopped.
+// Each process that has met a model keeps one letter in FOLDER/PID: it runs, waits in torch, or has stopped.
 class ScriptWatch {
  public:
   enum class State { running, stopped, stalled };
 
-  ScriptWatch(std::filesystem::path capture, std::optional<double> timeout)
-      : capture_(std::move(capture)), timeout_(timeout) {}
+  ScriptWatch(std::filesystem::path folder, std::optional<double> timeout)
+      : folder_(std::move(folder)), timeout_(timeout) {}
 
   State look();
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  std::filesystem::path capture_;
+  std::filesystem::path folder_;
   std::optional<double> timeout_;
   std::string last_states_;
   double last_cpu_seconds_ = 0;

@@ -83,7 +83,8 @@ CaptureFolder::CaptureFolder(const Settings& settings) {
                             {"base", std::filesystem::current_path().string()},
                             {"constructors", settings.constructors}};
   std::ofstream file(path_ / "settings.json");
-  if (file << json.dump(-1, ' ', false, nlohmann::json::error_handler_t::ignore) << std::flush) return;
+  file << json.dump(-1, ' ', false, nlohmann::json::error_handler_t::ignore) << std::flush;
+  if (std::error_code failed; file && std::filesystem::create_directory(states(), failed)) return;
   std::filesystem::remove_all(path_);
   throw CannotCheck("the temporary folder " + path_.parent_path().string() + " cannot be written to");
 }

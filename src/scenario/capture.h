@@ -61,6 +61,8 @@ class CaptureFolder {
   ~CaptureFolder();
 
   const std::filesystem::path& path() const { return path_; }
+  // Polled while the script runs, so it lies apart from the calls, which may be thousands of files.
+  std::filesystem::path states() const { return path_ / "states"; }
   Capture read() const;
 
  private:

@@ -14,32 +14,31 @@ from typing import Any, NoReturn
 class Journal:
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self._states = os.path.join(folder, "states")
         self._descriptors: dict[str, int] = {}
         self._count = 0
         self._plain_open = os.open  # before it is patched to list what the script writes
         os.register_at_fork(after_in_child=self._descriptors.clear)
 
-    def _open(self, suffix: str, flags: int = 0) -> int:
-        return self._plain_open(
-            os.path.join(self.folder, f"{os.getpid()}{suffix}"), os.O_WRONLY | os.O_CREAT | flags, 0o600
-        )
+    def _open(self, folder: str, suffix: str, flags: int = 0) -> int:
+        return self._plain_open(os.path.join(folder, f"{os.getpid()}{suffix}"), os.O_WRONLY | os.O_CREAT | flags, 0o600)
 
-    def _kept_open(self, suffix: str, flags: int = 0) -> int:
+    def _kept_open(self, folder: str, suffix: str = "", flags: int = 0) -> int:
         if suffix not in self._descriptors:
-            self._descriptors[suffix] = self._open(suffix, flags)
+            self._descriptors[suffix] = self._open(folder, suffix, flags)
         return self._descriptors[suffix]
 
     def note(self, event: str, **fields: Any) -> None:
         line = json.dumps({"event": event, **fields}, ensure_ascii=False) + "\n"
-        os.write(self._kept_open(".jsonl", os.O_APPEND), line.encode(errors="replace"))
+        os.write(self._kept_open(self.folder, ".jsonl", os.O_APPEND), line.encode(errors="replace"))
 
     def new_file(self) -> tuple[str, Any]:
         self._count += 1
-        return f"{os.getpid()}-{self._count}", open(self._open(f"-{self._count}"), "wb")
+        return f"{os.getpid()}-{self._count}", open(self._open(self.folder, f"-{self._count}"), "wb")
 
     def _show(self, letter: str) -> None:
         self._count += 1
-        os.pwrite(self._kept_open(".state"), f"{letter}{self._count:012}\n".encode(), 0)
+        os.pwrite(self._kept_open(self._states), f"{letter}{self._count:012}\n".encode(), 0)
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
@@ -51,10 +50,9 @@ class Journal:
             self._show("r")
 
     def others_run(self) -> bool:
-        for name in os.listdir(self.folder):
-            process, _, suffix = name.partition(".")
-            if suffix == "state" and int(process) != os.getpid() and os.path.exists(f"/proc/{process}"):
-                with open(os.path.join(self.folder, name), "rb") as file:
+        for process in os.listdir(self._states):
+            if int(process) != os.getpid() and os.path.exists(f"/proc/{process}"):
+                with open(os.path.join(self._states, process), "rb") as file:
                     if file.read(1) == b"r":
                         return True
         return False
