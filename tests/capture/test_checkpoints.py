@@ -13,10 +13,13 @@ import pytest
 
 PRELUDE = """
 import json, os, sys
-from dpcheck._capture import checkpoints
-shadow, base, log = sys.argv[1:]
+from dpcheck._capture import file_functions, savers
+from dpcheck._capture.shadow_tree import ShadowTree
+root, base, log = sys.argv[1:]
 log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-checkpoints.protect(shadow, lambda *entry: os.write(log, json.dumps(entry).encode() + b"\\n"), base)
+shadow = ShadowTree(root, lambda *entry: os.write(log, json.dumps(entry).encode() + b"\\n"), base)
+file_functions.protect(shadow)
+savers.protect_libraries(shadow)
 import contextlib, glob, pickle, shutil, tempfile
 from pathlib import Path
 
@@ -310,7 +313,7 @@ def test_torch(project, tmp_path):
     (tmp_path / "temp/old.pt").write_bytes(b"old")
     script = """
         import torch
-        checkpoints.protect_torch(torch)
+        savers.protect_torch(shadow, torch)
         value = torch.arange(3)
         for name in ("model.pt", Path("config.json"), "modèle", tempfile.gettempdir() + "/old.pt"):
             torch.save(value, f=name)
@@ -342,7 +345,6 @@ def test_torch(project, tmp_path):
 def test_safetensors(project):
     project.run("""
         import numpy, safetensors
-        checkpoints.protect_safetensors(safetensors)
         from safetensors.numpy import load_file, save_file
         save_file({"a": numpy.ones(2)}, Path("run/model.safetensors"))
         assert load_file("run/model.safetensors")["a"].tolist() == [1, 1]

@@ -6,7 +6,8 @@ import posix
 import stat
 
 from .real_files import PARTIAL, copy_over, failure, has_suffix, kind, move_over, within
-from .shadow_folder import HOLDS, MOVED, REMOVED, ShadowFolder
+from .shadow_folder import HOLDS, ShadowFolder
+from .shadow_view import MOVED, REMOVED
 
 
 class ShadowTree(ShadowFolder):

@@ -1,4 +1,4 @@
-"""Sends the script's checkpoints to a shadow folder, by replacing the functions that reach files.
+"""Makes Python's own file functions, in `io`, `os` and `shutil`, see the user's files through the shadow folder.
 
 This is imported at the start of every Python process of the script, so it imports nothing slow.
 """
@@ -16,7 +16,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..virtual_gpu._rebind import when_imported
+from .dir_entries import Entries, Entry
 from .real_files import copy_over, failure, has_suffix, kind, with_parents, within
 from .shadow_tree import ShadowTree
 
@@ -24,15 +24,13 @@ Function = Callable[..., Any]
 _shadow: ShadowTree
 
 
-def protect(shadow: str, report: Callable[[str, str], None], base: str) -> None:
-    """`report(path, kept_at)` hears of each file once in a process; `kept_at` is empty if it was really changed."""
+def protect(shadow: ShadowTree) -> None:
     global _shadow
-    _shadow = ShadowTree(shadow, report, base)
+    _shadow = shadow
     if isinstance(builtins.open, _Replacement):
         return
     builtins.open = _replace(io, "open", _open)
     _replace(shutil, "rmtree", _rmtree)
-    when_imported("tokenizers", _protect_tokenizers)
     for names, handler in (
         ("stat lstat readlink access chmod chown utime listxattr getxattr setxattr", _inspect),
         ("remove unlink", _remove),
@@ -52,61 +50,6 @@ def protect(shadow: str, report: Callable[[str, str], None], base: str) -> None:
         for name in vars(accessor):
             if isinstance(replacement := getattr(io if name == "open" else os, name, None), _Replacement):
                 setattr(accessor, name, replacement)
-
-
-def protect_torch(torch: Any) -> None:
-    save, load = _shadow.for_saving, _shadow.for_reading
-    torch.save = torch.serialization.save = _routed(torch.save, 1, "f", save)
-    torch.load = torch.serialization.load = _routed(torch.load, 0, "f", load)
-    torch.jit.load = torch.jit._serialization.load = _routed(torch.jit.load, 0, "f", load)
-    for scripted in (torch._C.ScriptModule, torch._C.ScriptFunction):  # where every TorchScript save ends
-        scripted.save = _routed(scripted.save, 1, "filename", save)
-    if export := sys.modules.get("torch.export"):
-        vars(export).update(save=_routed(export.save, 1, "f", save), load=_routed(export.load, 0, "f", load))
-
-
-def protect_safetensors(package: Any) -> None:
-    package.serialize_file = _routed(package.serialize_file, 1, "filename", _shadow.for_saving)
-    package.serialize_file.__module__ = package.__name__
-    original = package.safe_open
-    opener = _routed(original, 0, "filename", _shadow.for_reading)
-
-    class StandIn(type):
-        """The compiled class allows no subclass, and a function would break isinstance and `safe_open | None`."""
-
-        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            return opener(*args, **kwargs)
-
-        def __instancecheck__(cls, instance: Any) -> bool:
-            return isinstance(instance, original)
-
-    package.safe_open = StandIn("safe_open", (), {"__module__": package.__name__, "__doc__": original.__doc__})
-
-
-def _protect_tokenizers(package: Any) -> None:
-    """Hugging Face puts a tokenizer into each checkpoint, by compiled code."""
-
-    def for_writing(name: Any) -> Any:
-        return _shadow.for_opening(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, binary=False)
-
-    tokenizer = package.Tokenizer
-    tokenizer.save = _routed(tokenizer.save, 1, "path", for_writing)
-    tokenizer.from_file = staticmethod(_routed(tokenizer.from_file, 0, "path", _shadow.for_reading))
-
-
-def _routed(function: Function, position: int, keyword: str, route: Function) -> Function:
-    def routed_name(name: Any) -> Any:
-        return route(name) if isinstance(name, str | os.PathLike) else name
-
-    @functools.wraps(function, updated=())
-    def routed(*args: Any, **kwargs: Any) -> Any:
-        if len(args) > position:
-            args = (*args[:position], routed_name(args[position]), *args[position + 1 :])
-        elif keyword in kwargs:
-            kwargs[keyword] = routed_name(kwargs[keyword])
-        return function(*args, **kwargs)
-
-    return routed
 
 
 class _Replacement:
@@ -271,51 +214,6 @@ def _link(original: Function, src: Any, dst: Any, *args: Any, **kwargs: Any) -> 
         _shadow.note(path, "")
 
 
-class _Entry:
-    """An os.DirEntry, of which Python code can make none."""
-
-    def __init__(self, name: Any, path: Any, located: str) -> None:
-        self.name, self.path, self._located = name, path, located
-
-    def __fspath__(self) -> Any:
-        return self.path
-
-    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
-        return os.stat(self._located, follow_symlinks=follow_symlinks)
-
-    def inode(self) -> int:
-        return os.lstat(self._located).st_ino
-
-    def is_symlink(self) -> bool:
-        return os.path.islink(self._located)
-
-    def is_junction(self) -> bool:
-        return False
-
-    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
-        return os.path.isdir(self._located) and (follow_symlinks or not self.is_symlink())
-
-    def is_file(self, *, follow_symlinks: bool = True) -> bool:
-        return os.path.isfile(self._located) and (follow_symlinks or not self.is_symlink())
-
-
-class _Entries(contextlib.AbstractContextManager[Any]):
-    def __init__(self, entries: list[_Entry]) -> None:
-        self._entries = iter(entries)
-
-    def __iter__(self) -> "_Entries":
-        return self
-
-    def __next__(self) -> _Entry:
-        return next(self._entries)
-
-    def close(self) -> None:
-        self._entries = iter(())
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-
 def _list(original: Function, path: Any = None) -> Any:
     given = "." if path is None else path
     folder = _shadow.follow(_shadow.locate(given)) if _shadow.in_use() else ""
@@ -328,4 +226,4 @@ def _list(original: Function, path: Any = None) -> Any:
     names = _shadow.names(folder)
     if original is posix.listdir:
         return [spell(name) for name in names]
-    return _Entries([_Entry(spell(n), os.path.join(prefix, spell(n)), os.path.join(folder, n)) for n in names])
+    return Entries([Entry(spell(n), os.path.join(prefix, spell(n)), os.path.join(folder, n)) for n in names])
