@@ -7,6 +7,7 @@ import signal
 import sys
 
 from . import _engine
+from ._package import SetupError
 
 # The others never start a worker, so they need neither torch nor a build.
 _COMMANDS_WITH_WORKERS = ("run", "exec", "replay", "memory", "doctor")
@@ -28,7 +29,7 @@ def main() -> int:
         # Python ignores this signal, and the command would inherit that.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         os.execvpe(command[0], command + arguments, environment)
-    except (_engine.SetupError, OSError) as error:
+    except (SetupError, OSError) as error:
         print(f"dpcheck: {error}", file=sys.stderr)
         return 3
     except KeyboardInterrupt:

@@ -19,7 +19,7 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from ._engine import PACKAGE, SetupError
+from ._package import PACKAGE, SetupError
 
 _SOURCES = Path(PACKAGE, "_sources")
 _BYTES_PER_JOB = 3 << 30  # a file that includes LibTorch takes up to this much to compile

@@ -9,12 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-# Links are not resolved, since a build tree holds this package as a link.
-PACKAGE = os.path.dirname(os.path.abspath(__file__))
-
-
-class SetupError(RuntimeError):
-    """A compiled part is missing and cannot be built. The message says what to do."""
+from ._package import PACKAGE, SetupError
 
 
 def _ready_engine() -> str | None:
