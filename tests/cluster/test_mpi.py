@@ -4,12 +4,9 @@ import os
 from pathlib import Path
 
 import pytest
+from reports import outcomes
 
 SELECTION = "lstm_classifier or han_order or tagger_width or batch_norm"
-
-
-def outcomes(report):
-    return {name: (one["verdict"], report.codes(name), report.statuses(name)) for name, one in report.scenarios.items()}
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +23,7 @@ def test_two_ranks_give_the_verdicts_of_a_plain_run_in_one_report(run_dpcheck, s
     line = ["run", scenarios, "-k", SELECTION, "--devices", devices]
     launched = run_dpcheck(*line, launcher=launcher)
     assert launched.status == 0, launched
-    assert outcomes(launched) == outcomes(run_dpcheck(*line, "--gpus", 2))
+    assert outcomes(launched.json) == outcomes(run_dpcheck(*line, "--gpus", 2).json)
     assert launched.json["environment"]["world"] == 2
     assert launched.stdout.count("pass lstm_classifier") == launched.stdout.count(" passed, ") == 1
     ranks = launched["lstm_classifier"]["runs"][-1]

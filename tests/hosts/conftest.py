@@ -1,6 +1,7 @@
 import pytest
 from namespaces import obstacle, two_hosts
-from samples import MIXED, outcomes
+from reports import outcomes
+from samples import MIXED
 
 
 @pytest.fixture(scope="session")

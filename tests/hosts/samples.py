@@ -1,4 +1,4 @@
-"""Small scenarios, and what a report says of them."""
+"""Small scenarios."""
 
 HEALTHY = "model: {kind: tagger, cell: rnn, layers: 1, hidden: 8}\ndata: {batches: 2}\n"
 FAULTY = "model: {kind: tagger, cell: rnn, layers: 1, hidden: 8, total_length: false}\ndata: {batches: 2}\n"
@@ -13,15 +13,3 @@ def batches():
 """
 BUILT_IN = {"healthy.yaml": HEALTHY, "faulty.yaml": FAULTY}
 MIXED = {**BUILT_IN, "linear.py": LINEAR}
-
-
-def outcomes(report):
-    """By scenario of a JSON report: its verdict, its findings' codes, and its runs."""
-    return {
-        one["name"]: (
-            one["verdict"],
-            [finding["code"] for finding in one["findings"]],
-            [(run["strategy"], run["gpus"], run["status"]) for run in one["runs"]],
-        )
-        for one in report["scenarios"]
-    }

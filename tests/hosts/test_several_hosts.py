@@ -10,7 +10,8 @@ from xml.etree import ElementTree
 
 import pytest
 from namespaces import AS_USER, ROOT, wait_until
-from samples import HEALTHY, LINEAR, MIXED, outcomes
+from reports import outcomes
+from samples import HEALTHY, LINEAR, MIXED
 
 VIRTUAL = ("--devices", "virtual")
 

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 from namespaces import ROOT, two_hosts, wait_until
-from samples import BUILT_IN, MIXED, outcomes
+from reports import outcomes
+from samples import BUILT_IN, MIXED
 
 # The node claims GPUs and processors that it need not have, so that the documented batch file fits on it.
 CONFIGURATION = """\

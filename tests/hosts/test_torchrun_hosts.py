@@ -3,7 +3,8 @@
 import json
 import sys
 
-from samples import BUILT_IN, outcomes
+from reports import outcomes
+from samples import BUILT_IN
 
 
 def test_two_nodes_give_the_verdicts_of_a_plain_run(hosts, alone):
