@@ -1,10 +1,12 @@
-"""Prints the time of a training step on a virtual GPU over its time on the plain CPU, on one thread.
+"""measure_overhead.py ROUNDS prints, as JSON lines, the seconds of a step on the CPU and on a virtual GPU.
 
-The two are run in turns, and each is represented by its median.
+The two are run in turns on one thread, and each is represented by its median.
 """
 
 import copy
+import json
 import statistics
+import sys
 import time
 
 from dpcheck import virtual_gpu
@@ -14,10 +16,10 @@ virtual_gpu.install(1)
 import torch  # noqa: E402
 from torch import nn  # noqa: E402
 
-ROUNDS = 31
+ROUNDS = int(sys.argv[1])
 
 
-def seconds(model, x):
+def seconds(model: nn.Module, x: torch.Tensor) -> float:
     start = time.process_time()
     model.zero_grad()
     output = model(x)
@@ -25,7 +27,7 @@ def seconds(model, x):
     return time.process_time() - start
 
 
-def transformer(dropout):
+def transformer(dropout: float) -> nn.Module:
     return nn.TransformerEncoder(nn.TransformerEncoderLayer(256, 4, 1024, dropout, batch_first=True), 2)
 
 
@@ -38,6 +40,6 @@ for name, model, x in (
     ("200 tiny layers", nn.Sequential(*(nn.Linear(4, 4) for _ in range(200))), torch.randn(4, 4)),
 ):
     sides = (model, x), (copy.deepcopy(model).cuda(), x.cuda())
-    rounds = [[seconds(*side) for side in sides] for _ in range(ROUNDS)]
+    _warm_up, *rounds = ([seconds(*side) for side in sides] for _ in range(1 + ROUNDS))
     host, virtual = (statistics.median(column) for column in zip(*rounds, strict=True))
-    print(f"{name}: {host * 1e3:.1f} ms on the CPU, {virtual / host:.2f}x on a virtual GPU")
+    print(json.dumps({"model": name, "cpu": host, "virtual": virtual}))
