@@ -46,3 +46,5 @@ if(EXISTS "${DPCHECK_TORCH_LIB}/libtorch_cuda.so" AND DPCHECK_CUDA_INCLUDE AND D
 else()
   message(STATUS "No CUDA headers or no CUDA in torch: C++ models get no NCCL")
 endif()
+
+include("${CMAKE_CURRENT_LIST_DIR}/Statistics.cmake")

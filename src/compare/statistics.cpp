@@ -5,40 +5,24 @@
 #include <cmath>
 
 #include "compare/record.h"
+#include "compare/sums.h"
 
 namespace dpcheck {
 namespace {
 
-constexpr double kMaskValue = 1e30;
-
-template <class Reference, class Candidate>
-ErrorStatistics accumulate(const Reference* reference, const Candidate* candidate, int64_t count) {
-  ErrorStatistics sums;
-  for (int64_t i = 0; i < count; ++i) {
-    const double wanted = reference[i];
-    const double got = candidate[i];
-    if (std::abs(wanted) < kMaskValue && std::abs(got) < kMaskValue) {
-      sums.norm_l2 += wanted * wanted;
-      sums.norm_max = std::max(sums.norm_max, std::abs(wanted));
-      sums.error_l2 += (got - wanted) * (got - wanted);
-      sums.error_max = std::max(sums.error_max, std::abs(got - wanted));
-    } else if (std::isnan(wanted)) {
-      ++sums.reference_nans;
-      sums.unmatched += std::isnan(got) ? 0 : 1;
-    } else {
-      const bool both_masked = std::abs(wanted) >= kMaskValue && std::abs(got) >= kMaskValue;
-      sums.unmatched += both_masked && std::signbit(wanted) == std::signbit(got) ? 0 : 1;
-    }
-  }
-  sums.norm_l2 = std::sqrt(sums.norm_l2);
-  sums.error_l2 = std::sqrt(sums.error_l2);
-  return sums;
+// Whether its memory holds its values as they are.
+bool is_readable(const at::Tensor& tensor) {
+  return tensor.has_storage() && !tensor.is_neg() && !tensor._is_zerotensor();
 }
 
-template <class Body>
-ErrorStatistics with_data(const at::Tensor& tensor, Body body) {
-  if (tensor.scalar_type() == at::kFloat) return body(tensor.contiguous().const_data_ptr<float>());
-  return body(tensor.to(at::kDouble).contiguous().const_data_ptr<double>());
+ErrorSums sums_by_fastest_way(const at::Tensor& reference, const at::Tensor& candidate) {
+  if (reference.numel() == 0) return {};
+  std::optional<ErrorSums> sums;
+  if (is_readable(reference) && is_readable(candidate)) {
+    if (reference.is_cpu()) sums = sums_on_cpu(reference, candidate);
+    if (reference.is_cuda()) sums = sums_on_gpu(reference, candidate);
+  }
+  return sums ? *sums : sums_by_operators(reference, candidate);
 }
 
 // Far above the dtype's rounding in a deep model, and far below any fault.
@@ -51,10 +35,17 @@ double slack(at::ScalarType dtype) {
 }  // namespace
 
 ErrorStatistics error_statistics(const at::Tensor& reference, const at::Tensor& candidate) {
-  TORCH_CHECK(reference.sizes() == candidate.sizes());
-  return with_data(reference, [&](const auto* wanted) {
-    return with_data(candidate, [&](const auto* got) { return accumulate(wanted, got, reference.numel()); });
-  });
+  TORCH_CHECK(reference.sizes() == candidate.sizes(), "cannot compare a tensor of shape ", reference.sizes(),
+              " with one of shape ", candidate.sizes());
+  TORCH_CHECK(reference.device() == candidate.device(), "cannot compare a tensor on ", reference.device(),
+              " with one on ", candidate.device());
+  const ErrorSums sums = sums_by_fastest_way(reference, candidate);
+  return {.norm_l2 = std::sqrt(sums.norm_squares),
+          .norm_max = sums.norm_max,
+          .error_l2 = std::sqrt(sums.error_squares),
+          .error_max = sums.error_max,
+          .reference_nans = sums.reference_nans,
+          .unmatched = sums.unmatched};
 }
 
 bool nearly_equal(const at::Tensor& reference, const at::Tensor& candidate) {

@@ -15,7 +15,8 @@ struct ErrorStatistics {
   int64_t unmatched = 0;  // NaN or infinite in one and not so in the other
 };
 
-// One pass over two CPU tensors of the same shape, of any real dtypes.
+// For two tensors of the same shape on the same device, of any real dtypes and strides. It copies neither, and on a GPU
+// it runs on the current stream and waits for it.
 ErrorStatistics error_statistics(const at::Tensor& reference, const at::Tensor& candidate);
 
 // Whether two results are the same but for the rounding of their dtype.

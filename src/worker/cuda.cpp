@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAStream.h>
 
 void dpcheck_cuda_describe(int index, dpcheck::Gpu& gpu) {
   const cudaDeviceProp* properties = at::cuda::getDeviceProperties(static_cast<c10::DeviceIndex>(index));
@@ -18,4 +19,8 @@ void dpcheck_cuda_limit_memory(int64_t bytes) {
     c10::cuda::CUDACachingAllocator::setMemoryFraction(
         bytes > 0 ? std::min(1.0, static_cast<double>(bytes) / total) : 1.0, index);
   }
+}
+
+void* dpcheck_cuda_current_stream(int index) {
+  return c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(index)).stream();
 }

@@ -8,4 +8,7 @@ void dpcheck_cuda_describe(int index, dpcheck::Gpu& gpu);
 
 // 0 lifts the limit.
 void dpcheck_cuda_limit_memory(int64_t bytes);
+
+// This thread's cudaStream_t on that GPU.
+void* dpcheck_cuda_current_stream(int index);
 }

@@ -38,6 +38,8 @@ void load_real_gpus() {
   for (const auto& library : {torch_folder / "libtorch_cuda.so", engine_folder_of_worker() / "libdpcheck_cuda.so"}) {
     if (std::filesystem::exists(library)) load(library);
   }
+  // If this one is missing or does not load, comparisons only take longer.
+  dlopen((engine_folder_of_worker() / "libdpcheck_kernel.so").c_str(), RTLD_NOW | RTLD_GLOBAL);
 }
 
 bool has_virtual_gpus() { return DPCHECK_IF_LOADED(dpcheck_virtual_gpu_install) != nullptr; }

@@ -1,6 +1,9 @@
 // dpcheck._native: the engine, as a Python worker sees it.
 #include <unistd.h>
 
+#include <mutex>
+
+#include "compare/statistics.h"
 #include "parallel/scatter_gather.h"
 #include "python/native/python_subject.h"
 #include "worker/devices.h"
@@ -53,6 +56,16 @@ void serve(bool real_gpus, const py::function& fork) {
   serve_requests(channel, load_python_subject);
 }
 
+py::dict statistics_of(const at::Tensor& reference, const at::Tensor& candidate) {
+  using namespace py::literals;
+  static std::once_flag loaded;
+  if (reference.is_cuda() && !has_virtual_gpus()) std::call_once(loaded, load_real_gpus);
+  const ErrorStatistics found = without_gil([&] { return error_statistics(reference, candidate); });
+  return py::dict("norm_l2"_a = found.norm_l2, "norm_max"_a = found.norm_max, "error_l2"_a = found.error_l2,
+                  "error_max"_a = found.error_max, "reference_nans"_a = found.reference_nans,
+                  "unmatched"_a = found.unmatched);
+}
+
 void define_module(py::module_& module) {
   py::class_<Session>(module, "Session")
       .def("settings", settings_of)
@@ -79,6 +92,7 @@ void define_module(py::module_& module) {
       .def("drew_random", [](Session& session) { session.traits.drew_random = true; })
       .def("note", note);
   module.def("serve", serve);
+  module.def("error_statistics", statistics_of);  // for its tests and its benchmark
 
   // The C++ wrapper's rules, for holding them against Python's.
   module.def("scatter", [](py::handle value, const std::vector<c10::Device>& devices, int64_t axis) {
