@@ -1,6 +1,7 @@
 """Each way in that docs/examples shows, run as its first line says."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +34,17 @@ def test_the_readmes_training_script(command, tmp_path):
     done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
     codes = [line.partition(":")[0] for line in done.stdout.splitlines() if line.startswith("error[")]
     assert (done.returncode, codes) == (1, ["error[index-out-of-shard]"]), done.stdout + done.stderr
+
+
+def test_the_fix_in_getting_started(command, tmp_path):
+    script = (EXAMPLES / "train.py").read_text()
+    page = (EXAMPLES.parent / "getting-started.md").read_text()
+    for change in re.findall(r"((?:^-.*\n)+)((?:^\+.*\n)+)", page, re.MULTILINE):
+        old, new = (re.sub(r"(?m)^.", "", lines) for lines in change)
+        assert old in script
+        script = script.replace(old, new)
+    (tmp_path / "train.py").write_text(script)
+    assert "pass train: consistent" in printed_by(command, "exec", "--devices", "virtual", "train.py", cwd=tmp_path)
 
 
 def test_a_script(tmp_path):
