@@ -11,7 +11,11 @@
 namespace dpcheck {
 namespace {
 
-constexpr const char* kSeenOnly = "this was seen in the script itself; its captured calls pass when they are replayed";
+std::string seen_only(const ScenarioResult& result) {
+  return fmt::format("this was seen in the script itself; {}", result.doubts.empty()
+                                                                   ? "its captured calls pass when they are replayed"
+                                                                   : "the replay of its calls is inconclusive");
+}
 
 // Whether the script has itself done, without an error, what fails in this finding.
 bool script_did_that(const Finding& finding, const CapturedModel& model, bool script_failed) {
@@ -55,7 +59,7 @@ void compare_weights(ScenarioResult& result, const CapturedModel& model, const T
          .message = fmt::format("ranks 0 and {} have different weights after update {}, and so train different models",
                                 rank, ours - first.begin() + 1),
          .where = model.update,
-         .evidence = {kSeenOnly},
+         .evidence = {seen_only(result)},
          .fix = "whatever changes weights or gradients after backward (learning rate, clipping, skipped steps, "
                 "loading) must do the same on every rank",
          .replica = rank,
@@ -102,7 +106,7 @@ void ScriptReview::explain_ending(ScenarioResult& result, const Trial& trial) co
                                                    : "unexplained",
                   .message = how,
                   .where = failure ? failure->where : capture_.waiting.front(),
-                  .evidence = {kSeenOnly},
+                  .evidence = {seen_only(result)},
                   .fix =
                       "look for what the replay lacks: the loss, the optimiser's state, other models, and the weights "
                       "as training has changed them",
