@@ -23,11 +23,26 @@ class Ladder {
   std::function<void(const Trial&, const Outcome&)> before_diagnosis;
 
  private:
+  // Part of a batch that is too large for the CPU. See Note [Large batches].
+  struct Glimpse {
+    std::vector<BatchRecipe> batches;
+    Devices gpu = Devices::shared;  // that gives the reference for the whole
+    int64_t step_bytes = 0;         // about what a step of the whole records
+  };
+
+  std::optional<Glimpse> find_glimpse(Trial base, const std::vector<Placement>& placements);
+  void check_large(Trial base, const ModelRepairs& on_one_gpu, Placement placement, const Glimpse& glimpse);
+  bool check_against_gpu(const Trial& base, Placement placement, bool diagnoses);
+  std::vector<BatchRecipe> few_rows(Trial trial, int gpus, Devices gpu);
+
   bool check_fit(const Trial& base, const std::vector<Placement>& placements);
   void check_growth(const Trial& sound, RunResult& run);
   bool settle_reference(Trial& base);
-  bool check_one_gpu(const Trial& base, Devices devices);
-  void check_spread(const Trial& base, Placement placement);
+  Outcome run_at_home(Trial& base);
+  void limit_steps(Trial& base, int64_t step_bytes);
+  void note_no_float64(const Failure& failure);
+  std::optional<ModelRepairs> check_one_gpu(const Trial& base, Devices devices);
+  RunResult::Status check_spread(const Trial& base, Placement placement);
   std::optional<Investigation> check_rung(Trial trial, Against against, RunResult& run);
   std::string check_shares(Trial trial, RunResult& run);
   void try_hard_splits(const Investigation& sound, RunResult& run);
@@ -36,6 +51,7 @@ class Ladder {
   std::string fit_to_ranks(Trial& trial);
   Investigation look_into(const Trial& trial, Against against, const Outcome& outcome, RunResult& run);
   void skip(RunResult run, const std::string& reason);
+  void skip_for_one_device(Strategy strategy, Placement placement);
   void report(const RunResult& run);
 
   Lab& lab_;
@@ -46,6 +62,8 @@ class Ladder {
   Progress progress_;
   std::vector<SoundTrial> sound_trials_;
   int64_t affordable_steps_ = 0;  // in one trial
+  std::optional<Glimpse> glimpse_;
+  std::optional<int> undiagnosed_;  // while it is set, disagreements are only counted here
   bool reference_repaired_ = false;
   bool growth_checked_ = false;
 };

@@ -58,10 +58,7 @@ void check_memory(const ScenarioFile& file, const Options& options, Cluster& clu
   const int present = static_cast<int>(result.results.gpus.size());
   const int most_gpus = options.gpus.empty() ? std::max(present, 2) : std::ranges::max(options.gpus);
   Crews crews;
-  Lab lab(cluster, crews,
-          {file.source, options.seed, options.steps ? options.steps : file.declared.steps, true, most_gpus,
-           options.gpu_memory > 0 ? options.gpu_memory : file.gpu_memory},
-          present, options.timeout);
+  Lab lab(cluster, crews, load_for(file, options, most_gpus), present, options.timeout);
   const Description& description = lab.description();
   const std::vector<Trial> trials = memory_trials(
       options, file.declared.strategies.empty() ? description.declared : file.declared, description, present);

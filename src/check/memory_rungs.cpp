@@ -5,7 +5,6 @@
 #include "check/ladder.h"
 #include "diagnose/fitting.h"
 #include "memory/growth.h"
-#include "scenario/codes.h"
 
 namespace dpcheck {
 
@@ -31,8 +30,7 @@ void Ladder::check_growth(const Trial& sound, RunResult& run) {
   try {
     std::optional<Finding> growth = find_growth(lab_, sound);
     if (!growth) return;
-    growth->accepted = std::ranges::any_of(
-        declared_.accept, [&](const std::string& entry) { return accepts(entry, growth->code, growth->where.module); });
+    growth->accepted = is_accepted(*growth, declared_.accept);
     if (!growth->accepted) run.status = RunResult::Status::failed;
     result_.findings.push_back(*growth);
   } catch (const CannotCheck&) {

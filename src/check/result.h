@@ -69,6 +69,7 @@ struct ScenarioResult {
   std::vector<WrittenFile> files;
   std::string blocked;  // where the search for further faults ended early
   bool unreadable = false;
+  bool ran_short = false;  // of memory, perhaps only because other scenarios had it
   std::string torch_version;
   std::vector<std::string> other_models;  // of the same plugin
   double seconds = 0;

@@ -49,13 +49,7 @@ void climb(const Options& options, Cluster& cluster, Crews& crews, int gpus_pres
   for (const Placement& placement : placements_for(Strategy::ddp, options, cluster, gpus_present))
     most_gpus = std::max(most_gpus, placement.gpus);
   progress("loading");
-  const Load load{file.source,
-                  options.seed,
-                  options.steps ? options.steps : file.declared.steps,
-                  options.replayed.empty(),
-                  most_gpus,
-                  options.gpu_memory > 0 ? options.gpu_memory : file.gpu_memory};
-  Lab lab(cluster, crews, load, gpus_present, options.timeout);
+  Lab lab(cluster, crews, load_for(file, options, most_gpus), gpus_present, options.timeout);
   const Description& description = lab.description();
   result.torch_version = description.torch_version;
   result.coverage.batches_scanned = description.batches_scanned;
@@ -85,6 +79,7 @@ void climb(const Options& options, Cluster& cluster, Crews& crews, int gpus_pres
     climb_all();
   }
   review(result, declared);
+  result.ran_short = lab.ran_short();
   for (const Finding& finding : result.findings) {
     Descriptor& record = result.batches.emplace_back();
     if (!finding.smallest.empty()) lab.compute(ExportBatches{finding.smallest}, {}, &record);
@@ -100,6 +95,15 @@ std::vector<Placement> placements_for(Strategy strategy, const Options& options,
     for (int rank = 0; rank < gpus; ++rank) on_one_host = std::max(on_one_host, cluster.local_rank(rank) + 1);
     return strategy == Strategy::dp ? gpus : on_one_host;
   });
+}
+
+Load load_for(const ScenarioFile& file, const Options& options, int most_gpus) {
+  return {.source = file.source,
+          .seed = options.seed,
+          .steps = options.steps ? options.steps : file.declared.steps,
+          .scan = options.replayed.empty(),
+          .most_gpus = most_gpus,
+          .gpu_memory = options.gpu_memory > 0 ? options.gpu_memory : file.gpu_memory};
 }
 
 ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, Cluster& cluster, Crews& crews,

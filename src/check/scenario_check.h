@@ -8,6 +8,8 @@ namespace dpcheck {
 ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, Cluster& cluster, Crews& crews,
                               int gpus_present, const Progress& progress);
 
+Load load_for(const ScenarioFile& file, const Options& options, int most_gpus);
+
 std::vector<Placement> placements_for(Strategy strategy, const Options& options, const Cluster& cluster,
                                       int gpus_present);
 

@@ -1,11 +1,11 @@
 #include "check/suite.h"
 
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <set>
 
 #include "check/scenario_check.h"
 #include "cluster/interrupt.h"
@@ -14,14 +14,24 @@
 namespace dpcheck {
 namespace {
 
-// Scenarios that share a real GPU would take each other's memory, and blame the model for it.
-int count_jobs(const Suite& suite, bool real_gpus) {
-  constexpr int64_t kBytesForEach = int64_t{6} << 30U;
+constexpr int64_t kHostBytesForEach = int64_t{6} << 30U;
+constexpr int64_t kCardBytesForEachWorker = int64_t{3} << 30U;  // CUDA's context, and a small model
+
+int count_jobs(const Suite& suite, const std::vector<Gpu>& gpus, int most_gpus) {
   if (suite.jobs > 0) return suite.jobs;
-  if (real_gpus || suite.stop_at_failure) return 1;
-  const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE);
-  return static_cast<int>(
-      std::max<int64_t>(1, std::min<int64_t>({usable_cores(), memory / kBytesForEach, std::ssize(suite.scenarios)})));
+  if (suite.stop_at_failure || (!gpus.empty() && suite.options.soak_seconds > 0)) return 1;
+  int64_t jobs = std::min<int64_t>({usable_cores(), usable_memory() / kHostBytesForEach, std::ssize(suite.scenarios)});
+  for (const Gpu& gpu : gpus) {
+    const int workers_on_it = 1 + (most_gpus + static_cast<int>(gpus.size()) - 1) / static_cast<int>(gpus.size());
+    jobs = std::min({jobs, gpu.memory_bytes / kCardBytesForEachWorker / workers_on_it, int64_t{usable_cores() / 2}});
+  }
+  return static_cast<int>(std::max<int64_t>(1, jobs));
+}
+
+// A scenario must not be blamed for what its neighbours took, and a real GPU that is full fails in many ways.
+bool wants_rerun_alone(const ScenarioResult& result, bool real_gpus) {
+  const bool unsure = !result.doubts.empty() || !std::ranges::all_of(result.findings, &Finding::confirmed);
+  return result.ran_short || (real_gpus && unsure && !result.unreadable);
 }
 
 // Every kept record is an open file.
@@ -37,24 +47,17 @@ class Checker {
   Checker(const Suite& suite, Cluster& cluster, const Listener& listener, Results& results)
       : suite_(suite), cluster_(cluster), listener_(listener), results_(results) {}
 
-  void work() {
+  void work(bool beside_others) {
     Crews crews;
-    try {
-      for (size_t index = next_++; index < suite_.scenarios.size() && !stopped_ && cluster_.broken().empty();
-           index = next_++) {
-        std::vector<ScenarioResult> checked{check(suite_.scenarios[index], crews)};
-        for (const std::string& model : std::vector(checked.front().other_models)) {
-          ScenarioFile sibling = suite_.scenarios[index];
-          sibling.name = sibling.source.model = model;
-          checked.push_back(check(sibling, crews));
-        }
-        const std::scoped_lock lock(mutex_);
-        done_[index] = std::move(checked);
-        while (done_.contains(handed_over_)) hand_over(handed_over_++);
-      }
-    } catch (const Interrupted&) {
-      stopped_ = true;
-    }
+    ++cluster_.scenarios_at_work;
+    for (size_t index = next_++; index < suite_.scenarios.size(); index = next_++)
+      check_file(index, crews, beside_others);
+    --cluster_.scenarios_at_work;
+  }
+
+  void rerun_alone() {
+    Crews crews;
+    for (const size_t index : put_off_) check_file(index, crews, false);
   }
 
   // After an interrupt, later scenarios may be done while an earlier one is not.
@@ -64,6 +67,30 @@ class Checker {
   }
 
  private:
+  void check_file(size_t index, Crews& crews, bool beside_others) {
+    if (stopped_ || !cluster_.broken().empty()) return;
+    try {
+      std::vector<ScenarioResult> checked{check(suite_.scenarios[index], crews)};
+      for (const std::string& model : std::vector(checked.front().other_models)) {
+        ScenarioFile sibling = suite_.scenarios[index];
+        sibling.name = sibling.source.model = model;
+        checked.push_back(check(sibling, crews));
+      }
+      const auto is_in_doubt = [&](const ScenarioResult& one) {
+        return wants_rerun_alone(one, !results_.gpus.empty());
+      };
+      const std::scoped_lock lock(mutex_);
+      if (beside_others && std::ranges::any_of(checked, is_in_doubt)) {
+        put_off_.insert(index);
+        return;
+      }
+      done_[index] = std::move(checked);
+      while (done_.contains(handed_over_)) hand_over(handed_over_++);
+    } catch (const Interrupted&) {
+      stopped_ = true;
+    }
+  }
+
   ScenarioResult check(const ScenarioFile& file, Crews& crews) {
     return check_scenario(file, suite_.options, cluster_, crews, static_cast<int>(results_.gpus.size()),
                           [&](const std::string& doing) {
@@ -90,6 +117,7 @@ class Checker {
   std::atomic<size_t> next_ = 0;
   std::atomic<bool> stopped_ = false;
   std::map<size_t, std::vector<ScenarioResult>> done_;
+  std::set<size_t> put_off_;
   size_t handed_over_ = 0;
 };
 
@@ -97,17 +125,26 @@ class Checker {
 
 void check_suite(const Suite& suite, Cluster& cluster, const Listener& listener, Results& results) {
   raise_file_limit();
-  for (const ScenarioFile& file : suite.scenarios) {
-    if (file.error.empty()) cluster.prepare(runtime_for(file.source, true));
-  }
+  const auto prepare = [&](bool virtual_gpus) {
+    for (const ScenarioFile& file : suite.scenarios) {
+      if (file.error.empty()) cluster.prepare(runtime_for(file.source, virtual_gpus));
+    }
+  };
+  prepare(true);
+  if (is_real(suite.options.devices.value_or(Devices::cpu))) prepare(false);
   if (suite.options.devices != Devices::virtual_gpu) results.gpus = find_gpus(cluster);
   // Fails at once, and once, if the GPUs that were asked for are not there.
-  placements_for(Strategy::ddp, suite.options, cluster, static_cast<int>(results.gpus.size()));
+  const std::vector<Placement> placements =
+      placements_for(Strategy::ddp, suite.options, cluster, static_cast<int>(results.gpus.size()));
+  if (std::ranges::any_of(placements, is_real, &Placement::devices)) prepare(false);
 
   Checker checker(suite, cluster, listener, results);
-  std::vector<std::future<void>> jobs(count_jobs(suite, !results.gpus.empty()));
-  for (std::future<void>& job : jobs) job = std::async(std::launch::async, [&] { checker.work(); });
+  std::vector<std::future<void>> jobs(
+      count_jobs(suite, results.gpus, std::ranges::max(placements, {}, &Placement::gpus).gpus));
+  const bool several = jobs.size() > 1 && suite.scenarios.size() > 1;
+  for (std::future<void>& job : jobs) job = std::async(std::launch::async, [&] { checker.work(several); });
   for (std::future<void>& job : jobs) job.wait();
+  checker.rerun_alone();
   checker.finish();
   for (std::future<void>& job : jobs) job.get();
   if (const std::string cause = cluster.broken(); !cause.empty()) throw CannotCheck(cause);

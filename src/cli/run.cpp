@@ -62,8 +62,7 @@ void add_run(CLI::App& app, Action& action) {
   command.add_option("-k", arguments->selection, "Only scenarios whose name or path matches, as in pytest")
       ->option_text("TEXT");
   command.add_flag("-x", arguments->stop_at_failure, "Stop after the first scenario that fails");
-  command
-      .add_option("-j,--jobs", arguments->jobs, "Scenarios at a time (default: one for each core; one on real GPUs)")
+  command.add_option("-j,--jobs", arguments->jobs, "Scenarios at a time (default: as many as cores and memory allow)")
       ->check(CLI::Range(1, 1024))
       ->option_text("N");
   add_report_options(command, *arguments);

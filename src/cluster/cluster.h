@@ -1,6 +1,8 @@
 // The hosts that workers can run on: this one, and under a launcher those of the other ranks.
 #pragma once
 
+#include <atomic>
+
 #include "cluster/relay.h"
 #include "trial/trial.h"
 
@@ -26,13 +28,14 @@ class Cluster {
   // Why one of the launcher's ranks can no longer be reached, or nothing.
   std::string broken() { return remote_ ? remote_->broken() : ""; }
 
+  // How many scenarios are being checked side by side.
+  std::atomic<int> scenarios_at_work = 0;
+
  private:
   std::vector<std::string> hosts_{"localhost"};
   ForkServers local_;
   std::optional<RemoteWorkers> remote_;
 };
-
-inline bool is_real(Devices devices) { return devices == Devices::shared || devices == Devices::real; }
 
 // The GPU of a host's `place`-th replica or rank. `real` and `shared` differ in nothing else.
 int device_index(Devices devices, int place, int gpus_present);

@@ -56,7 +56,7 @@ std::vector<Answered> Crew::ask(const std::vector<Request>& requests, const std:
   std::map<int, Message> messages;
   for (int rank = 0; rank < std::ssize(requests); ++rank) {
     if (rank == std::ssize(members_)) members_.push_back({cluster_.start(rank, runtime_)});
-    messages[rank] = {encode(requests[rank]), records};
+    messages[rank] = {encode(requests[rank]), rank == 0 ? records : std::vector<Descriptor>()};
   }
   std::vector<Answered> answers;
   for (auto& [rank, answered] : exchange(messages, patience)) answers.push_back(std::move(answered));
@@ -100,7 +100,8 @@ void Crew::lose(int rank) {
                     ending.log,
                     {},
                     0,
-                    several ? rank : -1});
+                    several ? rank : -1},
+                   WIFSIGNALED(ending.wait_status) && WTERMSIG(ending.wait_status) == SIGKILL);
 }
 
 // A rank that has lost its peer may say so before the peer's own end shows.

@@ -16,9 +16,12 @@ struct Patience {
 
 // A worker crashed or did not answer. The whole crew has been ended, since its ranks cannot go on without it.
 struct WorkerLost : CannotCheck {
-  explicit WorkerLost(Failure what_happened)
-      : CannotCheck(what_happened.message + "\n" + what_happened.traceback), failure(std::move(what_happened)) {}
+  explicit WorkerLost(Failure what_happened, bool was_killed = false)
+      : CannotCheck(what_happened.message + "\n" + what_happened.traceback),
+        failure(std::move(what_happened)),
+        killed(was_killed) {}
   Failure failure;
+  bool killed;  // as the kernel does when memory runs out
 };
 
 struct Answered {
@@ -34,7 +37,7 @@ class Crew {
   // yet loaded it answered, by rank.
   std::map<int, Description> staff(int size, int key, const Load& load);
 
-  // Request i goes to worker i, and `records` go with each. Refusals are thrown.
+  // Request i goes to worker i, and `records` go with the first. Refusals are thrown.
   std::vector<Answered> ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records,
                             Patience patience);
 

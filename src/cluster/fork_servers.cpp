@@ -36,6 +36,8 @@ std::vector<std::string> environment_for(const Runtime& runtime) {
   };
   // Threads that spin while they wait would starve the other ranks.
   unless_set("OMP_WAIT_POLICY", "PASSIVE");
+  // A large tensor is fresh memory each time, and huge pages spare most of its page faults.
+  unless_set("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
   if (runtime.one_host) {
     unless_set("GLOO_SOCKET_IFNAME", "lo");
     unless_set("NCCL_SOCKET_IFNAME", "lo");
@@ -103,7 +105,7 @@ class LocalWorker final : public WorkerProcess {
       : server_(std::move(server)), is_python_(runtime.language == Runtime::Language::python) {
     auto [ours, theirs] = Channel::pair();
     channel_ = ours;
-    process_ = server_->order({{runtime.for_rank ? kRankOrder : kForkOrder}, {theirs.socket(), log_}}).value_or(-1);
+    process_ = server_->order({{kForkOrder}, {theirs.socket(), log_}}).value_or(-1);
     if (process_ <= 0) throw CannotCheck("a worker could not be started:\n" + server_->log());
   }
   LocalWorker(const LocalWorker&) = delete;
@@ -137,8 +139,7 @@ class LocalWorker final : public WorkerProcess {
 
 }  // namespace
 
-std::shared_ptr<ForkServer> ForkServers::server_for(Runtime runtime) {
-  runtime.for_rank = false;
+std::shared_ptr<ForkServer> ForkServers::server_for(const Runtime& runtime) {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<ForkServer>& server = servers_[runtime];
   if (!server) server = std::make_shared<ForkServer>(runtime);

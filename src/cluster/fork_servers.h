@@ -19,7 +19,7 @@ class ForkServers {
   std::unique_ptr<WorkerProcess> start(const Runtime& runtime);
 
  private:
-  std::shared_ptr<ForkServer> server_for(Runtime runtime);
+  std::shared_ptr<ForkServer> server_for(const Runtime& runtime);
 
   std::mutex mutex_;
   std::map<Runtime, std::shared_ptr<ForkServer>> servers_;

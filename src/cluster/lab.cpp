@@ -74,9 +74,8 @@ Lab::Lab(Cluster& cluster, Crews& shared, Load load, int gpus_present, std::opti
 Crew& Lab::crew_for(Devices devices, bool ranks) {
   // The CPU's trials run beside virtual GPUs, so that a model which names a GPU finds one.
   if (devices == Devices::cpu) devices = Devices::virtual_gpu;
-  Runtime runtime = runtime_for(load_.source, devices == Devices::virtual_gpu);
-  runtime.for_rank = ranks;
-  return crews_.try_emplace({runtime, devices}, cluster_, runtime).first->second;
+  const Runtime runtime = runtime_for(load_.source, devices == Devices::virtual_gpu);
+  return crews_.try_emplace({runtime, devices, ranks}, cluster_, runtime).first->second;
 }
 
 Crew& Lab::staffed(Devices devices, bool ranks, int size) {
@@ -114,6 +113,8 @@ Seat Lab::seat(Crew& crew, const Trial& trial, int rank, int world) {
   const bool replicas = trial.strategy == Strategy::dp && trial.wrapping == Wrapping::wrapper;
   const int count = trial.devices == Devices::cpu ? 0 : replicas ? trial.gpus : 1;
   for (int i = 0; i < count; ++i) seat.device_indices.push_back(card_of(trial, replicas ? i : rank));
+  seat.sharers = std::max(1, cluster_.scenarios_at_work.load());
+  seat.moves_weights = moves_weights_;
   return seat;
 }
 
@@ -123,7 +124,7 @@ std::chrono::duration<double> Lab::deadline(const Trial& trial) const {
   return std::chrono::duration<double>(timeout_.value_or(start_up + (20 + trial.gpus) * reference_seconds_));
 }
 
-TrialRun Lab::run_once(const Trial& trial, const std::vector<int>& cards) {
+TrialRun Lab::run_once(const Trial& trial, const std::vector<int>& cards, const Thrift& thrift) {
   const int world = trial.has_ranks() ? trial.gpus : 1;
   std::vector<int> bound;
   for (int rank = 0; trial.has_ranks() && is_real(trial.devices) && rank < world; ++rank)
@@ -135,23 +136,28 @@ TrialRun Lab::run_once(const Trial& trial, const std::vector<int>& cards) {
   for (int rank = 0; rank < world; ++rank) {
     Seat seated = seat(crew, trial, rank, world);
     if (!cards.empty()) seated.device_indices = trial.has_ranks() ? std::vector{cards.at(rank)} : cards;
-    requests.emplace_back(Run{trial, seated});
+    requests.emplace_back(Run{trial, seated, thrift.small_outputs_only});
   }
 
   const bool is_reference = trial.wrapping == Wrapping::whole && !is_real(trial.devices);
   const std::chrono::duration<double> while_busy(is_reference ? timeout_.value_or(3600) : 0);
   TrialRun run;
   try {
-    for (Answered& answered : crew.ask(requests, {}, {deadline(trial), while_busy})) {
+    for (Answered& answered : crew.ask(requests, thrift.reference, {deadline(trial), while_busy})) {
       const Observation& seen = run.ranks.emplace_back(std::get<Observation>(std::move(answered.reply)));
       run.records.push_back(answered.record);
       if (seen.failure && (!run.failure || blame(*seen.failure) > blame(*run.failure))) run.failure = seen.failure;
-      if (is_reference) reference_seconds_ = std::max(reference_seconds_, seen.seconds);
+      if (is_reference || (trial.wrapping == Wrapping::whole && trial.precision == Precision::float64))
+        reference_seconds_ = std::max(reference_seconds_, seen.seconds);
     }
   } catch (const WorkerLost& lost) {
     run.failure = lost.failure;
+    ran_short_ = ran_short_ || lost.killed || is_real(trial.devices);
   }
   if (run.any(&Observation::worker_ruined)) crew.dismiss();
+  if (run.any(&Observation::lost_weights) && !std::exchange(moves_weights_, true))
+    return run_once(trial, cards, thrift);
+  if (run.failure && run.failure->kind == Failure::Kind::out_of_memory && is_real(trial.devices)) ran_short_ = true;
   if (run.failure && run.failure->kind == Failure::Kind::unsupported) {
     throw CannotCheck("virtual GPUs cannot run this model, because it uses " + run.failure->message +
                       "; use real GPUs");
@@ -163,8 +169,8 @@ TrialRun Lab::run_once(const Trial& trial, const std::vector<int>& cards) {
   return run;
 }
 
-TrialRun Lab::run(const Trial& trial) {
-  TrialRun run = runner ? runner(trial) : run_once(trial);
+TrialRun Lab::run(const Trial& trial, const Thrift& thrift) {
+  TrialRun run = runner ? runner(trial) : run_once(trial, {}, thrift);
   for (const Observation& rank : run.ranks) {
     if (!run.failure && rank.weights_digest != run.ranks[0].weights_digest) {
       throw CannotCheck(

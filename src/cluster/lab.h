@@ -15,7 +15,14 @@ struct TrialRun {
   bool any(bool Observation::* trait) const;
 };
 
-using Crews = std::map<std::pair<Runtime, Devices>, Crew>;
+// What lets a large model's run keep little: see Run.
+struct Thrift {
+  std::vector<Descriptor> reference;  // its first record, if any
+  bool small_outputs_only = false;
+};
+
+// By their kind, their devices, and whether they are ranks.
+using Crews = std::map<std::tuple<Runtime, Devices, bool>, Crew>;
 
 Runtime runtime_for(const Source& source, bool virtual_gpus);
 
@@ -33,10 +40,10 @@ class Lab {
   int gpus_present() const { return gpus_present_; }
   int64_t gpu_memory() const { return load_.gpu_memory; }
 
-  TrialRun run(const Trial& trial);
+  TrialRun run(const Trial& trial, const Thrift& thrift = {});
 
   // Without `runner`. `cards`, if given, has the GPU of each replica or rank.
-  TrialRun run_once(const Trial& trial, const std::vector<int>& cards = {});
+  TrialRun run_once(const Trial& trial, const std::vector<int>& cards = {}, const Thrift& thrift = {});
 
   // If set, it runs trials in place of run_once().
   std::function<TrialRun(const Trial&)> runner;
@@ -68,6 +75,9 @@ class Lab {
   // Of the slowest trial on one device so far.
   double reference_seconds() const { return reference_seconds_; }
 
+  // Whether a trial may have failed for want of memory that another scenario had.
+  bool ran_short() const { return ran_short_; }
+
  private:
   Crew& crew_for(Devices devices, bool ranks);
   Crew& staffed(Devices devices, bool ranks, int size);
@@ -84,6 +94,8 @@ class Lab {
   std::optional<double> timeout_;
   Description description_;
   double reference_seconds_ = 0;
+  bool moves_weights_ = false;
+  bool ran_short_ = false;
 };
 
 }  // namespace dpcheck

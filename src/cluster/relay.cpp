@@ -53,7 +53,7 @@ Frame start_frame(int worker, const Runtime& runtime) {
 
 Runtime runtime_of(const Frame& frame) {
   return {static_cast<Runtime::Language>(frame.number / 4), (frame.number & 2) != 0, (frame.number & 1) != 0,
-          frame.parts, /*for_rank=*/true};
+          frame.parts};
 }
 
 bool is_readable(const Channel& channel) {

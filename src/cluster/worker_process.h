@@ -16,7 +16,6 @@ struct Runtime {
   bool virtual_gpus = true;
   bool one_host = true;
   std::vector<std::string> program;  // for Language::program: the command that becomes a fork server
-  bool for_rank = false;
 
   auto operator<=>(const Runtime&) const = default;
 };

@@ -6,7 +6,7 @@ foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport
   file(CONFIGURE OUTPUT "${gloo_stand_ins}/gloo/${header}" CONTENT "#include \"parallel/gloo_names.h\"\n")
 endforeach()
 
-file(GLOB engine_sources CONFIGURE_DEPENDS compare/*.cpp health/*.cpp parallel/*.cpp worker/*.cpp worker/*/*.cpp)
+file(GLOB engine_sources CONFIGURE_DEPENDS compare/*.cpp devices/*.cpp health/*.cpp parallel/*.cpp worker/*.cpp worker/*/*.cpp)
 list(FILTER engine_sources EXCLUDE REGEX "/(nccl|cuda|main)\\.cpp$")
 add_library(dpcheck_engine SHARED ${engine_sources})
 add_library(dpcheck::dpcheck ALIAS dpcheck_engine)
@@ -35,7 +35,7 @@ find_path(DPCHECK_CUDA_INCLUDE crt/host_config.h
 find_path(DPCHECK_NCCL_INCLUDE nccl.h HINTS "${DPCHECK_TORCH_DIR}/../nvidia/nccl/include")
 if(EXISTS "${DPCHECK_TORCH_LIB}/libtorch_cuda.so" AND DPCHECK_CUDA_INCLUDE AND DPCHECK_NCCL_INCLUDE)
   file(GLOB wheel_includes "${DPCHECK_TORCH_DIR}/../nvidia/*/include")
-  add_library(dpcheck_cuda MODULE parallel/nccl.cpp worker/cuda.cpp)
+  add_library(dpcheck_cuda MODULE parallel/nccl.cpp devices/cuda.cpp)
   set_target_properties(dpcheck_cuda PROPERTIES UNITY_BUILD ON)
   target_include_directories(dpcheck_cuda SYSTEM PRIVATE "${DPCHECK_NCCL_INCLUDE}" "${DPCHECK_CUDA_INCLUDE}"
                              ${wheel_includes})

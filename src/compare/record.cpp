@@ -8,6 +8,8 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "compare/pieces.h"
+
 namespace dpcheck {
 namespace {
 
@@ -18,6 +20,37 @@ const std::vector<std::pair<at::ScalarType, std::string>> kDtypes{
 auto find_dtype(at::ScalarType dtype) {
   return std::ranges::find(kDtypes, dtype, [](const auto& d) { return d.first; });
 }
+
+// Returns where the block ends.
+char* read_block(char* start, const std::shared_ptr<char>& mapping, NamedTensors& tensors) {
+  uint64_t header_size = 0;
+  std::memcpy(&header_size, start, sizeof header_size);
+  char* const text = start + sizeof header_size;
+  const auto header = nlohmann::json::parse(text, text + header_size);
+  char* end = text + header_size;
+  if (header.empty()) return end;
+
+  const nlohmann::json& order = header.at("__metadata__");
+  const size_t first = tensors.size();
+  tensors.resize(first + order.size());
+  for (const auto& [name, place] : order.items()) {
+    const nlohmann::json& entry = header.at(name);
+    const auto dtype =
+        std::ranges::find(kDtypes, entry.at("dtype").get<std::string>(), [](const auto& d) { return d.second; });
+    char* const data = text + header_size + entry.at("data_offsets").at(0).get<size_t>();
+    const auto shape = entry.at("shape").get<std::vector<int64_t>>();
+    at::Tensor tensor = at::from_blob(data, shape, [mapping](void*) {}, dtype->first);
+    if (reinterpret_cast<uintptr_t>(data) % tensor.element_size() != 0) {
+      tensor = at::empty(shape, dtype->first);
+      std::memcpy(tensor.data_ptr(), data, tensor.nbytes());
+    }
+    end = std::max(end, data + tensor.nbytes());
+    tensors.at(first + std::stoul(place.get<std::string>())) = {name, tensor};
+  }
+  return end;
+}
+
+}  // namespace
 
 std::string_view bytes_of(const at::Tensor& tensor) {
   return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};
@@ -32,14 +65,12 @@ at::Tensor storable(const at::Tensor& tensor) {
   return plain.contiguous();
 }
 
-}  // namespace
-
 at::Tensor snapshot(const at::Tensor& tensor) {
   const at::Tensor plain = storable(tensor);
   return tensor.has_storage() && plain.is_alias_of(tensor) ? plain.clone() : plain;
 }
 
-Descriptor write_record(NamedTensors tensors) {
+void append_to_record(const Descriptor& file, const NamedTensors& tensors) {
   nlohmann::json header = nlohmann::json::object();
   size_t offset = 0;
   int order = 0;
@@ -51,14 +82,21 @@ Descriptor write_record(NamedTensors tensors) {
     offset += tensor.nbytes();
   }
   std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  text.resize((text.size() + 7) / 8 * 8, ' ');
+  // The header is padded so that the data is aligned.
+  const auto start = static_cast<size_t>(lseek(file.get(), 0, SEEK_END));
+  text.resize((start + text.size() + 7) / 8 * 8 - start, ' ');
   const uint64_t size = text.size();
-  Descriptor file = memory_file({reinterpret_cast<const char*>(&size), sizeof size});
+  write_all(file, {reinterpret_cast<const char*>(&size), sizeof size});
   write_all(file, text);
-  for (auto& [name, tensor] : tensors) {
-    write_all(file, bytes_of(tensor));
-    tensor.reset();
+  for (const auto& [name, tensor] : tensors) {
+    for (const at::Tensor& piece : tensor.is_cpu() ? std::vector{tensor} : pieces_of(tensor))
+      write_all(file, bytes_of(piece_to_host(piece)));
   }
+}
+
+Descriptor write_record(const NamedTensors& tensors) {
+  Descriptor file = memory_file();
+  append_to_record(file, tensors);
   return file;
 }
 
@@ -67,39 +105,9 @@ NamedTensors read_record(const Descriptor& file) {
   void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.get(), 0);
   if (start == MAP_FAILED) throw_system_error("mapping a record");
   const std::shared_ptr<char> mapping(static_cast<char*>(start), [size](char* data) { munmap(data, size); });
-  uint64_t header_size = 0;
-  std::memcpy(&header_size, start, sizeof header_size);
-  char* const text = mapping.get() + sizeof header_size;
-  const auto header = nlohmann::json::parse(text, text + header_size);
-  if (header.empty()) return {};
-
-  const nlohmann::json& order = header.at("__metadata__");
-  NamedTensors tensors(order.size());
-  for (const auto& [name, place] : order.items()) {
-    const nlohmann::json& entry = header.at(name);
-    const auto dtype =
-        std::ranges::find(kDtypes, entry.at("dtype").get<std::string>(), [](const auto& d) { return d.second; });
-    char* const data = text + header_size + entry.at("data_offsets").at(0).get<size_t>();
-    const auto shape = entry.at("shape").get<std::vector<int64_t>>();
-    at::Tensor tensor = at::from_blob(data, shape, [mapping](void*) {}, dtype->first);
-    if (reinterpret_cast<uintptr_t>(data) % tensor.element_size() != 0) {
-      tensor = at::empty(shape, dtype->first);
-      std::memcpy(tensor.data_ptr(), data, tensor.nbytes());
-    }
-    tensors.at(std::stoul(place.get<std::string>())) = {name, tensor};
-  }
+  NamedTensors tensors;
+  for (char* block = mapping.get(); block < mapping.get() + size;) block = read_block(block, mapping, tensors);
   return tensors;
-}
-
-uint64_t mix_digests(uint64_t first, uint64_t second) {
-  return (first ^ second) * 0x9E3779B97F4A7C15ULL + (first >> 29U) + 1;
-}
-
-uint64_t digest(const at::Tensor& tensor) {
-  const at::Tensor plain = storable(tensor);
-  uint64_t mixed = std::hash<std::string_view>()(bytes_of(plain));
-  for (const int64_t size : plain.sizes()) mixed = mix_digests(mixed, size);
-  return mixed;
 }
 
 }  // namespace dpcheck

@@ -1,4 +1,4 @@
-// The tensors of one run, as safetensors in a file in memory.
+// The tensors of one run, in a file in memory: one block of safetensors, or several, one after another.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -13,17 +13,18 @@ namespace dpcheck {
 
 using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
 
-// A dense, real, contiguous copy on the CPU, as a record holds it.
+// Dense, real, contiguous and on the CPU, as a record holds it. A snapshot is always a copy.
+at::Tensor storable(const at::Tensor& tensor);
 at::Tensor snapshot(const at::Tensor& tensor);
 
-// Takes snapshots, and frees each once it is written.
-Descriptor write_record(NamedTensors tensors);
+// Of a storable tensor.
+std::string_view bytes_of(const at::Tensor& tensor);
+
+// Both write one block. Each tensor is storable, or goes in pieces.
+void append_to_record(const Descriptor& file, const NamedTensors& tensors);
+Descriptor write_record(const NamedTensors& tensors);
 
 // In the order of writing. The tensors are read-only views of the file.
 NamedTensors read_record(const Descriptor& file);
-
-// Changes with the shape and with any bit of the values.
-uint64_t digest(const at::Tensor& tensor);
-uint64_t mix_digests(uint64_t first, uint64_t second);
 
 }  // namespace dpcheck

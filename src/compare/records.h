@@ -1,6 +1,7 @@
 // A candidate's records against the reference's.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,17 @@ namespace dpcheck {
 
 // The name under which a run records a tensor. `call` counts the wrapper's calls within the step.
 std::string record_name(int step, TensorRole role, const std::string& name, int call = 0);
+
+struct RecordName {
+  int step = 0;
+  TensorRole role = TensorRole::output;
+  int call = 0;
+  std::string name;
+};
+
+// Empty for what record_name() has not made.
+std::optional<RecordName> parse_record_name(const std::string& key);
+
 std::string term_name(int step, int shard, int ordinal);
 
 // With several ranks the loss is their mean, and gradients and buffers are the first's.

@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "compare/record.h"
 #include "compare/sums.h"
 
 namespace dpcheck {
@@ -25,13 +24,6 @@ ErrorSums sums_by_fastest_way(const at::Tensor& reference, const at::Tensor& can
   return sums ? *sums : sums_by_operators(reference, candidate);
 }
 
-// Far above the dtype's rounding in a deep model, and far below any fault.
-double slack(at::ScalarType dtype) {
-  if (dtype == at::kDouble) return 1e-9;
-  if (dtype == at::kFloat) return 2e-5;
-  return at::isFloatingType(dtype) ? 2e-2 : 0;
-}
-
 }  // namespace
 
 ErrorStatistics error_statistics(const at::Tensor& reference, const at::Tensor& candidate) {
@@ -46,28 +38,6 @@ ErrorStatistics error_statistics(const at::Tensor& reference, const at::Tensor& 
           .error_max = sums.error_max,
           .reference_nans = sums.reference_nans,
           .unmatched = sums.unmatched};
-}
-
-bool nearly_equal(const at::Tensor& reference, const at::Tensor& candidate) {
-  if (reference.sizes() != candidate.sizes()) return false;
-  const ErrorStatistics found = error_statistics(snapshot(reference), snapshot(candidate));
-  // A mask of -1e9 must not hide errors in the entries beside it.
-  const double scale = std::min(found.norm_max, 1e4);
-  return found.unmatched == 0 && found.error_max <= slack(reference.scalar_type()) * scale;
-}
-
-at::Tensor occurs_in(const at::Tensor& values, const at::Tensor& pool) {
-  const auto finite = [](const at::Tensor& tensor) {
-    return snapshot(tensor).to(at::kDouble).flatten().nan_to_num().clamp(-kMaskValue, kMaskValue);
-  };
-  const at::Tensor wanted = finite(values);
-  if (pool.numel() == 0 || wanted.numel() == 0) return at::zeros_like(wanted, at::kBool);
-  const at::Tensor sorted = std::get<0>(finite(pool).sort());
-  const at::Tensor above = at::searchsorted(sorted, wanted).clamp_max(sorted.numel() - 1);
-  const at::Tensor gap =
-      at::minimum((sorted.take(above) - wanted).abs(), (sorted.take((above - 1).clamp_min(0)) - wanted).abs());
-  const double typical = std::min(wanted.abs().mean().item<double>(), 1e4);
-  return gap <= (wanted.abs() + typical) * slack(values.scalar_type());
 }
 
 }  // namespace dpcheck

@@ -19,10 +19,4 @@ struct ErrorStatistics {
 // it runs on the current stream and waits for it.
 ErrorStatistics error_statistics(const at::Tensor& reference, const at::Tensor& candidate);
 
-// Whether two results are the same but for the rounding of their dtype.
-bool nearly_equal(const at::Tensor& reference, const at::Tensor& candidate);
-
-// Which of `values` occur anywhere in `pool`, but for rounding. The layout of neither matters.
-at::Tensor occurs_in(const at::Tensor& values, const at::Tensor& pool);
-
 }  // namespace dpcheck

@@ -11,7 +11,7 @@ TrialRun Case::watch(Trial watched) const {
 
 Trial Case::on_one_gpu() const {
   Trial whole = judge.reference_for(trial, Against::whole);
-  whole.devices = Devices::virtual_gpu;
+  whole.devices = judge.gpus_for_study();
   whole.batches.resize(std::min<size_t>(whole.batches.size(), step() + 1));
   return whole;
 }

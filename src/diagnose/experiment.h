@@ -13,6 +13,7 @@ struct Case {
   Trial trial;
   Against against = Against::whole;
   Outcome outcome;
+  mutable std::optional<PlanSearch> search;  // several experiments want it
 
   Lab& lab() const { return judge.lab(); }
   bool on_replicas() const { return trial.wrapping == Wrapping::wrapper && trial.strategy == Strategy::dp; }
@@ -30,7 +31,7 @@ struct Case {
   // A run with provenance, up to the step that fails.
   TrialRun watch(Trial watched) const;
 
-  // The batches up to the one that fails, whole, on one virtual GPU.
+  // The batches up to the one that fails, whole, on one GPU: a virtual one, unless they are too large.
   Trial on_one_gpu() const;
 
   // Where the failure showed, or else where the wrapper was called.

@@ -22,6 +22,13 @@ Trial for_measuring(Trial trial) {
   return trial;
 }
 
+Trial without_limit(Trial trial, Devices devices) {
+  trial.devices = devices;
+  trial = for_measuring(trial);
+  trial.instruments.unlimited = true;
+  return trial;
+}
+
 TrialRun measure(Lab& lab, Trial& trial) {
   TrialRun run = lab.run(trial);
   if (!run.failure || run.failure->kind != Failure::Kind::exception || !trial.instruments.shapes_only) return run;

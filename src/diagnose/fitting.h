@@ -7,6 +7,8 @@ namespace dpcheck {
 
 // The same without records. Virtual GPUs then work from shapes alone.
 Trial for_measuring(Trial trial);
+// For measuring on these devices, without --gpu-memory.
+Trial without_limit(Trial trial, Devices devices);
 
 // Runs a trial that is made for measuring. If the model cannot do with zeros for its large tensors, such as one that
 // reads its lengths off them, the trial is changed to compute them.

@@ -17,7 +17,8 @@ constexpr int kMostRounds = 12;
 // Unmasking. On a real GPU an error may be opaque, come late and ruin the process. If virtual GPUs fail too,
 // the experiments run there, where it is none of these.
 Case unmasked(const Case& given) {
-  if (!is_real(given.trial.devices) || given.raised(Failure::Kind::out_of_memory) || given.raised(Failure::Kind::hang))
+  if (!is_real(given.trial.devices) || is_real(given.judge.home) || given.raised(Failure::Kind::out_of_memory) ||
+      given.raised(Failure::Kind::hang))
     return given;
   Trial trial = given.trial;
   trial.devices = Devices::virtual_gpu;
@@ -79,9 +80,7 @@ void complete(Finding& finding, const Case& given, bool shows, const std::vector
   if (shows && !said_already && !given.raised(Failure::Kind::collective) && !describe_symptom(given).empty())
     lead.push_back(describe_symptom(given));
   finding.evidence.insert(finding.evidence.begin(), lead.begin(), lead.end());
-  finding.accepted = std::ranges::all_of(finding.modules, [&](const std::string& module) {
-    return std::ranges::any_of(accept, [&](const std::string& entry) { return accepts(entry, finding.code, module); });
-  });
+  finding.accepted = is_accepted(finding, accept);
   finding.of_stand_in = finding.code == "loss-weighting" && !given.lab().description().sees_loss && !finding.raised;
   finding.accepted = finding.accepted || finding.of_stand_in;
   if (finding.code == "rows-interact" || finding.code == "loss-weighting" || finding.code == "replica-state-lost")
@@ -136,6 +135,12 @@ void conclude(Investigation& state, std::vector<Round>& rounds, const Inquiry& i
 }
 
 }  // namespace
+
+bool is_accepted(const Finding& finding, const std::vector<std::string>& accept) {
+  return std::ranges::all_of(finding.modules, [&](const std::string& module) {
+    return std::ranges::any_of(accept, [&](const std::string& entry) { return accepts(entry, finding.code, module); });
+  });
+}
 
 Investigation investigate(const Case& first, const Inquiry& inquiry) {
   Investigation state{{}, first.trial, first.against, first.outcome};

@@ -1,6 +1,7 @@
 // Faults stack. An investigation repairs each in memory and goes on, until the trial agrees or nothing helps.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 #include "diagnose/experiment.h"
@@ -17,6 +18,7 @@ struct Investigation {
   std::optional<Trial> strict;
 
   bool blocked() const { return !outcome.agrees(); }
+  bool has_fault() const { return !std::ranges::all_of(findings, &Finding::accepted); }
 };
 
 struct Inquiry {
@@ -24,6 +26,9 @@ struct Inquiry {
   // Whether a finding is new, and so worth shrinking.
   std::function<bool(const Finding&)> wants_shrunk;
 };
+
+// Whether the entries of `accept` cover all of its modules.
+bool is_accepted(const Finding& finding, const std::vector<std::string>& accept);
 
 Investigation investigate(const Case& first, const Inquiry& inquiry);
 

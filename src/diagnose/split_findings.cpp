@@ -124,10 +124,11 @@ class Collector {
 bool is_index(const Cut& cut) { return cut.rebase || cut.how == Cut::How::rank; }
 
 PlanSearch search_for(const Case& given) {
+  if (given.search) return *given.search;
   // BatchNorm would keep every plan from agreeing.
   Trial whole = given.on_one_gpu();
   whole.model.freeze_norms = true;
-  return given.lab().experiment(SearchPlan{whole, {}, given.trial.gpus});
+  return given.search.emplace(given.lab().experiment(SearchPlan{whole, {}, given.trial.gpus}));
 }
 
 std::vector<SplitFinding> split_findings(const PlanSearch& search, const SplitPlan& known) {

@@ -8,10 +8,10 @@
 #include <random>
 #include <set>
 
+#include "devices/devices.h"
 #include "health/outcomes.h"
 #include "health/parts.h"
 #include "health/transfers.h"
-#include "worker/devices.h"
 
 namespace dpcheck {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <array>
 
+#include "devices/devices.h"
 #include "health/driver.h"
 #include "health/outcomes.h"
 #include "health/parts.h"
 #include "health/transfers.h"
-#include "worker/devices.h"
 
 namespace dpcheck {
 namespace {

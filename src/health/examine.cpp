@@ -4,12 +4,12 @@
 #include <ATen/Parallel.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "devices/devices.h"
 #include "health/card_state.h"
 #include "health/driver.h"
 #include "health/outcomes.h"
 #include "health/parts.h"
 #include "health/transfers.h"
-#include "worker/devices.h"
 
 namespace dpcheck {
 namespace {

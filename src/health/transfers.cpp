@@ -2,8 +2,8 @@
 
 #include <ATen/ops/empty.h>
 
+#include "devices/devices.h"
 #include "health/parts.h"
-#include "worker/devices.h"
 
 namespace dpcheck {
 namespace {

@@ -3,64 +3,20 @@
 #include <algorithm>
 #include <set>
 
+#include "judge/ranks.h"
+
 namespace dpcheck {
 namespace {
 
 constexpr int kMostSamples = 8;
 constexpr double kBeyondDoubt = 1000;  // times the bound: more samples will not change the verdict
 constexpr int kSecondChances = 3;
-constexpr double kCoarsestKernels = 128;  // times the bound
-constexpr double kCoarsestError = 1e-3;   // of the norm
-constexpr double kRepeatsApart = 16;      // times the bound, in the model's precision: both runs round
-constexpr int64_t kKeptBytes = int64_t{2} << 30U;
+constexpr double kCoarsestKernels = 128;           // times the bound
+constexpr double kCoarsestError = 1e-3;            // of the norm
+constexpr double kRepeatsApart = 16;               // times the bound, in the model's precision: both runs round
+constexpr int64_t kKeptBytes = int64_t{1} << 30U;  // besides the latest large record
+constexpr int64_t kLargeRecord = int64_t{16} << 20U;
 constexpr size_t kMostKept = 24;
-
-std::optional<Desync> find_desync(const TrialRun& run) {
-  for (size_t step = 0; !run.ranks.empty() && step < run.ranks[0].steps.size(); ++step) {
-    for (size_t rank = 1; rank < run.ranks.size() && step < run.ranks[rank].steps.size(); ++rank) {
-      if (run.failure && static_cast<int>(step) >= run.failure->step) return std::nullopt;
-      std::vector<std::pair<std::string, uint64_t>> unlike;
-      std::ranges::set_symmetric_difference(run.ranks[0].steps[step].digests, run.ranks[rank].steps[step].digests,
-                                            std::back_inserter(unlike));
-      if (unlike.empty()) continue;
-      std::set<std::string> names;
-      for (const auto& [name, digest] : unlike) names.insert(name);
-      return Desync{static_cast<int>(step), static_cast<int>(rank), {names.begin(), names.end()}};
-    }
-  }
-  return std::nullopt;
-}
-
-// Most of a rank's rows are on another rank too, and not because the batch repeats them.
-bool shares_rows(const StepSummary& first, const StepSummary& second, const StepSummary& whole) {
-  const auto shared = std::ranges::count_if(first.row_digests, [&](uint64_t row) {
-    return std::ranges::count(second.row_digests, row) > 0 && std::ranges::count(whole.row_digests, row) == 1;
-  });
-  return 2 * shared > std::ssize(first.row_digests);
-}
-
-std::optional<int> find_duplicate_rows(const TrialRun& run, const TrialRun& whole) {
-  if (run.ranks.size() < 2 || whole.ranks.size() != 1) return std::nullopt;
-  const size_t steps = std::min({run.ranks[0].steps.size(), run.ranks[1].steps.size(), whole.ranks[0].steps.size()});
-  for (size_t step = 0; step < steps; ++step) {
-    if (shares_rows(run.ranks[0].steps[step], run.ranks[1].steps[step], whole.ranks[0].steps[step]))
-      return static_cast<int>(step);
-  }
-  return std::nullopt;
-}
-
-// A script has no whole batch to tell a repeated row from a shared one, and its ranks may all evaluate on the same
-// rows. So there it must be so in every step that trains.
-std::optional<int> find_duplicate_steps(const TrialRun& run) {
-  std::optional<int> found;
-  for (size_t step = 0; step < std::min(run.ranks[0].steps.size(), run.ranks[1].steps.size()); ++step) {
-    const StepSummary& first = run.ranks[0].steps[step];
-    if (first.digests.empty()) continue;
-    if (!shares_rows(first, run.ranks[1].steps[step], first)) return std::nullopt;
-    found = found.value_or(step);
-  }
-  return found;
-}
 
 std::vector<Judged> differences_among(const std::vector<Judged>& tensors, const Trial& trial) {
   // A rank's outputs may be scaled or padded for that rank alone, so they decide only where there is no loss.
@@ -84,7 +40,7 @@ Trial Judge::reference_for(const Trial& trial, Against against) const {
   reference.reseed = trial.reseed;
   if (against == Against::series) {
     reference.wrapping = Wrapping::series;
-    reference.devices = Devices::virtual_gpu;
+    reference.devices = gpus_for_study();
     reference.gpus = trial.gpus;
     reference.spread = trial.spread;
     reference.recorded = trial.recorded;
@@ -92,22 +48,55 @@ Trial Judge::reference_for(const Trial& trial, Against against) const {
   return reference;
 }
 
-Judge::Kept& Judge::keep(const Trial& trial) {
-  if (const auto found = std::ranges::find(kept_, trial, &Kept::trial); found != kept_.end()) {
+// A run that is only ever held against `reference` need not keep its large tensors, and so it is cheaper.
+Thrift Judge::thrift_for(const Trial& trial, const std::optional<Trial>& reference) {
+  if (!reference || !large_ || trial == *reference) return {};
+  const TrialRun run = run_kept(*reference);
+  if (run.failure) return {};
+  // The ranks' outputs decide nothing where there is a loss, and pooling them means sorting them.
+  return {{run.records.front()}, trial.has_ranks() && std::ranges::all_of(run.ranks[0].steps, &StepSummary::has_loss)};
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the reference has none of its own
+Judge::Kept& Judge::keep(const Trial& trial, const std::optional<Trial>& reference) {
+  const auto serves = [&](const Kept& one) {
+    return one.trial == trial && (!one.only_against || one.only_against == reference);
+  };
+  if (const auto found = std::ranges::find_if(kept_, serves); found != kept_.end()) {
     kept_.splice(kept_.begin(), kept_, found);
     return kept_.front();
   }
-  const auto bytes = [&] {
-    int64_t total = 0;
-    for (const Kept& one : kept_) total += one.run.ranks.empty() ? 0 : one.run.ranks[0].record_bytes;
-    return total;
-  };
-  // The most recent one may be the reference that this run is about to be compared with.
-  while (kept_.size() > 1 && (kept_.size() >= kMostKept || bytes() > kKeptBytes)) kept_.pop_back();
-  return kept_.emplace_front(Kept{trial, lab_.run(trial)});
+  const Thrift thrift = thrift_for(trial, reference);
+  Kept& added =
+      kept_.emplace_front(Kept{trial, lab_.run(trial, thrift), thrift.reference.empty() ? std::nullopt : reference});
+  if (!added.run.ranks.empty()) large_ = large_ || added.run.ranks[0].tensor_bytes > kLargeRecord;
+  forget_oldest();
+  return added;
+}
+
+void Judge::forget_oldest() {
+  if (kept_.size() > kMostKept) kept_.pop_back();
+  std::optional<int64_t> bytes;
+  std::erase_if(kept_, [&](const Kept& one) {
+    const int64_t own = one.run.ranks.empty() ? 0 : one.run.ranks[0].record_bytes;
+    if (!bytes && own > kLargeRecord) {
+      bytes = 0;
+    } else if (bytes && own > kLargeRecord && *bytes + own > kKeptBytes) {
+      return true;
+    } else if (bytes) {
+      *bytes += own;
+    }
+    return false;
+  });
 }
 
 TrialRun Judge::run_kept(const Trial& trial) { return keep(trial).run; }
+
+// Runs on one device are wanted again, as samples of noise.
+TrialRun Judge::run_against(const Trial& trial, const std::optional<Trial>& reference) {
+  const bool wanted_again = trial.wrapping == Wrapping::whole && trial.nudge == 0;
+  return wanted_again ? keep(trial, reference).run : lab_.run(trial, thrift_for(trial, reference));
+}
 
 std::vector<TensorError> Judge::compare(const TrialRun& reference, const TrialRun& run, const Trial& trial) {
   std::vector<Descriptor> records = reference.records;
@@ -138,7 +127,7 @@ std::vector<Judged> Judge::judge_errors(const std::vector<TensorError>& errors, 
   const auto add_sample = [&] {
     Trial nudged = sampled;
     nudged.nudge = noise().samples() + (sampled == reference ? 1 : 0);
-    const TrialRun run = nudged.nudge == 0 ? run_kept(nudged) : lab_.run(nudged);
+    const TrialRun run = nudged.nudge == 0 ? keep(nudged, reference).run : run_against(nudged, reference);
     noise().add(run.failure ? std::vector<TensorError>() : compare(run_kept(reference), run, trial));
   };
   const std::map<int, double> scales = largest_gradients(errors);
@@ -167,7 +156,7 @@ void Judge::excuse_rounding(Outcome& outcome, const Trial& trial, Against agains
   for (int chance = 1; chance <= kSecondChances && std::ranges::any_of(outcome.differences, is_numeric); ++chance) {
     Trial nudged = trial;
     nudged.nudge = kMostSamples + chance;
-    const TrialRun run = lab_.run(nudged);
+    const TrialRun run = run_against(nudged, reference_for(trial, against));
     if (run.failure) return;
     for (const TensorError& error : compare(run_kept(reference_for(trial, against)), run, trial)) {
       std::erase_if(outcome.differences, [&](const Judged& one) {
@@ -222,8 +211,8 @@ void Judge::forget_reseeded() {
 
 Outcome Judge::assess(const Trial& trial, Against against) {
   Outcome outcome;
-  // Runs on one device are wanted again, as samples of noise.
-  outcome.run = trial.wrapping == Wrapping::whole ? run_kept(trial) : lab_.run(trial);
+  outcome.run =
+      run_against(trial, against == Against::nothing ? std::nullopt : std::optional(reference_for(trial, against)));
   outcome.desync = find_desync(outcome.run);
   if (trial.strategy == Strategy::dp && trial.wrapping == Wrapping::wrapper && !outcome.raises()) {
     const std::vector<CallSummary> calls = outcome.run.calls();

@@ -32,6 +32,9 @@ class Judge {
 
   Lab& lab() const { return lab_; }
 
+  // For a rerun that needs GPUs, of any kind. A batch that is too large for the CPU is so for virtual ones too.
+  Devices gpus_for_study() const { return is_real(home) ? home : Devices::virtual_gpu; }
+
   Devices home = Devices::cpu;  // where references run
   Precision truth = Precision::float64;
 
@@ -39,10 +42,14 @@ class Judge {
   struct Kept {
     Trial trial;
     TrialRun run;
+    std::optional<Trial> only_against;          // the reference that its large tensors were compared with, and not kept
     std::list<std::pair<Trial, Noise>> noises;  // of a reference: by the kind of run that was sampled
   };
 
-  Kept& keep(const Trial& trial);
+  Kept& keep(const Trial& trial, const std::optional<Trial>& reference = std::nullopt);
+  void forget_oldest();
+  Thrift thrift_for(const Trial& trial, const std::optional<Trial>& reference);
+  TrialRun run_against(const Trial& trial, const std::optional<Trial>& reference);
   std::vector<TensorError> compare(const TrialRun& reference, const TrialRun& run, const Trial& trial);
   Trial noise_trial(const Trial& trial, Against against) const;
   std::vector<Judged> judge_errors(const std::vector<TensorError>& errors, const Trial& trial, Against against);
@@ -51,6 +58,7 @@ class Judge {
 
   Lab& lab_;
   std::list<Kept> kept_;  // most recently used first
+  bool large_ = false;
 };
 
 }  // namespace dpcheck

@@ -87,10 +87,7 @@ Finding describe_growth(const Growth& growth, const Trial& trial) {
 }  // namespace
 
 std::optional<Finding> find_growth(Lab& lab, const Trial& sound) {
-  Trial base = sound;
-  base.devices = Devices::virtual_gpu;
-  base = for_measuring(base);
-  base.instruments.unlimited = true;
+  Trial base = without_limit(sound, Devices::virtual_gpu);
   Trial first = going_round(base, 2, kFirstLook);
   std::optional<Growth> growth = growth_in(measure(lab, first));
   base.instruments = first.instruments;

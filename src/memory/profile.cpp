@@ -11,9 +11,7 @@ namespace dpcheck {
 namespace {
 
 TrialRun run_unlimited(Lab& lab, Trial trial, Devices devices) {
-  trial.devices = devices;
-  trial = for_measuring(trial);
-  trial.instruments.unlimited = true;
+  trial = without_limit(trial, devices);
   return measure(lab, trial);
 }
 

@@ -61,7 +61,7 @@ StorePtr group_store(const Seat& seat) {
 GroupPtr make_group(const Seat& seat, Devices devices) {
   using Type = c10d::ProcessGroup::BackendType;
   const StorePtr store = group_store(seat);
-  const bool on_host = devices == Devices::cpu || devices == Devices::virtual_gpu;
+  const bool on_host = !is_real(devices);
   const Type type = on_host ? Type::GLOO : Type::NCCL;
   auto group = c10::make_intrusive<c10d::ProcessGroup>(store, seat.rank, seat.world);
   group->setBackend(c10::kCUDA, type, on_host ? make_gloo(store, seat) : make_nccl(store, seat));

@@ -36,7 +36,6 @@ class Channel {
 // A fork server inherits its channel under this number, and takes these orders.
 inline constexpr int kServerChannel = 3;
 inline constexpr char kForkOrder = 'f';  // with the child's channel and its log; answered with its process id
-inline constexpr char kRankOrder = 'r';  // the same, for a child that will be a rank
 inline constexpr char kEndOrder = 'e';   // followed by a process id; answered with its wait status
 
 }  // namespace dpcheck

@@ -98,6 +98,9 @@ struct StepSummary {
   std::vector<int64_t> padded_widths;
   std::vector<DeviceMemory> memory;
   std::vector<Holder> holders;
+  int64_t output_bytes = 0;
+  bool has_loss = false;
+  double seconds = 0;  // of the step itself
 };
 
 // Where a rank was when the ranks did not meet.
@@ -116,7 +119,9 @@ struct Observation {
   std::string transport;
   uint64_t weights_digest = 0;
   int64_t record_bytes = 0;
-  bool needs_gpu = false;  // names a GPU, or autocasts
+  int64_t tensor_bytes = 0;   // with those that left only statistics in the record
+  bool lost_weights = false;  // a step has moved weights that had no copy, so the trial must be repeated
+  bool needs_gpu = false;     // names a GPU, or autocasts
   bool drew_random = false;
   bool used_batch_statistics = false;
   bool used_cudnn = false;

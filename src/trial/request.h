@@ -34,11 +34,12 @@ struct OpenStore {
   bool loopback = true;
 };
 
-// The answer comes with the run's record.
+// May come with the reference's record: see Recorder::hold_against. The answer comes with the run's record.
 struct Run {
   using Answer = Observation;
   Trial trial;
   Seat seat;
+  bool small_outputs_only = false;
 };
 
 // Comes with the record of each of the reference's ranks, then of each of the candidate's.

@@ -102,7 +102,11 @@ struct Seat {
   int serial = 0;                   // changes with every trial
   std::string store_host;
   int store_port = 0;
+  int sharers = 1;             // how many scenarios have the host's cores between them
+  bool moves_weights = false;  // an earlier trial's step has, so all of them need a copy
 };
+
+inline bool is_real(Devices devices) { return devices == Devices::shared || devices == Devices::real; }
 
 std::string to_string(Strategy strategy);
 std::string to_string(Devices devices);

@@ -117,6 +117,7 @@ void install_stand_ins() {
   install_cells(*cuda);
   install_core(*cuda);
   install_rnn();
+  install_long_packed();
   install_sync_batch_norm(*cuda);
 }
 

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <numeric>
 
+#include "compare/digest.h"
 #include "parallel/rows.h"
 #include "parallel/tree.h"
 

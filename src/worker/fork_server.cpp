@@ -48,7 +48,7 @@ void become_worker(const Descriptor& log) {
 
 }  // namespace
 
-Channel serve_forks(const std::function<pid_t(bool)>& fork_process) {
+Channel serve_forks(const std::function<pid_t()>& fork_process) {
   fcntl(kServerChannel, F_SETFD, FD_CLOEXEC);
   const Channel orders{Descriptor(kServerChannel)};
   std::set<pid_t> children;
@@ -58,7 +58,7 @@ Channel serve_forks(const std::function<pid_t(bool)>& fork_process) {
       orders.send({std::to_string(children.erase(child) > 0 ? end_child(child) : 0)});
       continue;
     }
-    const pid_t child = fork_process(order->bytes.front() == kRankOrder);
+    const pid_t child = fork_process();
     if (child == 0) {
       become_worker(order->files.at(1));
       return Channel(order->files.at(0));

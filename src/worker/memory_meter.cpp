@@ -3,7 +3,7 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include "worker/devices.h"
+#include "devices/devices.h"
 
 namespace dpcheck {
 namespace {

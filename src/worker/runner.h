@@ -2,7 +2,9 @@
 #pragma once
 
 #include "worker/batches.h"
+#include "worker/first_weights.h"
 #include "worker/memory_meter.h"
+#include "worker/trial_settings.h"
 
 namespace dpcheck {
 
@@ -24,20 +26,6 @@ struct Workbench {
   at::ScalarType autocast = at::kFloat;  // as the last run used it
 };
 
-// Sets the process up for one trial, and puts it back afterwards.
-class TrialSettings {
- public:
-  TrialSettings(const Trial& trial, const Seat& seat, int64_t gpu_memory);
-  TrialSettings(const TrialSettings&) = delete;
-  TrialSettings& operator=(const TrialSettings&) = delete;
-  ~TrialSettings();
-
- private:
-  caffe2::TypeMeta dtype_ = c10::get_default_dtype();
-  bool cudnn_;
-  bool on_real_gpus_;
-};
-
 class Runner {
  public:
   // `watcher` sees every operator before the session's own interceptors do.
@@ -50,6 +38,7 @@ class Runner {
   Session& session() { return session_; }
   Model& model() { return *model_; }
   uint64_t weights_digest() const { return weights_digest_; }
+  bool lost_weights() const { return first_weights_.lost(); }
 
  private:
   void observe(int index, const at::Tensor& loss);
@@ -62,12 +51,12 @@ class Runner {
   Interceptor watcher_;
   std::optional<InterceptorChain> chain_;
   std::unique_ptr<Model> model_;
-  std::vector<std::pair<at::Tensor, at::Tensor>> first_weights_;
+  FirstWeights first_weights_;
   std::function<void()> restore_first_state_;
   uint64_t weights_digest_ = 0;
 };
 
-// The whole of a trial. Its tensors go into `record`.
-Observation run_trial(Workbench& bench, const Run& run, Descriptor& record);
+// The whole of a trial. Its tensors go into `record`. `reference` may be empty.
+Observation run_trial(Workbench& bench, const Run& run, const NamedTensors& reference, Descriptor& record);
 
 }  // namespace dpcheck

@@ -2,20 +2,23 @@
 
 #include <ATen/ATen.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <torch/version.h>
 #include <unistd.h>
 
+#include "compare/digest.h"
 #include "compare/records.h"
+#include "devices/devices.h"
 #include "health/examine.h"
 #include "parallel/tree.h"
 #include "trial/wire.h"
-#include "worker/devices.h"
 #include "worker/search/experiments.h"
 
 namespace dpcheck {
 namespace {
 
 constexpr int kDefaultSteps = 8;
+constexpr size_t kMostIdleBytes = size_t{64} << 20U;
 
 // Autograd starts one thread for each device that it sees at its first backward, and never more.
 void start_autograd(int most_gpus) {
@@ -83,7 +86,9 @@ class Worker {
   static std::vector<Gpu> handle(const ListGpus& /*request*/) { return list_gpus(); }
   static std::vector<Probe> handle(const Examine& request) { return examine(request); }
   static int handle(const OpenStore& request) { return open_store(request.loopback); }
-  Observation handle(const Run& request) { return run_trial(bench(), request, made_); }
+  Observation handle(const Run& request) {
+    return run_trial(bench(), request, received_.empty() ? NamedTensors() : read_record(received_[0]), made_);
+  }
   PlanSearch handle(const SearchPlan& request) { return search_plan(bench(), request); }
   std::vector<bool> handle(const VetBatches& request) { return vet_batches(bench(), request); }
   Divergence handle(const FindDivergence& request) { return find_divergence(bench(), request); }
@@ -103,7 +108,7 @@ class Worker {
             });
     }
     const int count = static_cast<int>(tensors.size());
-    made_ = write_record(std::move(tensors));
+    made_ = write_record(tensors);
     return count;
   }
 
@@ -117,7 +122,13 @@ class Worker {
 
 void serve_requests(const Channel& channel, const SubjectLoader& load_subject) {
   Worker worker(load_subject);
-  while (const std::optional<Message> request = channel.receive()) channel.send(worker.answer(*request));
+  while (std::optional<Message> request = channel.receive()) {
+    const Message answer = worker.answer(*request);
+    // Other workers need the memory while this one waits.
+    request.reset();
+    if (mallinfo2().fordblks > kMostIdleBytes) malloc_trim(0);
+    channel.send(answer);
+  }
   _exit(0);
 }
 

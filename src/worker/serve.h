@@ -8,7 +8,7 @@ namespace dpcheck {
 
 // Serves orders on kServerChannel. Returns only in a child, with the channel of that child.
 // `fork_process` is fork(), with whatever the host language must do around it.
-Channel serve_forks(const std::function<pid_t(bool for_rank)>& fork_process);
+Channel serve_forks(const std::function<pid_t()>& fork_process);
 
 [[noreturn]] void serve_requests(const Channel& channel, const SubjectLoader& load_subject);
 

@@ -11,6 +11,8 @@
 namespace dpcheck {
 namespace {
 
+constexpr int64_t kSmallOutput = int64_t{1} << 20U;  // elements
+
 c10::Device first_device(const Seat& seat) {
   if (seat.device_indices.empty()) return c10::kCPU;
   return {c10::kCUDA, static_cast<c10::DeviceIndex>(seat.device_indices.front())};
@@ -172,7 +174,10 @@ void Session::returned(const Value& output) {
   close_call();
   visit(output, "output", [&](const Value& value, const std::string& path) {
     if (!value.has_tensor() || trial.instruments.memory_only) return;
-    record.emplace_back(record_name(journal.step, TensorRole::output, path, call), snapshot(value.tensor));
+    if (small_outputs_only && value.tensor.numel() > kSmallOutput) return;
+    const int64_t before = recorder.whole_bytes();
+    recorder.add(record_name(journal.step, TensorRole::output, path, call), value.tensor);
+    summary.output_bytes += recorder.whole_bytes() - before;
   });
 }
 

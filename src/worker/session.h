@@ -4,6 +4,7 @@
 #include <atomic>
 #include <optional>
 
+#include "compare/recorder.h"
 #include "parallel/planned_split.h"
 #include "parallel/roll_call.h"
 #include "worker/intercept/widths.h"
@@ -44,7 +45,7 @@ class Session {
   void close_call();
 
   std::vector<c10::Device> replica_devices() const;
-  bool on_host() const { return trial.devices == Devices::cpu || trial.devices == Devices::virtual_gpu; }
+  bool on_host() const { return !is_real(trial.devices); }
   at::ScalarType weights_dtype() const;
 
   const Trial trial;
@@ -55,7 +56,8 @@ class Session {
   Traits traits;
   Model* model = nullptr;
   NamedTensors parameters;
-  NamedTensors record;
+  Recorder recorder;
+  bool small_outputs_only = false;
   StepSummary summary;
   GroupPtr group;
   std::optional<RollCall> roll_call;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compare/digest.h"
 #include "tensors.h"
 
 namespace dpcheck {

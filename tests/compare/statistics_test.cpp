@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "compare/likeness.h"
 #include "tensors.h"
 
 namespace dpcheck {
@@ -49,7 +50,7 @@ TEST(Statistics, NearlyEqualAllowsOnlyTheDtypesRounding) {
 }
 
 TEST(Statistics, ValuesAreFoundInAPoolOfAnyLayout) {
-  EXPECT_TRUE(same(occurs_in(reals({5 + 1e-12, 2.5, 0, 9}), numbered({2, 3})), integers({1, 0, 1, 0}).to(at::kBool)));
+  EXPECT_TRUE(same(Pool(numbered({2, 3})).holds(reals({5 + 1e-12, 2.5, 0, 9})), integers({1, 0, 1, 0}).to(at::kBool)));
 }
 
 }  // namespace

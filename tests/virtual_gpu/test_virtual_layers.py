@@ -7,6 +7,7 @@ from same_as_cpu import assert_same_as_cpu
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import parametrizations, rnn
+from torch.utils._pytree import tree_leaves
 from virtual_process import on_virtual_gpus
 
 # Each takes a batch of shape (3, 4, 6).
@@ -122,3 +123,32 @@ def test_inference_mode():
         expected = F.rms_norm(layer(x)[0].view(12, 5), [5])
         actual = F.rms_norm(layer.cuda()(x.cuda())[0].view(12, 5), [5])
     torch.testing.assert_close(actual.cpu(), expected)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda:1"])
+@pytest.mark.parametrize("name", ["lstm", "projected", "gru", "rnn_relu"])
+@on_virtual_gpus()
+def test_long_packed_rows_give_what_each_row_gives_alone(name, device):
+    layer = {
+        "lstm": lambda: nn.LSTM(6, 5, 2, bidirectional=True),
+        "projected": lambda: nn.LSTM(6, 5, 2, proj_size=3),
+        "gru": lambda: nn.GRU(6, 5, 3, bias=False, bidirectional=True),
+        "rnn_relu": lambda: nn.RNN(6, 5, nonlinearity="relu"),
+    }[name]().to(device, torch.float64)
+    rows = [torch.randn(length, 6).to(device, torch.float64).requires_grad_() for length in (16, 70, 1, 33, 32, 70)]
+    is_lstm = isinstance(layer, nn.LSTM)
+    shapes = [part.shape for part in tree_leaves(layer(rows[0])[1])]
+    first = [torch.randn(passes, len(rows), width).to(rows[0]).requires_grad_() for passes, width in shapes]
+
+    def with_gradients(results):
+        loss = sum(result.sin().sum() for result in results)
+        return results, torch.autograd.grad(loss, [*rows, *first, *layer.parameters()])
+
+    output, last = layer(rnn.pack_sequence(rows, enforce_sorted=False), tuple(first) if is_lstm else first[0])
+    starts = [tuple(part[:, i].contiguous() for part in first) for i in range(len(rows))]
+    alone = [layer(row, start if is_lstm else start[0]) for row, start in zip(rows, starts, strict=True)]
+    last_alone = [torch.stack(parts, 1) for parts in zip(*(tree_leaves(state) for _, state in alone), strict=True)]
+    torch.testing.assert_close(
+        with_gradients([rnn.pad_packed_sequence(output)[0], *tree_leaves(last)]),
+        with_gradients([rnn.pad_sequence([states for states, _ in alone]), *last_alone]),
+    )

@@ -13,10 +13,7 @@ constexpr double kNearlyFull = 0.7;  // cuDNN and the allocator's gaps may take 
 
 // What the failing batch would take on a GPU without limit, or 0.
 int64_t predict_need(const Case& given) {
-  Trial trial = given.trial;
-  trial.devices = Devices::virtual_gpu;
-  trial = for_measuring(trial);
-  trial.instruments.unlimited = true;
+  Trial trial = without_limit(given.trial, Devices::virtual_gpu);
   trial.batches.resize(given.step() + 1);
   try {
     return peak_bytes(given.lab().run(trial), given.step());

@@ -19,7 +19,7 @@ constexpr const char* kMeanOfMeans =
 Trial with_terms(const Case& given) {
   Trial series = given.trial;
   series.wrapping = Wrapping::series;
-  series.devices = Devices::virtual_gpu;
+  series.devices = given.judge.gpus_for_study();
   series.instruments.terms = true;
   return series;
 }

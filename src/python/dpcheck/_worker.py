@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import faulthandler
+import functools
 import gc
 import importlib.machinery
 import importlib.util
 import os
 import signal
+from collections.abc import Callable
 from typing import Any
 
 from . import virtual_gpu
@@ -23,10 +25,8 @@ def load_extension() -> Any:
     return extension
 
 
-def _fork(for_rank: bool) -> int:
-    if for_rank:
-        # DDP imports this, which takes as long as torch itself. Here it is paid once, and only by those who need it.
-        importlib.import_module("torch._dynamo")
+def _fork(before: Callable[[], None]) -> int:
+    before()
     # Frozen objects are never visited, so children neither copy their pages nor spend time on them.
     gc.freeze()
     child = os.fork()
@@ -42,10 +42,10 @@ def main(arguments: list[str]) -> None:
     gc.disable()
     if not real_gpus:
         virtual_gpu.install(1)
-    from ._subject import patches, scenario  # noqa: F401  # Every child needs both.
+    from ._subject import dynamo, patches, scenario  # noqa: F401  # Every child needs them all.
 
     patches.install()
     extension = load_extension()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    extension.serve(real_gpus, _fork)
+    extension.serve(real_gpus, functools.partial(_fork, dynamo.Demand().meet))

@@ -4,9 +4,9 @@
 #include <mutex>
 
 #include "compare/statistics.h"
+#include "devices/devices.h"
 #include "parallel/scatter_gather.h"
 #include "python/native/python_subject.h"
-#include "worker/devices.h"
 #include "worker/serve.h"
 #include "worker/session.h"
 
@@ -51,7 +51,7 @@ void note(Session& session, const std::string& kind, const std::string& subject,
 
 void serve(bool real_gpus, const py::function& fork) {
   if (real_gpus) load_real_gpus();
-  const Channel channel = serve_forks([&](bool for_rank) { return fork(for_rank).cast<pid_t>(); });
+  const Channel channel = serve_forks([&] { return fork().cast<pid_t>(); });
   const py::gil_scoped_release release;
   serve_requests(channel, load_python_subject);
 }

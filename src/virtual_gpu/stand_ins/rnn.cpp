@@ -1,6 +1,5 @@
 // LSTM, GRU and plain RNN layers. They are composite operators, so they are caught above autograd: the operands are
 // copied to the CPU, differentiably, and the CPU's own layer runs there at its own speed.
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/cat.h>
@@ -13,6 +12,7 @@
 #include "virtual_gpu/shapes_only.h"
 #include "virtual_gpu/stand_ins/cudnn_rules.h"
 #include "virtual_gpu/stand_ins/rnn_footprint.h"
+#include "virtual_gpu/stand_ins/rnn_layers.h"
 #include "virtual_gpu/stand_ins/stand_ins.h"
 
 namespace dpcheck::virtual_gpu {
@@ -20,68 +20,6 @@ namespace {
 
 using at::Tensor;
 using torch::jit::Stack;
-using Tensors = std::vector<Tensor>;
-
-/// The arguments of any of the eight operators. A packed form has batch_sizes, and a padded one batch_first.
-struct Layers {
-  Tensor input;
-  Tensor batch_sizes;
-  Tensors state;  // h, and c for an LSTM
-  Tensors weights;
-  bool has_biases;
-  int64_t count;
-  double dropout;
-  bool train;
-  bool bidirectional;
-  bool batch_first;
-
-  template <class Function>
-  void transform(Function function) {
-    input = function(input);
-    for (Tensor& tensor : state) tensor = function(tensor);
-    for (Tensor& tensor : weights) tensor = function(tensor);
-  }
-
-  bool drops() const { return train && dropout > 0 && count > 1; }
-
-  Tensors operands() const {
-    Tensors all{input};
-    all.insert(all.end(), state.begin(), state.end());
-    all.insert(all.end(), weights.begin(), weights.end());
-    return all;
-  }
-};
-
-Layers pop_layers(const c10::FunctionSchema& schema, Stack& stack) {
-  const Stack arguments = torch::jit::pop(stack, schema.arguments().size());
-  const bool packed = schema.overload_name() == "data";
-  auto next = arguments.begin();
-  // A braced list is evaluated from left to right.
-  return {.input = next++->toTensor(),
-          .batch_sizes = packed ? next++->toTensor() : Tensor(),
-          .state = next->isTensor() ? Tensors{next++->toTensor()} : next++->toTensorVector(),
-          .weights = next++->toTensorVector(),
-          .has_biases = next++->toBool(),
-          .count = next++->toInt(),
-          .dropout = next++->toDouble(),
-          .train = next++->toBool(),
-          .bidirectional = next++->toBool(),
-          .batch_first = !packed && next->toBool()};
-}
-
-/// The output, then the final state.
-Tensors call(const c10::OperatorHandle& op, const Layers& layers) {
-  Stack stack{layers.input};
-  if (layers.batch_sizes.defined()) stack.emplace_back(layers.batch_sizes);
-  stack.push_back(op.schema().name() == "aten::lstm" ? c10::IValue(layers.state) : c10::IValue(layers.state[0]));
-  torch::jit::push(stack, layers.weights, layers.has_biases, layers.count, layers.dropout, layers.train,
-                   layers.bidirectional);
-  if (!layers.batch_sizes.defined()) stack.emplace_back(layers.batch_first);
-  op.callBoxed(stack);
-  Tensors results;
-  for (const c10::IValue& result : stack) results.push_back(result.toTensor());
-  return results;
-}
 
 // Layer by layer, so that the dropout between them draws from the device's generator and not the CPU's.
 Tensors call_with_dropout(const c10::OperatorHandle& op, const Layers& layers, c10::Device device) {
@@ -104,12 +42,6 @@ Tensors call_with_dropout(const c10::OperatorHandle& op, const Layers& layers, c
   Tensors results{one.input};
   for (const Tensors& state : final_states) results.push_back(at::cat(state));
   return results;
-}
-
-/// Tracing and function transforms cannot pass through the autograd function that counts the memory.
-bool countable(const Tensor& tensor) {
-  return !tensor.key_set().has_any(at::kFunctorchWrappedTensors.add(c10::DispatchKey::Python)) &&
-         !tensor._fw_grad(/*level=*/0).defined() && tensor.sym_numel() != 0;
 }
 
 RnnSizes measure(const c10::OperatorHandle& op, const Layers& layers) {
@@ -175,7 +107,7 @@ void recur(const c10::OperatorHandle& op, Stack* stack) {
   const at::TensorOptions options = layers.input.options();
   Tensors saved = layers.operands();
   std::optional<RnnCall> counted;
-  if (std::ranges::all_of(saved, countable)) {
+  if (std::ranges::all_of(saved, is_ordinary)) {
     counted = RnnCall{measure(op, layers), saved, layers.batch_first, cudnn, gathers_weights};
   }
   if (counted &&
@@ -197,7 +129,7 @@ void recur(const c10::OperatorHandle& op, Stack* stack) {
 }  // namespace
 
 void install_rnn() {
-  for (const char* name : {"aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu"}) {
+  for (const char* name : rnn_operators) {
     for (const char* form : {"input", "data"}) {
       // Inference mode skips the autograd key.
       for (const auto key : {c10::DispatchKey::AutogradCUDA, c10::DispatchKey::CUDA}) {

@@ -10,6 +10,7 @@ namespace dpcheck::virtual_gpu {
 void install_attention(torch::Library& cuda);
 void install_cells(torch::Library& cuda);
 void install_core(torch::Library& cuda);
+void install_long_packed();
 void install_rnn();
 void install_sync_batch_norm(torch::Library& cuda);
 

@@ -45,7 +45,7 @@ Interceptor record_terms(Session& session) {
     if (ordinal >= kMostTerms) return;
     session.journal.note(Event::Kind::reduction, std::to_string(ordinal), std::string(call.name()));
     try {
-      session.record.emplace_back(term_name(step, shard, ordinal), sample_gradient_of(term, session.parameters));
+      session.recorder.add(term_name(step, shard, ordinal), sample_gradient_of(term, session.parameters));
     } catch (const std::exception&) {
       // Reentrant checkpoints refuse this. The shard's whole gradient is recorded as a term in any case.
       (*counts)[{step, shard}] = kMostTerms;

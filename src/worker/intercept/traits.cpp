@@ -1,7 +1,7 @@
 #include <ATen/autocast_mode.h>
 #include <fmt/format.h>
 
-#include "worker/devices.h"
+#include "devices/devices.h"
 #include "worker/intercept/interceptors.h"
 #include "worker/session.h"
 

@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "devices/devices.h"
 #include "parallel/tree.h"
 #include "trial/spelling.h"
-#include "worker/devices.h"
 #include "worker/native/call_sites.h"
 #include "worker/native/native_model.h"
 #include "worker/native/settings.h"
@@ -125,7 +125,7 @@ void serve_native(const std::string& devices, const SubjectLoader& load_subject)
     load_real_gpus();
   }
   note_error_sites();
-  serve_requests(serve_forks([](bool /*for_rank*/) { return fork(); }), load_subject);
+  serve_requests(serve_forks(fork), load_subject);
 }
 
 }  // namespace dpcheck

@@ -1,7 +1,7 @@
 #include "dpcheck/program.h"
 
+#include "devices/devices.h"
 #include "trial/spawn.h"
-#include "worker/devices.h"
 #include "worker/native/native_subject.h"
 
 namespace dpcheck {

@@ -5,7 +5,7 @@
 
 #include <future>
 
-#include "worker/devices.h"
+#include "devices/devices.h"
 #include "worker/native/call_sites.h"
 #include "worker/session.h"
 

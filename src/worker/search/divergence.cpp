@@ -2,7 +2,7 @@
 // that it gives the whole batch. That holds in any layout, so nothing needs to know where the rows are.
 #include <ATen/ATen.h>
 
-#include "compare/statistics.h"
+#include "compare/likeness.h"
 #include "worker/search/experiments.h"
 
 namespace dpcheck {
@@ -72,7 +72,7 @@ Divergence find_divergence(Workbench& bench, const FindDivergence& request) {
       values.push_back(sample.unseen);
     }
     if (waiting.empty()) return;
-    const at::Tensor missing = ~occurs_in(at::cat(values), result);
+    const at::Tensor missing = ~Pool(result).holds(at::cat(values));
     int64_t offset = 0;
     for (Sample* sample : waiting) {
       const int64_t count = sample->unseen.numel();

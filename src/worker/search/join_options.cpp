@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "compare/statistics.h"
+#include "compare/likeness.h"
 #include "parallel/packed.h"
 #include "parallel/scatter_gather.h"
 #include "parallel/tree.h"

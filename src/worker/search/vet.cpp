@@ -1,65 +1,68 @@
 // Cutting a batch that holds indices corrupts it, so a derived batch has to earn its place.
 #include <ATen/ATen.h>
 
+#include "compare/likeness.h"
+#include "compare/pieces.h"
 #include "compare/records.h"
-#include "compare/statistics.h"
+#include "devices/devices.h"
 #include "worker/search/experiments.h"
 
 namespace dpcheck {
 namespace {
 
-std::map<std::string, at::Tensor> tensors_in(const NamedTensors& record, int step, TensorRole role) {
-  std::string prefix = record_name(step, role, "");
-  prefix.resize(prefix.size() - 2);  // of any call
-  std::map<std::string, at::Tensor> found;
-  for (const auto& [name, tensor] : record) {
-    if (name.starts_with(prefix)) found[name.substr(prefix.size())] = tensor;
-  }
-  return found;
-}
+// Takes the outputs of the first step for the pools, and holds each later step's tensors against them.
+class Vetting {
+ public:
+  explicit Vetting(bool rows_interact) : rows_interact_(rows_interact) {}
 
-bool is_finite(const NamedTensors& record, int step) {
-  for (const TensorRole role : {TensorRole::loss, TensorRole::gradient}) {
-    for (const auto& [name, tensor] : tensors_in(record, step, role)) {
-      if (!tensor.isfinite().all().item<bool>()) return false;
+  void see(const std::string& key, const at::Tensor& given) {
+    const std::optional<RecordName> name = parse_record_name(key);
+    if (!name || name->role == TensorRole::buffer) return;
+    const at::Tensor tensor = goes_in_pieces(given) ? given.detach() : storable(given);
+    const std::pair output(name->call, name->name);
+    if (name->role != TensorRole::output) {
+      sound = sound && (name->step == 0 || is_finite(tensor));
+    } else if (name->step > 0) {
+      sound = sound && (!pools_.contains(output) || pools_.at(output).holds(tensor).all().item<bool>());
+    } else if (!rows_interact_ && tensor.numel() > 1 && tensor.is_floating_point()) {
+      pools_.emplace(output, tensor);
     }
   }
-  return true;
-}
 
-bool keeps_outputs(const std::map<std::string, at::Tensor>& before, const std::map<std::string, at::Tensor>& after) {
-  return std::ranges::all_of(after, [&](const auto& named) {
-    const auto original = before.find(named.first);
-    const bool has_rows =
-        original != before.end() && original->second.numel() > 1 && original->second.is_floating_point();
-    return !has_rows || occurs_in(named.second, original->second).all().template item<bool>();
-  });
-}
+  bool sound = true;
+
+ private:
+  // The extremes show every NaN and infinity, without a temporary of the tensor's size.
+  static bool is_finite(const at::Tensor& tensor) {
+    return tensor.numel() == 0 || at::stack({tensor.min(), tensor.max()}).isfinite().all().item<bool>();
+  }
+
+  bool rows_interact_;
+  std::map<std::pair<int, std::string>, Pool> pools_;
+};
 
 }  // namespace
 
 std::vector<bool> vet_batches(Workbench& bench, const VetBatches& request) {
   Runner runner(bench, request.trial, request.seat);
-  NamedTensors& record = runner.session().record;
-  std::vector<bool> accepted(request.trial.batches.size() - 1);
-  try {
-    runner.start();
-    runner.step(0, {});
-  } catch (const UserError&) {
-    return accepted;
-  }
-  const auto original = tensors_in(record, 0, TensorRole::output);
-  for (int step = 1; step <= std::ssize(accepted); ++step) {
-    record.clear();
+  Vetting vetting(request.rows_interact);
+  runner.session().recorder.diverted = std::bind_front(&Vetting::see, &vetting);
+  const auto takes = [&](int step) {
+    vetting.sound = true;
     try {
+      if (step == 0) runner.start();
       runner.step(step, {});
+      return vetting.sound;
     } catch (const UserError&) {
-      continue;  // not a batch that this model takes even on one device
+      // A bad index may have ruined a real GPU's context, and then the worker has to go.
+      if (!runner.session().on_host() && !is_usable(runner.session().device))
+        throw CannotCheck("a batch that was cut from the scenario's fails on one GPU");
+      return false;
     }
-    accepted[step - 1] =
-        is_finite(record, step) &&
-        (request.rows_interact || keeps_outputs(original, tensors_in(record, step, TensorRole::output)));
-  }
+  };
+  std::vector<bool> accepted(request.trial.batches.size() - 1);
+  if (!takes(0)) return accepted;
+  for (int step = 1; step <= std::ssize(accepted); ++step) accepted[step - 1] = takes(step);
   return accepted;
 }
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from . import draws, frames
+from . import draws, dynamo, frames
 
 if TYPE_CHECKING:
     from .model import Model
@@ -55,7 +55,8 @@ def _init_ddp(model: Model, original: Callable[..., Any], /, *args: Any, **kwarg
         call.arguments["static_graph"] = True
     if settings.keep_buffers:
         call.arguments["broadcast_buffers"] = False
-    original(*call.args, **call.kwargs)
+    with dynamo.standing_in():
+        original(*call.args, **call.kwargs)
 
 
 def _named_parameters(model: Model, original: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
@@ -99,6 +100,7 @@ def install() -> None:
     _patch(nn.Module, "__setattr__", _set_attribute)
     _patch(nn.RNNBase, "check_input", _check_rnn_input)
     draws.install()
+    dynamo.leave_undecorated()
     # TorchScript's optimised graphs fuse dropout into kernels that no longer show it.
     internals: Any = torch._C
     internals._jit_set_num_profiled_runs(1 << 30)

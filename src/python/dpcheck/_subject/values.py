@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import inspect
 import numbers
 import sys
@@ -25,13 +26,24 @@ class Call:
 
     @classmethod
     def of(cls, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        try:
-            parameters = list(inspect.signature(function).parameters.values())
-        except (TypeError, ValueError):
-            parameters = []
-        names = [one.name for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
-        rest = next((one.name for one in parameters if one.kind == one.VAR_POSITIONAL), "args")
+        plain = getattr(function, "__func__", None)
+        names, rest = _method_names(plain) if inspect.isfunction(plain) else _parameter_names(function)
         return cls(args, kwargs, names[: len(args)] + [f"{rest}[{i}]" for i in range(len(args) - len(names))])
+
+
+def _parameter_names(function: Callable[..., Any]) -> tuple[list[str], str]:
+    """Of the positional parameters, and of the one that takes the rest."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [one.name for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+    return names, next((one.name for one in parameters if one.kind == one.VAR_POSITIONAL), "args")
+
+
+@functools.lru_cache(maxsize=8)
+def _method_names(function: types.FunctionType) -> tuple[list[str], str]:
+    return _parameter_names(types.MethodType(function, object()))
 
 
 def _is_array(value: Any) -> bool:

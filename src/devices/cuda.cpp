@@ -1,4 +1,4 @@
-#include "worker/cuda.h"
+#include "devices/cuda.h"
 
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>

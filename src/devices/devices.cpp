@@ -1,4 +1,4 @@
-#include "worker/devices.h"
+#include "devices/devices.h"
 
 #include <ATen/ATen.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -6,9 +6,9 @@
 
 #include <filesystem>
 
+#include "devices/cuda.h"
 #include "trial/request.h"
 #include "virtual_gpu/api.h"
-#include "worker/cuda.h"
 
 // The libraries behind these functions are loaded by choice, so the engine does not link them.
 #define DPCHECK_IF_LOADED(function) reinterpret_cast<decltype(&(function))>(dlsym(RTLD_DEFAULT, #function))

@@ -1,0 +1,147 @@
+// Note [Large batches]
+// A batch that fills a GPU would keep the CPU's reference busy for minutes. With a real GPU at hand, the CPU vouches
+// for it on a glimpse of the batch, and that GPU then gives the float64 reference for the whole.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "check/coverage.h"
+#include "check/ladder.h"
+#include "diagnose/derived.h"
+#include "diagnose/fitting.h"
+#include "diagnose/wording.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr double kMostCpuSeconds = 20;   // for one trial
+constexpr double kTellingSeconds = 0.1;  // a shorter step is mostly overhead, and says little of a larger one
+constexpr int kGlimpseRows = 4;
+constexpr int kGlimpseLength = 32;
+
+const BatchSummary& largest_batch(const Description& description) {
+  return *std::ranges::max_element(description.batches, {}, &BatchSummary::elements);
+}
+
+// How many times the work of `part` all the given batches are.
+double times_larger(const BatchRecipe& part, const Description& description) {
+  const BatchSummary& source = largest_batch(description);
+  double elements = static_cast<double>(source.elements) * static_cast<double>(part.rows.size()) / source.rows;
+  if (part.max_length > 0) elements *= static_cast<double>(part.max_length) / source.max_length;
+  double all = 0;
+  for (const BatchSummary& batch : description.batches) all += static_cast<double>(batch.elements);
+  return (description.batches.size() == 1 ? 2 : 1) * all / elements;
+}
+
+// Moves the references to a GPU, for as long as it lives.
+class GpuReferences {
+ public:
+  GpuReferences(Judge& judge, Devices gpu)
+      : judge_(judge), home_(std::exchange(judge.home, gpu)), truth_(judge.truth) {}
+  GpuReferences(const GpuReferences&) = delete;
+  GpuReferences& operator=(const GpuReferences&) = delete;
+  ~GpuReferences() { std::tie(judge_.home, judge_.truth) = std::pair(home_, truth_); }
+
+ private:
+  Judge& judge_;
+  Devices home_;
+  Precision truth_;
+};
+
+}  // namespace
+
+std::optional<Ladder::Glimpse> Ladder::find_glimpse(Trial base, const std::vector<Placement>& placements) {
+  const auto real = std::ranges::find_if(placements, is_real, &Placement::devices);
+  const BatchSummary& source = largest_batch(lab_.description());
+  if (real == placements.end() || !options_.replayed.empty() || source.rows <= 2 * kGlimpseRows) return std::nullopt;
+  std::vector<BatchRecipe> sizes;
+  if (source.max_length > kGlimpseLength)
+    sizes.push_back({source.index, some_rows(source, kGlimpseRows), kGlimpseLength});
+  for (int rows = kGlimpseRows; 2 * rows < source.rows; rows *= 4)
+    sizes.push_back({source.index, some_rows(source, rows)});
+
+  std::optional<Glimpse> glimpse;
+  for (const BatchRecipe& size : sizes) {
+    base.batches = {size, size};
+    const TrialRun run = run_at_home(base).run;
+    if (run.failure) continue;  // cutting has broken it
+    const std::vector<StepSummary>& steps = run.ranks[0].steps;
+    const double seconds = std::min(steps[0].seconds, steps[1].seconds);
+    const double scale = times_larger(size, lab_.description());
+    if (seconds * scale < kMostCpuSeconds) return std::nullopt;
+    const double more_outputs =
+        static_cast<double>(steps[0].output_bytes) * scale / static_cast<double>(given_batches().size());
+    glimpse = {base.batches, real->devices, run.ranks[0].tensor_bytes / 2 + static_cast<int64_t>(more_outputs)};
+    if (seconds > kTellingSeconds) break;
+  }
+  return glimpse;
+}
+
+// Empty if cutting corrupts the batch.
+std::vector<BatchRecipe> Ladder::few_rows(Trial trial, int gpus, Devices gpu) {
+  const BatchSummary& source = largest_batch(lab_.description());
+  const BatchRecipe few{source.index, some_rows(source, std::min(2 * gpus, source.rows))};
+  trial = judge_.reference_for(trial, Against::whole);
+  trial.devices = gpu;
+  trial.model.hold_state = trial.model.freeze_norms = true;
+  trial.batches = {{source.index}, few};
+  try {
+    const bool own_shard = trial.strategy == Strategy::ddp && lab_.description().has_shard;
+    if (!own_shard && lab_.experiment(VetBatches{trial}).front()) return {few, few};
+  } catch (const CannotCheck&) {
+    return {};
+  }
+  return {};
+}
+
+// Returns whether the rung is settled. Unless `diagnoses`, a disagreement leaves it open.
+bool Ladder::check_against_gpu(const Trial& base, Placement placement, bool diagnoses) {
+  const GpuReferences on_gpu(judge_, placement.devices);
+  Trial alone = base;
+  alone.devices = placement.devices;
+  const std::optional<Failure> wide = judge_.run_kept(judge_.reference_for(alone, Against::whole)).failure;
+  if (wide) judge_.truth = Precision::native;
+  const Outcome outcome = judge_.assess(alone, wide ? Against::nothing : Against::whole);
+  if (outcome.raises() && outcome.run.failure->kind != Failure::Kind::out_of_memory) return false;
+  RunResult run{"single", placement.devices, 1,
+                reference_repaired_ ? RunResult::Status::failed : RunResult::Status::ok};
+  const bool blocked = look_into(alone, wide ? Against::nothing : Against::whole, outcome, run).blocked();
+  report(run);
+  if (blocked) {
+    skip_for_one_device(base.strategy, placement);
+    return true;
+  }
+  if (wide) note_no_float64(*wide);
+  add_once(result_.not_checked,
+           fmt::format("one GPU against the CPU at full size, which would take minutes: they were compared on {}, and "
+                       "the GPU then gave the reference",
+                       describe_batch(glimpse_.value_or(Glimpse()).batches.at(0), lab_.description())));
+
+  const Coverage before = result_.coverage;
+  undiagnosed_ = diagnoses ? std::nullopt : std::optional(0);
+  check_spread(base, placement);
+  if (std::exchange(undiagnosed_, std::nullopt).value_or(0) == 0) return true;
+  result_.coverage = before;
+  return false;
+}
+
+// A fault is far cheaper to study on a few rows, and on virtual GPUs, if it shows there too.
+void Ladder::check_large(Trial base, const ModelRepairs& on_one_gpu, Placement placement, const Glimpse& glimpse) {
+  limit_steps(base, glimpse.step_bytes);
+  const bool real = is_real(placement.devices);
+  if (real && check_against_gpu(base, placement, /*diagnoses=*/false)) return;
+  Trial few = base;
+  few.model = on_one_gpu;
+  few.batches = few_rows(few, placement.gpus, glimpse.gpu);
+  few.model = base.model;
+  if (!few.batches.empty()) {
+    const RunResult::Status status = check_spread(few, placement);
+    if (!real)
+      add_once(result_.notes, fmt::format("the batches are large, so {} virtual GPUs got {} of them", placement.gpus,
+                                          counted(std::ssize(few.batches[0].rows), "row")));
+    if (!real || status == RunResult::Status::failed) return;
+  }
+  if (!real || !check_against_gpu(base, placement, /*diagnoses=*/true)) check_spread(base, placement);
+}
+
+}  // namespace dpcheck

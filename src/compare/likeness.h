@@ -1,0 +1,23 @@
+// Rough comparisons with a fixed slack, which guide a search. No verdict rests on them.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace dpcheck {
+
+// Whether two results are the same but for the rounding of their dtype.
+bool nearly_equal(const at::Tensor& reference, const at::Tensor& candidate);
+
+// The values of a tensor, whatever its layout. Those on a real GPU stay there.
+class Pool {
+ public:
+  explicit Pool(const at::Tensor& tensor);
+
+  // Which of `values` occur in it, but for rounding.
+  at::Tensor holds(const at::Tensor& values) const;
+
+ private:
+  at::Tensor sorted_;
+};
+
+}  // namespace dpcheck
