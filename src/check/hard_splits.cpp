@@ -12,10 +12,15 @@ void Ladder::try_hard_splits(const Investigation& sound, RunResult& run) {
   const BatchSummary& source = *std::ranges::max_element(description.batches, {}, &BatchSummary::rows);
   // A scenario's own `shard` may count on the batches being as they are.
   if (sound.trial.has_ranks() && description.has_shard) return;
-  std::vector<BatchRecipe> candidates = hard_splits(source, sound.trial.strategy, sound.trial.gpus);
+  // A large batch that was cut down to a few rows stays so.
+  int most_rows = glimpse_ ? 0 : source.rows;
+  for (const BatchRecipe& batch : sound.trial.batches)
+    most_rows = std::max(most_rows, static_cast<int>(rows_of(batch, description).size()));
+  std::vector<BatchRecipe> candidates = hard_splits(source, sound.trial.strategy, sound.trial.gpus, most_rows);
   if (candidates.empty() || run.status == RunResult::Status::failed) return;
 
   Trial vetted = judge_.reference_for(sound.trial, Against::whole);
+  if (glimpse_) vetted.devices = glimpse_->gpu;
   vetted.model.hold_state = vetted.model.freeze_norms = true;
   // BatchNorm over vectors refuses a single row on any device, and whoever accepts it has accepted that.
   vetted.batches = {{source.index, {0}}};

@@ -25,16 +25,19 @@ void Ladder::climb(Strategy strategy, const std::vector<Placement>& placements) 
   Trial on_cpu = base;
   if (glimpse_) on_cpu.batches = glimpse_->batches;
   const bool has_reference = fits && settle_reference(on_cpu);
-  base.model = on_cpu.model;
   std::map<Devices, std::optional<ModelRepairs>> on_one_gpu;
   for (const Placement& placement : placements) {
+    const int faults_before = faults_met_;
     if (has_reference && !on_one_gpu.contains(placement.devices))
       on_one_gpu[placement.devices] = check_one_gpu(on_cpu, placement.devices);
     const std::optional<ModelRepairs> repairs = has_reference ? on_one_gpu[placement.devices] : std::nullopt;
     if (!repairs) {
       skip_for_one_device(strategy, placement);
     } else if (glimpse_) {
-      check_large(base, *repairs, placement, *glimpse_);
+      // The GPU can give the reference only with the repairs that it needs itself.
+      reference_repaired_ = reference_repaired_ || faults_met_ > faults_before;
+      base.model = *repairs;
+      check_large(base, placement, *glimpse_);
     } else {
       check_spread(on_cpu, placement);
     }
@@ -55,7 +58,7 @@ std::optional<ModelRepairs> Ladder::check_one_gpu(const Trial& base, Devices dev
   progress_(fmt::format("1 GPU ({})", to_string(devices)));
   Trial trial = base;
   trial.devices = devices;
-  RunResult run{"single", devices, 1, reference_repaired_ ? Status::failed : Status::ok};
+  RunResult run = new_run("single", devices, 1);
   const Investigation found = look_into(trial, Against::whole, judge_.assess(trial, Against::whole), run);
   if (!found.blocked()) check_growth(found.trial, run);
   report(run);
@@ -88,10 +91,11 @@ std::string Ladder::fit_to_ranks(Trial& trial) {
              : "";
 }
 
-Status Ladder::check_spread(const Trial& base, Placement placement) {
+// Returns whether it met a fault.
+bool Ladder::check_spread(const Trial& base, Placement placement) {
   progress_(fmt::format("{} on {} GPUs ({})", to_string(base.strategy), placement.gpus, to_string(placement.devices)));
-  RunResult run{to_string(base.strategy), placement.devices, placement.gpus,
-                reference_repaired_ ? Status::failed : Status::ok};
+  RunResult run = new_run(to_string(base.strategy), placement.devices, placement.gpus);
+  const int faults_before = faults_met_;
   Trial trial = base;
   trial.wrapping = Wrapping::wrapper;
   trial.devices = placement.devices;
@@ -99,7 +103,7 @@ Status Ladder::check_spread(const Trial& base, Placement placement) {
   if (trial.strategy == Strategy::dp || lab_.description().recorded_ranks != trial.gpus) {
     const std::string reason = check_shares(trial, run);
     reason.empty() ? report(run) : skip(run, reason);
-    return run.status;
+    return faults_met_ > faults_before;
   }
   // A script's ranks each have rows of their own, which make no whole batch. So they are held against ranks that
   // average by hand, and then one rank's batch is dealt out to see whether its rows are independent.
@@ -114,7 +118,7 @@ Status Ladder::check_spread(const Trial& base, Placement placement) {
     if (dealt.status == Status::failed) run.status = Status::failed;
   }
   report(run);
-  return run.status;
+  return faults_met_ > faults_before;
 }
 
 // Returns why the batches cannot be shared out, or nothing.

@@ -31,8 +31,8 @@ class Ladder {
   };
 
   std::optional<Glimpse> find_glimpse(Trial base, const std::vector<Placement>& placements);
-  void check_large(Trial base, const ModelRepairs& on_one_gpu, Placement placement, const Glimpse& glimpse);
-  bool check_against_gpu(const Trial& base, Placement placement, bool diagnoses);
+  void check_large(Trial base, Placement placement, const Glimpse& glimpse);
+  bool check_against_gpu(const Trial& base, Placement placement);
   std::vector<BatchRecipe> few_rows(Trial trial, int gpus, Devices gpu);
 
   bool check_fit(const Trial& base, const std::vector<Placement>& placements);
@@ -42,7 +42,7 @@ class Ladder {
   void limit_steps(Trial& base, int64_t step_bytes);
   void note_no_float64(const Failure& failure);
   std::optional<ModelRepairs> check_one_gpu(const Trial& base, Devices devices);
-  RunResult::Status check_spread(const Trial& base, Placement placement);
+  bool check_spread(const Trial& base, Placement placement);
   std::optional<Investigation> check_rung(Trial trial, Against against, RunResult& run);
   std::string check_shares(Trial trial, RunResult& run);
   void try_hard_splits(const Investigation& sound, RunResult& run);
@@ -50,6 +50,7 @@ class Ladder {
   std::vector<BatchRecipe> given_batches() const;
   std::string fit_to_ranks(Trial& trial);
   Investigation look_into(const Trial& trial, Against against, const Outcome& outcome, RunResult& run);
+  RunResult new_run(const std::string& strategy, Devices devices, int gpus) const;
   void skip(RunResult run, const std::string& reason);
   void skip_for_one_device(Strategy strategy, Placement placement);
   void report(const RunResult& run);
@@ -63,7 +64,8 @@ class Ladder {
   std::vector<SoundTrial> sound_trials_;
   int64_t affordable_steps_ = 0;  // in one trial
   std::optional<Glimpse> glimpse_;
-  std::optional<int> undiagnosed_;  // while it is set, disagreements are only counted here
+  std::optional<std::vector<Outcome>> undiagnosed_;  // while it is set, disagreements are only listed here
+  int faults_met_ = 0;                               // on any rung, whether new or not
   bool reference_repaired_ = false;
   bool growth_checked_ = false;
 };

@@ -42,6 +42,8 @@ class GpuReferences {
   GpuReferences& operator=(const GpuReferences&) = delete;
   ~GpuReferences() { std::tie(judge_.home, judge_.truth) = std::pair(home_, truth_); }
 
+  Devices former_home() const { return home_; }
+
  private:
   Judge& judge_;
   Devices home_;
@@ -55,8 +57,8 @@ std::optional<Ladder::Glimpse> Ladder::find_glimpse(Trial base, const std::vecto
   const BatchSummary& source = largest_batch(lab_.description());
   if (real == placements.end() || !options_.replayed.empty() || source.rows <= 2 * kGlimpseRows) return std::nullopt;
   std::vector<BatchRecipe> sizes;
-  if (source.max_length > kGlimpseLength)
-    sizes.push_back({source.index, some_rows(source, kGlimpseRows), kGlimpseLength});
+  for (int length = kGlimpseLength; 2 * length <= source.max_length; length *= 4)
+    sizes.push_back({source.index, some_rows(source, kGlimpseRows), length});
   for (int rows = kGlimpseRows; 2 * rows < source.rows; rows *= 4)
     sizes.push_back({source.index, some_rows(source, rows)});
 
@@ -72,7 +74,7 @@ std::optional<Ladder::Glimpse> Ladder::find_glimpse(Trial base, const std::vecto
     const double more_outputs =
         static_cast<double>(steps[0].output_bytes) * scale / static_cast<double>(given_batches().size());
     glimpse = {base.batches, real->devices, run.ranks[0].tensor_bytes / 2 + static_cast<int64_t>(more_outputs)};
-    if (seconds > kTellingSeconds) break;
+    if (seconds > kTellingSeconds || seconds * scale > 10 * kMostCpuSeconds) break;
   }
   return glimpse;
 }
@@ -94,54 +96,61 @@ std::vector<BatchRecipe> Ladder::few_rows(Trial trial, int gpus, Devices gpu) {
   return {};
 }
 
-// Returns whether the rung is settled. Unless `diagnoses`, a disagreement leaves it open.
-bool Ladder::check_against_gpu(const Trial& base, Placement placement, bool diagnoses) {
+// Returns false if one GPU cannot give the reference.
+bool Ladder::check_against_gpu(const Trial& base, Placement placement) {
   const GpuReferences on_gpu(judge_, placement.devices);
   Trial alone = base;
   alone.devices = placement.devices;
   const std::optional<Failure> wide = judge_.run_kept(judge_.reference_for(alone, Against::whole)).failure;
   if (wide) judge_.truth = Precision::native;
-  const Outcome outcome = judge_.assess(alone, wide ? Against::nothing : Against::whole);
+  const Against against = wide ? Against::nothing : Against::whole;
+  const Outcome outcome = judge_.assess(alone, against);
   if (outcome.raises() && outcome.run.failure->kind != Failure::Kind::out_of_memory) return false;
-  RunResult run{"single", placement.devices, 1,
-                reference_repaired_ ? RunResult::Status::failed : RunResult::Status::ok};
-  const bool blocked = look_into(alone, wide ? Against::nothing : Against::whole, outcome, run).blocked();
+  RunResult run = new_run("single", placement.devices, 1);
+  const bool blocked = look_into(alone, against, outcome, run).blocked();
   report(run);
   if (blocked) {
     skip_for_one_device(base.strategy, placement);
     return true;
   }
   if (wide) note_no_float64(*wide);
-  add_once(result_.not_checked,
-           fmt::format("one GPU against the CPU at full size, which would take minutes: they were compared on {}, and "
-                       "the GPU then gave the reference",
-                       describe_batch(glimpse_.value_or(Glimpse()).batches.at(0), lab_.description())));
 
   const Coverage before = result_.coverage;
-  undiagnosed_ = diagnoses ? std::nullopt : std::optional(0);
+  undiagnosed_.emplace();
   check_spread(base, placement);
-  if (std::exchange(undiagnosed_, std::nullopt).value_or(0) == 0) return true;
+  const std::vector<Outcome> disagreements = std::exchange(undiagnosed_, std::nullopt).value_or(std::vector<Outcome>());
+  if (disagreements.empty()) return true;
   result_.coverage = before;
-  return false;
+
+  // A fault is far cheaper to study on a few rows. One that ruins the process needs virtual GPUs besides.
+  Trial few = base;
+  few.batches = few_rows(base, placement.gpus, placement.devices);
+  const TrialRun& first = disagreements.front().run;
+  if (first.ranks.empty() || first.any(&Observation::worker_ruined)) judge_.home = on_gpu.former_home();
+  if (!few.batches.empty() && check_spread(few, placement)) return true;
+  judge_.home = placement.devices;
+  result_.coverage = before;
+  check_spread(base, placement);
+  return true;
 }
 
-// A fault is far cheaper to study on a few rows, and on virtual GPUs, if it shows there too.
-void Ladder::check_large(Trial base, const ModelRepairs& on_one_gpu, Placement placement, const Glimpse& glimpse) {
+void Ladder::check_large(Trial base, Placement placement, const Glimpse& glimpse) {
   limit_steps(base, glimpse.step_bytes);
-  const bool real = is_real(placement.devices);
-  if (real && check_against_gpu(base, placement, /*diagnoses=*/false)) return;
-  Trial few = base;
-  few.model = on_one_gpu;
-  few.batches = few_rows(few, placement.gpus, glimpse.gpu);
-  few.model = base.model;
-  if (!few.batches.empty()) {
-    const RunResult::Status status = check_spread(few, placement);
-    if (!real)
+  if (!is_real(placement.devices)) {
+    if (const std::vector<BatchRecipe> few = few_rows(base, placement.gpus, glimpse.gpu); !few.empty()) {
+      base.batches = few;
       add_once(result_.notes, fmt::format("the batches are large, so {} virtual GPUs got {} of them", placement.gpus,
-                                          counted(std::ssize(few.batches[0].rows), "row")));
-    if (!real || status == RunResult::Status::failed) return;
+                                          counted(std::ssize(few[0].rows), "row")));
+    }
+  } else if (check_against_gpu(base, placement)) {
+    return add_once(result_.not_checked,
+                    fmt::format("one GPU against the CPU at full size, which would take minutes: they were compared on "
+                                "{}, and the GPU then gave the reference",
+                                describe_batch(glimpse.batches.at(0), lab_.description())));
+  } else if (!settle_reference(base) || !check_one_gpu(base, placement.devices)) {
+    return skip_for_one_device(base.strategy, placement);
   }
-  if (!real || !check_against_gpu(base, placement, /*diagnoses=*/true)) check_spread(base, placement);
+  check_spread(base, placement);
 }
 
 }  // namespace dpcheck

@@ -21,7 +21,7 @@ bool is_same_fault(const Finding& one, const Finding& other) {
 
 Investigation Ladder::look_into(const Trial& trial, Against against, const Outcome& outcome, RunResult& run) {
   if (undiagnosed_ && !outcome.agrees()) {
-    ++*undiagnosed_;
+    undiagnosed_->push_back(outcome);
     return {{}, trial, against, outcome};
   }
   const auto known = [&](const Finding& finding) {
@@ -51,7 +51,10 @@ Investigation Ladder::look_into(const Trial& trial, Against against, const Outco
     behind = static_cast<int>(known(finding) - result_.findings.begin());
     if (*behind == std::ssize(result_.findings)) result_.findings.push_back(finding);
   }
-  if (found.has_fault()) run.status = RunResult::Status::failed;
+  if (found.has_fault()) {
+    run.status = RunResult::Status::failed;
+    ++faults_met_;
+  }
   if (!found.skip.empty() && !found.has_fault())
     std::tie(run.status, run.reason) = std::pair(RunResult::Status::skipped, found.skip);
   if (found.blocked() && found.skip.empty()) {
@@ -84,6 +87,11 @@ void Ladder::look_again(const Case& failed) {
   report(run);
 }
 
+// What passes only on top of a repair has not passed.
+RunResult Ladder::new_run(const std::string& strategy, Devices devices, int gpus) const {
+  return {strategy, devices, gpus, reference_repaired_ ? RunResult::Status::failed : RunResult::Status::ok};
+}
+
 void Ladder::skip(RunResult run, const std::string& reason) {
   run.status = RunResult::Status::skipped;
   run.reason = reason;
@@ -103,7 +111,7 @@ void Ladder::report(const RunResult& run) {
   const auto same = std::ranges::find_if(result_.runs, [&](const RunResult& old) {
     return old.strategy == run.strategy && old.devices == run.devices && old.gpus == run.gpus;
   });
-  if (undiagnosed_.value_or(0) > 0) return;
+  if (undiagnosed_ && !undiagnosed_->empty()) return;
   if (same == result_.runs.end()) {
     result_.runs.push_back(run);
   } else if (run.status == RunResult::Status::failed ||

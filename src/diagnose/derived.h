@@ -1,6 +1,8 @@
 // Batches made from the rows of the user's own.
 #pragma once
 
+#include <climits>
+
 #include "trial/source.h"
 #include "trial/trial.h"
 
@@ -19,8 +21,8 @@ std::vector<int> repeat_evenly(const std::vector<int>& rows, int count);
 bool has_small_shard(int rows, int gpus);
 
 // What an epoch brings sooner or later: a shard with no long row or no target, a one-row shard, fewer rows than GPUs.
-// Ranks keep equal numbers of rows, as samplers see to.
-std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, Strategy strategy, int gpus);
+// Ranks keep equal numbers of rows, as samplers see to, and `most_rows` at most between them.
+std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, Strategy strategy, int gpus, int most_rows = INT_MAX);
 
 // `count` of the batch's rows, repeated if need be, in its own order and with the row that gives it its width.
 std::vector<int> some_rows(const BatchSummary& batch, int count);

@@ -18,6 +18,8 @@ constexpr int64_t kKeptBytes = int64_t{1} << 30U;  // besides the latest large r
 constexpr int64_t kLargeRecord = int64_t{16} << 20U;
 constexpr size_t kMostKept = 24;
 
+int64_t record_bytes(const TrialRun& run) { return run.ranks.empty() ? 0 : run.ranks[0].record_bytes; }
+
 std::vector<Judged> differences_among(const std::vector<Judged>& tensors, const Trial& trial) {
   // A rank's outputs may be scaled or padded for that rank alone, so they decide only where there is no loss.
   std::set<int> with_loss;
@@ -78,7 +80,7 @@ void Judge::forget_oldest() {
   if (kept_.size() > kMostKept) kept_.pop_back();
   std::optional<int64_t> bytes;
   std::erase_if(kept_, [&](const Kept& one) {
-    const int64_t own = one.run.ranks.empty() ? 0 : one.run.ranks[0].record_bytes;
+    const int64_t own = record_bytes(one.run);
     if (!bytes && own > kLargeRecord) {
       bytes = 0;
     } else if (bytes && own > kLargeRecord && *bytes + own > kKeptBytes) {
@@ -129,6 +131,8 @@ std::vector<Judged> Judge::judge_errors(const std::vector<TensorError>& errors, 
     nudged.nudge = noise().samples() + (sampled == reference ? 1 : 0);
     const TrialRun run = nudged.nudge == 0 ? keep(nudged, reference).run : run_against(nudged, reference);
     noise().add(run.failure ? std::vector<TensorError>() : compare(run_kept(reference), run, trial));
+    // Its errors are all that is wanted of a large sample.
+    std::erase_if(kept_, [&](const Kept& one) { return one.trial == nudged && record_bytes(one.run) > kLargeRecord; });
   };
   const std::map<int, double> scales = largest_gradients(errors);
   // The reference is no distance from itself, and then the floor of the bound serves until something exceeds it.

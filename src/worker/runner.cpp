@@ -56,7 +56,12 @@ Runner::Runner(Workbench& bench, const Trial& trial, const Seat& seat, Intercept
 
 void Runner::start() {
   const Trial& trial = session_.trial;
-  model_ = bench_.subject->build(session_, (bench_.seed + trial.reseed) % (int64_t{1} << 32U));
+  {
+    // On the host the copy would compete for memory with the trial, whose steps take far longer than its draws.
+    const InterceptorChain remembering({std::bind_front(&RememberedDraws::around, &bench_.draws)});
+    const Intercepting on(!session_.on_host() && trial.reseed == 0);
+    model_ = bench_.subject->build(session_, (bench_.seed + trial.reseed) % (int64_t{1} << 32U));
+  }
   session_.model = model_.get();
   const NamedTensors parameters = model_->parameters();
   if (trial.nudge != 0) nudge(parameters, trial.nudge, bench_.autocast);

@@ -3,6 +3,7 @@
 
 #include "worker/batches.h"
 #include "worker/first_weights.h"
+#include "worker/intercept/remembered_draws.h"
 #include "worker/memory_meter.h"
 #include "worker/trial_settings.h"
 
@@ -23,6 +24,7 @@ struct Workbench {
   int most_gpus;
   int64_t gpu_memory;
   Description description;
+  RememberedDraws draws;
   at::ScalarType autocast = at::kFloat;  // as the last run used it
 };
 
