@@ -64,8 +64,10 @@ class Ladder {
   std::vector<SoundTrial> sound_trials_;
   int64_t affordable_steps_ = 0;  // in one trial
   std::optional<Glimpse> glimpse_;
-  std::optional<std::vector<Outcome>> undiagnosed_;  // while it is set, disagreements are only listed here
-  int faults_met_ = 0;                               // on any rung, whether new or not
+  bool diagnoses_ = true;
+  std::optional<Case> undiagnosed_;  // the first disagreement while it does not
+  int disagreements_ = 0;
+  int faults_met_ = 0;  // on any rung, whether new or not
   bool reference_repaired_ = false;
   bool growth_checked_ = false;
 };

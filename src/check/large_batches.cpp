@@ -40,9 +40,9 @@ class GpuReferences {
       : judge_(judge), home_(std::exchange(judge.home, gpu)), truth_(judge.truth) {}
   GpuReferences(const GpuReferences&) = delete;
   GpuReferences& operator=(const GpuReferences&) = delete;
-  ~GpuReferences() { std::tie(judge_.home, judge_.truth) = std::pair(home_, truth_); }
+  ~GpuReferences() { go_home(); }
 
-  Devices former_home() const { return home_; }
+  void go_home() { std::tie(judge_.home, judge_.truth) = std::pair(home_, truth_); }
 
  private:
   Judge& judge_;
@@ -55,7 +55,10 @@ class GpuReferences {
 std::optional<Ladder::Glimpse> Ladder::find_glimpse(Trial base, const std::vector<Placement>& placements) {
   const auto real = std::ranges::find_if(placements, is_real, &Placement::devices);
   const BatchSummary& source = largest_batch(lab_.description());
-  if (real == placements.end() || !options_.replayed.empty() || source.rows <= 2 * kGlimpseRows) return std::nullopt;
+  // A soak looks for a faulty GPU, which must not be its own reference.
+  if (real == placements.end() || !options_.replayed.empty() || options_.soak_seconds > 0 ||
+      source.rows <= 2 * kGlimpseRows)
+    return std::nullopt;
   std::vector<BatchRecipe> sizes;
   for (int length = kGlimpseLength; 2 * length <= source.max_length; length *= 4)
     sizes.push_back({source.index, some_rows(source, kGlimpseRows), length});
@@ -86,19 +89,23 @@ std::vector<BatchRecipe> Ladder::few_rows(Trial trial, int gpus, Devices gpu) {
   trial = judge_.reference_for(trial, Against::whole);
   trial.devices = gpu;
   trial.model.hold_state = trial.model.freeze_norms = true;
-  trial.batches = {{source.index}, few};
   try {
-    const bool own_shard = trial.strategy == Strategy::ddp && lab_.description().has_shard;
-    if (!own_shard && lab_.experiment(VetBatches{trial}).front()) return {few, few};
+    if (trial.strategy == Strategy::ddp) {
+      // A step may count on its number of rows, to cut them into micro-batches, and so may a scenario's `shard`.
+      trial.batches = {few, {source.index, repeat_evenly(few.rows, 2)}};
+      const TrialRun run = lab_.run(trial);
+      if (lab_.description().has_shard || run.failure || run.calls().size() > trial.batches.size()) return {};
+    }
+    trial.batches = {{source.index}, few};
+    return lab_.experiment(VetBatches{trial}).front() ? std::vector{few, few} : std::vector<BatchRecipe>();
   } catch (const CannotCheck&) {
     return {};
   }
-  return {};
 }
 
 // Returns false if one GPU cannot give the reference.
 bool Ladder::check_against_gpu(const Trial& base, Placement placement) {
-  const GpuReferences on_gpu(judge_, placement.devices);
+  GpuReferences on_gpu(judge_, placement.devices);
   Trial alone = base;
   alone.devices = placement.devices;
   const std::optional<Failure> wide = judge_.run_kept(judge_.reference_for(alone, Against::whole)).failure;
@@ -116,21 +123,28 @@ bool Ladder::check_against_gpu(const Trial& base, Placement placement) {
   if (wide) note_no_float64(*wide);
 
   const Coverage before = result_.coverage;
-  undiagnosed_.emplace();
+  diagnoses_ = false;
   check_spread(base, placement);
-  const std::vector<Outcome> disagreements = std::exchange(undiagnosed_, std::nullopt).value_or(std::vector<Outcome>());
-  if (disagreements.empty()) return true;
+  diagnoses_ = true;
+  if (!undiagnosed_) return true;
+  const Case first = *undiagnosed_;
+  undiagnosed_.reset();
   result_.coverage = before;
 
-  // A fault is far cheaper to study on a few rows. One that ruins the process needs virtual GPUs besides.
+  // A fault is far cheaper to study on a few rows. Indices, right or wrong, need the CPU and virtual GPUs, which
+  // survive a bad one.
   Trial few = base;
   few.batches = few_rows(base, placement.gpus, placement.devices);
-  const TrialRun& first = disagreements.front().run;
-  if (first.ranks.empty() || first.any(&Observation::worker_ruined)) judge_.home = on_gpu.former_home();
-  if (!few.batches.empty() && check_spread(few, placement)) return true;
-  judge_.home = placement.devices;
+  const TrialRun& failed = first.outcome.run;
+  if (few.batches.empty() || failed.ranks.empty() || failed.any(&Observation::worker_ruined)) on_gpu.go_home();
+  if (!few.batches.empty() && check_spread(few, placement)) {
+    add_once(result_.not_checked, "further faults at full size, since the first showed on a few rows of one batch");
+    return true;
+  }
   result_.coverage = before;
+  const int disagreements_before = disagreements_;
   check_spread(base, placement);
+  if (disagreements_ == disagreements_before) look_again(first);  // it comes and goes
   return true;
 }
 

@@ -20,8 +20,9 @@ bool is_same_fault(const Finding& one, const Finding& other) {
 }  // namespace
 
 Investigation Ladder::look_into(const Trial& trial, Against against, const Outcome& outcome, RunResult& run) {
-  if (undiagnosed_ && !outcome.agrees()) {
-    undiagnosed_->push_back(outcome);
+  if (!outcome.agrees()) ++disagreements_;
+  if (!outcome.agrees() && !diagnoses_) {
+    if (!undiagnosed_) undiagnosed_.emplace(Case{judge_, trial, against, outcome});
     return {{}, trial, against, outcome};
   }
   const auto known = [&](const Finding& finding) {
@@ -111,7 +112,7 @@ void Ladder::report(const RunResult& run) {
   const auto same = std::ranges::find_if(result_.runs, [&](const RunResult& old) {
     return old.strategy == run.strategy && old.devices == run.devices && old.gpus == run.gpus;
   });
-  if (undiagnosed_ && !undiagnosed_->empty()) return;
+  if (undiagnosed_) return;
   if (same == result_.runs.end()) {
     result_.runs.push_back(run);
   } else if (run.status == RunResult::Status::failed ||

@@ -115,6 +115,9 @@ ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, 
   } catch (const BadScenario& error) {
     result.unreadable = true;
     result.doubts = {fmt::format("{}: {}", file.path, error.what())};
+  } catch (const WorkerLost& lost) {
+    result.doubts.emplace_back(lost.what());
+    result.ran_short = lost.killed;
   } catch (const CannotCheck& error) {
     result.doubts.emplace_back(error.what());
   }

@@ -1,11 +1,11 @@
 #include "check/suite.h"
 
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
 #include <future>
-#include <set>
 
 #include "check/scenario_check.h"
 #include "cluster/interrupt.h"
@@ -34,6 +34,19 @@ bool wants_rerun_alone(const ScenarioResult& result, bool real_gpus) {
   return result.ran_short || (real_gpus && unsure && !result.unreadable);
 }
 
+// What failed beside the others and passes alone may have lacked memory, or may fail only now and then.
+void recall_faults(const std::vector<ScenarioResult>& first, std::vector<ScenarioResult>& alone) {
+  for (size_t i = 0; i < std::min(first.size(), alone.size()); ++i) {
+    for (const Finding& finding : first[i].findings) {
+      if (finding.accepted || finding.code == "out-of-memory" || alone[i].verdict() != Verdict::consistent) continue;
+      alone[i].doubts.push_back(
+          fmt::format("it passes alone, but beside other scenarios it had `{}`: {}; use -j 1 if they lacked memory, "
+                      "and --soak if not",
+                      finding.code, finding.message));
+    }
+  }
+}
+
 // Every kept record is an open file.
 void raise_file_limit() {
   rlimit files{};
@@ -57,11 +70,14 @@ class Checker {
 
   void rerun_alone() {
     Crews crews;
-    for (const size_t index : put_off_) check_file(index, crews, false);
+    for (const auto& [index, first_results] : put_off_) check_file(index, crews, false);
   }
 
   // After an interrupt, later scenarios may be done while an earlier one is not.
   void finish() {
+    for (auto& [index, first_results] : put_off_) {
+      if (index >= handed_over_) done_.try_emplace(index, std::move(first_results));
+    }
     results_.not_run = static_cast<int>(suite_.scenarios.size() - handed_over_ - done_.size());
     while (!done_.empty()) hand_over(done_.begin()->first);
   }
@@ -81,9 +97,10 @@ class Checker {
       };
       const std::scoped_lock lock(mutex_);
       if (beside_others && std::ranges::any_of(checked, is_in_doubt)) {
-        put_off_.insert(index);
+        put_off_[index] = std::move(checked);
         return;
       }
+      if (put_off_.contains(index) && !results_.gpus.empty()) recall_faults(put_off_[index], checked);
       done_[index] = std::move(checked);
       while (done_.contains(handed_over_)) hand_over(handed_over_++);
     } catch (const Interrupted&) {
@@ -117,7 +134,7 @@ class Checker {
   std::atomic<size_t> next_ = 0;
   std::atomic<bool> stopped_ = false;
   std::map<size_t, std::vector<ScenarioResult>> done_;
-  std::set<size_t> put_off_;
+  std::map<size_t, std::vector<ScenarioResult>> put_off_;  // to be rerun alone
   size_t handed_over_ = 0;
 };
 
@@ -141,7 +158,7 @@ void check_suite(const Suite& suite, Cluster& cluster, const Listener& listener,
   Checker checker(suite, cluster, listener, results);
   std::vector<std::future<void>> jobs(
       count_jobs(suite, results.gpus, std::ranges::max(placements, {}, &Placement::gpus).gpus));
-  const bool several = jobs.size() > 1 && suite.scenarios.size() > 1;
+  const bool several = jobs.size() > 1 && suite.scenarios.size() > 1 && !suite.stop_at_failure;
   for (std::future<void>& job : jobs) job = std::async(std::launch::async, [&] { checker.work(several); });
   for (std::future<void>& job : jobs) job.wait();
   checker.rerun_alone();

@@ -89,9 +89,20 @@ class Worker {
   Observation handle(const Run& request) {
     return run_trial(bench(), request, received_.empty() ? NamedTensors() : read_record(received_[0]), made_);
   }
-  PlanSearch handle(const SearchPlan& request) { return search_plan(bench(), request); }
-  std::vector<bool> handle(const VetBatches& request) { return vet_batches(bench(), request); }
-  Divergence handle(const FindDivergence& request) { return find_divergence(bench(), request); }
+  PlanSearch handle(const SearchPlan& request) { return experiment(search_plan, request); }
+  std::vector<bool> handle(const VetBatches& request) { return experiment(vet_batches, request); }
+  Divergence handle(const FindDivergence& request) { return experiment(find_divergence, request); }
+
+  // These go on after an error. If that has ruined a real GPU's context, what followed means nothing.
+  template <class Question>
+  typename Question::Answer experiment(typename Question::Answer (*run)(Workbench&, const Question&),
+                                       const Question& request) {
+    typename Question::Answer answer = run(bench(), request);
+    if (is_real(request.trial.devices) &&
+        !is_usable({c10::kCUDA, static_cast<c10::DeviceIndex>(request.seat.device_indices.at(0))}))
+      throw CannotCheck("a batch that was cut from the scenario's has failed in a GPU's kernel");
+    return answer;
+  }
 
   std::vector<TensorError> handle(const Compare& request) { return compare_records(records_from(0), request); }
 
@@ -107,9 +118,8 @@ class Worker {
               if (value.has_tensor()) tensors.emplace_back(path, snapshot(value.tensor));
             });
     }
-    const int count = static_cast<int>(tensors.size());
     made_ = write_record(tensors);
-    return count;
+    return static_cast<int>(tensors.size());
   }
 
   const SubjectLoader& load_subject_;

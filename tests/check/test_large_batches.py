@@ -3,10 +3,11 @@
 import pytest
 
 SCENARIO = """
-import torch
+import itertools, torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 strategies = "{strategy}"
+calls = itertools.count()
 
 class Net(nn.Module):
     def __init__(self):
@@ -31,6 +32,7 @@ KINDS = {
     "moved_lengths": {"lengths": "lengths"},
     "own_width": {"width": "None"},
     "only_when_large": {"factor": "(1.01 if len(frames) == 256 else 1)"},
+    "only_once": {"factor": "(1.01 if len(frames) == 256 and next(calls) == 0 else 1)"},
 }
 
 
@@ -63,3 +65,8 @@ def test_a_fault_of_the_split_is_studied_on_few_rows_if_it_shows_there(check, ki
     result = check(kind, strategy)
     assert result["verdict"] == "inconsistent", result["text"]
     assert f"shards of {shards} rows" in result["text"]
+
+
+def test_a_difference_that_does_not_come_back_is_no_pass(check):
+    result = check("only_once", "dp")
+    assert result["verdict"] == "inconsistent", result["text"]

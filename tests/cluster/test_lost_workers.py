@@ -89,3 +89,11 @@ def test_an_interrupt_reports_what_is_done_and_leaves_no_worker(command, write_f
         assert alive.read(1) == b"", "the worker still holds its end of the pipe"
     assert printed.splitlines()[-1] == "1 passed, 0 failed, 1 skipped"
     assert json.loads((folder / "report.json").read_text())["exit_status"] == 130
+
+
+def test_a_scenario_that_is_killed_beside_others_is_checked_again_alone_and_keeps_its_place(check_files):
+    once = "open('killed', 'w').close(); os.kill(os.getpid(), signal.SIGKILL)"
+    files = {"first.py": scenario(once, f"{WRAPPED} and not os.path.exists('killed')"), "second.py": scenario("pass")}
+    report = check_files(files, "-j", 2)
+    assert (report.folder / "killed").exists()
+    assert (report.status, list(report.scenarios)) == (0, ["first", "second"]), report

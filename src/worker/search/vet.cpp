@@ -4,7 +4,6 @@
 #include "compare/likeness.h"
 #include "compare/pieces.h"
 #include "compare/records.h"
-#include "devices/devices.h"
 #include "worker/search/experiments.h"
 
 namespace dpcheck {
@@ -54,9 +53,6 @@ std::vector<bool> vet_batches(Workbench& bench, const VetBatches& request) {
       runner.step(step, {});
       return vetting.sound;
     } catch (const UserError&) {
-      // A bad index may have ruined a real GPU's context, and then the worker has to go.
-      if (!runner.session().on_host() && !is_usable(runner.session().device))
-        throw CannotCheck("a batch that was cut from the scenario's fails on one GPU");
       return false;
     }
   };
