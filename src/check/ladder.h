@@ -65,7 +65,7 @@ class Ladder {
   int64_t affordable_steps_ = 0;  // in one trial
   std::optional<Glimpse> glimpse_;
   bool diagnoses_ = true;
-  std::optional<Case> undiagnosed_;  // the first disagreement while it does not
+  std::optional<TrialRun> undiagnosed_;  // the first that has disagreed while it does not
   int disagreements_ = 0;
   int faults_met_ = 0;  // on any rung, whether new or not
   bool reference_repaired_ = false;

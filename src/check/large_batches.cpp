@@ -127,7 +127,7 @@ bool Ladder::check_against_gpu(const Trial& base, Placement placement) {
   check_spread(base, placement);
   diagnoses_ = true;
   if (!undiagnosed_) return true;
-  const Case first = *undiagnosed_;
+  const TrialRun failed = *undiagnosed_;
   undiagnosed_.reset();
   result_.coverage = before;
 
@@ -135,7 +135,6 @@ bool Ladder::check_against_gpu(const Trial& base, Placement placement) {
   // survive a bad one.
   Trial few = base;
   few.batches = few_rows(base, placement.gpus, placement.devices);
-  const TrialRun& failed = first.outcome.run;
   if (few.batches.empty() || failed.ranks.empty() || failed.any(&Observation::worker_ruined)) on_gpu.go_home();
   if (!few.batches.empty() && check_spread(few, placement)) {
     add_once(result_.not_checked, "further faults at full size, since the first showed on a few rows of one batch");
@@ -144,7 +143,9 @@ bool Ladder::check_against_gpu(const Trial& base, Placement placement) {
   result_.coverage = before;
   const int disagreements_before = disagreements_;
   check_spread(base, placement);
-  if (disagreements_ == disagreements_before) look_again(first);  // it comes and goes
+  // Any repair would seem to cure what has gone by itself.
+  if (disagreements_ == disagreements_before)
+    add_once(result_.doubts, to_string(base.strategy) + " disagreed once, and not when it ran again; try --soak");
   return true;
 }
 

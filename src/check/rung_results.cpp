@@ -22,7 +22,7 @@ bool is_same_fault(const Finding& one, const Finding& other) {
 Investigation Ladder::look_into(const Trial& trial, Against against, const Outcome& outcome, RunResult& run) {
   if (!outcome.agrees()) ++disagreements_;
   if (!outcome.agrees() && !diagnoses_) {
-    if (!undiagnosed_) undiagnosed_.emplace(Case{judge_, trial, against, outcome});
+    if (!undiagnosed_) undiagnosed_ = outcome.run;
     return {{}, trial, against, outcome};
   }
   const auto known = [&](const Finding& finding) {

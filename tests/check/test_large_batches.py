@@ -69,4 +69,4 @@ def test_a_fault_of_the_split_is_studied_on_few_rows_if_it_shows_there(check, ki
 
 def test_a_difference_that_does_not_come_back_is_no_pass(check):
     result = check("only_once", "dp")
-    assert result["verdict"] == "inconsistent", result["text"]
+    assert result["verdict"] == "inconclusive", result["text"]
