@@ -5,6 +5,7 @@
 
 #include "compare/gpu_kernel.h"
 #include "compare/sums.h"
+#include "devices/devices.h"
 
 namespace dpcheck {
 namespace {
@@ -30,7 +31,7 @@ std::optional<ErrorSums> sums_on_gpu(const at::Tensor& reference, const at::Tens
   const auto current_stream = reinterpret_cast<void* (*)(int)>(dlsym(RTLD_DEFAULT, "dpcheck_cuda_current_stream"));
   if (kernel == nullptr || current_stream == nullptr) return std::nullopt;
   // The tensors of virtual GPUs lie in host memory.
-  if (dlsym(RTLD_DEFAULT, "dpcheck_virtual_gpu_install") != nullptr) return std::nullopt;
+  if (has_virtual_gpus()) return std::nullopt;
 
   const at::TensorIterator pairs = pairs_of_entries(reference, candidate);
   if (pairs.ndim() > KernelInput::kMostDimensions) return std::nullopt;

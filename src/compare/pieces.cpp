@@ -1,7 +1,8 @@
 #include "compare/pieces.h"
 
 #include <ATen/ATen.h>
-#include <dlfcn.h>
+
+#include "devices/devices.h"
 
 namespace dpcheck {
 namespace {
@@ -24,10 +25,7 @@ bool goes_in_pieces(const at::Tensor& tensor) {
 
 std::vector<at::Tensor> pieces_of(const at::Tensor& tensor) { return tensor.detach().view(-1).split(kPieceElements); }
 
-bool is_on_real_gpu(const at::Tensor& tensor) {
-  static const bool virtual_gpus = dlsym(RTLD_DEFAULT, "dpcheck_virtual_gpu_install") != nullptr;
-  return tensor.is_cuda() && !virtual_gpus;
-}
+bool is_on_real_gpu(const at::Tensor& tensor) { return tensor.is_cuda() && !has_virtual_gpus(); }
 
 at::Tensor piece_to_host(const at::Tensor& piece) { return is_on_real_gpu(piece) ? pinned_copy(piece) : piece.cpu(); }
 
