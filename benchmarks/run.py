@@ -51,7 +51,7 @@ def read_arguments() -> tuple[Bench, list[str], Path | None]:
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all but build, which downloads)")
     add("--dpcheck", type=Path, default=ROOT / "build/bin/dpcheck", metavar="FILE", help="in a CMake build")
-    add("--cases", type=Path, default=ROOT / "tests/capture/cases", metavar="DIR", help="with an expected.tsv")
+    add("--cases", type=Path, default=ROOT / "tests/python/capture/cases", metavar="DIR", help="with an expected.tsv")
     add("--spike", type=Path, metavar="DIR", help="the baseline: by_hand.py, vgpu.py and vgpu.cpp")
     add("--work", type=Path, default=cache, metavar="DIR", help="keeps the baseline's library (default: %(default)s)")
     add("--repeats", type=count, metavar="N", help="runs behind each median (default: 1 to 31, by the part's cost)")

@@ -37,7 +37,7 @@ def costs_in_turns(repeats: int, *sides: Callable[[], Run]) -> list[Cost]:
 
 def speaker(bench: Bench) -> Iterator[Figure]:
     bench.need_gpu()
-    files = [ROOT / "tests/memory/wide_head.py"]
+    files = [ROOT / "tests/supervisor/memory/wide_head.py"]
     runs = [check(bench.dpcheck, files, "dp,ddp", 2, "shared", env={"ROWS": 512}) for _ in range(bench.repeats or 1)]
     work = "LSTM with a 300,000-way head, 512 rows of 800 frames, both wrappers, 2 shared GPUs"
     yield Figure(work, statistics.median(run.seconds for run in runs), under=60)

@@ -15,9 +15,9 @@ function(dpcheck_compile_by_folder target)
 endfunction()
 
 # Both sides link this, so it uses no fmt: the command has the system's, and the engine has torch's.
-file(GLOB trial_sources CONFIGURE_DEPENDS trial/*.cpp)
-add_library(dpcheck_trial STATIC ${trial_sources})
-target_link_libraries(dpcheck_trial PRIVATE nlohmann_json::nlohmann_json)
+file(GLOB common_sources CONFIGURE_DEPENDS protocol/*.cpp os/*.cpp)
+add_library(dpcheck_common STATIC ${common_sources})
+target_link_libraries(dpcheck_common PRIVATE nlohmann_json::nlohmann_json)
 
 if(DPCHECK_BUILD_COMMAND)
   include(cmake/Command.cmake)

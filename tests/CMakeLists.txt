@@ -7,7 +7,7 @@ include_directories("${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}")
 function(dpcheck_add_googletest name)
   cmake_parse_arguments(PARSE_ARGV 1 suite "" "" "FOLDERS;SOURCES;LIBRARIES")
   list(TRANSFORM suite_FOLDERS APPEND "/*_test.cpp")
-  file(GLOB sources CONFIGURE_DEPENDS ${suite_FOLDERS})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${suite_FOLDERS})
   if(NOT sources)
     return()
   endif()
@@ -19,12 +19,12 @@ function(dpcheck_add_googletest name)
 endfunction()
 
 if(DPCHECK_BUILD_COMMAND)
-  dpcheck_add_googletest(supervisor FOLDERS trial scenario cluster judge diagnose check report
-                         SOURCES "${PROJECT_SOURCE_DIR}/src/cluster/no_mpi.cpp"
+  dpcheck_add_googletest(supervisor FOLDERS protocol os supervisor
+                         SOURCES "${PROJECT_SOURCE_DIR}/src/supervisor/workers/no_mpi.cpp"
                          LIBRARIES dpcheck_supervisor nlohmann_json::nlohmann_json)
 endif()
 if(DPCHECK_BUILD_ENGINE)
-  dpcheck_add_googletest(engine FOLDERS compare doctor parallel worker LIBRARIES dpcheck_engine dpcheck_trial)
+  dpcheck_add_googletest(engine FOLDERS engine LIBRARIES dpcheck_engine dpcheck_common)
   add_subdirectory(virtual_gpu)
 endif()
 if(NOT DPCHECK_BUILD_COMMAND OR NOT DPCHECK_BUILD_ENGINE)
@@ -32,22 +32,23 @@ if(NOT DPCHECK_BUILD_COMMAND OR NOT DPCHECK_BUILD_ENGINE)
 endif()
 
 add_subdirectory(examples)
-add_executable(dpcheck_without_mpi "${PROJECT_SOURCE_DIR}/src/cluster/no_mpi.cpp")
+add_executable(dpcheck_without_mpi "${PROJECT_SOURCE_DIR}/src/supervisor/workers/no_mpi.cpp")
 target_link_libraries(dpcheck_without_mpi PRIVATE dpcheck_cli dpcheck_supervisor)
 
 set(environment "DPCHECK=set:$<TARGET_FILE:dpcheck>" "DPCHECK_ENGINE=set:${DPCHECK_ENGINE_DIR}"
                 "DPCHECK_WITHOUT_MPI=set:$<TARGET_FILE:dpcheck_without_mpi>"
                 "DPCHECK_CPP_EXAMPLE=set:$<TARGET_FILE_DIR:speech_test>"
                 "PYTHONPATH=path_list_prepend:${PROJECT_SOURCE_DIR}/src/python")
-file(GLOB folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */test_*.py)
-list(TRANSFORM folders REPLACE "/.*" "")
+file(GLOB_RECURSE folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" test_*.py)
+list(TRANSFORM folders REPLACE "/[^/]*$" "")
 list(REMOVE_DUPLICATES folders)
 foreach(folder IN LISTS folders)
+  file(GLOB files ${folder}/test_*.py)
   # Skips and failures are both listed, since a -r here replaces any in PYTEST_ADDOPTS.
   add_test(NAME ${folder}.py
            COMMAND "${Python_EXECUTABLE}" -m pytest -q -rfEs --tb=short -p no:cacheprovider
-                   --rootdir "${PROJECT_SOURCE_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}/${folder}")
+                   --rootdir "${PROJECT_SOURCE_DIR}" ${files})
   set_tests_properties(${folder}.py PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 3000)
 endforeach()
 # By far the longest, so it starts first.
-set_tests_properties(capture.py PROPERTIES COST 1000)
+set_tests_properties(python/capture.py PROPERTIES COST 1000)

@@ -11,7 +11,7 @@
 #include <sstream>
 #include <string>
 
-#include "trial/request.h"
+#include "protocol/request.h"
 
 namespace dpcheck {
 

@@ -4,7 +4,7 @@
 #include <ATen/ATen.h>
 
 #include "dpcheck/value.h"
-#include "parallel/packed.h"
+#include "engine/tensors/packed.h"
 #include "support.h"
 
 namespace dpcheck {

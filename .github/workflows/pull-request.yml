@@ -18,7 +18,7 @@ jobs:
     timeout-minutes: 120
     container:
       image: debian:bookworm
-      # tests/hosts makes namespaces.
+      # tests/supervisor/workers/hosts makes namespaces.
       options: --privileged --init --shm-size 2g
     env:
       DPCHECK_CACHE: /var/cache/dpcheck

@@ -1,27 +1,27 @@
 # Everything that includes LibTorch.
 
-# See parallel/gloo_names.h.
+# See engine/parallel/gloo_names.h.
 set(gloo_stand_ins "${CMAKE_CURRENT_BINARY_DIR}/gloo_stand_ins")
 foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport/device.h)
-  file(CONFIGURE OUTPUT "${gloo_stand_ins}/gloo/${header}" CONTENT "#include \"parallel/gloo_names.h\"\n")
+  file(CONFIGURE OUTPUT "${gloo_stand_ins}/gloo/${header}" CONTENT "#include \"engine/engine/parallel/gloo_names.h\"\n")
 endforeach()
 
-file(GLOB engine_sources CONFIGURE_DEPENDS compare/*.cpp devices/*.cpp health/*.cpp parallel/*.cpp worker/*.cpp worker/*/*.cpp)
-list(FILTER engine_sources EXCLUDE REGEX "/(nccl|cuda|main)\\.cpp$")
+file(GLOB engine_sources CONFIGURE_DEPENDS engine/*/*.cpp)
+list(FILTER engine_sources EXCLUDE REGEX "/(nccl|cuda|main)\\.cpp$|/engine/bindings/")
 add_library(dpcheck_engine SHARED ${engine_sources})
 add_library(dpcheck::dpcheck ALIAS dpcheck_engine)
 set_target_properties(dpcheck_engine PROPERTIES OUTPUT_NAME dpcheck)
 target_include_directories(dpcheck_engine PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}/include" PRIVATE "${gloo_stand_ins}")
 target_compile_definitions(dpcheck_engine INTERFACE DPCHECK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dpcheck_engine PUBLIC dpcheck::torch Threads::Threads
-                      PRIVATE dpcheck_trial nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+                      PRIVATE dpcheck_common nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 dpcheck_compile_by_folder(dpcheck_engine)
 # GCC misreads LibTorch's null-tensor singleton.
 target_compile_options(dpcheck_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
 
 # -g1 gives findings their lines. One translation unit, since LibTorch's headers take longer than all the models.
 file(GLOB model_sources CONFIGURE_DEPENDS models/*.cpp)
-add_executable(dpcheck-worker worker/native/main.cpp ${model_sources})
+add_executable(dpcheck-worker engine/cpp/main.cpp ${model_sources})
 set_target_properties(dpcheck-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${DPCHECK_ENGINE_DIR}" UNITY_BUILD ON
                       UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(dpcheck-worker PRIVATE -g1 -O0)
@@ -35,7 +35,7 @@ find_path(DPCHECK_CUDA_INCLUDE crt/host_config.h
 find_path(DPCHECK_NCCL_INCLUDE nccl.h HINTS "${DPCHECK_TORCH_DIR}/../nvidia/nccl/include")
 if(EXISTS "${DPCHECK_TORCH_LIB}/libtorch_cuda.so" AND DPCHECK_CUDA_INCLUDE AND DPCHECK_NCCL_INCLUDE)
   file(GLOB wheel_includes "${DPCHECK_TORCH_DIR}/../nvidia/*/include")
-  add_library(dpcheck_cuda MODULE parallel/nccl.cpp devices/cuda.cpp)
+  add_library(dpcheck_cuda MODULE engine/parallel/nccl.cpp engine/devices/cuda.cpp)
   set_target_properties(dpcheck_cuda PROPERTIES UNITY_BUILD ON)
   target_include_directories(dpcheck_cuda SYSTEM PRIVATE "${DPCHECK_NCCL_INCLUDE}" "${DPCHECK_CUDA_INCLUDE}"
                              ${wheel_includes})

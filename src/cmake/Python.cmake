@@ -1,9 +1,9 @@
 # The extension that makes a Python interpreter a worker, and the package beside it.
-file(GLOB extension_sources CONFIGURE_DEPENDS python/native/*.cpp)
+file(GLOB extension_sources CONFIGURE_DEPENDS engine/bindings/*.cpp)
 Python_add_library(dpcheck_python MODULE WITH_SOABI ${extension_sources})
 set_target_properties(dpcheck_python PROPERTIES OUTPUT_NAME _native UNITY_BUILD ON CXX_VISIBILITY_PRESET hidden)
 find_library(torch_python torch_python PATHS "${DPCHECK_TORCH_DIR}/lib" "${DPCHECK_TORCH_LIB}" NO_DEFAULT_PATH NO_CACHE REQUIRED)
-target_link_libraries(dpcheck_python PRIVATE dpcheck_engine dpcheck_trial "${torch_python}")
+target_link_libraries(dpcheck_python PRIVATE dpcheck_engine dpcheck_common "${torch_python}")
 target_compile_options(dpcheck_python PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-attributes -Wno-stringop-overflow>)
 
 file(MAKE_DIRECTORY "${DPCHECK_ENGINE_DIR}/python")

@@ -1,7 +1,7 @@
-# The loops behind compare/statistics.h.
+# The loops behind engine/tensors/statistics.h.
 
 # No option here changes a result. Fused multiply-adds would, and only on some processors.
-set_source_files_properties(compare/cpu_loop.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+set_source_files_properties(engine/tensors/cpu_loop.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-trapping-math;-ffp-contract=off")
 
 # The kernel is optional. It has a command of its own, since enable_language(CUDA) fails outright on a bad toolkit.
@@ -35,9 +35,9 @@ set(kernel "${DPCHECK_ENGINE_DIR}/libdpcheck_kernel.so")
 if(nvcc_status EQUAL 0)
   add_custom_command(OUTPUT "${kernel}"
                      COMMAND "${CMAKE_COMMAND}" -E rm -f "${kernel}"
-                     COMMAND ${nvcc} -I "${CMAKE_CURRENT_SOURCE_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}/compare/gpu_kernel.cu"
+                     COMMAND ${nvcc} -I "${CMAKE_CURRENT_SOURCE_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}/engine/tensors/gpu_kernel.cu"
                              -o "${kernel}" || "${CMAKE_COMMAND}" -E echo "warning: nvcc failed, so ${without_kernel}"
-                     DEPENDS compare/gpu_kernel.cu compare/gpu_kernel.h compare/error_sums.h
+                     DEPENDS engine/tensors/gpu_kernel.cu engine/tensors/gpu_kernel.h engine/tensors/error_sums.h
                      COMMENT "Building the CUDA kernel" VERBATIM)
   add_custom_target(dpcheck_kernel ALL DEPENDS "${kernel}")
   install(PROGRAMS "${kernel}" DESTINATION lib/dpcheck OPTIONAL)

@@ -8,11 +8,11 @@
 #include <span>
 
 #include "virtual_gpu/aliases.h"
+#include "virtual_gpu/argument_checks.h"
 #include "virtual_gpu/devices.h"
 #include "virtual_gpu/faults.h"
 #include "virtual_gpu/generator.h"
 #include "virtual_gpu/kernels.h"
-#include "virtual_gpu/placement.h"
 #include "virtual_gpu/refusal.h"
 #include "virtual_gpu/shapes_only.h"
 #include "virtual_gpu/widening.h"

@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "fuzz/readers.h"
-#include "report/terminal.h"
+#include "supervisor/report/terminal.h"
 
 namespace {
 

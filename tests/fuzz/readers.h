@@ -6,12 +6,12 @@
 #include <fstream>
 #include <functional>
 
-#include "report/bundle.h"
-#include "scenario/capture.h"
-#include "scenario/lengths_file.h"
-#include "scenario/selection.h"
-#include "trial/spelling.h"
-#include "trial/wire.h"
+#include "protocol/spelling.h"
+#include "protocol/wire.h"
+#include "supervisor/input/capture.h"
+#include "supervisor/input/lengths_file.h"
+#include "supervisor/input/selection.h"
+#include "supervisor/report/bundle.h"
 
 namespace dpcheck::fuzz {
 

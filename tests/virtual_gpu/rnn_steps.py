@@ -36,10 +36,10 @@ def relative_errors(table, above=GIB):
 
 if __name__ == "__main__":
     from dpcheck import virtual_gpu
-    from dpcheck.virtual_gpu import _native
+    from dpcheck.virtual_gpu import _library
 
     virtual_gpu.install(1)
-    _native.library().dpcheck_virtual_gpu_set_shapes_only(True)
+    _library.library().dpcheck_virtual_gpu_set_shapes_only(True)
     for table in ("fitted", "fresh"):
         for above in (GIB, 0):
             errors = relative_errors(table, above)

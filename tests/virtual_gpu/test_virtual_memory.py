@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 from virtual_process import on_virtual_gpus
 
-from dpcheck.virtual_gpu._native import library
+from dpcheck.virtual_gpu._library import library
 
 GIB = 1 << 30
 

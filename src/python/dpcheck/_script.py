@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from . import virtual_gpu
-from .virtual_gpu import _native
+from .virtual_gpu import _library
 
 
 def _report_refusal(path: str) -> None:
@@ -57,7 +57,7 @@ class _TorchFinder:
         devices, count, capacity, refusals = os.environ["DPCHECK_SCRIPT"].split()
 
         def execute_with_gpus(module: ModuleType) -> None:
-            library = _native.library() if devices == "virtual" else None
+            library = _library.library() if devices == "virtual" else None
             execute(module)
             if library is not None:
                 virtual_gpu.install(int(count))

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import functools
 
-from . import _native
+from . import _library
 
 __all__ = ["install", "take_refusal"]
 
 
 def install(count: int) -> None:
     """Gives this process virtual GPUs, for good. Call it before `import torch`; later calls change their number."""
-    if not 1 <= count <= _native.MAX_DEVICES:
-        raise ValueError(f"the number of virtual GPUs must be 1 to {_native.MAX_DEVICES}, not {count}")
-    library = _native.library()
+    if not 1 <= count <= _library.MAX_DEVICES:
+        raise ValueError(f"the number of virtual GPUs must be 1 to {_library.MAX_DEVICES}, not {count}")
+    library = _library.library()
     if not library.dpcheck_virtual_gpu_loaded_in_time():
         raise RuntimeError("virtual GPUs must be installed before torch is imported")
     import torch  # noqa: F401  # A CUDA build registers its kernels now, and ours must come after them.
@@ -31,9 +31,9 @@ def install(count: int) -> None:
 
 def take_refusal() -> str | None:
     """The last feature that virtual GPUs could not provide since the previous call, if any."""
-    if not _native.is_loaded():
+    if not _library.is_loaded():
         return None
-    feature: bytes | None = _native.library().dpcheck_virtual_gpu_take_refusal()
+    feature: bytes | None = _library.library().dpcheck_virtual_gpu_take_refusal()
     return None if feature is None else feature.decode()
 
 

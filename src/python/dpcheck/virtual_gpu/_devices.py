@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ._native import MAX_DEVICES, library
+from ._library import MAX_DEVICES, library
 
 
 def count() -> int:

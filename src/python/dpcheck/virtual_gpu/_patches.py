@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import torch
 
 from . import _comm, _devices, _streams, _tensors
-from ._native import refuse
+from ._library import refuse
 from ._rebind import assign, rebind, when_imported
 
 _C: Any = torch._C

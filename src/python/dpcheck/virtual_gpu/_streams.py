@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import torch
 
 from . import _devices
-from ._native import refuse
+from ._library import refuse
 
 CUDA = 1  # c10::DeviceType::CUDA
 

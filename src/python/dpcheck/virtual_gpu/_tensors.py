@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ._native import refuse
+from ._library import refuse
 
 _LEGACY_NAMES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 

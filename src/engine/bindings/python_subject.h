@@ -1,0 +1,14 @@
+// The Subject over Python models. The engine runs without the GIL, and each call here takes it.
+#pragma once
+
+#include "engine/bindings/values.h"
+#include "engine/run/subject.h"
+
+namespace dpcheck {
+
+std::unique_ptr<Subject> load_python_subject(const Source& source);
+
+// From (file, line, function, module), or None.
+Location to_location(py::handle place);
+
+}  // namespace dpcheck

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "dpcheck/dpcheck.h"
+#include "engine/run/subject.h"
+
+namespace dpcheck {
+
+std::unique_ptr<Model> build_native_model(const Scenario& scenario, Session& session, int64_t seed);
+
+}  // namespace dpcheck

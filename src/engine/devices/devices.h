@@ -1,0 +1,46 @@
+// The GPUs of this process, virtual or real, without naming CUDA.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "protocol/observation.h"
+#include "protocol/source.h"
+
+namespace dpcheck {
+
+std::filesystem::path engine_folder_of_worker();
+
+// Loads a library that lies beside the engine's. Throws CannotCheck.
+void load_engine_library(const std::string& name);
+
+// Loads as much of CUDA as this torch and this build have. It starts no context, so a fork is still safe.
+void load_real_gpus();
+
+bool has_virtual_gpus();
+void set_virtual_gpus(int count);
+
+// What virtual GPUs have refused to do since this was last asked, or nothing.
+std::string take_virtual_refusal();
+
+// 0 lifts the limit.
+void limit_gpu_memory(int64_t bytes);
+
+// Only on virtual GPUs.
+void set_shapes_only(bool on);
+std::pair<int64_t, int64_t> peak_reserve_and_workspace(int device);
+
+// Throws CannotCheck if there are GPUs that cannot be used.
+std::vector<Gpu> list_gpus();
+
+void synchronize(c10::Device device);
+
+// False once an error has ruined the CUDA context.
+bool is_usable(c10::Device device);
+
+Failure failure_of(const std::exception& error);
+
+}  // namespace dpcheck

@@ -1,0 +1,68 @@
+#include "engine/hardware/examine.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "engine/devices/devices.h"
+#include "engine/hardware/card_state.h"
+#include "engine/hardware/driver.h"
+#include "engine/hardware/outcomes.h"
+#include "engine/hardware/parts.h"
+#include "engine/hardware/transfers.h"
+
+namespace dpcheck {
+namespace {
+
+// CUDA's errors reach this far only as text.
+Probe explain_device_error(int device, const std::exception& error) {
+  const Failure failure = failure_of(error);
+  const std::string line = failure.message.substr(0, failure.message.find('\n'));
+  const auto says = [&](const char* words) { return line.find(words) != std::string::npos; };
+  const Probe probe{.name = "kernels", .device = device};
+  if (failure.kind == Failure::Kind::out_of_memory || says("out of memory") || says("ALLOC_FAILED") || says("busy"))
+    return ended(probe, Probe::Status::skipped, "other processes hold this GPU or its memory: " + line);
+  if (says("no kernel image") || says("unsupported toolchain") || says("driver") || says("MISMATCH") ||
+      says("LOADING_FAILED")) {
+    return blame_stack(probe, "torch cannot use this GPU: " + line,
+                       "install a torch that suits the card and its driver");
+  }
+  return blame_device(probe, "a plain operation failed: " + line);
+}
+
+std::vector<Probe> probe_device(const Examine& request, int device) {
+  std::vector<Probe> probes;
+  try {
+    const c10::DeviceGuard guard(gpu_at(device));
+    // Arithmetic comes first, while cuBLAS and cuDNN can still have memory.
+    probes = probe_arithmetic(request, device);
+    probes.push_back(probe_device_memory(request, device));
+  } catch (const c10::Error& error) {
+    probes.push_back(explain_device_error(device, error));
+  }
+  // Last, so that it includes what the load has just caused.
+  if (!is_virtual(request)) probes.push_back(judge_card_state(read_card_state(card_uuid(device)), device));
+  return probes;
+}
+
+}  // namespace
+
+std::vector<Probe> examine(const Examine& request) {
+  if (is_virtual(request)) {
+    set_virtual_gpus(request.gpus);
+    at::set_num_threads(1);
+  }
+  // Without this, cuDNN's RNNs need not give the same bits twice.
+  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
+  at::globalContext().setAllowTF32CuDNN(false);
+  at::globalContext().setAllowTF32CuBLAS(false);
+
+  if (request.part == Examine::Part::stack) return probe_stack(request);
+  if (request.part == Examine::Part::host_memory) return probe_host(request);
+  if (request.seat.device_indices.empty()) return {};
+  if (request.part == Examine::Part::peer_copies) return probe_peer_copies(request);
+  if (request.part == Examine::Part::collectives) return {probe_collectives(request)};
+  return probe_device(request, request.seat.device_indices.front());
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,140 @@
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include "engine/intercept/interceptors.h"
+#include "engine/parallel/collectives.h"
+#include "engine/run/session.h"
+
+namespace dpcheck {
+namespace {
+
+GroupPtr group_of(OpCall& call) { return call.argument("process_group")->toCustomClass<c10d::ProcessGroup>(); }
+
+// Sends, receives and smaller groups involve only some ranks, so only the deadline guards them.
+bool involves_all_ranks(OpCall& call, int world) {
+  return call.is_collective() && call.name() != "send" && !call.name().starts_with("recv") &&
+         call.argument("process_group") != nullptr && group_of(call)->getSize() == world;
+}
+
+std::string user_name(std::string_view name) {
+  const std::vector<std::pair<std::string_view, std::string_view>> spellings{{"allreduce", "all_reduce"},
+                                                                             {"allgather", "all_gather"},
+                                                                             {"alltoall", "all_to_all"},
+                                                                             {"reduce_scatter", "reduce_scatter"}};
+  for (const auto& [inner, outer] : spellings) {
+    if (name.find(inner) != std::string_view::npos) return std::string(outer);
+  }
+  return std::string(name.substr(0, name.find_last_not_of('_') + 1));
+}
+
+// What must be the same on every rank.
+std::string describe_arguments(OpCall& call) {
+  const std::string name = user_name(call.name());
+  if (name.ends_with("barrier") || name == "all_to_all" || name == "scatter") return "";
+  int64_t elements = 0;
+  std::string dtype;
+  for_each_tensor(call.values()[name == "gather" ? 1 : 0], [&](const at::Tensor& tensor) {
+    elements += tensor.numel();
+    dtype = c10::getDtypeNames(tensor.scalar_type()).first;
+  });
+  const c10::IValue* root = call.argument("root_rank");
+  return fmt::format("{} x {}", elements, dtype) + (root != nullptr ? fmt::format(", root {}", root->toInt()) : "");
+}
+
+void return_untouched(OpCall& call) {
+  auto done = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+  done->markCompleted(c10::List<at::Tensor>(call.tensors()));
+  const size_t count = call.op().schema().returns().size();
+  std::vector<c10::IValue> results(call.values().begin(), call.values().begin() + static_cast<ptrdiff_t>(count));
+  if (count > 0) results.back() = c10d::Work::create_from_future(done);
+  call.replace(results);
+}
+
+// `shared` is the same on every rank, and was made from each rank's `own`: side by side, or summed.
+struct SharedByRanks : torch::autograd::Function<SharedByRanks> {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& own, const at::Tensor& shared,
+                            const GroupPtr& group, double scale) {
+    context->saved_data["group"] = group;
+    context->saved_data["shape"] = own.sizes();
+    context->saved_data["scale"] = scale;
+    return shared.clone();
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
+                                                 const torch::autograd::variable_list& gradients) {
+    const auto group = context->saved_data["group"].toCustomClass<c10d::ProcessGroup>();
+    const std::vector<int64_t> shape = context->saved_data["shape"].toIntVector();
+    at::Tensor total = gradients[0].clone(at::MemoryFormat::Contiguous);
+    sum_in_place(group, total);
+    if (total.numel() != c10::multiply_integers(shape)) total = total.view({group->getSize(), -1})[group->getRank()];
+    return {total.view(shape) * context->saved_data["scale"].toDouble(), {}, {}, {}};
+  }
+};
+
+void attach_gradient(const at::Tensor& own, const std::vector<at::Tensor>& outputs, const GroupPtr& group,
+                     double scale) {
+  std::vector<at::Tensor> flat;
+  flat.reserve(outputs.size());
+  for (const at::Tensor& output : outputs) flat.push_back(output.detach().flatten());
+  const at::Tensor shared = SharedByRanks::apply(own, at::cat(flat), group, scale);
+  int64_t offset = 0;
+  for (const at::Tensor& output : outputs) {
+    output.copy_(shared.narrow(0, offset, output.numel()).view(output.sizes()));
+    offset += output.numel();
+  }
+}
+
+}  // namespace
+
+Interceptor check_collectives(Session& session) {
+  return [&session](OpCall& call) {
+    RollCall& roll_call = *session.roll_call;
+    if (!involves_all_ranks(call, roll_call.world())) return call.proceed();
+    const Site site = session.journal.subject().here();
+    const std::vector<Location>& skipped = session.trial.spread.skipped_collectives;
+    if (!skipped.empty() && !in_backward() && std::ranges::count(skipped, site()) > 0) return return_untouched(call);
+
+    const std::string name = user_name(call.name());
+    const std::string arguments = describe_arguments(call);
+    const bool met_so_far = roll_call.answer() == RollCall::Answer::agreed;
+    if (roll_call.announce(name + arguments) == RollCall::Answer::agreed) return call.proceed();
+    if (met_so_far) session.unmet = {name, arguments, site(), in_backward()};
+    TORCH_CHECK(false, "the other ranks do not call this ", name);
+  };
+}
+
+Interceptor differentiate_collectives(Session& session) {
+  // A tensor is often detached only because the collective would ignore its history anyway.
+  auto last_detached = std::make_shared<std::pair<at::Tensor, at::Tensor>>();
+  return [&session, last_detached](OpCall& call) {
+    if (in_backward()) return call.proceed();
+    if (call.name() == "detach" && call.values()[0].toTensor().requires_grad()) {
+      const at::Tensor source = call.values()[0].toTensor();
+      call.proceed();
+      *last_detached = {call.values()[0].toTensor(), source};
+      return;
+    }
+    const std::string name = call.is_collective() ? user_name(call.name()) : "";
+    if (name != "all_gather" && name != "all_reduce") return call.proceed();
+
+    std::vector<at::Tensor> outputs = call.tensors();
+    at::Tensor own = outputs.back();
+    if (name == "all_gather") outputs.pop_back();
+    if (name == "all_gather" && own.is_same(last_detached->first)) own = last_detached->second;
+    if (!own.requires_grad()) return call.proceed();
+
+    const bool attachable = at::GradMode::is_enabled();
+    session.journal.note_tensor(Event::Kind::blind_collective, own, name);
+    const GroupPtr group = group_of(call);
+    const c10::IValue* reduction = call.argument("reduce_op");
+    const bool averages = reduction != nullptr && *reduction->toCustomClass<c10d::ReduceOp>() == c10d::ReduceOp::AVG;
+    if (attachable && session.trial.spread.differentiable_collectives) own = own.clone();
+    call.proceed();
+    if (!attachable || !session.trial.spread.differentiable_collectives) return;
+    if (const auto work = call.values().back().toCustomClass<c10d::Work>()) work->wait();
+    attach_gradient(own, outputs, group, averages ? 1.0 / group->getSize() : 1.0);
+  };
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,54 @@
+#include "engine/intercept/event_log.h"
+
+namespace dpcheck {
+
+int& Journal::replica() {
+  thread_local int index = -1;
+  return index;
+}
+
+void Journal::note(Event::Kind kind, const std::string& subject, const std::string& detail, const Site& origin) {
+  if (provenance_) note_at(kind, subject, detail, subject_.here(), origin);
+}
+
+void Journal::note_tensor(Event::Kind kind, const at::Tensor& tensor, const std::string& detail) {
+  if (!provenance_) return;
+  const Origin origin = origin_of(tensor);
+  const std::string variable = origin.kind == Origin::Kind::computed ? subject_.variable_name(tensor) : "";
+  note(kind, variable.empty() ? origin.name : variable, detail, origin.made);
+}
+
+void Journal::note_at(Event::Kind kind, const std::string& subject, const std::string& detail, Site where,
+                      Site origin) {
+  constexpr int kMostOfAKind = 2000;  // in one step
+  const std::scoped_lock lock(mutex_);
+  if (!provenance_ || ++counts_[{kind, step}] > kMostOfAKind) return;
+  pending_.push_back({{kind, step, replica(), subject, detail}, std::move(where), std::move(origin)});
+}
+
+std::vector<Event> Journal::events() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Event> events;
+  for (const auto& [event, where, origin] : pending_) {
+    events.push_back(event);
+    if (where) events.back().where = where();
+    if (origin) events.back().origin = origin();
+  }
+  // Threads race, and reports must not.
+  std::ranges::stable_sort(events, {}, [](const Event& event) { return std::pair(event.step, event.replica); });
+  return events;
+}
+
+void Journal::set_origin(const at::Tensor& tensor, Origin origin) {
+  if (!provenance_ || !tensor.defined()) return;
+  const std::scoped_lock lock(mutex_);
+  origins_.insert_or_assign(tensor.unsafeGetTensorImpl(), Tracked(tensor.getIntrusivePtr(), std::move(origin)));
+}
+
+Origin Journal::origin_of(const at::Tensor& tensor) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = origins_.find(tensor.unsafeGetTensorImpl());
+  return found == origins_.end() ? Origin() : found->second.second;
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,59 @@
+// What happened during a trial, and where each tensor came from. Replicas write to it from their threads.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+
+#include "engine/run/subject.h"
+
+namespace dpcheck {
+
+struct Origin {
+  enum class Kind { computed, argument, parameter, buffer };
+  Kind kind = Kind::computed;
+  std::string name;  // of the tensor, or of the argument that its values stem from
+  Site made;
+};
+
+class Journal {
+ public:
+  Journal(Subject& subject, bool provenance) : subject_(subject), provenance_(provenance) {}
+
+  // Without provenance, events and origins are dropped, so that an ordinary trial pays nothing for them.
+  bool provenance() const { return provenance_; }
+
+  void note(Event::Kind kind, const std::string& subject, const std::string& detail = "", const Site& origin = {});
+  void note_tensor(Event::Kind kind, const at::Tensor& tensor, const std::string& detail);
+  void note_at(Event::Kind kind, const std::string& subject, const std::string& detail, Site where, Site origin = {});
+  std::vector<Event> events() const;
+
+  void set_origin(const at::Tensor& tensor, Origin origin);
+  Origin origin_of(const at::Tensor& tensor) const;
+
+  Subject& subject() const { return subject_; }
+
+  std::atomic<int> step = -1;
+  std::atomic<bool> inside_call = false;
+
+  // The replica or shard that this thread runs, or -1.
+  static int& replica();
+
+ private:
+  struct Pending {
+    Event event;
+    Site where;
+    Site origin;
+  };
+  // The weak reference keeps the address from being used again.
+  using Tracked = std::pair<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>, Origin>;
+
+  Subject& subject_;
+  bool provenance_;
+  mutable std::mutex mutex_;
+  std::vector<Pending> pending_;
+  std::map<std::pair<Event::Kind, int>, int> counts_;
+  std::unordered_map<const c10::TensorImpl*, Tracked> origins_;
+};
+
+}  // namespace dpcheck

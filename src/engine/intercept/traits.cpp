@@ -1,0 +1,96 @@
+#include <ATen/autocast_mode.h>
+#include <fmt/format.h>
+
+#include "engine/devices/devices.h"
+#include "engine/intercept/interceptors.h"
+#include "engine/run/session.h"
+
+namespace dpcheck {
+namespace {
+
+bool is_rnn(const OpCall& call) {
+  const std::string_view name = call.name();
+  return name == "lstm" || name == "gru" || name == "rnn_tanh" || name == "rnn_relu";
+}
+
+bool takes_batch_statistics(OpCall& call) { return call.name() == "batch_norm" && call.argument("training")->toBool(); }
+
+bool names_gpu(const c10::IValue& value) {
+  if (value.isDevice()) return value.toDevice().is_cuda();
+  return value.isTensor() && value.toTensor().defined() && value.toTensor().is_cuda();
+}
+
+// C++ has no frames to read the module from, but the operator's weights have its name.
+std::string module_of_weights(OpCall& call, const Journal& journal) {
+  for (const at::Tensor& tensor : call.tensors()) {
+    const Origin origin = journal.origin_of(tensor);
+    if (origin.kind == Origin::Kind::parameter || origin.kind == Origin::Kind::buffer) {
+      return origin.name.substr(0, origin.name.rfind('.'));
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+Interceptor watch_traits(Session& session) {
+  return [&session](OpCall& call) {
+    Traits& traits = session.traits;
+    Journal& journal = session.journal;
+    if (session.device.is_cpu() &&
+        (std::ranges::any_of(call.values(), names_gpu) || at::autocast::is_autocast_enabled(c10::kCUDA) ||
+         at::autocast::is_autocast_enabled(c10::kCPU))) {
+      traits.needs_gpu = true;
+    }
+    if (at::autocast::is_autocast_enabled(c10::kCUDA)) traits.autocast = at::autocast::get_autocast_dtype(c10::kCUDA);
+    if (is_rnn(call)) {
+      const at::Tensor& input = call.values()[0].toTensor();
+      if (!session.on_host() && at::cudnn_is_acceptable(input)) traits.used_cudnn = true;
+      journal.note(Event::Kind::rnn, module_of_weights(call, journal));
+    } else if (takes_batch_statistics(call)) {
+      traits.used_batch_statistics = true;
+      journal.note(Event::Kind::batch_statistics, module_of_weights(call, journal));
+    }
+    const bool blocks = journal.provenance() && !session.on_host() && !call.is_collective() && !session.roll_call;
+    call.proceed();
+    // As with CUDA_LAUNCH_BLOCKING, a kernel's error then shows at its own line.
+    if (blocks) synchronize(session.device);
+  };
+}
+
+Interceptor freeze_norms() {
+  return [](OpCall& call) {
+    if (takes_batch_statistics(call)) {
+      *call.argument("training") = false;
+      c10::IValue& mean = *call.argument("running_mean");
+      if (!mean.isTensor() || !mean.toTensor().defined()) {
+        const at::Tensor& input = call.values()[0].toTensor();
+        mean = input.new_zeros({input.size(1)});
+        *call.argument("running_var") = input.new_ones({input.size(1)});
+      }
+    }
+    call.proceed();
+  };
+}
+
+Interceptor suit_cudnn(Session& session) {
+  return [&journal = session.journal](OpCall& call) {
+    if (is_rnn(call)) {
+      const std::string module = module_of_weights(call, journal);
+      c10::IValue& state = *call.argument("hx");
+      state = change_tensors(state, [&](const at::Tensor& part) {
+        if (!part.is_contiguous()) journal.note(Event::Kind::rnn_for_cudnn, module, "state");
+        return part.contiguous();
+      });
+      const bool differentiated =
+          at::GradMode::is_enabled() && std::ranges::any_of(call.tensors(), &at::Tensor::requires_grad);
+      if (differentiated && !call.argument("train")->toBool()) {
+        *call.argument("train") = true;
+        journal.note(Event::Kind::rnn_for_cudnn, module, "eval");
+      }
+    }
+    call.proceed();
+  };
+}
+
+}  // namespace dpcheck

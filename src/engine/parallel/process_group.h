@@ -1,0 +1,30 @@
+// Where ranks meet, and the groups that C++ models communicate in.
+#pragma once
+
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "protocol/trial.h"
+
+namespace dpcheck {
+
+using StorePtr = c10::intrusive_ptr<c10d::Store>;
+using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
+
+// Deadlines belong to the supervisor, so a worker's own waits never end first.
+inline constexpr std::chrono::hours kRankTimeout{24};
+
+// Serves a store from this process for as long as it lives, and returns the port.
+int open_store(bool loopback);
+
+// The store of the seat's group. A world of one needs no server.
+StorePtr group_store(const Seat& seat);
+
+// NCCL on real GPUs, Gloo on virtual ones.
+GroupPtr make_group(const Seat& seat, Devices devices);
+
+// In libdpcheck_cuda.so, which only workers on real GPUs load.
+using NcclFactory = void (*)(const StorePtr&, int rank, int world, c10::intrusive_ptr<c10d::Backend>& backend);
+inline constexpr const char* kNcclFactoryName = "dpcheck_make_nccl";
+
+}  // namespace dpcheck

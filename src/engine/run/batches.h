@@ -1,0 +1,41 @@
+// The scenario's batches, and those that are made from them.
+#pragma once
+
+#include <map>
+
+#include "engine/run/subject.h"
+
+namespace dpcheck {
+
+// Which of `count` equal parts of a batch.
+struct Part {
+  int index = 0;
+  int count = 1;
+  bool default_cut = false;  // even if the scenario has its own `shard`
+  bool recorded = false;
+};
+
+class Batches {
+ public:
+  Batches(Subject& subject, int64_t seed) : subject_(subject), seed_(seed) {}
+
+  // Reads the first `steps`, and with `scan` looks further for the largest. Fills in what it learnt.
+  void read(int steps, bool scan, Description& description);
+
+  Value make(const BatchRecipe& recipe, Part part = {});
+
+  // One number for each row, equal for equal rows.
+  std::vector<uint64_t> row_digests(const Value& batch) const;
+
+ private:
+  const RawBatch& raw(int index);
+  Value whole(const RawBatch& batch);
+  BatchSummary summarise(int index);
+
+  Subject& subject_;
+  int64_t seed_;
+  bool has_shard_ = false;
+  std::map<int, RawBatch> kept_;
+};
+
+}  // namespace dpcheck

@@ -1,0 +1,39 @@
+// Makes the record of one run as its tensors turn up, without ever holding a second copy of a large one.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+
+#include "engine/tensors/record.h"
+
+namespace dpcheck {
+
+class Recorder {
+ public:
+  // From now on, a large tensor that the reference has too is compared where it lies, and only its statistics are
+  // kept. The record then serves against this reference alone.
+  void hold_against(const NamedTensors& reference);
+
+  void add(const std::string& name, const at::Tensor& tensor);
+  bool has(const std::string& name) const { return names_.contains(name); }
+
+  Descriptor finish();
+
+  // What the tensors would take if all were kept.
+  int64_t whole_bytes() const { return whole_bytes_; }
+
+  // If set, it gets the tensors in place of the record.
+  std::function<void(const std::string&, const at::Tensor&)> diverted;
+
+ private:
+  void flush();
+
+  Descriptor file_ = memory_file();
+  NamedTensors small_;
+  std::set<std::string> names_;
+  std::map<std::string, at::Tensor> reference_;
+  int64_t whole_bytes_ = 0;
+};
+
+}  // namespace dpcheck

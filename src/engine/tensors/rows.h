@@ -1,0 +1,29 @@
+// The rows of a batch, whatever its containers.
+#pragma once
+
+#include <vector>
+
+#include "dpcheck/value.h"
+#include "protocol/source.h"
+
+namespace dpcheck {
+
+// The size that most of the batch's parts have along `axis`; 0 where there is no such size.
+int64_t count_rows(const Value& batch, int64_t axis);
+
+// Takes `picked` from every part that has `rows` rows, and keeps the other parts.
+Value take_rows(const Value& batch, int64_t axis, int64_t rows, const std::vector<int64_t>& picked);
+
+// The numbers by which the rows differ: lengths, labels, counts of tokens or targets. Lengths come first.
+std::vector<RowKey> row_keys(const Value& batch, int64_t axis);
+
+// The width of the batch's time axis, or 0.
+int64_t padded_length(const Value& batch, int64_t axis);
+
+// Cuts the time axis down to `length`, and the lengths with it.
+Value shorten(const Value& batch, int64_t axis, int64_t length);
+
+// How much of the padded width the rows fill, going by their lengths. 1 if the batch has none.
+double filled_share(const Value& batch, int64_t axis);
+
+}  // namespace dpcheck

@@ -1,0 +1,18 @@
+// What both halves need to know of the machine.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "os/descriptor.h"
+
+namespace dpcheck {
+
+// What this process may use, within a container's limits too.
+int usable_cores();
+int64_t usable_memory();
+
+// A socket that is bound to a free port, and that port. Throws CannotCheck.
+std::pair<Descriptor, int> bind_free_port(bool loopback);
+
+}  // namespace dpcheck

@@ -1,0 +1,37 @@
+// A check of the machine itself, with no model.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "protocol/trial.h"
+
+namespace dpcheck {
+
+// One thing that was tried, and how it went.
+struct Probe {
+  enum class Status { ok, warning, failed, skipped };
+  std::string name;
+  Status status = Status::ok;
+  std::string detail;  // what was covered, what went wrong, or why it was skipped
+  std::string code;    // of the finding, if it failed
+  std::string fix;
+  int device = -1;
+  int peer = -1;
+  std::map<std::string, std::string> facts;  // such as versions, which hosts must agree on
+};
+
+struct Examine {
+  using Answer = std::vector<Probe>;
+  enum class Part { stack, device, peer_copies, collectives, host_memory };
+  Part part = Part::stack;
+  Devices devices = Devices::virtual_gpu;
+  int gpus = 1;
+  Seat seat;  // its device indices are the GPUs to examine
+  double seconds = 0;
+  int64_t most_bytes = 0;
+  int64_t seed = 0;
+};
+
+}  // namespace dpcheck

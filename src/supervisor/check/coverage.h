@@ -1,0 +1,19 @@
+// What an agreement is worth.
+#pragma once
+
+#include "supervisor/diagnose/result.h"
+#include "supervisor/judge/outcome.h"
+
+namespace dpcheck {
+
+// Adds what a trial on several GPUs has compared, and doubts it where that proves nothing.
+void add_coverage(const Outcome& outcome, ScenarioResult& result);
+
+void add_widths(const Outcome& outcome, Coverage& coverage);
+
+// The tensors that came closest to their bounds.
+void note_worst(const Outcome& outcome, RunResult& run);
+
+void add_once(std::vector<std::string>& texts, const std::string& text);
+
+}  // namespace dpcheck

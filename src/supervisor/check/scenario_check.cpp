@@ -1,0 +1,128 @@
+#include "supervisor/check/scenario_check.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "supervisor/check/coverage.h"
+#include "supervisor/check/soaking.h"
+#include "supervisor/input/codes.h"
+
+namespace dpcheck {
+namespace {
+
+// The command line overrides the YAML file, and that the model's code. Accepted differences add up.
+Declarations merge(Declarations merged, const Declarations& yaml, const Options& options) {
+  if (!yaml.strategies.empty()) merged.strategies = yaml.strategies;
+  if (!options.strategies.empty()) merged.strategies.clear();
+  for (const Strategy strategy : options.strategies) merged.strategies.push_back(to_string(strategy));
+  if (!yaml.expect.empty()) merged.expect = yaml.expect;
+  if (!options.replayed.empty()) merged.expect.clear();
+  if (yaml.hard_splits) merged.hard_splits = yaml.hard_splits;
+  if (yaml.steps || options.steps) merged.steps = options.steps ? options.steps : yaml.steps;
+  for (const auto* more : {&yaml.accept, &options.accept})
+    merged.accept.insert(merged.accept.end(), more->begin(), more->end());
+  for (const auto* codes : {&merged.accept, &merged.expect}) std::ranges::for_each(*codes, require_code);
+  return merged;
+}
+
+void review(ScenarioResult& result, const Declarations& declared) {
+  for (const std::string& entry : declared.accept) {
+    const bool used = std::ranges::any_of(result.findings, [&](const Finding& finding) {
+      return std::ranges::any_of(finding.modules,
+                                 [&](const std::string& module) { return accepts(entry, finding.code, module); });
+    });
+    if (!used) result.warnings.push_back(fmt::format("`accept` has `{}`, which matches nothing", entry));
+  }
+  const bool spread = std::ranges::any_of(result.runs, [](const RunResult& run) {
+    return run.strategy != "single" && run.status != RunResult::Status::skipped;
+  });
+  if (!spread && result.verdict() == Verdict::consistent) result.doubts.emplace_back("nothing ran on several GPUs");
+}
+
+void climb(const Options& options, Cluster& cluster, Crews& crews, int gpus_present, const Progress& progress,
+           ScenarioResult& result) {
+  const ScenarioFile& file = result.file;
+  if (!file.error.empty()) throw BadScenario(file.error);
+  int most_gpus = 1;
+  for (const Placement& placement : placements_for(Strategy::ddp, options, cluster, gpus_present))
+    most_gpus = std::max(most_gpus, placement.gpus);
+  progress("loading");
+  Lab lab(cluster, crews, load_for(file, options, most_gpus), gpus_present, options.timeout);
+  const Description& description = lab.description();
+  result.torch_version = description.torch_version;
+  result.coverage.batches_scanned = description.batches_scanned;
+  if (!description.models.empty()) {
+    result.file.name = result.file.source.model = description.models.front();
+    result.other_models.assign(description.models.begin() + 1, description.models.end());
+  }
+  const Declarations declared = merge(description.declared, file.declared, options);
+  result.expect = declared.expect;
+  std::vector<Strategy> strategies;
+  std::ranges::transform(declared.strategies, std::back_inserter(strategies), parse_strategy);
+  if (strategies.empty()) strategies = {Strategy::dp, Strategy::ddp};
+
+  Ladder ladder(lab, options, declared, result, progress);
+  const auto climb_all = [&] {
+    for (const Strategy strategy : strategies) {
+      // A model that crashes, hangs or fails on the CPU would only do so again.
+      if (!result.runs.empty() && result.runs.front().status == RunResult::Status::failed && !result.blocked.empty())
+        break;
+      ladder.climb(strategy, placements_for(strategy, options, cluster, gpus_present));
+    }
+  };
+  if (options.soak_seconds > 0) {
+    climb_and_soak(ladder, climb_all, placements_for(strategies.front(), options, cluster, gpus_present), options,
+                   progress, result);
+  } else {
+    climb_all();
+  }
+  review(result, declared);
+  result.ran_short = lab.ran_short();
+  for (const Finding& finding : result.findings) {
+    Descriptor& record = result.batches.emplace_back();
+    if (!finding.smallest.empty()) lab.compute(ExportBatches{finding.smallest}, {}, &record);
+  }
+}
+
+}  // namespace
+
+std::vector<Placement> placements_for(Strategy strategy, const Options& options, const Cluster& cluster,
+                                      int gpus_present) {
+  return place(options, gpus_present, cluster.world(), [&](int gpus) {
+    int on_one_host = 0;
+    for (int rank = 0; rank < gpus; ++rank) on_one_host = std::max(on_one_host, cluster.local_rank(rank) + 1);
+    return strategy == Strategy::dp ? gpus : on_one_host;
+  });
+}
+
+Load load_for(const ScenarioFile& file, const Options& options, int most_gpus) {
+  return {.source = file.source,
+          .seed = options.seed,
+          .steps = options.steps ? options.steps : file.declared.steps,
+          .scan = options.replayed.empty(),
+          .most_gpus = most_gpus,
+          .gpu_memory = options.gpu_memory > 0 ? options.gpu_memory : file.gpu_memory};
+}
+
+ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, Cluster& cluster, Crews& crews,
+                              int gpus_present, const Progress& progress) {
+  const auto began = std::chrono::steady_clock::now();
+  ScenarioResult result{file};
+  try {
+    climb(options, cluster, crews, gpus_present, progress, result);
+  } catch (const BadScenario& error) {
+    result.unreadable = true;
+    result.doubts = {fmt::format("{}: {}", file.path, error.what())};
+  } catch (const WorkerLost& lost) {
+    result.doubts.emplace_back(lost.what());
+    result.ran_short = lost.killed;
+  } catch (const CannotCheck& error) {
+    result.doubts.emplace_back(error.what());
+  }
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  return result;
+}
+
+}  // namespace dpcheck

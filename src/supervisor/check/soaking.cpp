@@ -1,0 +1,53 @@
+#include "supervisor/check/soaking.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "supervisor/check/coverage.h"
+
+namespace dpcheck {
+namespace {
+
+void add_soak_finding(const Finding& finding, ScenarioResult& result) {
+  result.findings.push_back(finding);
+  const Trial& trial = finding.trial;
+  const bool single = trial.wrapping == Wrapping::whole;
+  for (RunResult& run : result.runs) {
+    if (run.devices == trial.devices && run.strategy == (single ? "single" : to_string(trial.strategy)) &&
+        (single || run.gpus == trial.gpus))
+      run.status = RunResult::Status::failed;
+  }
+}
+
+}  // namespace
+
+void climb_and_soak(Ladder& ladder, const std::function<void()>& climb, const std::vector<Placement>& placements,
+                    const Options& options, const Progress& progress, ScenarioResult& result) {
+  std::map<Devices, int> widest;
+  for (const Placement& placement : placements)
+    widest[placement.devices] = std::max(widest[placement.devices], placement.gpus);
+  Soak soak(ladder.judge(), widest, options.soak_seconds, progress);
+  ladder.before_diagnosis = [&](const Trial& trial, const Outcome& outcome) { soak.clear_machine(trial, outcome); };
+  try {
+    climb();
+    if (const std::optional<Case> failed = soak.run(ladder.sound_trials())) {
+      const size_t known = result.findings.size();
+      ladder.look_again(*failed);
+      for (size_t i = known; i < result.findings.size(); ++i) {
+        result.findings[i].evidence.push_back(
+            fmt::format("the soak found this with the weights of seed {}", options.seed + failed->trial.reseed));
+      }
+      add_once(result.notes, "the soak ended at its first failure");
+    } else if (!soak.unplaced()) {
+      for (const std::string& note : soak.notes()) add_once(result.notes, note);
+    }
+    if (soak.unplaced()) add_soak_finding(*soak.unplaced(), result);
+  } catch (const MachineFault& fault) {
+    add_soak_finding(fault.finding, result);
+    result.blocked = "the machine is at fault, so the model was checked no further";
+  }
+  ladder.before_diagnosis = nullptr;
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,131 @@
+#include "supervisor/cli/checking.h"
+
+#include "supervisor/input/codes.h"
+#include "supervisor/report/bundle.h"
+#include "supervisor/report/doctor.h"
+#include "supervisor/report/html.h"
+#include "supervisor/report/json.h"
+#include "supervisor/report/junit.h"
+#include "supervisor/report/terminal.h"
+#include "supervisor/report/text.h"
+#include "supervisor/workers/interrupt.h"
+
+namespace dpcheck {
+
+void record_errors(Results& results, const std::function<void()>& work) {
+  const auto note = [&](const std::exception& error, int status) {
+    results.error += (results.error.empty() ? "" : "\n") + std::string(error.what());
+    if (results.error_status == 0) results.error_status = status;
+  };
+  try {
+    work();
+  } catch (const Interrupted&) {
+    results.interrupted = true;
+  } catch (const BadScenario& error) {
+    note(error, 2);
+  } catch (const std::exception& error) {
+    note(error, 3);
+  }
+}
+
+void add_device_options(CLI::App& command, CheckArguments& arguments) {
+  command
+      .add_option("--gpus", arguments.gpus,
+                  "GPU counts to compare with one (default: the launcher's ranks, or all real GPUs, or 2,4)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(1, 64))
+      ->option_text("N[,N...]");
+  command.add_option("--devices", arguments.devices, "Where the GPUs come from (default: auto)")
+      ->option_text("auto|virtual|shared|real");
+  command.add_option("--gpu-memory", arguments.gpu_memory, "Capacity of each GPU, such as 11GiB")->option_text("SIZE");
+  command
+      .add_option("--timeout", arguments.timeout, "How long one trial may take (default: from the reference's time)")
+      ->check(CLI::Range(0.001, 1e7))
+      ->option_text("SECONDS");
+}
+
+void add_check_options(CLI::App& command, CheckArguments& arguments) {
+  command
+      .add_option("--strategy", arguments.strategies,
+                  "DataParallel, DistributedDataParallel (default: the scenario's, or both)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->option_text("dp,ddp");
+  command.add_option("--steps", arguments.steps, "Batches to check (default: the scenario's, or up to 8)")
+      ->check(CLI::Range(1, 1'000'000))
+      ->option_text("K");
+  command.add_option("--seed", arguments.seed, "Seed of weights and batches (default: 0)")
+      ->check(CLI::Range(int64_t{0}, int64_t{UINT32_MAX}))
+      ->option_text("S");
+  command.add_option("--accept", arguments.accept, "An intended difference; may be repeated")
+      ->allow_extra_args(false)
+      ->option_text("CODE[:GLOB]");
+}
+
+void add_report_files(CLI::App& command, ReportFiles& files) {
+  command.add_option("--json", files.json, "Write a JSON report")->option_text("FILE");
+  command.add_option("--junit", files.junit, "Write a JUnit XML report")->option_text("FILE");
+  command.add_option("--html", files.html, "Write a report as one HTML page")->option_text("FILE");
+}
+
+void add_report_options(CLI::App& command, CheckArguments& arguments) {
+  add_report_files(command, arguments);
+  command.add_option("--out", arguments.out, "Folder for bundles (default: dpcheck-out)")->option_text("DIR");
+}
+
+Options to_options(const CheckArguments& arguments, Options options) {
+  if (!arguments.gpus.empty()) options.gpus = arguments.gpus;
+  if (!arguments.devices.empty()) options.devices = parse_devices(arguments.devices);
+  if (!arguments.strategies.empty()) options.strategies.clear();
+  for (const std::string& strategy : arguments.strategies) options.strategies.push_back(parse_strategy(strategy));
+  if (arguments.steps > 0) options.steps = arguments.steps;
+  if (arguments.seed != 0) options.seed = arguments.seed;
+  if (arguments.timeout > 0) options.timeout = arguments.timeout;
+  if (!arguments.gpu_memory.empty()) options.gpu_memory = parse_bytes(arguments.gpu_memory);
+  for (const std::string& entry : arguments.accept) require_code(options.accept.emplace_back(entry));
+  return options;
+}
+
+// Those that programs read come last, so that they tell of an earlier one's failure.
+void write_reports(const ReportFiles& files, Results& results, const Checkup* checkup) {
+  const auto write = [&](const std::string& path, const auto& format) {
+    if (!path.empty()) record_errors(results, [&] { write_whole_file(path, format()); });
+  };
+  write(files.html, [&] { return format_html(results, checkup); });
+  write(files.junit, [&] { return format_junit(results, checkup); });
+  write(files.json, [&] { return checkup != nullptr ? format_checkup_json(*checkup, results) : format_json(results); });
+}
+
+int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare, bool alone) {
+  catch_interrupts();
+  const std::unique_ptr<Link> link = alone ? nullptr : join_launcher();
+  if (link && link->rank() != 0) return host_workers(*link);
+
+  Cluster cluster(link.get());
+  Terminal terminal;
+  Results results{.world = cluster.world()};
+  record_errors(results, [&] {
+    const Suite suite = prepare();
+    if (std::ranges::count(suite.options.gpus, 1) > 0)
+      throw BadScenario("--gpus gives the counts to compare with one GPU, so each is 2 or more");
+    results.seed = suite.options.seed;
+    BundleWriter bundles(arguments.out, suite.options);
+    const auto show = [&](const ScenarioFile& file, const std::string& doing) {
+      terminal.show_progress(file.name, doing);
+    };
+    const auto finished = [&](ScenarioResult& result) {
+      if (suite.amend) suite.amend(result);
+      bundles.save(result);
+      terminal.print(result);
+    };
+    check_suite(suite, cluster, {show, finished}, results);
+  });
+  results.interrupted = interrupted();
+  write_reports(arguments, results);
+  terminal.finish(results);
+  cluster.finish(results.exit_status());
+  return results.exit_status();
+}
+
+}  // namespace dpcheck

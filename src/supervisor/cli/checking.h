@@ -1,0 +1,47 @@
+// What the commands that check have in common: their options, the launcher, and the reports.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "supervisor/check/suite.h"
+
+namespace dpcheck {
+
+struct Checkup;
+
+struct ReportFiles {
+  std::string json;
+  std::string junit;
+  std::string html;
+};
+
+struct CheckArguments : ReportFiles {
+  std::vector<int> gpus;
+  std::string devices;
+  std::vector<std::string> strategies;
+  int steps = 0;
+  int64_t seed = 0;
+  double timeout = 0;
+  std::string gpu_memory;
+  std::vector<std::string> accept;
+  std::string out = "dpcheck-out";
+};
+
+void add_device_options(CLI::App& command, CheckArguments& arguments);
+void add_check_options(CLI::App& command, CheckArguments& arguments);
+void add_report_options(CLI::App& command, CheckArguments& arguments);
+void add_report_files(CLI::App& command, ReportFiles& files);
+
+// `options`, with what the command line gives in place of its own. Throws BadScenario.
+Options to_options(const CheckArguments& arguments, Options options = {});
+
+// What `work` throws becomes the error, or the interrupt, of `results`.
+void record_errors(Results& results, const std::function<void()>& work);
+
+// One that cannot be written becomes an error of `results`, and the others are still written.
+void write_reports(const ReportFiles& files, Results& results, const Checkup* checkup = nullptr);
+
+// On rank 0, checks what `prepare` returns and writes the reports. The other ranks host workers for it.
+int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare, bool alone = false);
+
+}  // namespace dpcheck

@@ -1,0 +1,72 @@
+#include <filesystem>
+
+#include "supervisor/check/script_check.h"
+#include "supervisor/cli/checking.h"
+#include "supervisor/cli/commands.h"
+#include "supervisor/workers/interrupt.h"
+
+namespace dpcheck {
+namespace {
+
+struct ExecArguments : CheckArguments {
+  bool no_check = false;
+  int processes = 0;
+  std::string entry;
+  std::string save_scenario;
+};
+
+int execute(const ExecArguments& arguments, std::vector<std::string> words) {
+  if (!words.empty() && words.front() == "--") words.erase(words.begin());
+  if (arguments.gpus.size() > 1) throw BadScenario("a script runs once, so exec takes one GPU count");
+  ScriptCall call{std::move(words),
+                  std::filesystem::current_path(),
+                  arguments.gpus.empty() ? 0 : arguments.gpus[0],
+                  arguments.processes,
+                  arguments.steps,
+                  arguments.entry};
+  if (arguments.no_check) {
+    catch_interrupts();
+    return run_script(plan_script(call, to_options(arguments))).status;
+  }
+  // Under a launcher, the first rank starts the script's ranks itself, so that one process sees them all.
+  if (const Launcher launcher = find_launcher(); launcher.kind != Launcher::Kind::none) {
+    if (launcher.rank != 0) return 0;
+    call.processes = launcher.world;
+  }
+  return check_and_report(
+      arguments,
+      [&] {
+        if (!arguments.save_scenario.empty() && !arguments.save_scenario.ends_with(".py"))
+          throw BadScenario("--save-scenario writes a Python scenario, so its name ends in .py");
+        return capture_script({call, arguments.out, arguments.save_scenario}, to_options(arguments));
+      },
+      /*alone=*/true);
+}
+
+}  // namespace
+
+void add_exec(CLI::App& app, Action& action) {
+  auto arguments = std::make_shared<ExecArguments>();
+  CLI::App& command =
+      *app.add_subcommand("exec", "Check an unchanged training script: SCRIPT.py [ARGS...] or -m MODULE");
+  command.prefix_command();
+  command.add_option("--nproc", arguments->processes, "Start this many ranks, as torchrun does")
+      ->check(CLI::Range(1, 64))
+      ->option_text("N");
+  command.add_option("--entry", arguments->entry, "The method to check, in a script that wraps no model")
+      ->check([](const std::string& text) {
+        return text.find('.') == std::string::npos ? "it is written Class.method" : "";
+      })
+      ->option_text("Class.method");
+  command.add_option("--save-scenario", arguments->save_scenario, "Write what was captured as a scenario")
+      ->option_text("FILE.py");
+  command.add_flag("--no-check", arguments->no_check, "Only run the script, and return its exit status");
+  add_device_options(command, *arguments);
+  add_check_options(command, *arguments);
+  add_report_options(command, *arguments);
+  command.callback([&action, &command, arguments] {
+    action = [arguments, rest = command.remaining()] { return execute(*arguments, rest); };
+  });
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,42 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "protocol/request.h"
+#include "supervisor/cli/commands.h"
+#include "supervisor/report/text.h"
+#include "supervisor/workers/interrupt.h"
+
+namespace {
+
+int run_command(int argc, char** argv) {
+  CLI::App app("Checks that a PyTorch model computes the same on several GPUs as on one, and says why not.", "dpcheck");
+  app.set_version_flag("--version", "dpcheck " DPCHECK_VERSION);
+  app.require_subcommand(1);
+  app.footer("Exit status: 0 consistent, 1 a finding, 2 a wrong call or scenario, 3 could not check, 130 interrupted.");
+  dpcheck::Action action;
+  dpcheck::add_run(app, action);
+  dpcheck::add_exec(app, action);
+  dpcheck::add_replay(app, action);
+  dpcheck::add_memory(app, action);
+  dpcheck::add_doctor(app, action);
+  dpcheck::add_explain(app, action);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  return action();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run_command(argc, argv);
+  } catch (const dpcheck::Interrupted&) {
+    return 130;
+  } catch (const std::exception& error) {
+    std::cerr << "dpcheck: " << dpcheck::printable(error.what()) << '\n';
+    return dynamic_cast<const dpcheck::BadScenario*>(&error) != nullptr ? 2 : 3;
+  }
+}

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "protocol/trial.h"
+
+namespace dpcheck {
+
+struct Related {
+  Location where;
+  std::string note;
+};
+
+// How a batch was cut. Rows are counted through the shards, in order.
+struct BatchCut {
+  std::vector<int64_t> shard_rows;
+  std::string measure;           // the user's name for the lengths
+  std::vector<int64_t> lengths;  // of each row, where they are known
+  std::vector<int> kept;         // the rows that shrinking kept, if it dropped any
+};
+
+struct Finding {
+  std::string code;
+  std::string message;
+  Location where;
+  std::string subject;
+  std::vector<std::string> evidence;
+  std::string fix;
+  std::string repair;  // what was changed to confirm it: "`order` rebased to its shard"
+  std::vector<Related> related;
+  std::vector<std::string> modules;  // all that it concerns, the first one first
+  int replica = -1;
+  std::string traceback;
+
+  // Filled in by the investigation.
+  Trial trial;  // that shows it
+  int batch = 0;
+  std::string derived;
+  std::optional<int> behind;
+  bool raised = false;
+  bool confirmed = false;
+  bool accepted = false;
+  bool of_stand_in = false;  // it concerns the loss that stands in for a script's own, and is not reported
+  std::string accept_line;
+
+  // Filled in by shrinking and saving.
+  std::vector<BatchRecipe> smallest;
+  std::string shrunk_to;
+  std::string bundle;
+  BatchCut cut;
+};
+
+}  // namespace dpcheck

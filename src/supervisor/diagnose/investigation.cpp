@@ -1,0 +1,170 @@
+#include "supervisor/diagnose/investigation.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "supervisor/diagnose/shrink.h"
+#include "supervisor/input/codes.h"
+#include "supervisor/judge/wording.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr int kMostRounds = 12;
+
+// Unmasking. On a real GPU an error may be opaque, come late and ruin the process. If virtual GPUs fail too,
+// the experiments run there, where it is none of these.
+Case unmasked(const Case& given) {
+  if (!is_real(given.trial.devices) || is_real(given.judge.home) || given.raised(Failure::Kind::out_of_memory) ||
+      given.raised(Failure::Kind::hang))
+    return given;
+  Trial trial = given.trial;
+  trial.devices = Devices::virtual_gpu;
+  try {
+    Outcome outcome = given.assess(trial);
+    if (!outcome.agrees() && outcome.step() <= given.step())
+      return {given.judge, trial, given.against, std::move(outcome)};
+  } catch (const CannotCheck&) {
+    return given;  // virtual GPUs lack something that the model needs
+  }
+  return given;
+}
+
+std::string describe_trial(const Case& given) {
+  const Trial& trial = given.trial;
+  const std::string batch = fmt::format("batch {}", trial.batches.at(given.step()).index);
+  if (given.against == Against::nothing) return "fails on one device, " + batch;
+  const char* passes = trial.model == ModelRepairs() ? "passes" : "with the repairs so far, passes";
+  if (trial.wrapping == Wrapping::whole)
+    return fmt::format("{} on CPU; fails on 1 GPU ({}), {}", passes, to_string(trial.devices), batch);
+  std::string text = fmt::format("{} on CPU and 1 GPU; fails on {} GPUs ({}, {}), {}", passes, trial.gpus,
+                                 to_string(trial.strategy), to_string(trial.devices), batch);
+  const std::vector<int64_t> shards = shard_rows(given.outcome.run, given.step());
+  return shards.empty() ? text : fmt::format("{}, shards of {} rows", text, fmt::join(shards, " + "));
+}
+
+std::string describe_symptom(const Case& given) {
+  const std::vector<Judged>& differences = given.outcome.differences;
+  if (given.outcome.raises() && (differences.empty() || given.outcome.desync))
+    return "raised: " + first_line(given.failure().message);
+  if (differences.empty()) return "";
+  const auto others =
+      std::ranges::count(differences, differences[0].error.step, [](const Judged& one) { return one.error.step; }) - 1;
+  return fmt::format("nothing raised, but {}{}", describe_difference(differences[0]),
+                     others > 0 ? fmt::format(" ({} too)", counted(others, "other tensor")) : "");
+}
+
+// The narrowest glob that covers the finding's modules.
+std::string accept_line_for(const Finding& finding) {
+  if (finding.modules.empty() || finding.modules.front().empty()) return finding.code;
+  std::string common = finding.modules.front();
+  for (const std::string& module : finding.modules)
+    common.erase(std::ranges::mismatch(common, module).in1, common.end());
+  if (finding.modules.size() == 1) return finding.code + ":" + common;
+  common.erase(common.rfind('.') + 1);
+  return common.empty() ? finding.code : finding.code + ":" + common + "*";
+}
+
+void complete(Finding& finding, const Case& given, bool shows, const std::vector<std::string>& accept) {
+  const BatchRecipe& batch = given.trial.batches.at(given.step());
+  finding.trial = given.trial;
+  finding.batch = batch.index;
+  finding.raised = given.outcome.raises();
+  finding.derived = batch.derived;
+  if (finding.replica < 0 && shows) finding.replica = given.failure().replica;
+  if (finding.modules.empty()) finding.modules = {finding.where.module};
+  std::vector<std::string> lead{describe_trial(given)};
+  const bool said_already = finding.message.ends_with(first_line(given.failure().message)) && given.outcome.raises();
+  if (shows && !said_already && !given.raised(Failure::Kind::collective) && !describe_symptom(given).empty())
+    lead.push_back(describe_symptom(given));
+  finding.evidence.insert(finding.evidence.begin(), lead.begin(), lead.end());
+  finding.accepted = is_accepted(finding, accept);
+  finding.of_stand_in = finding.code == "loss-weighting" && !given.lab().description().sees_loss && !finding.raised;
+  finding.accepted = finding.accepted || finding.of_stand_in;
+  if (finding.code == "rows-interact" || finding.code == "loss-weighting" || finding.code == "replica-state-lost")
+    finding.accept_line = accept_line_for(finding);
+}
+
+struct Round {
+  Case given;
+  Diagnosis diagnosis;
+};
+
+// Frozen norms and held state leave the real thing unchecked, so what is accepted is checked again without them.
+bool return_to_accepted(Investigation& state, const std::vector<Round>& rounds) {
+  const bool any_accepted = std::ranges::any_of(
+      rounds, [](const Round& round) { return std::ranges::any_of(round.diagnosis.findings, &Finding::accepted); });
+  if (!any_accepted || !state.trial.model.freeze_norms) return false;
+  if (state.against == Against::whole) state.strict = state.trial;
+  state.trial.model.freeze_norms = false;
+  state.against = Against::series;
+  return true;
+}
+
+void conclude(Investigation& state, std::vector<Round>& rounds, const Inquiry& inquiry) {
+  const auto gradients = std::ranges::count_if(state.outcome.tensors, [](const Judged& one) {
+    return one.error.step == 0 && one.error.role == TensorRole::gradient;
+  });
+  for (auto& [given, diagnosis] : rounds) {
+    std::vector<BatchRecipe> smallest;
+    for (Finding& finding : diagnosis.findings) {
+      const bool agreed = !state.blocked() && diagnosis.repaired.has_value();
+      finding.confirmed = !diagnosis.tentative && (diagnosis.proven || agreed);
+      if (finding.confirmed) {
+        const bool alone = rounds.size() == 1 && diagnosis.findings.size() == 1;
+        const std::string result = !agreed         ? "that rerun agrees"
+                                   : gradients > 1 ? fmt::format("all {} gradients agree", gradients)
+                                                   : "the step passes";
+        finding.evidence.push_back(
+            fmt::format("confirmed: with {}{}, {}", finding.repair, alone ? "" : " and the other repairs", result));
+      }
+      if (!finding.accepted && inquiry.wants_shrunk(finding)) {
+        const bool curable = agreed && state.trial.batches == given.trial.batches;
+        Trial cured = state.trial;
+        cured.devices = given.trial.devices;
+        if (smallest.empty()) smallest = shrink(given, curable ? std::optional(cured) : std::nullopt, state.against);
+        finding.smallest = smallest;
+        finding.shrunk_to = describe_size(smallest, given.lab().description());
+      }
+      if (!state.findings.empty()) finding.behind = static_cast<int>(state.findings.size()) - 1;
+      state.findings.push_back(finding);
+    }
+  }
+}
+
+}  // namespace
+
+bool is_accepted(const Finding& finding, const std::vector<std::string>& accept) {
+  return std::ranges::all_of(finding.modules, [&](const std::string& module) {
+    return std::ranges::any_of(accept, [&](const std::string& entry) { return accepts(entry, finding.code, module); });
+  });
+}
+
+Investigation investigate(const Case& first, const Inquiry& inquiry) {
+  Investigation state{{}, first.trial, first.against, first.outcome};
+  std::vector<Round> rounds;
+  for (int round = 0; round < kMostRounds; ++round) {
+    if (state.outcome.agrees()) {
+      if (!return_to_accepted(state, rounds)) break;
+    } else {
+      if (state.outcome.reference_failed) break;
+      const Case seen{first.judge, state.trial, state.against, state.outcome};
+      const Case studied = unmasked(seen);
+      Diagnosis& diagnosis = rounds.emplace_back(Round{studied, diagnose(studied)}).diagnosis;
+      for (Finding& finding : diagnosis.findings)
+        complete(finding, seen, &finding == diagnosis.findings.data(), inquiry.accept);
+      state.skip = diagnosis.skip;
+      if (!diagnosis.repaired || (diagnosis.against_series && state.against == Against::series)) break;
+      state.trial = *diagnosis.repaired;
+      state.trial.devices = first.trial.devices;
+      if (diagnosis.against_series) state.against = Against::series;
+    }
+    state.outcome = first.judge.assess(state.trial, state.against);
+  }
+  conclude(state, rounds, inquiry);
+  return state;
+}
+
+}  // namespace dpcheck

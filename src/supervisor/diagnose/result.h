@@ -1,0 +1,103 @@
+// The one model of results, which every report prints.
+#pragma once
+
+#include "os/descriptor.h"
+#include "protocol/observation.h"
+#include "supervisor/diagnose/finding.h"
+#include "supervisor/input/scenario.h"
+
+namespace dpcheck {
+
+enum class Verdict { consistent, inconsistent, inconclusive };
+
+// A tensor where it came closest to its bound, or went furthest past it.
+struct TensorMargin {
+  std::string name;
+  double excess = 0;     // its error over its bound; infinite with a mismatch
+  std::string mismatch;  // "missing", "wrong shape": a difference that has no size
+};
+
+constexpr size_t kMostMargins = 16;
+
+// One rung of the ladder.
+struct RunResult {
+  enum class Status { ok, failed, skipped };
+  std::string strategy;  // or "single"
+  Devices devices = Devices::cpu;
+  int gpus = 1;
+  Status status = Status::ok;
+  std::string transport;
+  bool cudnn = false;
+  std::string reason;  // why it was skipped
+  std::vector<int64_t> shard_rows;
+  std::vector<int64_t> peak_bytes;  // of each GPU
+  std::string worst_tensor;
+  double worst_excess = 0;            // its error, as a share of its bound
+  std::vector<TensorMargin> tensors;  // worst first, `kMostMargins` at most
+};
+
+// What a pass has covered.
+struct Coverage {
+  int batches = 0;
+  int batches_scanned = 0;
+  int hard_splits = 0;
+  int outputs = 0;
+  int gradients = 0;
+  int buffers = 0;
+  bool has_padding = false;
+  bool widths_differed = false;
+  double smallest_error = 0;  // relative, in the least sensitive gradient or output
+};
+
+// A file that a script has written.
+struct WrittenFile {
+  std::string path;
+  std::string kept_at;  // where it went instead, if it is a checkpoint
+};
+
+struct ScenarioResult {
+  ScenarioFile file;
+  std::vector<RunResult> runs;
+  std::vector<Finding> findings;
+  std::vector<Descriptor> batches;  // for each finding, a record of its shrunk batches, if it has any
+  std::vector<std::string> expect;
+  Coverage coverage;
+  std::vector<std::string> notes;
+  std::vector<std::string> warnings;
+  std::vector<std::string> doubts;  // why it is inconclusive
+  std::vector<std::string> not_checked;
+  std::vector<WrittenFile> files;
+  std::string blocked;  // where the search for further faults ended early
+  bool unreadable = false;
+  bool ran_short = false;  // of memory, perhaps only because other scenarios had it
+  std::string torch_version;
+  std::vector<std::string> other_models;  // of the same plugin
+  double seconds = 0;
+
+  Verdict verdict() const;
+  std::vector<std::string> missing_expected() const;
+
+  // Neither accepted nor expected.
+  bool is_unexpected(const Finding& finding) const;
+
+  // 0 to 3, as the command's.
+  int status() const;
+};
+
+struct Results {
+  std::vector<ScenarioResult> scenarios;
+  std::vector<Gpu> gpus;
+  int world = 1;
+  int64_t seed = 0;
+  int not_run = 0;
+  bool interrupted = false;
+  std::string error;  // that ended the whole run
+  int error_status = 0;
+
+  int exit_status() const;
+};
+
+std::string to_string(Verdict verdict);
+std::string to_string(RunResult::Status status);
+
+}  // namespace dpcheck

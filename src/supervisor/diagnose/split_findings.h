@@ -1,0 +1,21 @@
+// What a split plan says is wrong with the wrapper's own.
+#pragma once
+
+#include "supervisor/diagnose/experiment.h"
+
+namespace dpcheck {
+
+struct SplitFinding {
+  Finding finding;
+  SplitPlan without;  // the plan, less this finding's part of it
+  bool shows_first = false;
+};
+
+PlanSearch search_for(const Case& given);
+
+bool is_index(const Cut& cut);
+
+// Inputs, then what happens inside forward, then outputs. What `known` has already is left out.
+std::vector<SplitFinding> split_findings(const PlanSearch& search, const SplitPlan& known);
+
+}  // namespace dpcheck

@@ -1,0 +1,64 @@
+// Runs a trial and holds it against its reference. References and their noise are computed once and kept.
+#pragma once
+
+#include <list>
+
+#include "supervisor/judge/outcome.h"
+
+namespace dpcheck {
+
+enum class Against {
+  nothing,  // it only has to run
+  whole,    // the whole batch on one device
+  series,   // the same shards without the wrapper, where the split is meant to matter
+};
+
+class Judge {
+ public:
+  explicit Judge(Lab& lab) : lab_(lab) {}
+
+  Outcome assess(const Trial& trial, Against against);
+
+  // The run that `trial` is held against.
+  Trial reference_for(const Trial& trial, Against against) const;
+  // Runs it, unless it has run already.
+  TrialRun run_kept(const Trial& trial);
+
+  // What differs between two runs of one trial by more than kernels that sum in any order would explain.
+  std::vector<Judged> between_repeats(const TrialRun& usual, const TrialRun& odd, const Trial& trial);
+
+  // Drops the runs that were kept for other seeds than the scenario's.
+  void forget_reseeded();
+
+  Lab& lab() const { return lab_; }
+
+  // For a rerun that needs GPUs, of any kind. A batch that is too large for the CPU is so for virtual ones too.
+  Devices gpus_for_study() const { return is_real(home) ? home : Devices::virtual_gpu; }
+
+  Devices home = Devices::cpu;  // where references run
+  Precision truth = Precision::float64;
+
+ private:
+  struct Kept {
+    Trial trial;
+    TrialRun run;
+    std::optional<Trial> only_against;          // the reference that its large tensors were compared with, and not kept
+    std::list<std::pair<Trial, Noise>> noises;  // of a reference: by the kind of run that was sampled
+  };
+
+  Kept& keep(const Trial& trial, const std::optional<Trial>& reference = std::nullopt);
+  void forget_oldest();
+  Thrift thrift_for(const Trial& trial, const std::optional<Trial>& reference);
+  TrialRun run_against(const Trial& trial, const std::optional<Trial>& reference);
+  std::vector<TensorError> compare(const TrialRun& reference, const TrialRun& run, const Trial& trial);
+  Trial noise_trial(const Trial& trial, Against against) const;
+  std::vector<Judged> judge_errors(const std::vector<TensorError>& errors, const Trial& trial, Against against);
+  void excuse_kernels(Outcome& outcome, const Trial& trial, Against against);
+  void excuse_rounding(Outcome& outcome, const Trial& trial, Against against);
+
+  Lab& lab_;
+  std::list<Kept> kept_;  // most recently used first
+  bool large_ = false;
+};
+
+}  // namespace dpcheck

@@ -1,0 +1,14 @@
+// What the ranks' digests show, without any tolerance.
+#pragma once
+
+#include "supervisor/judge/outcome.h"
+
+namespace dpcheck {
+
+std::optional<Desync> find_desync(const TrialRun& run);
+
+// The first step in which the ranks were given the same rows: of a scenario, and of a script.
+std::optional<int> find_duplicate_rows(const TrialRun& run, const TrialRun& whole);
+std::optional<int> find_duplicate_steps(const TrialRun& run);
+
+}  // namespace dpcheck

@@ -1,0 +1,78 @@
+#include "supervisor/memory/profile.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "supervisor/judge/wording.h"
+#include "supervisor/memory/measure.h"
+
+namespace dpcheck {
+namespace {
+
+TrialRun run_unlimited(Lab& lab, Trial trial, Devices devices) {
+  trial = without_limit(trial, devices);
+  return measure(lab, trial);
+}
+
+// A card tells only its total. And at the peak some gradients may not exist yet, so they get what is left.
+void apportion(std::vector<DeviceMemory>& devices, const std::vector<DeviceMemory>& predicted, const Trial& trial) {
+  for (size_t i = 0; i < devices.size(); ++i) {
+    DeviceMemory& device = devices[i];
+    if (i < predicted.size())
+      std::tie(device.reserve, device.workspace) = std::tie(predicted[i].reserve, predicted[i].workspace);
+    if (trial.has_ranks()) device.gradients *= 2;  // DDP's buckets are a second copy
+    int64_t left = device.peak;
+    for (int64_t* part : {&device.weights, &device.reserve, &device.workspace, &device.gradients})
+      left -= * part = std::min(*part, left);
+  }
+}
+
+}  // namespace
+
+int64_t activation_bytes(const DeviceMemory& device) {
+  return device.peak - device.weights - device.gradients - device.reserve - device.workspace;
+}
+
+MemoryProfile profile_memory(Lab& lab, Trial trial) {
+  MemoryProfile profile{.capacity = lab.gpu_memory()};
+  TrialRun predicted;
+  try {
+    predicted = run_unlimited(lab, trial, Devices::virtual_gpu);
+  } catch (const CannotCheck&) {
+    if (!is_real(trial.devices)) throw;
+  }
+  TrialRun run = predicted;
+  // Replicas on one card share its allocator, which cannot tell them apart.
+  if (trial.devices == Devices::shared && trial.strategy == Strategy::dp && trial.gpus > 1)
+    trial.devices = Devices::virtual_gpu;
+  if (is_real(trial.devices)) {
+    const TrialRun measured = run_unlimited(lab, trial, trial.devices);
+    const CardMemory card = measured.ranks.empty() ? CardMemory() : measured.ranks[0].card;
+    if (profile.capacity == 0) profile.capacity = card.total - card.foreign;
+    profile.neighbours = describe_neighbours(measured, trial.gpus + 2);
+    profile.fits = !measured.failure;
+    profile.measured = !measured.failure || measured.failure->kind != Failure::Kind::out_of_memory;
+    if (profile.measured) run = measured;
+  }
+  if (run.failure || run.ranks.empty()) {
+    throw CannotCheck("the step fails, which `dpcheck run` can explain: " +
+                      first_line(run.failure.value_or(Failure{.message = "out of memory"}).message));
+  }
+  profile.trial = trial;
+  profile.devices = device_peaks(run);
+  apportion(profile.devices, device_peaks(predicted), trial);
+  profile.peak = peak_bytes(run);
+  // A later step may hold a little more for the same work, so among near equals the first counts.
+  int worst = 0;
+  while (peak_bytes(run, worst) < profile.peak - profile.peak / 1000) ++worst;
+  profile.worst_batch = trial.batches[worst].index;
+  profile.worst_size = describe_batch(trial.batches[worst], lab.description());
+  if (profile.capacity <= 0) return profile;
+  profile.fits = profile.fits && profile.peak <= profile.capacity;
+  if (profile.fits && profile.measured && lab.gpu_memory() > 0) profile.fits = !lab.run(for_measuring(trial)).failure;
+  profile.most_rows = most_rows(lab, trial, trial.batches[worst], profile.capacity);
+  return profile;
+}
+
+}  // namespace dpcheck

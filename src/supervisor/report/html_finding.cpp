@@ -1,0 +1,71 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "supervisor/report/html_parts.h"
+#include "supervisor/report/markup.h"
+#include "supervisor/report/text.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr int kLinesBefore = 3;
+constexpr int kLinesAfter = 2;
+
+std::string html_source(const Location& where) {
+  if (!where.known()) return "";
+  int number = std::max(1, where.line - kLinesBefore);
+  std::string lines;
+  for (const std::string& line : source_lines(where.file, number, where.line + kLinesAfter)) {
+    lines +=
+        fmt::format("<{0}><i>{1}</i>{2}\n</{0}>", number == where.line ? "mark" : "span", number, markup_text(line));
+    ++number;
+  }
+  return fmt::format("<figure class=\"source\"><figcaption>{}:{}{}</figcaption>{}</figure>\n",
+                     markup_text(short_path(where.file)), where.line,
+                     where.function.empty() ? "" : " in " + markup_text(where.function),
+                     lines.empty() ? "" : "<pre>" + lines + "</pre>");
+}
+
+std::string html_evidence(const Finding& finding) {
+  std::string items;
+  const auto add = [&](const std::string& line) { items += fmt::format("<li>{}</li>\n", markup_prose(line)); };
+  if (!finding.derived.empty()) add("your batches pass, but not one made from their rows: " + finding.derived);
+  for (const std::string& line : finding.evidence) add(line);
+  for (const auto& [where, note] : finding.related)
+    add(fmt::format("{}:{}: {}", short_path(where.file), where.line, note));
+  if (finding.accepted) add("everything else was checked against the shards in series");
+  std::string html = "<ul>\n" + items + "</ul>\n";
+  if (!finding.traceback.empty())
+    html += fmt::format("<details><summary>Traceback</summary><pre class=\"log\">{}</pre></details>\n",
+                        markup_text(finding.traceback));
+  return html;
+}
+
+std::string html_advice(const Finding& finding) {
+  if (finding.accepted) return "";
+  std::string html = fmt::format("<p><b>Fix</b> {}</p>", markup_prose(finding.fix));
+  if (!finding.accept_line.empty())
+    html += fmt::format("<p><b>If intended</b> <code>accept = [\"{}\"]</code></p>", markup_text(finding.accept_line));
+  if (!finding.bundle.empty())
+    html += fmt::format("<p><b>Replay</b> <code>dpcheck replay {}</code> (shrunk to {})</p>",
+                        markup_text(shell_quoted(finding.bundle)), markup_text(finding.shrunk_to));
+  return "<div class=\"advice\">" + html + "</div>\n";
+}
+
+}  // namespace
+
+std::string html_finding(const Finding& finding, const ScenarioResult& result) {
+  std::string badges = html_badge(finding.accepted ? "unsure" : "bad", finding.code);
+  const auto add = [&](const std::string& word) { badges += " " + html_badge("quiet", word); };
+  if (!result.is_unexpected(finding)) add(finding.accepted ? "accepted" : "expected");
+  if (finding.confirmed) add("confirmed by a rerun");
+  if (finding.behind && *finding.behind < std::ssize(result.findings))
+    add("behind " + result.findings[*finding.behind].code);
+  return fmt::format(
+      "<article>\n<p>{}</p>\n<h3>{}</h3>\n{}<div class=\"beside\"><div>{}</div>\n{}</div>\n{}</article>\n", badges,
+      markup_prose(finding.message), html_source(finding.where), html_evidence(finding), html_shards(finding),
+      html_advice(finding));
+}
+
+}  // namespace dpcheck

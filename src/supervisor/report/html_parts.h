@@ -1,0 +1,26 @@
+// The parts of the HTML report. Each is empty where it has nothing to show.
+#pragma once
+
+#include <string>
+
+#include "supervisor/diagnose/result.h"
+
+namespace dpcheck {
+
+struct Checkup;
+
+// `tone` is a class of html.css: good, bad, unsure or quiet.
+std::string html_badge(const char* tone, const std::string& word);
+std::string html_status(const ScenarioResult& result);
+
+// Scenarios by rungs. Each links to `#scenario-N`.
+std::string html_glance(const Results& results);
+std::string html_checks(const Checkup& checkup);
+
+std::string html_finding(const Finding& finding, const ScenarioResult& result);
+
+std::string html_shards(const Finding& finding);
+std::string html_margins(const std::vector<RunResult>& runs);
+std::string html_memory(const std::vector<RunResult>& runs);
+
+}  // namespace dpcheck

@@ -1,0 +1,200 @@
+#include "supervisor/report/terminal.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <ranges>
+
+#include "supervisor/judge/wording.h"
+#include "supervisor/report/annotations.h"
+#include "supervisor/report/text.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr const char* kRed = "1;31";
+constexpr const char* kGreen = "1;32";
+constexpr const char* kYellow = "1;33";
+constexpr const char* kBlue = "1;34";
+constexpr const char* kBold = "1";
+constexpr size_t kMostFiles = 8;
+
+std::string paint(const std::string& text, const char* style, bool colour) {
+  return colour ? fmt::format("\x1b[{}m{}\x1b[0m", style, text) : text;
+}
+
+// Later lines are indented, so that no text of the user's can pass for a line of the report.
+std::string indented(const std::string& text, size_t width) {
+  std::string shown;
+  for (const char letter : printable(text.substr(0, text.find_last_not_of('\n') + 1)))
+    shown += letter == '\n' ? "\n" + std::string(width, ' ') : std::string(1, letter);
+  return shown;
+}
+
+std::string describe_place(const Location& where) { return fmt::format("{}:{}", short_path(where.file), where.line); }
+
+void put(const std::string& text, FILE* stream) {
+  std::fwrite(text.data(), 1, text.size(), stream);
+  std::fflush(stream);
+}
+
+bool is_set(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0';
+}
+
+bool is_capable_terminal(int descriptor) {
+  const char* kind = std::getenv("TERM");
+  // mpirun gives its ranks a terminal even when its own output goes to a file.
+  return isatty(descriptor) != 0 && !is_set("OMPI_COMM_WORLD_SIZE") &&
+         (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+}  // namespace
+
+std::string describe_run(const RunResult& run) {
+  if (run.devices == Devices::cpu) return "CPU";
+  std::string where = to_string(run.devices);
+  if (run.cudnn) where += ", cuDNN";
+  if (!run.transport.empty()) where += ", " + run.transport;
+  if (run.strategy == "single") return fmt::format("1 GPU ({})", where);
+  return fmt::format("{} on {} ({}{})", run.strategy, run.gpus, where,
+                     run.shard_rows.empty() ? "" : fmt::format(", rows {}", fmt::join(run.shard_rows, "+")));
+}
+
+std::string describe_coverage(const Coverage& covered) {
+  std::string text =
+      fmt::format("{}, {} and {} over {}", counted(covered.outputs, "output"), counted(covered.gradients, "gradient"),
+                  counted(covered.buffers, "buffer"), counted(covered.batches, "batch"));
+  if (covered.hard_splits > 0) text += " and " + counted(covered.hard_splits, "hard split");
+  if (covered.has_padding)
+    text += covered.widths_differed ? "; padded widths differed" : "; padded widths never differed";
+  if (covered.smallest_error > 0) text += fmt::format("; an error of {:.0e} would have shown", covered.smallest_error);
+  return text;
+}
+
+std::string describe_verdict(const ScenarioResult& result) {
+  if (result.unreadable) return "cannot be read";
+  const bool as_expected = !result.expect.empty() && result.status() == 0;
+  return to_string(result.verdict()) + (as_expected ? ", as expected" : "");
+}
+
+std::string describe_remainder(const ScenarioResult& result) {
+  return result.blocked.empty() ? "with these repairs in memory, nothing else was found" : result.blocked;
+}
+
+std::string format_finding(const Finding& finding, bool colour) {
+  const std::string number = std::to_string(finding.where.line);
+  const std::string margin(std::max<size_t>(number.size(), 2), ' ');
+  std::string text = paint(fmt::format("{}[{}]", finding.accepted ? "accepted" : "error", finding.code),
+                           finding.accepted ? kYellow : kRed, colour) +
+                     paint(": " + indented(finding.message, 4), kBold, colour) + "\n";
+  if (finding.where.known()) {
+    const std::string function = finding.where.function.empty() ? "" : " in " + finding.where.function;
+    text += fmt::format("{}{} {}\n", margin, paint("-->", kBlue, colour),
+                        indented(describe_place(finding.where) + function, 4));
+    const std::string bar = paint(margin + " |", kBlue, colour) + "\n";
+    for (const std::string& line : source_lines(finding.where.file, finding.where.line, finding.where.line))
+      text +=
+          fmt::format("{}{} {}\n{}", bar, paint(fmt::format("{:>2} |", number), kBlue, colour), printable(line), bar);
+  }
+  const auto add = [&](const std::string& line) {
+    text += fmt::format("{} {} {}\n", margin, paint("=", kBlue, colour), indented(line, margin.size() + 3));
+  };
+  if (finding.accepted) {
+    add("everything else was checked against the shards in series");
+    return text;
+  }
+  if (!finding.derived.empty()) add("your batches pass, but not one made from their rows: " + finding.derived);
+  for (const std::string& line : finding.evidence) add(line);
+  for (const Related& related : finding.related) add(describe_place(related.where) + ": " + related.note);
+  if (!finding.traceback.empty()) add(finding.traceback);
+  add("fix: " + finding.fix);
+  if (!finding.accept_line.empty()) add(fmt::format("if this is intended: accept = [\"{}\"]", finding.accept_line));
+  if (!finding.bundle.empty())
+    add(fmt::format("replay: dpcheck replay {}      (shrunk to {})", shell_quoted(finding.bundle), finding.shrunk_to));
+  return text;
+}
+
+std::string format_scenario(const ScenarioResult& result, bool colour) {
+  const int status = result.status();
+  const std::string word = status == 0   ? paint("pass", kGreen, colour)
+                           : status == 3 ? paint("????", kYellow, colour)
+                                         : paint("FAIL", kRed, colour);
+  std::string text = fmt::format("{} {}: {} ({:.1f} s)\n", word, paint(indented(result.file.name, 5), kBold, colour),
+                                 describe_verdict(result), result.seconds);
+  const auto add = [&](const std::string& label, const std::string& line) {
+    text += fmt::format("     {}: {}\n", label, indented(line, 7));
+  };
+  for (const auto wanted : {RunResult::Status::ok, RunResult::Status::failed}) {
+    std::vector<std::string> runs;
+    for (const RunResult& run : result.runs) {
+      if (run.status == wanted) runs.push_back(describe_run(run));
+    }
+    if (!runs.empty())
+      add(wanted == RunResult::Status::ok ? "agree" : "fail", fmt::format("{}", fmt::join(runs, ", ")));
+  }
+  for (const RunResult& run : result.runs) {
+    if (run.status == RunResult::Status::skipped) add("skipped " + describe_run(run), run.reason);
+  }
+  if (result.verdict() == Verdict::consistent) add("covered", describe_coverage(result.coverage));
+  for (const std::string& line : result.notes) add("note", line);
+  for (const std::string& line : result.not_checked) add("not checked", line);
+  for (const auto& [path, kept_at] : result.files | std::views::take(kMostFiles))
+    add("the script wrote",
+        short_path(path) + (kept_at.empty() ? "" : ", which went to " + short_path(kept_at) + " instead"));
+  if (result.files.size() > kMostFiles)
+    add("the script wrote", fmt::format("{} more, which --json lists", result.files.size() - kMostFiles));
+  for (const std::string& line : result.warnings) add(paint("warning", kYellow, colour), line);
+  for (const std::string& line : result.doubts)
+    add(result.unreadable ? paint("error", kRed, colour) : paint("could not check", kYellow, colour), line);
+  for (const std::string& code : result.missing_expected())
+    add(paint("missing", kRed, colour), fmt::format("`{}` was expected, and not found", code));
+  for (const Finding& finding : result.findings) text += "\n" + format_finding(finding, colour);
+  if (result.verdict() == Verdict::inconsistent && result.doubts.empty())
+    text += fmt::format("\n     {}\n", indented(describe_remainder(result), 5));
+  return result.findings.empty() ? text : text + "\n";
+}
+
+std::string format_summary(const Results& results) {
+  const auto passed = std::ranges::count(results.scenarios, 0, &ScenarioResult::status);
+  const std::string skipped = results.not_run > 0 ? fmt::format(", {} skipped", results.not_run) : "";
+  return fmt::format("{} passed, {} failed{}\n", passed, std::ssize(results.scenarios) - passed, skipped);
+}
+
+Terminal::Terminal()
+    : colour_(!is_set("NO_COLOR") && (is_set("FORCE_COLOR") || is_capable_terminal(STDOUT_FILENO))),
+      interactive_(is_capable_terminal(STDERR_FILENO)) {}
+
+// Plain spaces and a carriage return, so that NO_COLOR leaves no escape at all.
+void Terminal::show_progress(const std::string& name, const std::string& doing) {
+  if (!interactive_) return;
+  winsize size{};
+  const size_t width = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1 ? size.ws_col - 1 : 79;
+  std::string line = name.empty() ? "" : fmt::format("     {}: {} ...", name, doing);
+  std::ranges::replace(line, '\n', ' ');
+  put(fmt::format("\r{:<{}.{}}\r", printable(line), width, width), stderr);
+  progress_shown_ = !name.empty();
+}
+
+void Terminal::clear_progress() {
+  if (progress_shown_) show_progress("", "");
+}
+
+void Terminal::print(const ScenarioResult& result) {
+  clear_progress();
+  put(format_scenario(result, colour_), stdout);
+}
+
+void Terminal::finish(const Results& results) {
+  clear_progress();
+  if (results.interrupted) put("dpcheck: interrupted\n", stderr);
+  if (!results.error.empty()) put(fmt::format("dpcheck: {}\n", indented(results.error, 2)), stderr);
+  put(format_annotations(results) + format_summary(results), stdout);
+}
+
+}  // namespace dpcheck

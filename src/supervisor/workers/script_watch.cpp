@@ -1,0 +1,48 @@
+#include "supervisor/workers/script_watch.h"
+
+#include <algorithm>
+#include <fstream>
+#include <utility>
+
+#include "os/cpu_time.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr double kTimeForLastRank = 10;
+constexpr double kIdleRanks = 8;      // every rank waits for another, and none computes
+constexpr double kIdleAlone = 120;    // it may be fetching something
+constexpr double kLongestCall = 600;  // NCCL keeps a core busy while it waits
+
+}  // namespace
+
+ScriptWatch::State ScriptWatch::look() {
+  if (folder_.empty()) return State::running;
+  std::string letters;
+  std::string states;
+  double cpu_seconds = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
+    std::string state;
+    const std::optional<double> used = cpu_seconds_of(std::stoi(entry.path().filename()));
+    if (!used || !std::getline(std::ifstream(entry.path()), state)) continue;
+    letters += state.front();
+    states += state;
+    cpu_seconds += *used;
+  }
+  const Clock::time_point now = Clock::now();
+  if (std::exchange(last_states_, states) != states) changed_ = computed_ = now;
+  if (std::abs(cpu_seconds - last_cpu_seconds_) > 0.5)
+    std::tie(last_cpu_seconds_, computed_) = std::pair(cpu_seconds, now);
+  const double unchanged = std::chrono::duration<double>(now - changed_).count();
+  const double idle = std::chrono::duration<double>(now - computed_).count();
+
+  const auto stopped = std::ranges::count(letters, 's');
+  if (stopped > 0)
+    return stopped == std::ssize(letters) || unchanged > kTimeForLastRank ? State::stopped : State::running;
+  if (letters.empty() || letters.find('r') != std::string::npos) return State::running;
+  const bool stalled = timeout_ ? unchanged > *timeout_
+                                : unchanged > kLongestCall || idle > (letters.size() > 1 ? kIdleRanks : kIdleAlone);
+  return stalled ? State::stalled : State::running;
+}
+
+}  // namespace dpcheck

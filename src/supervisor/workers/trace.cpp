@@ -1,0 +1,47 @@
+#include "supervisor/workers/trace.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cstdio>
+
+namespace dpcheck {
+namespace {
+
+const auto kProcessBegan = std::chrono::steady_clock::now();
+
+std::string outline(const Trial& trial) {
+  const char* wrapping = trial.wrapping == Wrapping::whole    ? "whole"
+                         : trial.wrapping == Wrapping::series ? "series"
+                                                              : "wrapper";
+  return fmt::format("{} {} {} x{} {}, {} steps{}{}{}", to_string(trial.strategy), wrapping, to_string(trial.devices),
+                     trial.gpus, trial.precision == Precision::float64 ? "float64" : "native", trial.batches.size(),
+                     trial.nudge != 0 ? ", nudged" : "", trial.instruments.provenance ? ", provenance" : "",
+                     trial.instruments.memory_only ? ", memory" : "");
+}
+
+std::string outline(const Request& request) {
+  constexpr std::array<const char*, std::variant_size_v<Request>> kNames{
+      "load", "list GPUs",       "open store", "run",    "compare", "search",
+      "vet",  "find divergence", "fit terms",  "export", "examine"};
+  std::string text = kNames.at(request.index());
+  std::visit(
+      [&](const auto& asked) {
+        if constexpr (requires { asked.trial; }) text += " " + outline(asked.trial);
+      },
+      request);
+  return text;
+}
+
+}  // namespace
+
+Trace::Trace(const Request& request) : what_(outline(request)) {}
+
+Trace::~Trace() {
+  if (std::getenv("DPCHECK_TRACE") == nullptr) return;
+  using Seconds = std::chrono::duration<double>;
+  std::fprintf(stderr, "%8.3f %7.3f  %s\n", Seconds(began_ - kProcessBegan).count(),
+               Seconds(std::chrono::steady_clock::now() - began_).count(), what_.c_str());
+}
+
+}  // namespace dpcheck

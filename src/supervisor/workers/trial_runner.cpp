@@ -1,0 +1,184 @@
+#include "supervisor/workers/trial_runner.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <filesystem>
+
+namespace dpcheck {
+namespace {
+
+std::atomic<int> last_key = 0;
+
+// An error of its own comes before a mismatch, and that before the failure of a rank that only stood by.
+int blame(const Failure& failure) {
+  return failure.kind == Failure::Kind::bystander ? 0 : failure.kind == Failure::Kind::collective ? 1 : 2;
+}
+
+}  // namespace
+
+std::vector<Event> TrialRun::events(Event::Kind kind) const {
+  std::vector<Event> found;
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+    for (Event event : ranks[rank].events) {
+      if (ranks.size() > 1) event.replica = rank;
+      if (event.kind == kind) found.push_back(std::move(event));
+    }
+  }
+  return found;
+}
+
+std::vector<CallSummary> TrialRun::calls() const {
+  std::vector<CallSummary> all;
+  for (size_t step = 0; !ranks.empty() && step < ranks[0].steps.size(); ++step)
+    std::ranges::copy(ranks[0].steps[step].calls, std::back_inserter(all));
+  return all;
+}
+
+bool TrialRun::any(bool Observation::* trait) const { return std::ranges::any_of(ranks, trait); }
+
+Runtime runtime_for(const Source& source, bool virtual_gpus) {
+  using Kind = Source::Kind;
+  if (source.kind == Kind::program) return {Runtime::Language::program, virtual_gpus, true, source.arguments};
+  const bool is_python = source.kind == Kind::python || source.kind == Kind::pickled || source.kind == Kind::captured;
+  return {is_python ? Runtime::Language::python : Runtime::Language::native, virtual_gpus};
+}
+
+std::vector<Gpu> find_gpus(Cluster& cluster) {
+  // Without a driver's device file there is nothing to ask, and asking means loading CUDA. WSL has /dev/dxg.
+  const bool has_driver = std::filesystem::exists("/dev/nvidiactl") || std::filesystem::exists("/dev/dxg");
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (!has_driver || (visible != nullptr && (*visible == '\0' || *visible == '-'))) return {};
+  Crew crew(cluster, {Runtime::Language::native, false});
+  auto gpus = std::get<std::vector<Gpu>>(crew.ask({ListGpus()}, {}, {std::chrono::minutes(3)})[0].reply);
+  if (gpus.empty() && std::filesystem::exists("/dev/nvidia0")) {
+    throw CannotCheck(
+        "this machine has an NVIDIA GPU that this torch cannot use: it may be a CPU-only build, or too new "
+        "for the driver. To check without the GPU, use --devices virtual");
+  }
+  return gpus;
+}
+
+Lab::Lab(Cluster& cluster, Crews& shared, Load load, int gpus_present, std::optional<double> timeout)
+    : cluster_(cluster),
+      crews_(load.source.kind == Source::Kind::builtin ? shared : own_),
+      load_(std::move(load)),
+      key_(++last_key),
+      gpus_present_(gpus_present),
+      timeout_(timeout) {
+  staffed(Devices::cpu, false, 1);
+  load_.scan = false;
+}
+
+Crew& Lab::crew_for(Devices devices, bool ranks) {
+  // The CPU's trials run beside virtual GPUs, so that a model which names a GPU finds one.
+  if (devices == Devices::cpu) devices = Devices::virtual_gpu;
+  const Runtime runtime = runtime_for(load_.source, devices == Devices::virtual_gpu);
+  return crews_.try_emplace({runtime, devices, ranks}, cluster_, runtime).first->second;
+}
+
+Crew& Lab::staffed(Devices devices, bool ranks, int size) {
+  Crew& crew = crew_for(devices, ranks);
+  for (const auto& [rank, loaded] : crew.staff(size, key_, load_)) {
+    if (description_.batches.empty()) description_ = loaded;
+    const std::string& host = cluster_.host_of(rank);
+    if (loaded.torch_version != description_.torch_version) {
+      throw CannotCheck(fmt::format("host {} has torch {}, and host {} has {}", host, loaded.torch_version,
+                                    cluster_.host_of(0), description_.torch_version));
+    }
+    if (loaded.digest != description_.digest) {
+      throw CannotCheck(
+          host != cluster_.host_of(0)
+              ? fmt::format("host {} has another scenario file than host {}, or makes other batches from the same seed",
+                            host, cluster_.host_of(0))
+              : "two workers made different batches from the same seed: `batches` draws from a generator that dpcheck "
+                "does not seed, or the file has changed meanwhile");
+    }
+  }
+  return crew;
+}
+
+// Ranks rotate among the GPUs that their own host gives to the trial.
+int Lab::card_of(const Trial& trial, int shard) const {
+  int places = 0;
+  for (int other = 0; other < trial.gpus; ++other)
+    places += !trial.has_ranks() || cluster_.host_of(other) == cluster_.host_of(shard) ? 1 : 0;
+  const int place = trial.has_ranks() ? cluster_.local_rank(shard) : shard;
+  return device_index(trial.devices, (place + trial.rotation) % std::max(places, 1), gpus_present_);
+}
+
+Seat Lab::seat(Crew& crew, const Trial& trial, int rank, int world) {
+  Seat seat = crew.seat(rank, world);
+  const bool replicas = trial.strategy == Strategy::dp && trial.wrapping == Wrapping::wrapper;
+  const int count = trial.devices == Devices::cpu ? 0 : replicas ? trial.gpus : 1;
+  for (int i = 0; i < count; ++i) seat.device_indices.push_back(card_of(trial, replicas ? i : rank));
+  seat.sharers = std::max(1, cluster_.scenarios_at_work.load());
+  seat.moves_weights = moves_weights_;
+  return seat;
+}
+
+std::chrono::duration<double> Lab::deadline(const Trial& trial) const {
+  // CUDA, cuDNN and NCCL load during a worker's first trial.
+  const double start_up = is_real(trial.devices) ? 90 : 30;
+  return std::chrono::duration<double>(timeout_.value_or(start_up + (20 + trial.gpus) * reference_seconds_));
+}
+
+TrialRun Lab::run_once(const Trial& trial, const std::vector<int>& cards, const Thrift& thrift) {
+  const int world = trial.has_ranks() ? trial.gpus : 1;
+  std::vector<int> bound;
+  for (int rank = 0; trial.has_ranks() && is_real(trial.devices) && rank < world; ++rank)
+    bound.push_back(cards.empty() ? card_of(trial, rank) : cards.at(rank));
+  crew_for(trial.devices, trial.has_ranks()).refresh(bound);
+  Crew& crew = staffed(trial.devices, trial.has_ranks(), world);
+  std::vector<Request> requests;
+  requests.reserve(world);
+  for (int rank = 0; rank < world; ++rank) {
+    Seat seated = seat(crew, trial, rank, world);
+    if (!cards.empty()) seated.device_indices = trial.has_ranks() ? std::vector{cards.at(rank)} : cards;
+    requests.emplace_back(Run{trial, seated, thrift.small_outputs_only});
+  }
+
+  const bool is_reference = trial.wrapping == Wrapping::whole && !is_real(trial.devices);
+  const std::chrono::duration<double> while_busy(is_reference ? timeout_.value_or(3600) : 0);
+  TrialRun run;
+  try {
+    for (Answered& answered : crew.ask(requests, thrift.reference, {deadline(trial), while_busy})) {
+      const Observation& seen = run.ranks.emplace_back(std::get<Observation>(std::move(answered.reply)));
+      run.records.push_back(answered.record);
+      if (seen.failure && (!run.failure || blame(*seen.failure) > blame(*run.failure))) run.failure = seen.failure;
+      if (is_reference || (trial.wrapping == Wrapping::whole && trial.precision == Precision::float64))
+        reference_seconds_ = std::max(reference_seconds_, seen.seconds);
+    }
+  } catch (const WorkerLost& lost) {
+    run.failure = lost.failure;
+    ran_short_ = ran_short_ || lost.killed || is_real(trial.devices);
+  }
+  if (run.any(&Observation::worker_ruined)) crew.dismiss();
+  if (run.any(&Observation::lost_weights) && !std::exchange(moves_weights_, true))
+    return run_once(trial, cards, thrift);
+  if (run.failure && run.failure->kind == Failure::Kind::out_of_memory && is_real(trial.devices)) ran_short_ = true;
+  if (run.failure && run.failure->kind == Failure::Kind::unsupported) {
+    throw CannotCheck("virtual GPUs cannot run this model, because it uses " + run.failure->message +
+                      "; use real GPUs");
+  }
+  if (run.failure && run.failure->kind == Failure::Kind::too_slow) {
+    throw CannotCheck(
+        "the reference was still computing when its time was up: give it a longer --timeout, or smaller batches");
+  }
+  return run;
+}
+
+TrialRun Lab::run(const Trial& trial, const Thrift& thrift) {
+  TrialRun run = runner ? runner(trial) : run_once(trial, {}, thrift);
+  for (const Observation& rank : run.ranks) {
+    if (!run.failure && rank.weights_digest != run.ranks[0].weights_digest) {
+      throw CannotCheck(
+          "the ranks built different weights from the same seed: the scenario differs between hosts, or `model` "
+          "draws from a generator that dpcheck does not seed");
+    }
+  }
+  return run;
+}
+
+}  // namespace dpcheck

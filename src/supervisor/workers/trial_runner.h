@@ -1,0 +1,101 @@
+// One scenario's workers: runs its trials wherever they belong, and turns a lost worker into a trial's failure.
+#pragma once
+
+#include "supervisor/workers/worker_pool.h"
+
+namespace dpcheck {
+
+struct TrialRun {
+  std::vector<Observation> ranks;  // one, unless the trial has ranks; none if a worker was lost
+  std::vector<Descriptor> records;
+  std::optional<Failure> failure;  // of the rank that failed of its own accord, if there is one
+
+  std::vector<Event> events(Event::Kind kind) const;
+  std::vector<CallSummary> calls() const;  // of the first rank, in all steps
+  bool any(bool Observation::* trait) const;
+};
+
+// What lets a large model's run keep little: see Run.
+struct Thrift {
+  std::vector<Descriptor> reference;  // its first record, if any
+  bool small_outputs_only = false;
+};
+
+// By their kind, their devices, and whether they are ranks.
+using Crews = std::map<std::tuple<Runtime, Devices, bool>, Crew>;
+
+Runtime runtime_for(const Source& source, bool virtual_gpus);
+
+// The real GPUs of this host, as torch sees them. Throws CannotCheck if there are some that it cannot use.
+std::vector<Gpu> find_gpus(Cluster& cluster);
+
+class Lab {
+ public:
+  // Built-in models use `shared`, from one scenario to the next. Anything else is user code, and gets fresh workers.
+  Lab(Cluster& cluster, Crews& shared, Load load, int gpus_present, std::optional<double> timeout);
+
+  const Description& description() const { return description_; }
+
+  Cluster& cluster() const { return cluster_; }
+  int gpus_present() const { return gpus_present_; }
+  int64_t gpu_memory() const { return load_.gpu_memory; }
+
+  TrialRun run(const Trial& trial, const Thrift& thrift = {});
+
+  // Without `runner`. `cards`, if given, has the GPU of each replica or rank.
+  TrialRun run_once(const Trial& trial, const std::vector<int>& cards = {}, const Thrift& thrift = {});
+
+  // If set, it runs trials in place of run_once().
+  std::function<TrialRun(const Trial&)> runner;
+
+  // The distinct GPUs of this host that the trial can use.
+  int count_cards(const Trial& trial) const {
+    return is_real(trial.devices) ? std::min(trial.gpus, gpus_present_) : trial.gpus;
+  }
+  bool one_host() const { return cluster_.one_host(); }
+
+  // A request that runs on one device, as `request.trial` says.
+  template <class Question>
+  typename Question::Answer experiment(Question request) {
+    Crew& crew = staffed(request.trial.devices, false, 1);
+    request.seat = seat(crew, request.trial, 0, 1);
+    return std::get<typename Question::Answer>(
+        crew.ask({request}, {}, {deadline(request.trial), std::chrono::minutes(20)})[0].reply);
+  }
+
+  // A request that only computes on records or batches.
+  template <class Question>
+  typename Question::Answer compute(const Question& request, const std::vector<Descriptor>& records,
+                                    Descriptor* made = nullptr) {
+    Answered answered = staffed(Devices::cpu, false, 1).ask({request}, records, {std::chrono::minutes(10)})[0];
+    if (made != nullptr) *made = answered.record;
+    return std::get<typename Question::Answer>(std::move(answered.reply));
+  }
+
+  // Of the slowest trial on one device so far.
+  double reference_seconds() const { return reference_seconds_; }
+
+  // Whether a trial may have failed for want of memory that another scenario had.
+  bool ran_short() const { return ran_short_; }
+
+ private:
+  Crew& crew_for(Devices devices, bool ranks);
+  Crew& staffed(Devices devices, bool ranks, int size);
+  Seat seat(Crew& crew, const Trial& trial, int rank, int world);
+  int card_of(const Trial& trial, int shard) const;
+  std::chrono::duration<double> deadline(const Trial& trial) const;
+
+  Cluster& cluster_;
+  Crews own_;
+  Crews& crews_;
+  Load load_;
+  int key_;
+  int gpus_present_;
+  std::optional<double> timeout_;
+  Description description_;
+  double reference_seconds_ = 0;
+  bool moves_weights_ = false;
+  bool ran_short_ = false;
+};
+
+}  // namespace dpcheck

@@ -1,0 +1,196 @@
+#include "supervisor/workers/worker_pool.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <poll.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "protocol/wire.h"
+#include "supervisor/workers/interrupt.h"
+#include "supervisor/workers/stacks.h"
+#include "supervisor/workers/trace.h"
+
+namespace dpcheck {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A scenario may download its weights.
+constexpr Patience kLoading{std::chrono::minutes(10), std::chrono::hours(1)};
+
+// The roll call's keys and a worker's log pile up, and so may something in the model. A soak must not grow with them.
+constexpr int kMostTrials = 2000;
+
+std::string describe_ending(int wait_status) {
+  if (WIFSIGNALED(wait_status))
+    return fmt::format("was killed by signal {} ({})", WTERMSIG(wait_status), sigdescr_np(WTERMSIG(wait_status)));
+  return fmt::format("exited with status {} in the middle of its work", WEXITSTATUS(wait_status));
+}
+
+}  // namespace
+
+std::map<int, Description> Crew::staff(int size, int key, const Load& load) {
+  std::map<int, Message> loads;
+  for (int rank = 0; rank < size; ++rank) {
+    if (rank == std::ssize(members_)) members_.push_back({cluster_.start(rank, runtime_)});
+    if (members_[rank].loaded != key) loads[rank] = {encode(Request(load))};
+  }
+  std::map<int, Description> descriptions;
+  if (loads.empty()) return descriptions;
+  const Trace trace(load);
+  for (auto& [rank, answered] : exchange(loads, kLoading)) {
+    members_[rank].loaded = key;
+    descriptions[rank] = std::get<Description>(std::move(answered.reply));
+  }
+  return descriptions;
+}
+
+std::vector<Answered> Crew::ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records,
+                                Patience patience) {
+  const Trace trace(requests.front());
+  ++serial_;
+  std::map<int, Message> messages;
+  for (int rank = 0; rank < std::ssize(requests); ++rank) {
+    if (rank == std::ssize(members_)) members_.push_back({cluster_.start(rank, runtime_)});
+    messages[rank] = {encode(requests[rank]), rank == 0 ? records : std::vector<Descriptor>()};
+  }
+  std::vector<Answered> answers;
+  for (auto& [rank, answered] : exchange(messages, patience)) answers.push_back(std::move(answered));
+  return answers;
+}
+
+Seat Crew::seat(int rank, int world) {
+  static std::atomic<int> last_group = 0;
+  if (world > 1 && store_port_ == 0)
+    store_port_ = std::get<int>(ask({OpenStore{cluster_.one_host()}}, {}, kLoading)[0].reply);
+  // Python has one default group at a time, so going back to an earlier size means meeting anew.
+  if (!groups_.contains(world) && runtime_.language == Runtime::Language::python) groups_.clear();
+  if (!groups_.contains(world)) groups_[world] = ++last_group;
+  return {rank,       world, {}, groups_[world], serial_, cluster_.one_host() ? "127.0.0.1" : cluster_.host_of(0),
+          store_port_};
+}
+
+void Crew::dismiss() {
+  members_.clear();
+  groups_.clear();
+  store_port_ = 0;
+  trials_ = 0;
+  cards_.clear();
+}
+
+void Crew::refresh(const std::vector<int>& cards) {
+  const size_t common = std::min(cards.size(), cards_.size());
+  const bool moved = !std::equal(cards.begin(), cards.begin() + static_cast<ptrdiff_t>(common), cards_.begin());
+  if (moved || trials_ >= kMostTrials) dismiss();
+  if (cards.size() > cards_.size()) cards_ = cards;
+  ++trials_;
+}
+
+void Crew::lose(int rank) {
+  const bool several = members_.size() > 1;
+  const Ending ending = members_[rank].process->end();
+  dismiss();
+  if (ending.wait_status == kLostWorker) throw CannotCheck(ending.log);
+  throw WorkerLost({Failure::Kind::crash,
+                    (several ? fmt::format("rank {} ", rank) : "the process ") + describe_ending(ending.wait_status),
+                    ending.log,
+                    {},
+                    0,
+                    several ? rank : -1},
+                   WIFSIGNALED(ending.wait_status) && WTERMSIG(ending.wait_status) == SIGKILL);
+}
+
+// A rank that has lost its peer may say so before the peer's own end shows.
+void Crew::notice_crash(const std::vector<int>& waiting) {
+  std::vector<pollfd> sockets;
+  sockets.reserve(waiting.size());
+  for (const int rank : waiting) sockets.push_back({members_[rank].process->channel().socket().get(), POLLRDHUP, 0});
+  poll(sockets.data(), sockets.size(), waiting.size() > 1 ? 500 : 0);
+  for (size_t i = 0; i < waiting.size(); ++i) {
+    if (sockets[i].revents != 0) lose(waiting[i]);
+  }
+}
+
+// No rank is ended before all have shown their stacks, since that would wake the others.
+void Crew::give_up(const std::vector<int>& waiting, int asked, Failure::Kind kind, double seconds) {
+  Failure failure{kind, fmt::format("the process gave no answer in {:.0f} s", seconds)};
+  std::vector<int> stalled;
+  std::string bystanders;
+  for (int rank = 0; rank < asked; ++rank) {
+    if (std::ranges::count(waiting, rank) == 0) {
+      bystanders += fmt::format("rank {} had finished\n", rank);
+    } else if (const std::string stacks = members_[rank].process->stacks(); asked == 1) {
+      failure.traceback = stacks;
+    } else if (waits_for_ranks(stacks)) {
+      bystanders += fmt::format("rank {} waits for the others:\n{}", rank, stacks);
+    } else {
+      stalled.push_back(rank);
+      failure.traceback += fmt::format("rank {} has stalled:\n{}", rank, stacks);
+    }
+  }
+  dismiss();
+  failure.traceback += bystanders;
+  if (stalled.size() == 1) failure.replica = stalled.front();
+  if (asked > 1) {
+    const std::vector<int>& named = stalled.empty() ? waiting : stalled;
+    failure.message = fmt::format("rank{} {} gave no answer in {:.0f} s", named.size() > 1 ? "s" : "",
+                                  fmt::join(named, ", "), seconds);
+  }
+  throw WorkerLost(failure);
+}
+
+std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, Patience patience) {
+  for (const auto& [rank, message] : messages) members_[rank].process->channel().send(message);
+  const auto began = Clock::now();
+  auto renewed = began;
+  double cpu_seconds = members_[0].process->cpu_seconds();
+  std::map<int, Answered> answers;
+  while (answers.size() < messages.size()) {
+    std::vector<pollfd> sockets;
+    std::vector<int> waiting;
+    for (const auto& [rank, message] : messages) {
+      if (answers.contains(rank)) continue;
+      waiting.push_back(rank);
+      sockets.push_back({members_[rank].process->channel().socket().get(), POLLIN, 0});
+    }
+    poll(sockets.data(), sockets.size(), 100);
+    if (interrupted()) throw Interrupted();
+    if (const std::string cause = cluster_.broken(); !cause.empty()) {
+      dismiss();
+      throw CannotCheck(cause);
+    }
+    for (size_t i = 0; i < waiting.size(); ++i) {
+      if (sockets[i].revents == 0) continue;
+      const std::optional<Message> message = members_[waiting[i]].process->channel().receive();
+      if (!message) lose(waiting[i]);
+      Reply reply = decode_reply(message->bytes);
+      if (const auto* refusal = std::get_if<Refusal>(&reply)) {
+        notice_crash(waiting);
+        dismiss();  // the others may be waiting for this one
+        // The first host has read the scenario already.
+        if (const std::string& host = cluster_.host_of(waiting[i]); host != cluster_.host_of(0))
+          throw CannotCheck(fmt::format("on host {}: {}", host, refusal->message));
+        if (refusal->bad_scenario) throw BadScenario(refusal->message);
+        throw CannotCheck(refusal->message);
+      }
+      answers[waiting[i]] = {std::move(reply), message->files.empty() ? Descriptor() : message->files[0]};
+    }
+    if (answers.size() == messages.size() || Clock::now() - renewed < patience.limit) continue;
+
+    const double before = std::exchange(cpu_seconds, members_[0].process->cpu_seconds());
+    const bool busy = patience.while_busy.count() > 0 && cpu_seconds - before > patience.limit.count() / 10;
+    if (!busy || Clock::now() - began > patience.while_busy) {
+      std::erase_if(waiting, [&](int rank) { return answers.contains(rank); });
+      give_up(waiting, messages.rbegin()->first + 1, busy ? Failure::Kind::too_slow : Failure::Kind::hang,
+              std::chrono::duration<double>(Clock::now() - began).count());
+    }
+    renewed = Clock::now();
+  }
+  return answers;
+}
+
+}  // namespace dpcheck
