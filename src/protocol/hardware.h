@@ -10,7 +10,7 @@
 namespace dpcheck {
 
 // One thing that was tried, and how it went.
-struct Probe {
+struct HardwareTest {
   enum class Status { ok, warning, failed, skipped };
   std::string name;
   Status status = Status::ok;
@@ -23,12 +23,12 @@ struct Probe {
 };
 
 struct Examine {
-  using Answer = std::vector<Probe>;
+  using Answer = std::vector<HardwareTest>;
   enum class Part { stack, device, peer_copies, collectives, host_memory };
   Part part = Part::stack;
   Devices devices = Devices::virtual_gpu;
   int gpus = 1;
-  Seat seat;  // its device indices are the GPUs to examine
+  RankPlacement placement;  // its device indices are the GPUs to examine
   double seconds = 0;
   int64_t most_bytes = 0;
   int64_t seed = 0;

@@ -34,11 +34,11 @@ struct OpenStore {
   bool loopback = true;
 };
 
-// May come with the reference's record: see Recorder::hold_against. The answer comes with the run's record.
+// May come with the reference's record: see RecordWriter::hold_against. The answer comes with the run's record.
 struct Run {
   using Answer = Observation;
   Trial trial;
-  Seat seat;
+  RankPlacement placement;
   bool small_outputs_only = false;
 };
 
@@ -54,15 +54,15 @@ struct Compare {
 struct SearchPlan {
   using Answer = PlanSearch;
   Trial trial;
-  Seat seat;
+  RankPlacement placement;
   int shards = 2;
 };
 
 // Which of the batches after the trial's first keep the outputs that their rows have in the first?
-struct VetBatches {
+struct ValidateBatches {
   using Answer = std::vector<bool>;
   Trial trial;
-  Seat seat;
+  RankPlacement placement;
   bool rows_interact = false;  // then it is enough that the batch runs
 };
 
@@ -70,7 +70,7 @@ struct VetBatches {
 struct FindDivergence {
   using Answer = Divergence;
   Trial trial;
-  Seat seat;
+  RankPlacement placement;
   int shards = 2;
 };
 
@@ -86,8 +86,8 @@ struct ExportBatches {
   std::vector<BatchRecipe> batches;
 };
 
-using Request = std::variant<Load, ListGpus, OpenStore, Run, Compare, SearchPlan, VetBatches, FindDivergence, FitTerms,
-                             ExportBatches, Examine>;
+using Request = std::variant<Load, ListGpus, OpenStore, Run, Compare, SearchPlan, ValidateBatches, FindDivergence,
+                             FitTerms, ExportBatches, Examine>;
 
 // The scenario itself is wrong: exit status 2.
 struct BadScenario : std::runtime_error {
@@ -105,6 +105,6 @@ struct Refusal {
 };
 
 using Reply = std::variant<Refusal, Description, std::vector<Gpu>, int, Observation, std::vector<TensorError>,
-                           PlanSearch, std::vector<bool>, Divergence, TermFit, std::vector<Probe>>;
+                           PlanSearch, std::vector<bool>, Divergence, TermFit, std::vector<HardwareTest>>;
 
 }  // namespace dpcheck

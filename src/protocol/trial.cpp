@@ -2,7 +2,7 @@
 
 namespace dpcheck {
 
-std::string to_string(Strategy strategy) { return strategy == Strategy::dp ? "dp" : "ddp"; }
+std::string to_string(StrategyKind strategy) { return strategy == StrategyKind::dp ? "dp" : "ddp"; }
 
 std::string to_string(Devices devices) {
   switch (devices) {

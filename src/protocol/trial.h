@@ -11,9 +11,9 @@
 
 namespace dpcheck {
 
-enum class Strategy { dp, ddp };
+enum class StrategyKind { dp, ddp };
 enum class Devices { cpu, virtual_gpu, shared, real };
-enum class Precision { native, float64 };
+enum class Precision { model, float64 };
 
 enum class Wrapping {
   whole,    // the whole batch on one device
@@ -75,11 +75,11 @@ struct Instruments {
 };
 
 struct Trial {
-  Strategy strategy = Strategy::dp;
+  StrategyKind strategy = StrategyKind::dp;
   Wrapping wrapping = Wrapping::whole;
   Devices devices = Devices::cpu;
   int gpus = 1;
-  Precision precision = Precision::native;
+  Precision precision = Precision::model;
   int nudge = 0;  // if not 0, the seed of a change of one rounding step in every parameter
   std::vector<BatchRecipe> batches;
   ModelRepairs model;
@@ -89,12 +89,12 @@ struct Trial {
   int64_t reseed = 0;     // added to the seed of the weights
   bool recorded = false;  // each rank repeats the steps of a script's rank, in place of taking a share of the batch
 
-  bool has_ranks() const { return strategy == Strategy::ddp && wrapping != Wrapping::whole; }
+  bool has_ranks() const { return strategy == StrategyKind::ddp && wrapping != Wrapping::whole; }
   bool operator==(const Trial&) const = default;
 };
 
 // One worker's place in a trial.
-struct Seat {
+struct RankPlacement {
   int rank = 0;
   int world = 1;
   std::vector<int> device_indices;  // one for each replica; empty on the CPU
@@ -108,7 +108,7 @@ struct Seat {
 
 inline bool is_real(Devices devices) { return devices == Devices::shared || devices == Devices::real; }
 
-std::string to_string(Strategy strategy);
+std::string to_string(StrategyKind strategy);
 std::string to_string(Devices devices);
 
 }  // namespace dpcheck

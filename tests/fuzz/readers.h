@@ -77,7 +77,7 @@ inline std::vector<std::string> sample_requests() {
 
 inline std::vector<std::string> sample_replies() {
   return {encode(Reply(Observation{.failure = Failure{.message = "lost"}})), encode(Reply(Description{})),
-          encode(Reply(std::vector<TensorError>(2))), encode(Reply(std::vector<Probe>(1)))};
+          encode(Reply(std::vector<TensorError>(2))), encode(Reply(std::vector<HardwareTest>(1)))};
 }
 
 inline std::vector<std::string> sample_manifests() {

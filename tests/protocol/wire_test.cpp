@@ -9,7 +9,7 @@ namespace dpcheck {
 namespace {
 
 Trial trial_with_repairs() {
-  Trial trial{Strategy::ddp, Wrapping::series, Devices::shared, 4, Precision::float64, 7};
+  Trial trial{StrategyKind::ddp, Wrapping::series, Devices::shared, 4, Precision::float64, 7};
   trial.batches = {{3, {2, 0, 2}, 5, "a shard of one row"}, {}};
   trial.model = {.move_strays = true, .freeze_norms = true, .keep_on_cpu = {"lengths", "mask"}, .entry = "loss"};
   trial.spread.plan.cuts["order"] = {Cut::How::table, 1, {Numbering::Kind::counts, "sizes", 2}, true};
@@ -20,13 +20,13 @@ Trial trial_with_repairs() {
   return trial;
 }
 
-TEST(Wire, ARunKeepsItsTrialAndSeat) {
+TEST(Wire, ARunKeepsItsTrialAndPlacement) {
   const dpcheck::Run sent{trial_with_repairs(), {1, 4, {3, 0}, 8, 9, "127.0.0.1", 29500}};
   const auto got = std::get<dpcheck::Run>(decode_request(encode(Request(sent))));
   EXPECT_TRUE(got.trial == sent.trial);
-  EXPECT_EQ(got.seat.device_indices, sent.seat.device_indices);
-  EXPECT_EQ(got.seat.store_host, "127.0.0.1");
-  EXPECT_EQ(got.seat.store_port, 29500);
+  EXPECT_EQ(got.placement.device_indices, sent.placement.device_indices);
+  EXPECT_EQ(got.placement.store_host, "127.0.0.1");
+  EXPECT_EQ(got.placement.store_port, 29500);
 }
 
 template <class Variant, size_t... index>

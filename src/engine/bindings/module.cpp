@@ -33,7 +33,7 @@ py::dict settings_of(const Session& session) {
   using namespace py::literals;
   const Trial& trial = session.trial;
   return py::dict("strategy"_a = to_string(trial.strategy), "device"_a = session.device.str(),
-                  "devices"_a = session.seat.device_indices, "wrapped"_a = trial.wrapping == Wrapping::wrapper,
+                  "devices"_a = session.placement.device_indices, "wrapped"_a = trial.wrapping == Wrapping::wrapper,
                   "float64"_a = trial.precision == Precision::float64, "provenance"_a = trial.instruments.provenance,
                   "cast_dtypes"_a = trial.model.cast_dtypes, "entry"_a = trial.model.entry,
                   "replica_parameters"_a = trial.spread.replica_parameters, "find_unused"_a = trial.spread.find_unused,
@@ -46,7 +46,7 @@ void note(Session& session, const std::string& kind, const std::string& subject,
                                                         {"output_returned", Event::Kind::output_returned},
                                                         {"state_written", Event::Kind::state_written},
                                                         {"parameter_defined", Event::Kind::parameter_defined}};
-  session.journal.note_at(kinds.at(kind), subject, "", [where = to_location(place)] { return where; });
+  session.log.note_at(kinds.at(kind), subject, "", [where = to_location(place)] { return where; });
 }
 
 void serve(bool real_gpus, const py::function& fork) {
@@ -88,7 +88,7 @@ void define_module(py::module_& module) {
              const Intercepting off(false);
              return body();
            })
-      .def("inside_call", [](Session& session) { return session.journal.inside_call.load(); })
+      .def("inside_call", [](Session& session) { return session.log.inside_call.load(); })
       .def("drew_random", [](Session& session) { session.traits.drew_random = true; })
       .def("note", note);
   module.def("serve", serve);

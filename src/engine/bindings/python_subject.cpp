@@ -145,13 +145,13 @@ class PythonSubject final : public Subject {
   Value collate(const Value& examples) override { return change("collate", examples); }
   Value shard(const Value& batch, int rank, int world) override { return change("shard", batch, rank, world); }
 
-  GroupPtr join_group(const Trial& trial, const Seat& seat) override {
-    const int wanted = trial.strategy == Strategy::ddp ? seat.group : 0;
-    const StorePtr store = wanted != 0 && wanted != group_ ? group_store(seat) : StorePtr();
+  GroupPtr join_group(const Trial& trial, const RankPlacement& placement) override {
+    const int wanted = trial.strategy == StrategyKind::ddp ? placement.group : 0;
+    const StorePtr store = wanted != 0 && wanted != group_ ? group_store(placement) : StorePtr();
     const Gil gil;
     const py::object groups = py::module_::import("dpcheck._subject.groups");
     if (std::exchange(group_, wanted) != wanted) groups.attr("leave")();
-    if (store) groups.attr("join")(store, seat.rank, seat.world);
+    if (store) groups.attr("join")(store, placement.rank, placement.world);
     return wanted != 0 ? groups.attr("world")().cast<GroupPtr>() : GroupPtr();
   }
 
@@ -167,7 +167,7 @@ class PythonSubject final : public Subject {
     py::module_::import("dpcheck.virtual_gpu").attr("install")(count);
   }
 
-  Site here() override {
+  LazyLocation here() override {
     const Gil gil;
     return [place = to_location(frames_->attr("here")())] { return place; };
   }

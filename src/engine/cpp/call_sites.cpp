@@ -17,7 +17,7 @@
 namespace dpcheck {
 namespace {
 
-thread_local Site error_site;
+thread_local LazyLocation error_site;
 
 bool is_library_object(const std::string& path) {
   static const std::regex libraries(
@@ -66,7 +66,7 @@ Location resolve(void* address) {
 
 }  // namespace
 
-Site native_site(bool outermost) {
+LazyLocation cpp_site(bool outermost) {
   constexpr int kMostFrames = 96;
   std::vector<void*> frames(kMostFrames);
   frames.resize(backtrace(frames.data(), kMostFrames));
@@ -81,13 +81,13 @@ Site native_site(bool outermost) {
 
 void note_error_sites() {
   c10::SetStackTraceFetcher(std::function<std::string()>([] {
-    error_site = native_site();
+    error_site = cpp_site();
     return std::string();
   }));
 }
 
 Location take_error_site() {
-  const Site site = std::exchange(error_site, nullptr);
+  const LazyLocation site = std::exchange(error_site, nullptr);
   return site ? site() : Location();
 }
 

@@ -6,7 +6,7 @@
 namespace dpcheck {
 
 // The innermost, or the outermost, frame that belongs to neither LibTorch, the engine nor the system.
-Site native_site(bool outermost = false);
+LazyLocation cpp_site(bool outermost = false);
 
 // From now on, each c10::Error notes where it was made.
 void note_error_sites();

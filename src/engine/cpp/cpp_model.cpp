@@ -37,9 +37,9 @@ int64_t count_nodes(const Value& kept) {
   return std::ssize(seen);
 }
 
-class NativeModel final : public Model, public Wrapped {
+class CppModel final : public Model, public Wrapped {
  public:
-  NativeModel(const Scenario& scenario, Session& session, int64_t seed)
+  CppModel(const Scenario& scenario, Session& session, int64_t seed)
       : scenario_(scenario), session_(session), seed_(seed), net_(build()) {
     move_module(*net_.module, session.device, session.trial.precision);
   }
@@ -150,9 +150,9 @@ class NativeModel final : public Model, public Wrapped {
 
 }  // namespace
 
-std::unique_ptr<Model> build_native_model(const Scenario& scenario, Session& session, int64_t seed) {
+std::unique_ptr<Model> build_cpp_model(const Scenario& scenario, Session& session, int64_t seed) {
   try {
-    return std::make_unique<NativeModel>(scenario, session, seed);
+    return std::make_unique<CppModel>(scenario, session, seed);
   } catch (...) {
     throw current_user_error();
   }

@@ -5,6 +5,6 @@
 
 namespace dpcheck {
 
-std::unique_ptr<Model> build_native_model(const Scenario& scenario, Session& session, int64_t seed);
+std::unique_ptr<Model> build_cpp_model(const Scenario& scenario, Session& session, int64_t seed);
 
 }  // namespace dpcheck

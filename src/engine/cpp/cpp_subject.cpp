@@ -26,9 +26,9 @@ std::vector<Registered>& registry() {
   return registered;
 }
 
-class NativeSubject final : public Subject {
+class CppSubject final : public Subject {
  public:
-  NativeSubject(Scenario scenario, std::vector<std::string> models)
+  CppSubject(Scenario scenario, std::vector<std::string> models)
       : scenario_(std::move(scenario)), models_(std::move(models)) {
     if (!scenario_.model || !scenario_.batches) throw BadScenario("a scenario needs `model` and `batches`");
   }
@@ -56,21 +56,21 @@ class NativeSubject final : public Subject {
   Value collate(const Value& examples) override { return scenario_.collate(examples.items); }
   Value shard(const Value& batch, int rank, int world) override { return scenario_.shard(batch, rank, world); }
 
-  GroupPtr join_group(const Trial& trial, const Seat& seat) override {
+  GroupPtr join_group(const Trial& trial, const RankPlacement& placement) override {
     // Kept between scenarios, since NCCL takes seconds to set up.
     static auto& groups = *new std::map<int, GroupPtr>;
     if (!trial.has_ranks()) return {};
-    if (!groups.contains(seat.group)) groups[seat.group] = make_group(seat, trial.devices);
-    return groups[seat.group];
+    if (!groups.contains(placement.group)) groups[placement.group] = make_group(placement, trial.devices);
+    return groups[placement.group];
   }
 
   std::unique_ptr<Model> build(Session& session, int64_t seed) override {
-    return build_native_model(scenario_, session, seed);
+    return build_cpp_model(scenario_, session, seed);
   }
   void show_gpus(int count) override { set_virtual_gpus(count); }
-  Site here() override { return native_site(); }
+  LazyLocation here() override { return cpp_site(); }
   Location step_line() override {
-    Location line = native_site(/*outermost=*/true)();
+    Location line = cpp_site(/*outermost=*/true)();
     line.function.clear();
     return line;
   }
@@ -95,11 +95,11 @@ std::vector<Registered> load_plugin(const std::string& path) {
 
 }  // namespace
 
-std::unique_ptr<Subject> make_native_subject(Scenario scenario) {
-  return std::make_unique<NativeSubject>(std::move(scenario), std::vector<std::string>());
+std::unique_ptr<Subject> make_cpp_subject(Scenario scenario) {
+  return std::make_unique<CppSubject>(std::move(scenario), std::vector<std::string>());
 }
 
-std::unique_ptr<Subject> load_native_subject(const Source& source) {
+std::unique_ptr<Subject> load_cpp_subject(const Source& source) {
   const std::vector<Registered> models = source.kind == Source::Kind::plugin ? load_plugin(source.path) : registry();
   std::vector<std::string> names;
   names.reserve(models.size());
@@ -113,11 +113,10 @@ std::unique_ptr<Subject> load_native_subject(const Source& source) {
   config.has("model.kind");
   Scenario scenario = named->factory(config);
   config.refuse_unknown_keys();
-  return std::make_unique<NativeSubject>(std::move(scenario),
-                                         source.model.empty() ? names : std::vector<std::string>());
+  return std::make_unique<CppSubject>(std::move(scenario), source.model.empty() ? names : std::vector<std::string>());
 }
 
-void serve_native(const std::string& devices, const SubjectLoader& load_subject) {
+void serve_cpp(const std::string& devices, const SubjectLoader& load_subject) {
   if (devices == "virtual") {
     load_engine_library("libdpcheck_virtual_gpu.so");
     set_virtual_gpus(1);

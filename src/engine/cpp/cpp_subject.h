@@ -6,12 +6,12 @@
 
 namespace dpcheck {
 
-std::unique_ptr<Subject> make_native_subject(Scenario scenario);
+std::unique_ptr<Subject> make_cpp_subject(Scenario scenario);
 
 // Finds the model among the registered ones, after loading the plugin if the source names one.
-std::unique_ptr<Subject> load_native_subject(const Source& source);
+std::unique_ptr<Subject> load_cpp_subject(const Source& source);
 
 // The whole life of a C++ fork server and its workers. `devices` is "virtual" or "real".
-[[noreturn]] void serve_native(const std::string& devices, const SubjectLoader& load_subject);
+[[noreturn]] void serve_cpp(const std::string& devices, const SubjectLoader& load_subject);
 
 }  // namespace dpcheck

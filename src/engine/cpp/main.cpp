@@ -6,7 +6,7 @@
 int main(int argc, char** argv) {
   try {
     if (argc != 2) throw dpcheck::CannotCheck("this program is started by dpcheck");
-    dpcheck::serve_native(argv[1], dpcheck::load_native_subject);
+    dpcheck::serve_cpp(argv[1], dpcheck::load_cpp_subject);
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 3;

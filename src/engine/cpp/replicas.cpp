@@ -90,7 +90,7 @@ UserError current_user_error() {
   } catch (const std::exception& error) {
     Failure failure = failure_of(error);
     if (dynamic_cast<const c10::Error*>(&error) != nullptr) failure.where = take_error_site();
-    failure.replica = Journal::replica();
+    failure.replica = EventLog::replica();
     return UserError(failure);
   } catch (...) {
     return UserError({.message = "an exception that is no std::exception"});

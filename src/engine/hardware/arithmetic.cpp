@@ -48,8 +48,8 @@ std::vector<Exercise> exercises_for(const Examine& request) {
           {"cuDNN LSTM", {steps, state, state, weights, weights}, at::kFloat, run_lstm, 512, 1e-3}};
 }
 
-Probe run_exercise(const Exercise& exercise, int device, int64_t seed, double seconds) {
-  const Probe probe{.name = exercise.name, .device = device};
+HardwareTest run_exercise(const Exercise& exercise, int device, int64_t seed, double seconds) {
+  const HardwareTest test{.name = exercise.name, .device = device};
   const at::Generator generator = at::detail::createCPUGenerator(seed);
   Operands exact, on_gpu;
   bool arrived = true;
@@ -70,32 +70,33 @@ Probe run_exercise(const Exercise& exercise, int device, int64_t seed, double se
   } while (++repeats < exercise.repeats && watch.seconds() < seconds);
   if (different > 0) {
     return blame_device(
-        probe, fmt::format("{} of {} repeats differed from the first, compared on the GPU itself", different, repeats));
+        test, fmt::format("{} of {} repeats differed from the first, compared on the GPU itself", different, repeats));
   }
   if (!arrived) {
     return ended(
-        probe, Probe::Status::warning,
+        test, HardwareTest::Status::warning,
         fmt::format("{} repeats were identical, but damaged copies prevent a comparison with the CPU", repeats));
   }
 
   const at::Tensor truth = exercise.compute(exact);
   const auto error = read_back(first).to(at::kDouble).sub(truth).abs().max().div(truth.abs().max()).item<double>();
   if (!(error <= exercise.tolerance)) {
-    return blame_device(probe, fmt::format("every result is {:.1e} away from the CPU's, where {:.0e} is allowed", error,
-                                           exercise.tolerance));
+    return blame_device(test, fmt::format("every result is {:.1e} away from the CPU's, where {:.0e} is allowed", error,
+                                          exercise.tolerance));
   }
-  return ended(probe, Probe::Status::ok, fmt::format("{} identical repeats, {:.0e} from the CPU", repeats, error));
+  return ended(test, HardwareTest::Status::ok,
+               fmt::format("{} identical repeats, {:.0e} from the CPU", repeats, error));
 }
 
 }  // namespace
 
-std::vector<Probe> probe_arithmetic(const Examine& request, int device) {
+std::vector<HardwareTest> probe_arithmetic(const Examine& request, int device) {
   const std::vector<Exercise> exercises = exercises_for(request);
-  std::vector<Probe> probes;
-  probes.reserve(exercises.size());
+  std::vector<HardwareTest> tests;
+  tests.reserve(exercises.size());
   for (const Exercise& exercise : exercises)
-    probes.push_back(run_exercise(exercise, device, request.seed, request.seconds / std::ssize(exercises)));
-  return probes;
+    tests.push_back(run_exercise(exercise, device, request.seed, request.seconds / std::ssize(exercises)));
+  return tests;
 }
 
 }  // namespace dpcheck

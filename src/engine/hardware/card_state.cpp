@@ -56,8 +56,8 @@ CardState read_card_state(const std::string& uuid) {
   return state;
 }
 
-Probe judge_card_state(const CardState& state, int device) {
-  const Probe probe{.name = "NVML", .device = device};
+HardwareTest judge_card_state(const CardState& state, int device) {
+  const HardwareTest test{.name = "NVML", .device = device};
   const uint64_t throttling = state.throttling.value_or(0);
   std::vector<std::string> faults, worries, sound, untold;
   if (state.uncorrected_errors > 0U)
@@ -69,14 +69,15 @@ Probe judge_card_state(const CardState& state, int device) {
   if (state.corrected_errors > 0U) worries.push_back(fmt::format("corrected ECC errors: {}", *state.corrected_errors));
   if (state.retired > 0U) worries.push_back(fmt::format("retired pages or rows: {}", *state.retired));
   if ((throttling & (kSoftwareThermal | kHardwareSlowdown)) != 0) worries.emplace_back("slowed down by heat or power");
-  if (!faults.empty()) return blame_device(probe, fmt::format("{}", fmt::join(faults, "; ")));
-  if (!worries.empty()) return ended(probe, Probe::Status::warning, fmt::format("{}", fmt::join(worries, "; ")));
+  if (!faults.empty()) return blame_device(test, fmt::format("{}", fmt::join(faults, "; ")));
+  if (!worries.empty()) return ended(test, HardwareTest::Status::warning, fmt::format("{}", fmt::join(worries, "; ")));
 
   (state.uncorrected_errors ? sound : untold).emplace_back("ECC errors");
   (state.retired ? sound : untold).emplace_back("retired memory");
   (state.throttling ? sound : untold).emplace_back("harmful throttling");
-  if (sound.empty()) return ended(probe, Probe::Status::skipped, "NVML is missing, or tells nothing of this card");
-  return ended(probe, Probe::Status::ok,
+  if (sound.empty())
+    return ended(test, HardwareTest::Status::skipped, "NVML is missing, or tells nothing of this card");
+  return ended(test, HardwareTest::Status::ok,
                fmt::format("no {}{}{}", fmt::join(sound, ", no "), untold.empty() ? "" : "; the card does not report ",
                            fmt::join(untold, " or ")));
 }

@@ -18,7 +18,7 @@ struct CardState {
 };
 
 CardState read_card_state(const std::string& uuid);
-Probe judge_card_state(const CardState& state, int device);
+HardwareTest judge_card_state(const CardState& state, int device);
 
 // Such as "570.86.15", or empty.
 std::string driver_release();

@@ -26,8 +26,8 @@ const GroupPtr& group_for(const Examine& request) {
     setenv("NCCL_IB_DISABLE", "1", 0);
   }
   static std::map<int, GroupPtr> groups;
-  GroupPtr& group = groups[request.seat.group];
-  if (!group) group = make_group(request.seat, request.devices);
+  GroupPtr& group = groups[request.placement.group];
+  if (!group) group = make_group(request.placement, request.devices);
   return group;
 }
 
@@ -41,9 +41,9 @@ at::Tensor message_of(int64_t bytes, int64_t seed) {
 }  // namespace
 
 // A failure's `peer` is the rank whose broadcasts were damaged, if there is just one.
-Probe probe_collectives(const Examine& request) {
-  const Seat& seat = request.seat;
-  const c10::Device device = gpu_at(seat.device_indices.front());
+HardwareTest probe_collectives(const Examine& request) {
+  const RankPlacement& placement = request.placement;
+  const c10::Device device = gpu_at(placement.device_indices.front());
   const c10::DeviceGuard guard(device);
   const GroupPtr& group = group_for(request);
   const auto upload = [&](const at::Tensor& message) {
@@ -64,31 +64,31 @@ Probe probe_collectives(const Examine& request) {
   for (int round = 0; round < kCollectiveRounds; ++round) {
     const int64_t seed = request.seed * kCollectiveRounds + round;
     const at::Tensor small = message_of(kSmallMessage, seed);
-    for (int root = 0; root < seat.world; ++root) {
-      std::vector<at::Tensor> message{upload(small.add(seat.rank))};
+    for (int root = 0; root < placement.world; ++root) {
+      std::vector<at::Tensor> message{upload(small.add(placement.rank))};
       group->broadcast(message, {.rootRank = root})->wait();
       if (!is_intact(message[0], small.add(root))) bad_roots.insert(root);
     }
     const at::Tensor base = round % 2 == 0 ? small : message_of(route_bytes(request), seed);
-    const at::Tensor sum = upload(base.add(seat.rank));
+    const at::Tensor sum = upload(base.add(placement.rank));
     sum_in_place(group, upload(small));  // so that the ranks start the timed one together
     synchronize(device);
     const Stopwatch watch;
     sum_in_place(group, sum);
     synchronize(device);
     fastest = std::max(fastest, static_cast<double>(sum.nbytes()) / watch.seconds() / 1e9);
-    is_intact(sum, base.mul(seat.world).add_(seat.world * (seat.world - 1) / 2));
+    is_intact(sum, base.mul(placement.world).add_(placement.world * (placement.world - 1) / 2));
   }
 
   const std::string name = is_virtual(request) ? "Gloo collectives" : "NCCL collectives";
   if (damaged == 0) {
-    return ended({.name = name}, Probe::Status::ok,
-                 fmt::format("{} broadcasts and sums among {} ranks{}", calls, seat.world,
+    return ended({.name = name}, HardwareTest::Status::ok,
+                 fmt::format("{} broadcasts and sums among {} ranks{}", calls, placement.world,
                              is_virtual(request) ? "" : fmt::format(", summing {:.1f} GB/s", fastest)));
   }
   return blame_link(
       {.name = name, .device = device.index(), .peer = bad_roots.size() == 1 ? *bad_roots.begin() : -1},
-      fmt::format("{} of {} results were wrong on rank {}{}", damaged, calls, seat.rank,
+      fmt::format("{} of {} results were wrong on rank {}{}", damaged, calls, placement.rank,
                   bad_roots.empty() ? "" : fmt::format(", with broadcasts from rank {}", fmt::join(bad_roots, ", "))));
 }
 

@@ -92,13 +92,13 @@ std::string cudnn_version_text(size_t version) {
   return fmt::format("{}.{}.{}", version / major_step, version % major_step / 100, version % 100);
 }
 
-std::vector<Probe> probe_cudnn_paths(const fs::path& torch_libraries, const std::string& built_with) {
-  const Probe probe{.name = "library path"};
-  if (built_with.empty()) return {ended(probe, Probe::Status::skipped, "this torch was built without cuDNN")};
+std::vector<HardwareTest> probe_cudnn_paths(const fs::path& torch_libraries, const std::string& built_with) {
+  const HardwareTest test{.name = "library path"};
+  if (built_with.empty()) return {ended(test, HardwareTest::Status::skipped, "this torch was built without cuDNN")};
   std::set<fs::path> own = cudnn_files_in(torch_libraries / "../../nvidia/cudnn/lib");
   own.merge(cudnn_files_in(torch_libraries));
 
-  std::vector<Probe> probes;
+  std::vector<HardwareTest> tests;
   for (const auto& [folder, foreign] : find_foreign_cudnn(own)) {
     // A torch that brings no cuDNN is meant to load the system's.
     const bool displaces = foreign.gets_loaded && !own.empty();
@@ -107,18 +107,18 @@ std::vector<Probe> probe_cudnn_paths(const fs::path& torch_libraries, const std:
         fmt::format("take {} out of LD_LIBRARY_PATH and LD_PRELOAD", foreign.file.parent_path().string());
     const std::string file = foreign.file;
     if (displaces) {
-      probes.push_back(
-          blame_stack(probe, fmt::format("{} gets loaded in place of torch's own cuDNN {}", file, built_with), fix));
+      tests.push_back(
+          blame_stack(test, fmt::format("{} gets loaded in place of torch's own cuDNN {}", file, built_with), fix));
     } else if (!version.empty() && !(built_with + ".").starts_with(version + ".")) {
-      probes.push_back(blame_stack(
-          probe, fmt::format("{} is cuDNN {}, and torch was built with {}", file, version, built_with), fix));
+      tests.push_back(blame_stack(
+          test, fmt::format("{} is cuDNN {}, and torch was built with {}", file, version, built_with), fix));
     } else if (!own.empty()) {
-      probes.push_back(
-          ended(probe, Probe::Status::warning, file + " is not torch's own cuDNN, but does not get loaded"));
+      tests.push_back(
+          ended(test, HardwareTest::Status::warning, file + " is not torch's own cuDNN, but does not get loaded"));
     }
   }
-  if (probes.empty()) probes.push_back(ended(probe, Probe::Status::ok, "no foreign cuDNN"));
-  return probes;
+  if (tests.empty()) tests.push_back(ended(test, HardwareTest::Status::ok, "no foreign cuDNN"));
+  return tests;
 }
 
 }  // namespace dpcheck

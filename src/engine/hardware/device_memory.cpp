@@ -19,14 +19,14 @@ constexpr std::array<int64_t, 4> kMasks{0, -1, 0x5555555555555555, ~0x5555555555
 
 }  // namespace
 
-Probe probe_device_memory(const Examine& request, int device) {
-  const Probe probe{.name = "memory", .device = device};
+HardwareTest probe_device_memory(const Examine& request, int device) {
+  const HardwareTest test{.name = "memory", .device = device};
   synchronize(gpu_at(device));
   const CardMemoryNow card = is_virtual(request) ? CardMemoryNow{} : current_card_memory();
   // A fifth stays free, for the comparisons and for whoever else uses the card.
   const int64_t wanted = is_virtual(request) ? request.most_bytes : std::min(request.most_bytes, card.free / 5 * 4);
   const int64_t chunk_bytes = std::min(kLargestChunk, wanted / kLeastChunks / 8 * 8);
-  if (chunk_bytes == 0) return ended(probe, Probe::Status::skipped, "no memory is free");
+  if (chunk_bytes == 0) return ended(test, HardwareTest::Status::skipped, "no memory is free");
 
   const at::Tensor places = at::arange(chunk_bytes / 8, at::TensorOptions(gpu_at(device)).dtype(at::kLong));
   const at::Tensor expected = empty_words(chunk_bytes, gpu_at(device));
@@ -44,10 +44,10 @@ Probe probe_device_memory(const Examine& request, int device) {
   const std::string covered =
       fmt::format("{} patterns in {}", kMasks.size(), binary_size(chunk_bytes * std::ssize(chunks)));
   if (wrong > 0) {
-    return blame_device(probe, fmt::format("{} of {} blocks were wrong, compared on the GPU itself ({})", wrong,
-                                           chunks.size() * kMasks.size(), covered));
+    return blame_device(test, fmt::format("{} of {} blocks were wrong, compared on the GPU itself ({})", wrong,
+                                          chunks.size() * kMasks.size(), covered));
   }
-  return ended(probe, Probe::Status::ok, covered + (card.total > 0 ? " of " + binary_size(card.total) : ""));
+  return ended(test, HardwareTest::Status::ok, covered + (card.total > 0 ? " of " + binary_size(card.total) : ""));
 }
 
 }  // namespace dpcheck

@@ -15,39 +15,39 @@ namespace dpcheck {
 namespace {
 
 // CUDA's errors reach this far only as text.
-Probe explain_device_error(int device, const std::exception& error) {
+HardwareTest explain_device_error(int device, const std::exception& error) {
   const Failure failure = failure_of(error);
   const std::string line = failure.message.substr(0, failure.message.find('\n'));
   const auto says = [&](const char* words) { return line.find(words) != std::string::npos; };
-  const Probe probe{.name = "kernels", .device = device};
+  const HardwareTest test{.name = "kernels", .device = device};
   if (failure.kind == Failure::Kind::out_of_memory || says("out of memory") || says("ALLOC_FAILED") || says("busy"))
-    return ended(probe, Probe::Status::skipped, "other processes hold this GPU or its memory: " + line);
+    return ended(test, HardwareTest::Status::skipped, "other processes hold this GPU or its memory: " + line);
   if (says("no kernel image") || says("unsupported toolchain") || says("driver") || says("MISMATCH") ||
       says("LOADING_FAILED")) {
-    return blame_stack(probe, "torch cannot use this GPU: " + line,
+    return blame_stack(test, "torch cannot use this GPU: " + line,
                        "install a torch that suits the card and its driver");
   }
-  return blame_device(probe, "a plain operation failed: " + line);
+  return blame_device(test, "a plain operation failed: " + line);
 }
 
-std::vector<Probe> probe_device(const Examine& request, int device) {
-  std::vector<Probe> probes;
+std::vector<HardwareTest> probe_device(const Examine& request, int device) {
+  std::vector<HardwareTest> tests;
   try {
     const c10::DeviceGuard guard(gpu_at(device));
     // Arithmetic comes first, while cuBLAS and cuDNN can still have memory.
-    probes = probe_arithmetic(request, device);
-    probes.push_back(probe_device_memory(request, device));
+    tests = probe_arithmetic(request, device);
+    tests.push_back(probe_device_memory(request, device));
   } catch (const c10::Error& error) {
-    probes.push_back(explain_device_error(device, error));
+    tests.push_back(explain_device_error(device, error));
   }
   // Last, so that it includes what the load has just caused.
-  if (!is_virtual(request)) probes.push_back(judge_card_state(read_card_state(card_uuid(device)), device));
-  return probes;
+  if (!is_virtual(request)) tests.push_back(judge_card_state(read_card_state(card_uuid(device)), device));
+  return tests;
 }
 
 }  // namespace
 
-std::vector<Probe> examine(const Examine& request) {
+std::vector<HardwareTest> examine(const Examine& request) {
   if (is_virtual(request)) {
     set_virtual_gpus(request.gpus);
     at::set_num_threads(1);
@@ -59,10 +59,10 @@ std::vector<Probe> examine(const Examine& request) {
 
   if (request.part == Examine::Part::stack) return probe_stack(request);
   if (request.part == Examine::Part::host_memory) return probe_host(request);
-  if (request.seat.device_indices.empty()) return {};
+  if (request.placement.device_indices.empty()) return {};
   if (request.part == Examine::Part::peer_copies) return probe_peer_copies(request);
   if (request.part == Examine::Part::collectives) return {probe_collectives(request)};
-  return probe_device(request, request.seat.device_indices.front());
+  return probe_device(request, request.placement.device_indices.front());
 }
 
 }  // namespace dpcheck

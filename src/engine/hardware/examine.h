@@ -5,7 +5,7 @@
 
 namespace dpcheck {
 
-// A request for a device or a link that names no GPU asks for nothing, so that idle workers can be part of a crew.
-std::vector<Probe> examine(const Examine& request);
+// A request for a device or a link that names no GPU asks for nothing, so that idle workers can be part of a pool.
+std::vector<HardwareTest> examine(const Examine& request);
 
 }  // namespace dpcheck

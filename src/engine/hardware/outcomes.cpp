@@ -5,39 +5,39 @@
 namespace dpcheck {
 namespace {
 
-Probe blamed(Probe probe, std::string detail, std::string code, std::string fix) {
-  probe.code = std::move(code);
-  probe.fix = std::move(fix);
-  return ended(std::move(probe), Probe::Status::failed, std::move(detail));
+HardwareTest blamed(HardwareTest test, std::string detail, std::string code, std::string fix) {
+  test.code = std::move(code);
+  test.fix = std::move(fix);
+  return ended(std::move(test), HardwareTest::Status::failed, std::move(detail));
 }
 
 }  // namespace
 
-Probe ended(Probe probe, Probe::Status status, std::string detail) {
-  probe.status = status;
-  probe.detail = std::move(detail);
-  return probe;
+HardwareTest ended(HardwareTest test, HardwareTest::Status status, std::string detail) {
+  test.status = status;
+  test.detail = std::move(detail);
+  return test;
 }
 
-Probe blame_device(Probe probe, std::string detail) {
-  return blamed(std::move(probe), std::move(detail), "faulty-device",
+HardwareTest blame_device(HardwareTest test, std::string detail) {
+  return blamed(std::move(test), std::move(detail), "faulty-device",
                 "leave this GPU out with CUDA_VISIBLE_DEVICES; check its cooling, power and clocks, and look for Xid "
                 "errors in dmesg");
 }
 
-Probe blame_link(Probe probe, std::string detail) {
-  return blamed(std::move(probe), std::move(detail), "faulty-link",
+HardwareTest blame_link(HardwareTest test, std::string detail) {
+  return blamed(std::move(test), std::move(detail), "faulty-link",
                 "reseat the cards, risers and bridges, and check the IOMMU and PCIe ACS settings; between GPUs, "
                 "NCCL_P2P_DISABLE=1 makes DDP avoid the direct path");
 }
 
-Probe blame_host(Probe probe, std::string detail) {
-  return blamed(std::move(probe), std::move(detail), "faulty-host-memory",
+HardwareTest blame_host(HardwareTest test, std::string detail) {
+  return blamed(std::move(test), std::move(detail), "faulty-host-memory",
                 "turn off any overclocking of the host's memory, run memtest86+, and replace the module that fails");
 }
 
-Probe blame_stack(Probe probe, std::string detail, std::string fix) {
-  return blamed(std::move(probe), std::move(detail), "stack-mismatch", std::move(fix));
+HardwareTest blame_stack(HardwareTest test, std::string detail, std::string fix) {
+  return blamed(std::move(test), std::move(detail), "stack-mismatch", std::move(fix));
 }
 
 std::string binary_size(int64_t bytes) {

@@ -8,12 +8,12 @@
 
 namespace dpcheck {
 
-std::vector<Probe> probe_stack(const Examine& request);
-Probe probe_device_memory(const Examine& request, int device);
-std::vector<Probe> probe_arithmetic(const Examine& request, int device);
-std::vector<Probe> probe_host(const Examine& request);
-std::vector<Probe> probe_peer_copies(const Examine& request);
-Probe probe_collectives(const Examine& request);
+std::vector<HardwareTest> probe_stack(const Examine& request);
+HardwareTest probe_device_memory(const Examine& request, int device);
+std::vector<HardwareTest> probe_arithmetic(const Examine& request, int device);
+std::vector<HardwareTest> probe_host(const Examine& request);
+std::vector<HardwareTest> probe_peer_copies(const Examine& request);
+HardwareTest probe_collectives(const Examine& request);
 
 inline bool is_virtual(const Examine& request) { return request.devices == Devices::virtual_gpu; }
 

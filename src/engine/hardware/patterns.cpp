@@ -27,7 +27,7 @@ int64_t count_differences(Words one, Words other) {
   return count;
 }
 
-Probe probe_words(Probe probe, Words words, uint64_t seed, const std::function<void()>& meanwhile) {
+HardwareTest probe_words(HardwareTest test, Words words, uint64_t seed, const std::function<void()>& meanwhile) {
   // Or the compiler could answer from what it knows was written.
   volatile uint64_t* const cells = words.data();
   const std::string size = binary_size(static_cast<int64_t>(words.size_bytes()));
@@ -36,12 +36,12 @@ Probe probe_words(Probe probe, Words words, uint64_t seed, const std::function<v
     meanwhile();
     for (size_t place = 0; place < words.size(); ++place) {
       if (const uint64_t changed = cells[place] ^ pattern_word(place, seed) ^ inversion; changed != 0) {
-        return blame_host(std::move(probe), fmt::format("bits {:#x} changed at byte {} of {}, with no GPU involved",
-                                                        changed, place * sizeof(uint64_t), size));
+        return blame_host(std::move(test), fmt::format("bits {:#x} changed at byte {} of {}, with no GPU involved",
+                                                       changed, place * sizeof(uint64_t), size));
       }
     }
   }
-  return ended(std::move(probe), Probe::Status::ok, "a pattern and its inverse in " + size);
+  return ended(std::move(test), HardwareTest::Status::ok, "a pattern and its inverse in " + size);
 }
 
 }  // namespace dpcheck

@@ -17,6 +17,6 @@ void write_pattern(Words words, uint64_t seed);
 int64_t count_differences(Words one, Words other);
 
 // Has every bit hold a 0 and a 1. `meanwhile` runs between each writing and its reading.
-Probe probe_words(Probe probe, Words words, uint64_t seed, const std::function<void()>& meanwhile = [] {});
+HardwareTest probe_words(HardwareTest test, Words words, uint64_t seed, const std::function<void()>& meanwhile = [] {});
 
 }  // namespace dpcheck

@@ -10,8 +10,8 @@ namespace {
 
 constexpr int kPeerRounds = 8;
 
-Probe probe_pair(const Examine& request, int from, int to, double seconds) {
-  const Probe probe{.name = "peer copies", .device = from, .peer = to};
+HardwareTest probe_pair(const Examine& request, int from, int to, double seconds) {
+  const HardwareTest test{.name = "peer copies", .device = from, .peer = to};
   const at::Tensor pattern = empty_words(route_bytes(request), c10::kCPU);
   const at::Tensor source = empty_words(route_bytes(request), gpu_at(from));
   const at::Tensor target = empty_words(route_bytes(request), gpu_at(to));
@@ -28,26 +28,26 @@ Probe probe_pair(const Examine& request, int from, int to, double seconds) {
       damaged += count_differences(words_in(read_back(source)), words_in(read_back(target)));
   }
   if (damaged > 0) {
-    return blame_link(probe, fmt::format("{} words were damaged in {} copies from GPU {} to GPU {}, though both GPUs "
-                                         "and their copies to the host are sound",
-                                         damaged, route.copies(), from, to));
+    return blame_link(test, fmt::format("{} words were damaged in {} copies from GPU {} to GPU {}, though both GPUs "
+                                        "and their copies to the host are sound",
+                                        damaged, route.copies(), from, to));
   }
   const std::string speed = is_virtual(request) ? "" : fmt::format(", {:.1f} GB/s", route.gigabytes_per_second());
-  return ended(probe, Probe::Status::ok, fmt::format("{} copies{}", route.copies(), speed));
+  return ended(test, HardwareTest::Status::ok, fmt::format("{} copies{}", route.copies(), speed));
 }
 
 }  // namespace
 
-std::vector<Probe> probe_peer_copies(const Examine& request) {
-  const std::vector<int>& devices = request.seat.device_indices;
+std::vector<HardwareTest> probe_peer_copies(const Examine& request) {
+  const std::vector<int>& devices = request.placement.device_indices;
   const auto pairs = static_cast<double>(devices.size() * (devices.size() - 1));
-  std::vector<Probe> probes;
+  std::vector<HardwareTest> tests;
   for (const int from : devices) {
     for (const int to : devices) {
-      if (from != to) probes.push_back(probe_pair(request, from, to, request.seconds / pairs));
+      if (from != to) tests.push_back(probe_pair(request, from, to, request.seconds / pairs));
     }
   }
-  return probes;
+  return tests;
 }
 
 }  // namespace dpcheck

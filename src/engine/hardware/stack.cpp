@@ -44,8 +44,8 @@ std::filesystem::path torch_library_folder() {
   return std::filesystem::canonical(library.dli_fname).parent_path();
 }
 
-Probe probe_versions(const std::string& build) {
-  Probe probe{.name = "versions"};
+HardwareTest probe_versions(const std::string& build) {
+  HardwareTest test{.name = "versions"};
   const std::string cudnn_built = build_setting(build, "CUDNN_VERSION");
   std::string cudnn = cudnn_built, nccl;
   if (void* version = dlsym(RTLD_DEFAULT, "cudnnGetVersion"))
@@ -58,45 +58,46 @@ Probe probe_versions(const std::string& build) {
   const std::vector<std::pair<std::string, std::string>> versions{
       {"torch", TORCH_VERSION}, {"CUDA", build_setting(build, "CUDA_VERSION")}, {"cuDNN", cudnn}, {"NCCL", nccl}};
   for (const auto& [name, version] : versions) {
-    probe.facts[name] = version.empty() ? "none" : version;
-    if (!version.empty()) probe.detail += fmt::format("{}{} {}", probe.detail.empty() ? "" : ", ", name, version);
+    test.facts[name] = version.empty() ? "none" : version;
+    if (!version.empty()) test.detail += fmt::format("{}{} {}", test.detail.empty() ? "" : ", ", name, version);
   }
   // cuDNN promises only that a later minor version serves for an earlier one.
   const auto loaded = major_and_minor(cudnn), built = major_and_minor(cudnn_built);
   if (!cudnn_built.empty() && (loaded.first != built.first || loaded < built)) {
-    return blame_stack(probe, fmt::format("cuDNN {} is loaded, and torch was built with {}", cudnn, cudnn_built),
+    return blame_stack(test, fmt::format("cuDNN {} is loaded, and torch was built with {}", cudnn, cudnn_built),
                        "install torch again in a fresh environment, so that it brings its own libraries");
   }
-  return probe;
+  return test;
 }
 
-Probe probe_driver(const Driver& driver, const std::string& torch_cuda) {
-  Probe probe{.name = "driver"};
+HardwareTest probe_driver(const Driver& driver, const std::string& torch_cuda) {
+  HardwareTest test{.name = "driver"};
   if (!driver.error.empty()) {
-    return blame_stack(probe, "NVIDIA's driver does not start: " + driver.error,
+    return blame_stack(test, "NVIDIA's driver does not start: " + driver.error,
                        "make libcuda.so.1 the one of the running kernel module; after an update of the driver, reboot");
   }
   if (driver.cards.empty())
-    return ended(probe, Probe::Status::skipped, driver.cuda_version == 0 ? "no NVIDIA driver" : "no GPU is visible");
+    return ended(test, HardwareTest::Status::skipped,
+                 driver.cuda_version == 0 ? "no NVIDIA driver" : "no GPU is visible");
   const std::string supported = fmt::format("{}.{}", driver.cuda_version / 1000, driver.cuda_version % 1000 / 10);
   const std::string release = driver_release();
-  probe.facts["driver"] = fmt::format("{}{}for CUDA {}", release, release.empty() ? "" : " ", supported);
+  test.facts["driver"] = fmt::format("{}{}for CUDA {}", release, release.empty() ? "" : " ", supported);
   const std::string fix = fmt::format("install a torch built for CUDA {} or older", supported);
-  if (torch_cuda.empty()) return blame_stack(probe, "there is a GPU, and this torch was built without CUDA", fix);
+  if (torch_cuda.empty()) return blame_stack(test, "there is a GPU, and this torch was built without CUDA", fix);
   if (driver.cuda_version / 1000 < major_and_minor(torch_cuda).first) {
-    return blame_stack(probe, fmt::format("the driver supports CUDA {}, and torch needs {}", supported, torch_cuda),
+    return blame_stack(test, fmt::format("the driver supports CUDA {}, and torch needs {}", supported, torch_cuda),
                        fix + ", or update the driver");
   }
   if (!at::hasCUDA())
-    return blame_stack(probe, "the driver sees a GPU, and torch does not", fix + ", or update the driver");
-  return ended(probe, Probe::Status::ok, probe.facts["driver"]);
+    return blame_stack(test, "the driver sees a GPU, and torch does not", fix + ", or update the driver");
+  return ended(test, HardwareTest::Status::ok, test.facts["driver"]);
 }
 
 // Machine code runs on later cards of its own major version, and PTX on all later cards.
-Probe probe_architecture(const DriverCard& card, int index, const std::string& build) {
-  const Probe probe{.name = "architecture",
-                    .device = index,
-                    .facts = {{"name", card.name}, {"memory_bytes", std::to_string(card.memory_bytes)}}};
+HardwareTest probe_architecture(const DriverCard& card, int index, const std::string& build) {
+  const HardwareTest test{.name = "architecture",
+                          .device = index,
+                          .facts = {{"name", card.name}, {"memory_bytes", std::to_string(card.memory_bytes)}}};
   const std::vector<std::string> binaries = numbers_after(build, "code=sm_");
   const std::vector<std::string> portable = numbers_after(build, "code=compute_");
   const auto not_newer = [&](const std::string& code) { return std::stoi(code) <= card.capability; };
@@ -105,27 +106,27 @@ Probe probe_architecture(const DriverCard& card, int index, const std::string& b
   };
   const std::string what = fmt::format("{} is sm_{}", card.name, card.capability);
   if (binaries.empty() && portable.empty())
-    return ended(probe, Probe::Status::warning, what + ", and torch does not say what it was built for");
+    return ended(test, HardwareTest::Status::warning, what + ", and torch does not say what it was built for");
   if (std::ranges::any_of(binaries, runs) || std::ranges::any_of(portable, not_newer))
-    return ended(probe, Probe::Status::ok, what + ", which torch has kernels for");
-  return blame_stack(probe, fmt::format("{}, and torch has kernels only for sm_{}", what, fmt::join(binaries, ", sm_")),
+    return ended(test, HardwareTest::Status::ok, what + ", which torch has kernels for");
+  return blame_stack(test, fmt::format("{}, and torch has kernels only for sm_{}", what, fmt::join(binaries, ", sm_")),
                      fmt::format("install a torch built for sm_{}", card.capability));
 }
 
 }  // namespace
 
-std::vector<Probe> probe_stack(const Examine& request) {
+std::vector<HardwareTest> probe_stack(const Examine& request) {
   const std::string build = at::show_config();
-  std::vector<Probe> probes{probe_versions(build)};
+  std::vector<HardwareTest> tests{probe_versions(build)};
   std::ranges::move(probe_cudnn_paths(torch_library_folder(), build_setting(build, "CUDNN_VERSION")),
-                    std::back_inserter(probes));
-  if (is_virtual(request)) return probes;
+                    std::back_inserter(tests));
+  if (is_virtual(request)) return tests;
   const Driver driver = ask_driver();
-  probes.push_back(probe_driver(driver, build_setting(build, "CUDA_VERSION")));
-  if (probes.back().status != Probe::Status::ok) return probes;
+  tests.push_back(probe_driver(driver, build_setting(build, "CUDA_VERSION")));
+  if (tests.back().status != HardwareTest::Status::ok) return tests;
   for (int index = 0; index < std::ssize(driver.cards); ++index)
-    probes.push_back(probe_architecture(driver.cards[index], index, build));
-  return probes;
+    tests.push_back(probe_architecture(driver.cards[index], index, build));
+  return tests;
 }
 
 }  // namespace dpcheck

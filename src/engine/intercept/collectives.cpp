@@ -91,7 +91,7 @@ Interceptor check_collectives(Session& session) {
   return [&session](OpCall& call) {
     RollCall& roll_call = *session.roll_call;
     if (!involves_all_ranks(call, roll_call.world())) return call.proceed();
-    const Site site = session.journal.subject().here();
+    const LazyLocation site = session.log.subject().here();
     const std::vector<Location>& skipped = session.trial.spread.skipped_collectives;
     if (!skipped.empty() && !in_backward() && std::ranges::count(skipped, site()) > 0) return return_untouched(call);
 
@@ -125,7 +125,7 @@ Interceptor differentiate_collectives(Session& session) {
     if (!own.requires_grad()) return call.proceed();
 
     const bool attachable = at::GradMode::is_enabled();
-    session.journal.note_tensor(Event::Kind::blind_collective, own, name);
+    session.log.note_tensor(Event::Kind::blind_collective, own, name);
     const GroupPtr group = group_of(call);
     const c10::IValue* reduction = call.argument("reduce_op");
     const bool averages = reduction != nullptr && *reduction->toCustomClass<c10d::ReduceOp>() == c10d::ReduceOp::AVG;

@@ -2,31 +2,32 @@
 
 namespace dpcheck {
 
-int& Journal::replica() {
+int& EventLog::replica() {
   thread_local int index = -1;
   return index;
 }
 
-void Journal::note(Event::Kind kind, const std::string& subject, const std::string& detail, const Site& origin) {
+void EventLog::note(Event::Kind kind, const std::string& subject, const std::string& detail,
+                    const LazyLocation& origin) {
   if (provenance_) note_at(kind, subject, detail, subject_.here(), origin);
 }
 
-void Journal::note_tensor(Event::Kind kind, const at::Tensor& tensor, const std::string& detail) {
+void EventLog::note_tensor(Event::Kind kind, const at::Tensor& tensor, const std::string& detail) {
   if (!provenance_) return;
   const Origin origin = origin_of(tensor);
   const std::string variable = origin.kind == Origin::Kind::computed ? subject_.variable_name(tensor) : "";
   note(kind, variable.empty() ? origin.name : variable, detail, origin.made);
 }
 
-void Journal::note_at(Event::Kind kind, const std::string& subject, const std::string& detail, Site where,
-                      Site origin) {
+void EventLog::note_at(Event::Kind kind, const std::string& subject, const std::string& detail, LazyLocation where,
+                       LazyLocation origin) {
   constexpr int kMostOfAKind = 2000;  // in one step
   const std::scoped_lock lock(mutex_);
   if (!provenance_ || ++counts_[{kind, step}] > kMostOfAKind) return;
   pending_.push_back({{kind, step, replica(), subject, detail}, std::move(where), std::move(origin)});
 }
 
-std::vector<Event> Journal::events() const {
+std::vector<Event> EventLog::events() const {
   const std::scoped_lock lock(mutex_);
   std::vector<Event> events;
   for (const auto& [event, where, origin] : pending_) {
@@ -39,13 +40,13 @@ std::vector<Event> Journal::events() const {
   return events;
 }
 
-void Journal::set_origin(const at::Tensor& tensor, Origin origin) {
+void EventLog::set_origin(const at::Tensor& tensor, Origin origin) {
   if (!provenance_ || !tensor.defined()) return;
   const std::scoped_lock lock(mutex_);
   origins_.insert_or_assign(tensor.unsafeGetTensorImpl(), Tracked(tensor.getIntrusivePtr(), std::move(origin)));
 }
 
-Origin Journal::origin_of(const at::Tensor& tensor) const {
+Origin EventLog::origin_of(const at::Tensor& tensor) const {
   const std::scoped_lock lock(mutex_);
   const auto found = origins_.find(tensor.unsafeGetTensorImpl());
   return found == origins_.end() ? Origin() : found->second.second;

@@ -13,19 +13,21 @@ struct Origin {
   enum class Kind { computed, argument, parameter, buffer };
   Kind kind = Kind::computed;
   std::string name;  // of the tensor, or of the argument that its values stem from
-  Site made;
+  LazyLocation made;
 };
 
-class Journal {
+class EventLog {
  public:
-  Journal(Subject& subject, bool provenance) : subject_(subject), provenance_(provenance) {}
+  EventLog(Subject& subject, bool provenance) : subject_(subject), provenance_(provenance) {}
 
   // Without provenance, events and origins are dropped, so that an ordinary trial pays nothing for them.
   bool provenance() const { return provenance_; }
 
-  void note(Event::Kind kind, const std::string& subject, const std::string& detail = "", const Site& origin = {});
+  void note(Event::Kind kind, const std::string& subject, const std::string& detail = "",
+            const LazyLocation& origin = {});
   void note_tensor(Event::Kind kind, const at::Tensor& tensor, const std::string& detail);
-  void note_at(Event::Kind kind, const std::string& subject, const std::string& detail, Site where, Site origin = {});
+  void note_at(Event::Kind kind, const std::string& subject, const std::string& detail, LazyLocation where,
+               LazyLocation origin = {});
   std::vector<Event> events() const;
 
   void set_origin(const at::Tensor& tensor, Origin origin);
@@ -42,8 +44,8 @@ class Journal {
  private:
   struct Pending {
     Event event;
-    Site where;
-    Site origin;
+    LazyLocation where;
+    LazyLocation origin;
   };
   // The weak reference keeps the address from being used again.
   using Tracked = std::pair<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>, Origin>;

@@ -40,27 +40,26 @@ std::vector<Lookup> lookups(OpCall& call) {
 }
 
 // On a real GPU a bad index is an assert that ruins the context and surfaces at some later line.
-void check_indices(OpCall& call, Journal& journal) {
+void check_indices(OpCall& call, EventLog& log) {
   for (const auto& [indices, table, size] : lookups(call)) {
     if ((indices.scalar_type() != at::kLong && indices.scalar_type() != at::kInt) || indices.numel() == 0) continue;
-    if (const std::string source = journal.origin_of(indices).name; !source.empty())
-      journal.note(Event::Kind::lookup, source);
+    if (const std::string source = log.origin_of(indices).name; !source.empty()) log.note(Event::Kind::lookup, source);
     const auto largest = indices.max().item<int64_t>();
     if (largest < size) continue;
-    const std::string name = journal.subject().variable_name(table);
+    const std::string name = log.subject().variable_name(table);
     const std::string detail = fmt::format("holds {}, and {} has {} entries", largest,
                                            name.empty() ? "the tensor that it indexes" : "`" + name + "`", size);
-    journal.note(Event::Kind::bad_index, journal.origin_of(indices).name, detail);
+    log.note(Event::Kind::bad_index, log.origin_of(indices).name, detail);
     TORCH_CHECK_INDEX(false, "index ", largest, " is out of bounds for a dimension of size ", size);
   }
 }
 
 // A tensor keeps the name of the one that its values stem from, unless they stem from several.
-std::string inherited_name(const std::vector<at::Tensor>& inputs, const at::Tensor& result, const Journal& journal) {
+std::string inherited_name(const std::vector<at::Tensor>& inputs, const at::Tensor& result, const EventLog& log) {
   if (result.is_floating_point() && std::ranges::count_if(inputs, &at::Tensor::is_floating_point) > 1) return "";
   for (const at::Tensor& input : inputs) {
     if (inputs.size() > 1 && result.is_floating_point() != input.is_floating_point()) continue;
-    if (std::string name = journal.origin_of(input).name; !name.empty()) return name;
+    if (std::string name = log.origin_of(input).name; !name.empty()) return name;
   }
   return "";
 }
@@ -69,30 +68,29 @@ std::string inherited_name(const std::vector<at::Tensor>& inputs, const at::Tens
 
 Interceptor trace_provenance(Session& session) {
   return [&session, bypassed = std::make_shared<std::atomic<int>>(-1)](OpCall& call) {
-    Journal& journal = session.journal;
-    if (in_backward() || call.is_collective() || journal.step < 0) return call.proceed();
-    check_indices(call, journal);
+    EventLog& log = session.log;
+    if (in_backward() || call.is_collective() || log.step < 0) return call.proceed();
+    check_indices(call, log);
     const std::vector<at::Tensor> inputs = call.tensors();
     for (const at::Tensor& input : inputs) {
-      const Origin origin = journal.origin_of(input);
+      const Origin origin = log.origin_of(input);
       if (origin.kind == Kind::buffer && call.writes(0) && input.is_same(inputs[0])) {
-        journal.note(Event::Kind::state_written, origin.name);
-      } else if (origin.kind == Kind::parameter && !journal.inside_call &&
-                 bypassed->exchange(journal.step) != journal.step) {
-        Location line = journal.subject().step_line();
+        log.note(Event::Kind::state_written, origin.name);
+      } else if (origin.kind == Kind::parameter && !log.inside_call && bypassed->exchange(log.step) != log.step) {
+        Location line = log.subject().step_line();
         const std::string method = std::exchange(line.function, "");
-        journal.note_at(Event::Kind::bypass, method, origin.name, [line] { return line; });
+        log.note_at(Event::Kind::bypass, method, origin.name, [line] { return line; });
       }
     }
     const bool is_view = !inputs.empty() && call.aliases(0) && call.name() != "to";
     call.proceed();
 
-    const Site site = journal.subject().here();
+    const LazyLocation site = log.subject().here();
     for (const at::Tensor& result : call.tensors()) {
       if (std::ranges::any_of(inputs, [&](const at::Tensor& input) { return input.is_same(result); })) continue;
-      Origin origin = is_view ? journal.origin_of(inputs[0]) : Origin{.name = inherited_name(inputs, result, journal)};
+      Origin origin = is_view ? log.origin_of(inputs[0]) : Origin{.name = inherited_name(inputs, result, log)};
       if (!origin.made && origin.kind == Kind::computed) origin.made = site;
-      journal.set_origin(result, std::move(origin));
+      log.set_origin(result, std::move(origin));
     }
   };
 }

@@ -18,8 +18,8 @@ std::string dtype_name(at::ScalarType dtype) { return std::string(c10::getDtypeN
 
 class Rescue {
  public:
-  Rescue(OpCall& call, Journal& journal, const std::vector<c10::IValue>& arguments)
-      : call_(call), journal_(journal), arguments_(arguments) {
+  Rescue(OpCall& call, EventLog& log, const std::vector<c10::IValue>& arguments)
+      : call_(call), log_(log), arguments_(arguments) {
     for (size_t i = 0; i < arguments.size(); ++i) {
       // By contract, these stay on the CPU.
       if (call.argument_name(i) == "batch_sizes") continue;
@@ -45,9 +45,8 @@ class Rescue {
       const at::Tensor& tensor = one.tensor;
       if (tensor.device() == home || (tensor.is_cpu() && (is_lengths(one) || (tensor.dim() == 0 && target == home))))
         continue;
-      journal_.note_tensor(
-          tensor.is_cpu() ? Event::Kind::stray_on_cpu : Event::Kind::stray_on_gpu, tensor,
-          fmt::format("lies on {}, and `{}` runs on {}", tensor.device().str(), call_.name(), home.str()));
+      log_.note_tensor(tensor.is_cpu() ? Event::Kind::stray_on_cpu : Event::Kind::stray_on_gpu, tensor,
+                       fmt::format("lies on {}, and `{}` runs on {}", tensor.device().str(), call_.name(), home.str()));
     }
     return true;
   }
@@ -61,8 +60,8 @@ class Rescue {
     if (on_cpu == operands_.end() || !retry(move) || call_.values().empty()) return false;
     if (const auto work = call_.values().back().toCustomClass<c10d::Work>()) work->wait();
     for (const auto& [original, copy] : moved) original.variable_data().copy_(copy.detach());
-    journal_.note_tensor(Event::Kind::stray_on_cpu, on_cpu->tensor,
-                         "lies on cpu, and NCCL's collectives run on " + home.str());
+    log_.note_tensor(Event::Kind::stray_on_cpu, on_cpu->tensor,
+                     "lies on cpu, and NCCL's collectives run on " + home.str());
     return true;
   }
 
@@ -71,7 +70,7 @@ class Rescue {
     for (const Operand& lengths : operands_) {
       if (lengths.argument == 0 || !at::isIntegralType(lengths.tensor.scalar_type(), false)) continue;
       if (!retry([&](const Operand& one) { return &one == &lengths ? one.tensor.cpu() : one.tensor; })) continue;
-      journal_.note_tensor(
+      log_.note_tensor(
           Event::Kind::lengths_on_gpu, lengths.tensor,
           fmt::format("lies on {}, and `{}` takes it only on the CPU", lengths.tensor.device().str(), call_.name()));
       return true;
@@ -107,9 +106,9 @@ class Rescue {
     if (!retry([&](const Operand& one) { return changes(one) ? one.tensor.to(dtype) : one.tensor; })) return false;
     for (const Operand& one : operands_) {
       if (!changes(one)) continue;
-      journal_.note_tensor(Event::Kind::cast, one.tensor,
-                           fmt::format("is {}, and `{}` needs {}", dtype_name(one.tensor.scalar_type()), call_.name(),
-                                       dtype_name(dtype)));
+      log_.note_tensor(Event::Kind::cast, one.tensor,
+                       fmt::format("is {}, and `{}` needs {}", dtype_name(one.tensor.scalar_type()), call_.name(),
+                                   dtype_name(dtype)));
     }
     return true;
   }
@@ -134,7 +133,7 @@ class Rescue {
   }
 
   OpCall& call_;
-  Journal& journal_;
+  EventLog& log_;
   const std::vector<c10::IValue>& arguments_;
   std::vector<Operand> operands_;
 };
@@ -148,7 +147,7 @@ Interceptor rescue_operators(Session& session) {
     try {
       call.proceed();
     } catch (const c10::Error&) {
-      Rescue rescue(call, session.journal, arguments);
+      Rescue rescue(call, session.log, arguments);
       if (call.is_collective()) {
         if (!allowed.move_strays || !rescue.move_collective()) throw;
         return;

@@ -39,13 +39,13 @@ Interceptor record_terms(Session& session) {
     const at::Tensor& term = call.values()[0].toTensor();
     if (!term.requires_grad() || term.dim() != 0) return;
 
-    const int step = session.journal.step;
-    const int shard = session.trial.strategy == Strategy::ddp ? session.seat.rank : Journal::replica();
+    const int step = session.log.step;
+    const int shard = session.trial.strategy == StrategyKind::ddp ? session.placement.rank : EventLog::replica();
     const int ordinal = (*counts)[{step, shard}]++;
     if (ordinal >= kMostTerms) return;
-    session.journal.note(Event::Kind::reduction, std::to_string(ordinal), std::string(call.name()));
+    session.log.note(Event::Kind::reduction, std::to_string(ordinal), std::string(call.name()));
     try {
-      session.recorder.add(term_name(step, shard, ordinal), sample_gradient_of(term, session.parameters));
+      session.writer.add(term_name(step, shard, ordinal), sample_gradient_of(term, session.parameters));
     } catch (const std::exception&) {
       // Reentrant checkpoints refuse this. The shard's whole gradient is recorded as a term in any case.
       (*counts)[{step, shard}] = kMostTerms;

@@ -21,9 +21,9 @@ bool names_gpu(const c10::IValue& value) {
 }
 
 // C++ has no frames to read the module from, but the operator's weights have its name.
-std::string module_of_weights(OpCall& call, const Journal& journal) {
+std::string module_of_weights(OpCall& call, const EventLog& log) {
   for (const at::Tensor& tensor : call.tensors()) {
-    const Origin origin = journal.origin_of(tensor);
+    const Origin origin = log.origin_of(tensor);
     if (origin.kind == Origin::Kind::parameter || origin.kind == Origin::Kind::buffer) {
       return origin.name.substr(0, origin.name.rfind('.'));
     }
@@ -36,7 +36,7 @@ std::string module_of_weights(OpCall& call, const Journal& journal) {
 Interceptor watch_traits(Session& session) {
   return [&session](OpCall& call) {
     Traits& traits = session.traits;
-    Journal& journal = session.journal;
+    EventLog& log = session.log;
     if (session.device.is_cpu() &&
         (std::ranges::any_of(call.values(), names_gpu) || at::autocast::is_autocast_enabled(c10::kCUDA) ||
          at::autocast::is_autocast_enabled(c10::kCPU))) {
@@ -46,12 +46,12 @@ Interceptor watch_traits(Session& session) {
     if (is_rnn(call)) {
       const at::Tensor& input = call.values()[0].toTensor();
       if (!session.on_host() && at::cudnn_is_acceptable(input)) traits.used_cudnn = true;
-      journal.note(Event::Kind::rnn, module_of_weights(call, journal));
+      log.note(Event::Kind::rnn, module_of_weights(call, log));
     } else if (takes_batch_statistics(call)) {
       traits.used_batch_statistics = true;
-      journal.note(Event::Kind::batch_statistics, module_of_weights(call, journal));
+      log.note(Event::Kind::batch_statistics, module_of_weights(call, log));
     }
-    const bool blocks = journal.provenance() && !session.on_host() && !call.is_collective() && !session.roll_call;
+    const bool blocks = log.provenance() && !session.on_host() && !call.is_collective() && !session.roll_call;
     call.proceed();
     // As with CUDA_LAUNCH_BLOCKING, a kernel's error then shows at its own line.
     if (blocks) synchronize(session.device);
@@ -74,19 +74,19 @@ Interceptor freeze_norms() {
 }
 
 Interceptor suit_cudnn(Session& session) {
-  return [&journal = session.journal](OpCall& call) {
+  return [&log = session.log](OpCall& call) {
     if (is_rnn(call)) {
-      const std::string module = module_of_weights(call, journal);
+      const std::string module = module_of_weights(call, log);
       c10::IValue& state = *call.argument("hx");
       state = change_tensors(state, [&](const at::Tensor& part) {
-        if (!part.is_contiguous()) journal.note(Event::Kind::rnn_for_cudnn, module, "state");
+        if (!part.is_contiguous()) log.note(Event::Kind::rnn_for_cudnn, module, "state");
         return part.contiguous();
       });
       const bool differentiated =
           at::GradMode::is_enabled() && std::ranges::any_of(call.tensors(), &at::Tensor::requires_grad);
       if (differentiated && !call.argument("train")->toBool()) {
         *call.argument("train") = true;
-        journal.note(Event::Kind::rnn_for_cudnn, module, "eval");
+        log.note(Event::Kind::rnn_for_cudnn, module, "eval");
       }
     }
     call.proceed();

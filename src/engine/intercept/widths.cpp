@@ -18,11 +18,11 @@ std::vector<int64_t> Widths::take_padded_widths() {
 
 int64_t Widths::whole_width(const std::string& operation, int64_t own) {
   if (mode_ == Mode::watch) return own;
-  const Site site = subject_.here();
+  const LazyLocation site = subject_.here();
   const std::scoped_lock lock(mutex_);
   std::vector<int64_t>& noted = whole_[operation];
   if (mode_ == Mode::note) return noted.emplace_back(own);
-  const size_t place = next_[{operation, Journal::replica()}]++;
+  const size_t place = next_[{operation, EventLog::replica()}]++;
   if (place >= noted.size() || noted[place] <= own) return own;
   if (!narrow_) narrow_ = site;
   return noted[place];

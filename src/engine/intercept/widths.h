@@ -34,7 +34,7 @@ class Widths {
   std::map<std::string, std::vector<int64_t>> whole_;
   std::map<std::pair<std::string, int>, size_t> next_;  // by operator and replica
   std::set<int64_t> padded_;
-  Site narrow_;
+  LazyLocation narrow_;
 };
 
 }  // namespace dpcheck

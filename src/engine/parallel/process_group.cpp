@@ -14,15 +14,15 @@
 namespace dpcheck {
 namespace {
 
-c10::intrusive_ptr<c10d::Backend> make_gloo(const StorePtr& store, const Seat& seat) {
+c10::intrusive_ptr<c10d::Backend> make_gloo(const StorePtr& store, const RankPlacement& placement) {
   auto options = c10d::ProcessGroupGloo::Options::create(kRankTimeout);
   const char* interface = std::getenv("GLOO_SOCKET_IFNAME");
   options->devices.push_back(interface != nullptr ? c10d::ProcessGroupGloo::createDeviceForInterface(interface)
                                                   : c10d::ProcessGroupGloo::createDefaultDevice());
-  return c10::make_intrusive<c10d::ProcessGroupGloo>(store, seat.rank, seat.world, options);
+  return c10::make_intrusive<c10d::ProcessGroupGloo>(store, placement.rank, placement.world, options);
 }
 
-c10::intrusive_ptr<c10d::Backend> make_nccl(const StorePtr& store, const Seat& seat) {
+c10::intrusive_ptr<c10d::Backend> make_nccl(const StorePtr& store, const RankPlacement& placement) {
   const auto factory = reinterpret_cast<NcclFactory>(dlsym(RTLD_DEFAULT, kNcclFactoryName));
   if (factory == nullptr) {
     throw CannotCheck(
@@ -30,7 +30,7 @@ c10::intrusive_ptr<c10d::Backend> make_nccl(const StorePtr& store, const Seat& s
         "install the CUDA toolkit and build again, or use --strategy dp");
   }
   c10::intrusive_ptr<c10d::Backend> backend;
-  factory(store, seat.rank, seat.world, backend);
+  factory(store, placement.rank, placement.world, backend);
   return backend;
 }
 
@@ -49,22 +49,22 @@ int open_store(bool loopback) {
   return options.port;
 }
 
-StorePtr group_store(const Seat& seat) {
-  if (seat.world == 1) return c10::make_intrusive<c10d::HashStore>();
+StorePtr group_store(const RankPlacement& placement) {
+  if (placement.world == 1) return c10::make_intrusive<c10d::HashStore>();
   c10d::TCPStoreOptions options;
-  options.port = seat.store_port;
+  options.port = placement.store_port;
   options.timeout = kRankTimeout;
-  return c10::make_intrusive<c10d::PrefixStore>(std::to_string(seat.group),
-                                                c10::make_intrusive<c10d::TCPStore>(seat.store_host, options));
+  return c10::make_intrusive<c10d::PrefixStore>(std::to_string(placement.group),
+                                                c10::make_intrusive<c10d::TCPStore>(placement.store_host, options));
 }
 
-GroupPtr make_group(const Seat& seat, Devices devices) {
+GroupPtr make_group(const RankPlacement& placement, Devices devices) {
   using Type = c10d::ProcessGroup::BackendType;
-  const StorePtr store = group_store(seat);
+  const StorePtr store = group_store(placement);
   const bool on_host = !is_real(devices);
   const Type type = on_host ? Type::GLOO : Type::NCCL;
-  auto group = c10::make_intrusive<c10d::ProcessGroup>(store, seat.rank, seat.world);
-  group->setBackend(c10::kCUDA, type, on_host ? make_gloo(store, seat) : make_nccl(store, seat));
+  auto group = c10::make_intrusive<c10d::ProcessGroup>(store, placement.rank, placement.world);
+  group->setBackend(c10::kCUDA, type, on_host ? make_gloo(store, placement) : make_nccl(store, placement));
   group->setDefaultBackend(type);
   return group;
 }

@@ -17,11 +17,11 @@ inline constexpr std::chrono::hours kRankTimeout{24};
 // Serves a store from this process for as long as it lives, and returns the port.
 int open_store(bool loopback);
 
-// The store of the seat's group. A world of one needs no server.
-StorePtr group_store(const Seat& seat);
+// The store of the placement's group. A world of one needs no server.
+StorePtr group_store(const RankPlacement& placement);
 
 // NCCL on real GPUs, Gloo on virtual ones.
-GroupPtr make_group(const Seat& seat, Devices devices);
+GroupPtr make_group(const RankPlacement& placement, Devices devices);
 
 // In libdpcheck_cuda.so, which only workers on real GPUs load.
 using NcclFactory = void (*)(const StorePtr&, int rank, int world, c10::intrusive_ptr<c10d::Backend>& backend);

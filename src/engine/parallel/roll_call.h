@@ -15,20 +15,20 @@ class RollCall {
  public:
   enum class Answer { agreed, mismatch, other_failed };
 
-  RollCall(StorePtr store, const Seat& seat) : store_(std::move(store)), seat_(seat) {}
+  RollCall(StorePtr store, const RankPlacement& placement) : store_(std::move(store)), placement_(placement) {}
 
   // After the first disagreement, repeats its answer without asking.
   Answer announce(const std::string& intent);
   void announce_failure() { announce(kFailed); }
 
   Answer answer() const { return answer_; }
-  int world() const { return seat_.world; }
+  int world() const { return placement_.world; }
 
  private:
   static constexpr const char* kFailed = "failed";
 
   StorePtr store_;
-  Seat seat_;
+  RankPlacement placement_;
   std::mutex mutex_;
   int round_ = 0;
   Answer answer_ = Answer::agreed;

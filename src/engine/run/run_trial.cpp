@@ -10,9 +10,9 @@ namespace dpcheck {
 namespace {
 
 Failure explain_failure(Failure failure, Session& session) {
-  failure.step = session.journal.step;
+  failure.step = session.log.step;
   if (session.roll_call) {
-    failure.replica = session.seat.rank;
+    failure.replica = session.placement.rank;
     if (session.roll_call->answer() == RollCall::Answer::mismatch) failure.kind = Failure::Kind::collective;
     if (session.roll_call->answer() == RollCall::Answer::other_failed) failure.kind = Failure::Kind::bystander;
     session.roll_call->announce_failure();
@@ -26,17 +26,17 @@ Failure explain_failure(Failure failure, Session& session) {
 
 }  // namespace
 
-Observation run_trial(Workbench& bench, const Run& run, const NamedTensors& reference, Descriptor& record) {
+Observation run_trial(LoadedScenario& scenario, const Run& run, const NamedTensors& reference, Descriptor& record) {
   const auto began = std::chrono::steady_clock::now();
-  Runner runner(bench, run.trial, run.seat);
+  StepRunner runner(scenario, run.trial, run.placement);
   Session& session = runner.session();
-  session.recorder.hold_against(reference);
+  session.writer.hold_against(reference);
   session.small_outputs_only = run.small_outputs_only;
   Observation seen;
   try {
     runner.start();
     for (int index = 0; index < std::ssize(run.trial.batches); ++index) {
-      runner.step(index, {run.seat.rank, run.seat.world, run.trial.spread.default_shard, run.trial.recorded});
+      runner.step(index, {run.placement.rank, run.placement.world, run.trial.spread.default_shard, run.trial.recorded});
       seen.steps.push_back(session.summary);
     }
   } catch (const UserError& error) {
@@ -50,8 +50,8 @@ Observation run_trial(Workbench& bench, const Run& run, const NamedTensors& refe
     session.close_call();
     seen.steps.push_back({session.summary.calls, session.summary.rows});
   }
-  if (!seen.failure) bench.autocast = session.traits.autocast;
-  seen.events = session.journal.events();
+  if (!seen.failure) scenario.autocast = session.traits.autocast;
+  seen.events = session.log.events();
   seen.unmet = session.unmet;
   if (session.roll_call) seen.transport = session.on_host() ? "gloo" : "nccl";
   seen.weights_digest = runner.weights_digest();
@@ -62,8 +62,8 @@ Observation run_trial(Workbench& bench, const Run& run, const NamedTensors& refe
   seen.worker_ruined = seen.failure && !is_usable(session.device);
   if (!seen.worker_ruined) seen.card = card_memory(session);
   seen.lost_weights = runner.lost_weights();
-  seen.tensor_bytes = session.recorder.whole_bytes();
-  record = session.recorder.finish();
+  seen.tensor_bytes = session.writer.whole_bytes();
+  record = session.writer.finish();
   seen.record_bytes = lseek(record.get(), 0, SEEK_END);
   seen.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return seen;

@@ -13,9 +13,9 @@ namespace {
 
 constexpr int64_t kSmallOutput = int64_t{1} << 20U;  // elements
 
-c10::Device first_device(const Seat& seat) {
-  if (seat.device_indices.empty()) return c10::kCPU;
-  return {c10::kCUDA, static_cast<c10::DeviceIndex>(seat.device_indices.front())};
+c10::Device first_device(const RankPlacement& placement) {
+  if (placement.device_indices.empty()) return c10::kCPU;
+  return {c10::kCUDA, static_cast<c10::DeviceIndex>(placement.device_indices.front())};
 }
 
 Value keep_on_cpu(const Value& value, const std::string& path, const std::set<std::string>& kept) {
@@ -34,24 +34,24 @@ int64_t leading_rows(const Value& arguments, int64_t axis) {
 
 }  // namespace
 
-Session::Session(Subject& subject, Trial wanted, Seat place)
+Session::Session(Subject& subject, Trial wanted, RankPlacement place)
     : trial(std::move(wanted)),
-      seat(std::move(place)),
-      device(first_device(seat)),
-      journal(subject, trial.instruments.provenance),
+      placement(std::move(place)),
+      device(first_device(placement)),
+      log(subject, trial.instruments.provenance),
       widths(subject) {}
 
 std::vector<Interceptor> Session::interceptors() {
   const ModelRepairs& repairs = trial.model;
   std::vector<Interceptor> chain{watch_traits(*this)};
-  if (journal.provenance()) chain.push_back(trace_provenance(*this));
+  if (log.provenance()) chain.push_back(trace_provenance(*this));
   if (trial.instruments.terms) chain.push_back(record_terms(*this));
   if (trial.precision == Precision::float64) chain.push_back(widen_to_float64());
   chain.push_back(fix_draws(*this));
   chain.emplace_back([this](OpCall& call) { widths.around(call); });
   if (repairs.freeze_norms) chain.push_back(freeze_norms());
   if (repairs.suit_cudnn) chain.push_back(suit_cudnn(*this));
-  if (roll_call && (journal.provenance() || trial.spread.differentiable_collectives)) {
+  if (roll_call && (log.provenance() || trial.spread.differentiable_collectives)) {
     chain.push_back(differentiate_collectives(*this));
   }
   if (roll_call) chain.push_back(check_collectives(*this));
@@ -60,26 +60,26 @@ std::vector<Interceptor> Session::interceptors() {
 }
 
 void Session::begin_step(int step) {
-  journal.step = step;
+  log.step = step;
   summary = {};
   parameters = model->parameters();
-  if (!journal.provenance()) return;
-  for (const auto& [name, tensor] : parameters) journal.set_origin(tensor, {Origin::Kind::parameter, name});
-  for (const auto& [name, tensor] : model->buffers()) journal.set_origin(tensor, {Origin::Kind::buffer, name});
+  if (!log.provenance()) return;
+  for (const auto& [name, tensor] : parameters) log.set_origin(tensor, {Origin::Kind::parameter, name});
+  for (const auto& [name, tensor] : model->buffers()) log.set_origin(tensor, {Origin::Kind::buffer, name});
 }
 
 Value Session::route(const Value& arguments, const std::function<Value()>& wrapper) {
   const Intercepting off(false);
-  journal.note(Event::Kind::wrapper_call, "");
-  if (journal.provenance() && !device.is_cpu()) {
+  log.note(Event::Kind::wrapper_call, "");
+  if (log.provenance() && !device.is_cpu()) {
     visit(arguments, "", [&](const Value& value, const std::string& path) {
       if (value.kind == Value::Kind::tensor && value.tensor.is_cpu() && !value.tensor.is_floating_point()) {
-        journal.note(Event::Kind::argument_moved, path);
+        log.note(Event::Kind::argument_moved, path);
       }
     });
   }
-  journal.inside_call = true;
-  const auto leave = c10::make_scope_exit([&] { journal.inside_call = false; });
+  log.inside_call = true;
+  const auto leave = c10::make_scope_exit([&] { log.inside_call = false; });
   if (before_call) before_call(arguments);
   rows_seen_.clear();
   got_whole_ = 0;
@@ -87,11 +87,11 @@ Value Session::route(const Value& arguments, const std::function<Value()>& wrapp
 
   const SpreadRepairs& repairs = trial.spread;
   if (trial.wrapping == Wrapping::wrapper &&
-      (trial.strategy == Strategy::ddp || (repairs.plan.empty() && !repairs.keep_state))) {
+      (trial.strategy == StrategyKind::ddp || (repairs.plan.empty() && !repairs.keep_state))) {
     const Intercepting on(true);
     return wrapper();
   }
-  if (trial.wrapping != Wrapping::whole && trial.strategy == Strategy::dp) return spread(arguments);
+  if (trial.wrapping != Wrapping::whole && trial.strategy == StrategyKind::dp) return spread(arguments);
   return forward_whole(arguments);
 }
 
@@ -144,19 +144,19 @@ Value Session::spread(const Value& arguments) {
 Value Session::enter(const Value& arguments) {
   const Intercepting off(false);
   Value entered = trial.model.keep_on_cpu.empty() ? arguments : keep_on_cpu(arguments, "", trial.model.keep_on_cpu);
-  if (journal.provenance()) {
+  if (log.provenance()) {
     visit(entered, "", [&](const Value& value, const std::string& path) {
-      if (value.has_tensor()) journal.set_origin(value.tensor, {Origin::Kind::argument, path});
+      if (value.has_tensor()) log.set_origin(value.tensor, {Origin::Kind::argument, path});
     });
   }
   // A subclass of the wrapper may make its replicas itself, and then they have no index.
   const bool own_replicas =
-      trial.wrapping == Wrapping::wrapper && trial.strategy == Strategy::dp && !journal.inside_call;
-  if (Journal::replica() >= 0 || own_replicas) {
+      trial.wrapping == Wrapping::wrapper && trial.strategy == StrategyKind::dp && !log.inside_call;
+  if (EventLog::replica() >= 0 || own_replicas) {
     const int64_t rows =
         leading_rows(entered, trial.spread.plan.rows_from.empty() ? model->split_axis() : trial.spread.plan.rows_axis);
     const std::scoped_lock lock(mutex_);
-    if (own_replicas || !rows_seen_.contains(Journal::replica())) rows_seen_.emplace(Journal::replica(), rows);
+    if (own_replicas || !rows_seen_.contains(EventLog::replica())) rows_seen_.emplace(EventLog::replica(), rows);
     if (count_elements(entered) == whole_size_) ++got_whole_;
   }
   return entered;
@@ -175,9 +175,9 @@ void Session::returned(const Value& output) {
   visit(output, "output", [&](const Value& value, const std::string& path) {
     if (!value.has_tensor() || trial.instruments.memory_only) return;
     if (small_outputs_only && value.tensor.numel() > kSmallOutput) return;
-    const int64_t before = recorder.whole_bytes();
-    recorder.add(record_name(journal.step, TensorRole::output, path, call), value.tensor);
-    summary.output_bytes += recorder.whole_bytes() - before;
+    const int64_t before = writer.whole_bytes();
+    writer.add(record_name(log.step, TensorRole::output, path, call), value.tensor);
+    summary.output_bytes += writer.whole_bytes() - before;
   });
 }
 
@@ -199,8 +199,9 @@ at::Tensor Session::weigh(const Value& output) const {
 
 std::vector<c10::Device> Session::replica_devices() const {
   std::vector<c10::Device> devices;
-  devices.reserve(seat.device_indices.size());
-  for (const int index : seat.device_indices) devices.emplace_back(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
+  devices.reserve(placement.device_indices.size());
+  for (const int index : placement.device_indices)
+    devices.emplace_back(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
   return devices;
 }
 

@@ -22,7 +22,7 @@ struct Traits {
 
 class Session {
  public:
-  Session(Subject& subject, Trial trial, Seat seat);
+  Session(Subject& subject, Trial trial, RankPlacement placement);
 
   // A call of the wrapper, made as the trial says. `wrapper` makes it with the real one.
   Value route(const Value& arguments, const std::function<Value()>& wrapper);
@@ -49,14 +49,14 @@ class Session {
   at::ScalarType weights_dtype() const;
 
   const Trial trial;
-  const Seat seat;
+  const RankPlacement placement;
   const c10::Device device;
-  Journal journal;
+  EventLog log;
   Widths widths;
   Traits traits;
   Model* model = nullptr;
   NamedTensors parameters;
-  Recorder recorder;
+  RecordWriter writer;
   bool small_outputs_only = false;
   StepSummary summary;
   GroupPtr group;
@@ -78,10 +78,10 @@ class Session {
 // Marks this thread as running one replica, in the user's code.
 class ReplicaScope {
  public:
-  explicit ReplicaScope(int index) : before_(std::exchange(Journal::replica(), index)) {}
+  explicit ReplicaScope(int index) : before_(std::exchange(EventLog::replica(), index)) {}
   ReplicaScope(const ReplicaScope&) = delete;
   ReplicaScope& operator=(const ReplicaScope&) = delete;
-  ~ReplicaScope() { Journal::replica() = before_; }
+  ~ReplicaScope() { EventLog::replica() = before_; }
 
  private:
   Intercepting on_{true};

@@ -38,33 +38,34 @@ void nudge(const NamedTensors& parameters, int seed, at::ScalarType autocast) {
 
 }  // namespace
 
-Runner::Runner(Workbench& bench, const Trial& trial, const Seat& seat, Interceptor watcher)
-    : bench_(bench),
-      settings_(trial, seat, bench.gpu_memory),
-      session_(*bench.subject, trial, seat),
+StepRunner::StepRunner(LoadedScenario& scenario, const Trial& trial, const RankPlacement& placement,
+                       Interceptor watcher)
+    : scenario_(scenario),
+      settings_(trial, placement, scenario.gpu_memory),
+      session_(*scenario.subject, trial, placement),
       meter_(session_),
       watcher_(std::move(watcher)) {
-  int shown = trial.wrapping == Wrapping::wrapper ? trial.gpus : bench.most_gpus;
-  // A soak may seat a pair on any two GPUs, and each rank learns only its own.
-  for (const int index : seat.device_indices) shown = std::max(shown, index + 1);
-  if (session_.on_host()) bench.subject->show_gpus(shown);
+  int shown = trial.wrapping == Wrapping::wrapper ? trial.gpus : scenario.most_gpus;
+  // A soak may put a pair on any two GPUs, and each rank learns only its own.
+  for (const int index : placement.device_indices) shown = std::max(shown, index + 1);
+  if (session_.on_host()) scenario.subject->show_gpus(shown);
   const c10::Device current = session_.device.is_cpu() ? c10::Device(c10::kCUDA, 0) : session_.device;
   c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(current);
-  session_.group = bench.subject->join_group(trial, seat);
-  if (seat.world > 1) session_.roll_call.emplace(session_.group->getStore(), seat);
+  session_.group = scenario.subject->join_group(trial, placement);
+  if (placement.world > 1) session_.roll_call.emplace(session_.group->getStore(), placement);
 }
 
-void Runner::start() {
+void StepRunner::start() {
   const Trial& trial = session_.trial;
   {
     // On the host the copy would compete for memory with the trial, whose steps take far longer than its draws.
-    const InterceptorChain remembering({std::bind_front(&RememberedDraws::around, &bench_.draws)});
+    const InterceptorChain remembering({std::bind_front(&RememberedDraws::around, &scenario_.draws)});
     const Intercepting on(!session_.on_host() && trial.reseed == 0);
-    model_ = bench_.subject->build(session_, (bench_.seed + trial.reseed) % (int64_t{1} << 32U));
+    model_ = scenario_.subject->build(session_, (scenario_.seed + trial.reseed) % (int64_t{1} << 32U));
   }
   session_.model = model_.get();
   const NamedTensors parameters = model_->parameters();
-  if (trial.nudge != 0) nudge(parameters, trial.nudge, bench_.autocast);
+  if (trial.nudge != 0) nudge(parameters, trial.nudge, scenario_.autocast);
   for (const auto& [name, parameter] : parameters) {
     if (session_.roll_call && !trial.instruments.memory_only)
       weights_digest_ = mix_digests(weights_digest_, digest(parameter));
@@ -78,12 +79,12 @@ void Runner::start() {
   }
   // Code that divides by the number of GPUs must see one where it has one.
   if (session_.on_host() && trial.wrapping == Wrapping::whole)
-    bench_.subject->show_gpus(trial.rotation > 0 ? trial.gpus : 1);
-  if (!trial.instruments.memory_only) first_weights_ = {model_->parameters(), session_.seat.moves_weights};
+    scenario_.subject->show_gpus(trial.rotation > 0 ? trial.gpus : 1);
+  if (!trial.instruments.memory_only) first_weights_ = {model_->parameters(), session_.placement.moves_weights};
   if (trial.model.hold_state) restore_first_state_ = model_->save_state();
 }
 
-void Runner::step(int index, Part part) {
+void StepRunner::step(int index, Part part) {
   const Trial& trial = session_.trial;
   const BatchRecipe& recipe = trial.batches.at(index);
   session_.begin_step(index);
@@ -92,10 +93,11 @@ void Runner::step(int index, Part part) {
   for (const auto& [name, parameter] : session_.parameters) parameter.mutable_grad().reset();
 
   const caffe2::TypeMeta default_dtype = c10::get_default_dtype();
-  Value batch = bench_.batches.make(recipe, part);
-  session_.summary.rows = count_rows(batch, bench_.subject->batch_axis());
-  if (trial.recorded ? count_elements(batch) > 0 : bench_.description.has_shard && trial.strategy == Strategy::ddp) {
-    session_.summary.row_digests = bench_.batches.row_digests(batch);
+  Value batch = scenario_.batches.make(recipe, part);
+  session_.summary.rows = count_rows(batch, scenario_.subject->batch_axis());
+  if (trial.recorded ? count_elements(batch) > 0
+                     : scenario_.description.has_shard && trial.strategy == StrategyKind::ddp) {
+    session_.summary.row_digests = scenario_.batches.row_digests(batch);
   }
   const bool wide = trial.precision == Precision::float64;
   if (wide) {
@@ -127,7 +129,7 @@ void Runner::step(int index, Part part) {
   if (!trial.instruments.memory_only) observe(index, loss);
 }
 
-void Runner::finish_ranks(int index) {
+void StepRunner::finish_ranks(int index) {
   const Trial& trial = session_.trial;
   if (!session_.roll_call) return;
   const bool met_so_far = session_.roll_call->answer() == RollCall::Answer::agreed;
@@ -139,8 +141,8 @@ void Runner::finish_ranks(int index) {
   if (trial.instruments.terms) {
     std::vector<at::Tensor> gradients;
     for (const auto& [name, parameter] : parameters) gradients.push_back(parameter.grad());
-    const std::string first_term = term_name(index, session_.seat.rank, 0);
-    if (!session_.recorder.has(first_term)) session_.recorder.add(first_term, gradient_sample(parameters, gradients));
+    const std::string first_term = term_name(index, session_.placement.rank, 0);
+    if (!session_.writer.has(first_term)) session_.writer.add(first_term, gradient_sample(parameters, gradients));
   }
   for (const auto& [name, parameter] : parameters) {
     if (parameter.requires_grad() && !parameter.grad().defined()) session_.summary.without_gradient.push_back(name);
@@ -151,14 +153,14 @@ void Runner::finish_ranks(int index) {
   }
 }
 
-void Runner::observe(int index, const at::Tensor& loss) {
-  Recorder& recorder = session_.recorder;
+void StepRunner::observe(int index, const at::Tensor& loss) {
+  RecordWriter& writer = session_.writer;
   StepSummary& summary = session_.summary;
   const bool ranks = session_.roll_call.has_value();
   // The other ranks' gradients must be the first's to the bit, so a digest of them is enough.
-  const bool first_rank = session_.seat.rank == 0;
+  const bool first_rank = session_.placement.rank == 0;
   summary.has_loss = loss.defined();
-  if (loss.defined()) recorder.add(record_name(index, TensorRole::loss, "loss"), loss);
+  if (loss.defined()) writer.add(record_name(index, TensorRole::loss, "loss"), loss);
 
   const NamedTensors parameters = model_->parameters();
   std::vector<at::Tensor> gradients;
@@ -166,12 +168,12 @@ void Runner::observe(int index, const at::Tensor& loss) {
     if (!gradients.emplace_back(parameter.grad()).defined()) continue;
     const at::Tensor gradient = goes_in_pieces(gradients.back()) ? gradients.back() : storable(gradients.back());
     if (ranks && gradient.any().item<bool>()) summary.digests["the gradient of `" + name + "`"] = digest(gradient);
-    if (first_rank) recorder.add(record_name(index, TensorRole::gradient, name), gradient);
+    if (first_rank) writer.add(record_name(index, TensorRole::gradient, name), gradient);
   }
-  if (first_rank) recorder.add(gradient_sample_name(index), gradient_sample(parameters, gradients));
+  if (first_rank) writer.add(gradient_sample_name(index), gradient_sample(parameters, gradients));
   if (first_rank && !session_.trial.model.hold_state) {
     for (const auto& [name, buffer] : model_->buffers())
-      recorder.add(record_name(index, TensorRole::buffer, name), buffer);
+      writer.add(record_name(index, TensorRole::buffer, name), buffer);
   }
   first_weights_.restore([&](const std::string& name, const at::Tensor& moved) {
     if (ranks) summary.digests["the value of `" + name + "`"] = digest(moved);

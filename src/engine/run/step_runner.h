@@ -10,8 +10,8 @@
 namespace dpcheck {
 
 // A loaded scenario.
-struct Workbench {
-  Workbench(std::unique_ptr<Subject> loaded, const Load& load)
+struct LoadedScenario {
+  LoadedScenario(std::unique_ptr<Subject> loaded, const Load& load)
       : subject(std::move(loaded)),
         batches(*subject, load.seed),
         seed(load.seed),
@@ -28,10 +28,11 @@ struct Workbench {
   at::ScalarType autocast = at::kFloat;  // as the last run used it
 };
 
-class Runner {
+class StepRunner {
  public:
   // `watcher` sees every operator before the session's own interceptors do.
-  Runner(Workbench& bench, const Trial& trial, const Seat& seat, Interceptor watcher = nullptr);
+  StepRunner(LoadedScenario& scenario, const Trial& trial, const RankPlacement& placement,
+             Interceptor watcher = nullptr);
 
   // These throw UserError.
   void start();
@@ -46,7 +47,7 @@ class Runner {
   void observe(int index, const at::Tensor& loss);
   void finish_ranks(int index);
 
-  Workbench& bench_;
+  LoadedScenario& scenario_;
   TrialSettings settings_;
   Session session_;
   MemoryMeter meter_;
@@ -59,6 +60,6 @@ class Runner {
 };
 
 // The whole of a trial. Its tensors go into `record`. `reference` may be empty.
-Observation run_trial(Workbench& bench, const Run& run, const NamedTensors& reference, Descriptor& record);
+Observation run_trial(LoadedScenario& scenario, const Run& run, const NamedTensors& reference, Descriptor& record);
 
 }  // namespace dpcheck

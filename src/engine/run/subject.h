@@ -15,7 +15,7 @@ namespace dpcheck {
 class Session;
 
 // A place in the user's code that is cheap to note, and may be slow to name.
-using Site = std::function<Location()>;
+using LazyLocation = std::function<Location()>;
 
 // The user's code raised.
 struct UserError : std::exception {
@@ -79,7 +79,7 @@ class Subject {
   virtual Value shard(const Value& batch, int rank, int world) = 0;
 
   // The group in which the model's collectives run; null where the trial has none.
-  virtual GroupPtr join_group(const Trial& trial, const Seat& seat) = 0;
+  virtual GroupPtr join_group(const Trial& trial, const RankPlacement& placement) = 0;
 
   // Seeds, builds, and moves to the session's device and precision.
   virtual std::unique_ptr<Model> build(Session& session, int64_t seed) = 0;
@@ -87,7 +87,7 @@ class Subject {
   virtual void show_gpus(int count) = 0;  // virtual ones
 
   // The innermost place in the user's code on this thread.
-  virtual Site here() = 0;
+  virtual LazyLocation here() = 0;
   // The line of the step that is running, with the name of the model's method that it called.
   virtual Location step_line() = 0;
   // The name of a variable of the user's that holds `tensor`, or nothing.

@@ -11,9 +11,9 @@
 
 namespace dpcheck {
 
-TrialSettings::TrialSettings(const Trial& trial, const Seat& seat, int64_t gpu_memory)
+TrialSettings::TrialSettings(const Trial& trial, const RankPlacement& placement, int64_t gpu_memory)
     : cudnn_(at::globalContext().userEnabledCuDNN()), on_real_gpus_(is_real(trial.devices)) {
-  const int side_by_side = seat.sharers * (trial.wrapping == Wrapping::whole ? 1 : trial.gpus);
+  const int side_by_side = placement.sharers * (trial.wrapping == Wrapping::whole ? 1 : trial.gpus);
   at::set_num_threads(std::max(1, usable_cores() / side_by_side));
   // TF32 would only raise the noise floor a thousandfold.
   at::globalContext().setAllowTF32CuDNN(false);
@@ -22,9 +22,10 @@ TrialSettings::TrialSettings(const Trial& trial, const Seat& seat, int64_t gpu_m
   take_virtual_refusal();
   set_shapes_only(trial.instruments.shapes_only);
   // Only a run that is like the user's own has to fit, and replicas that share a card each have their share.
-  const bool as_in_training = trial.precision == Precision::native && trial.wrapping != Wrapping::series &&
-                              !trial.instruments.unlimited && !seat.device_indices.empty();
-  limit_gpu_memory(as_in_training ? gpu_memory * std::ranges::count(seat.device_indices, seat.device_indices[0]) : 0);
+  const bool as_in_training = trial.precision == Precision::model && trial.wrapping != Wrapping::series &&
+                              !trial.instruments.unlimited && !placement.device_indices.empty();
+  limit_gpu_memory(
+      as_in_training ? gpu_memory * std::ranges::count(placement.device_indices, placement.device_indices[0]) : 0);
   if (trial.devices == Devices::shared) {
     // NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
     setenv("NCCL_HOSTID", ("dpcheck-" + std::to_string(std::random_device()())).c_str(), 0);

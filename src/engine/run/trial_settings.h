@@ -9,7 +9,7 @@ namespace dpcheck {
 // Sets the process up for one trial, and puts it back afterwards.
 class TrialSettings {
  public:
-  TrialSettings(const Trial& trial, const Seat& seat, int64_t gpu_memory);
+  TrialSettings(const Trial& trial, const RankPlacement& placement, int64_t gpu_memory);
   TrialSettings(const TrialSettings&) = delete;
   TrialSettings& operator=(const TrialSettings&) = delete;
   ~TrialSettings();

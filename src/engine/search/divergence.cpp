@@ -13,7 +13,7 @@ constexpr size_t kMostSamples = 20'000;
 
 struct Sample {
   std::string operation;
-  Site site;
+  LazyLocation site;
   bool inside_call = false;
   at::Tensor unseen;
 };
@@ -21,12 +21,13 @@ struct Sample {
 using Watcher = std::function<void(const std::string& operation, const at::Tensor& result, Session&)>;
 
 // Shows `watch` the results of the last step's forward operators that compute from floating-point values.
-void run_watched(Workbench& bench, const Trial& trial, const Seat& seat, Part part, const Watcher& watch) {
+void run_watched(LoadedScenario& scenario, const Trial& trial, const RankPlacement& placement, Part part,
+                 const Watcher& watch) {
   const int last = static_cast<int>(trial.batches.size()) - 1;
   Session* session = nullptr;
-  Runner runner(bench, trial, seat, [&](OpCall& call) {
+  StepRunner runner(scenario, trial, placement, [&](OpCall& call) {
     const std::vector<at::Tensor> inputs = call.tensors();
-    const bool computes = session->journal.step == last && !in_backward() && !call.is_collective() &&
+    const bool computes = session->log.step == last && !in_backward() && !call.is_collective() &&
                           (inputs.empty() || !call.aliases(0) || call.writes(0)) &&
                           call.name().find("empty") == std::string_view::npos && !call.name().ends_with("_like") &&
                           std::ranges::any_of(inputs, &at::Tensor::is_floating_point);
@@ -47,38 +48,40 @@ void run_watched(Workbench& bench, const Trial& trial, const Seat& seat, Part pa
 
 }  // namespace
 
-Divergence find_divergence(Workbench& bench, const FindDivergence& request) {
+Divergence find_divergence(LoadedScenario& scenario, const FindDivergence& request) {
   const bool in_series = request.trial.wrapping == Wrapping::series;
   std::vector<Sample> samples;
   std::multimap<std::string, size_t> by_operation;
-  run_watched(bench, request.trial, request.seat, {0, in_series ? 1 : request.shards, true},
+  run_watched(scenario, request.trial, request.placement, {0, in_series ? 1 : request.shards, true},
               [&](const std::string& operation, const at::Tensor& result, Session& session) {
                 if (samples.size() >= kMostSamples) return;
                 const at::Tensor flat = snapshot(result).flatten();
                 by_operation.emplace(operation, samples.size());
-                samples.push_back({operation, bench.subject->here(), session.journal.inside_call,
+                samples.push_back({operation, scenario.subject->here(), session.log.inside_call,
                                    flat.slice(0, 0, flat.numel(), (flat.numel() / kSampleSize) | 1).clone()});
               });
 
   Trial whole = request.trial;
   whole.wrapping = Wrapping::whole;
-  run_watched(bench, whole, request.seat, {}, [&](const std::string& operation, const at::Tensor& result, Session&) {
-    std::vector<Sample*> waiting;
-    std::vector<at::Tensor> values;
-    for (auto [next, end] = by_operation.equal_range(operation); next != end; ++next) {
-      Sample& sample = samples[next->second];
-      if (sample.unseen.numel() == 0) continue;
-      waiting.push_back(&sample);
-      values.push_back(sample.unseen);
-    }
-    if (waiting.empty()) return;
-    const at::Tensor missing = ~Pool(result).holds(at::cat(values));
-    int64_t offset = 0;
-    for (Sample* sample : waiting) {
-      const int64_t count = sample->unseen.numel();
-      sample->unseen = sample->unseen.masked_select(missing.narrow(0, std::exchange(offset, offset + count), count));
-    }
-  });
+  run_watched(scenario, whole, request.placement, {},
+              [&](const std::string& operation, const at::Tensor& result, Session&) {
+                std::vector<Sample*> waiting;
+                std::vector<at::Tensor> values;
+                for (auto [next, end] = by_operation.equal_range(operation); next != end; ++next) {
+                  Sample& sample = samples[next->second];
+                  if (sample.unseen.numel() == 0) continue;
+                  waiting.push_back(&sample);
+                  values.push_back(sample.unseen);
+                }
+                if (waiting.empty()) return;
+                const at::Tensor missing = ~ValueSet(result).holds(at::cat(values));
+                int64_t offset = 0;
+                for (Sample* sample : waiting) {
+                  const int64_t count = sample->unseen.numel();
+                  sample->unseen =
+                      sample->unseen.masked_select(missing.narrow(0, std::exchange(offset, offset + count), count));
+                }
+              });
 
   const auto differs = [](const Sample& sample) { return sample.unseen.numel() > 0; };
   const auto first = std::ranges::find_if(samples, differs);

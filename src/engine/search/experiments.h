@@ -5,8 +5,8 @@
 
 namespace dpcheck {
 
-PlanSearch search_plan(Workbench& bench, const SearchPlan& request);
-Divergence find_divergence(Workbench& bench, const FindDivergence& request);
-std::vector<bool> vet_batches(Workbench& bench, const VetBatches& request);
+PlanSearch search_plan(LoadedScenario& scenario, const SearchPlan& request);
+Divergence find_divergence(LoadedScenario& scenario, const FindDivergence& request);
+std::vector<bool> validate_batches(LoadedScenario& scenario, const ValidateBatches& request);
 
 }  // namespace dpcheck

@@ -216,18 +216,18 @@ class CallSearch {
 
 }  // namespace
 
-PlanSearch search_plan(Workbench& bench, const SearchPlan& request) {
+PlanSearch search_plan(LoadedScenario& scenario, const SearchPlan& request) {
   constexpr int kMostCalls = 4;
-  Runner runner(bench, request.trial, request.seat);
+  StepRunner runner(scenario, request.trial, request.placement);
   Session& session = runner.session();
   const int last = static_cast<int>(request.trial.batches.size()) - 1;
   PlanSearch result;
   int calls = 0;
   session.before_call = [&](const Value& arguments) {
     const bool settled = calls > 0 && (!result.found || !result.plan.empty());
-    if (session.journal.step != last || settled || calls++ >= kMostCalls) return;
+    if (session.log.step != last || settled || calls++ >= kMostCalls) return;
     const at::NoGradGuard no_grad;
-    const Location call = bench.subject->here()();
+    const Location call = scenario.subject->here()();
     result = CallSearch(session, arguments, request.shards).run();
     result.call = call;
   };

@@ -10,9 +10,9 @@ namespace dpcheck {
 namespace {
 
 // Takes the outputs of the first step for the pools, and holds each later step's tensors against them.
-class Vetting {
+class Validation {
  public:
-  explicit Vetting(bool rows_interact) : rows_interact_(rows_interact) {}
+  explicit Validation(bool rows_interact) : rows_interact_(rows_interact) {}
 
   void see(const std::string& key, const at::Tensor& given) {
     const std::optional<RecordName> name = parse_record_name(key);
@@ -37,21 +37,21 @@ class Vetting {
   }
 
   bool rows_interact_;
-  std::map<std::pair<int, std::string>, Pool> pools_;
+  std::map<std::pair<int, std::string>, ValueSet> pools_;
 };
 
 }  // namespace
 
-std::vector<bool> vet_batches(Workbench& bench, const VetBatches& request) {
-  Runner runner(bench, request.trial, request.seat);
-  Vetting vetting(request.rows_interact);
-  runner.session().recorder.diverted = std::bind_front(&Vetting::see, &vetting);
+std::vector<bool> validate_batches(LoadedScenario& scenario, const ValidateBatches& request) {
+  StepRunner runner(scenario, request.trial, request.placement);
+  Validation validation(request.rows_interact);
+  runner.session().writer.diverted = std::bind_front(&Validation::see, &validation);
   const auto takes = [&](int step) {
-    vetting.sound = true;
+    validation.sound = true;
     try {
       if (step == 0) runner.start();
       runner.step(step, {});
-      return vetting.sound;
+      return validation.sound;
     } catch (const UserError&) {
       return false;
     }

@@ -6,7 +6,7 @@
 
 namespace dpcheck {
 
-void Recorder::hold_against(const NamedTensors& reference) {
+void RecordWriter::hold_against(const NamedTensors& reference) {
   for (const auto& [name, tensor] : reference) {
     // The values of losses and samples are needed, to average and to fit them.
     const std::optional<RecordName> parsed = parse_record_name(name);
@@ -14,7 +14,7 @@ void Recorder::hold_against(const NamedTensors& reference) {
   }
 }
 
-void Recorder::add(const std::string& name, const at::Tensor& tensor) {
+void RecordWriter::add(const std::string& name, const at::Tensor& tensor) {
   if (diverted) return diverted(name, tensor);
   names_.insert(name);
   const at::Tensor plain = goes_in_pieces(tensor) ? tensor.detach() : snapshot(tensor);
@@ -30,11 +30,11 @@ void Recorder::add(const std::string& name, const at::Tensor& tensor) {
   }
 }
 
-void Recorder::flush() {
+void RecordWriter::flush() {
   if (!small_.empty()) append_to_record(file_, std::exchange(small_, {}));
 }
 
-Descriptor Recorder::finish() {
+Descriptor RecordWriter::finish() {
   append_to_record(file_, std::exchange(small_, {}));
   return file_;
 }

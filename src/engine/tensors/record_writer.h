@@ -9,7 +9,7 @@
 
 namespace dpcheck {
 
-class Recorder {
+class RecordWriter {
  public:
   // From now on, a large tensor that the reference has too is compared where it lies, and only its statistics are
   // kept. The record then serves against this reference alone.

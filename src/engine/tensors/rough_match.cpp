@@ -32,9 +32,9 @@ bool nearly_equal(const at::Tensor& reference, const at::Tensor& candidate) {
   return found.unmatched == 0 && found.error_max <= slack(reference.scalar_type()) * scale;
 }
 
-Pool::Pool(const at::Tensor& tensor) : sorted_(std::get<0>(finite_values(tensor).sort())) {}
+ValueSet::ValueSet(const at::Tensor& tensor) : sorted_(std::get<0>(finite_values(tensor).sort())) {}
 
-at::Tensor Pool::holds(const at::Tensor& values) const {
+at::Tensor ValueSet::holds(const at::Tensor& values) const {
   const at::Tensor wanted = finite_values(values).to(sorted_.device());
   if (sorted_.numel() == 0 || wanted.numel() == 0) return at::zeros(wanted.sizes(), at::kBool);
   const at::Tensor above = at::searchsorted(sorted_, wanted).clamp_max(sorted_.numel() - 1);

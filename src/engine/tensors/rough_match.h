@@ -9,9 +9,9 @@ namespace dpcheck {
 bool nearly_equal(const at::Tensor& reference, const at::Tensor& candidate);
 
 // The values of a tensor, whatever its layout. Those on a real GPU stay there.
-class Pool {
+class ValueSet {
  public:
-  explicit Pool(const at::Tensor& tensor);
+  explicit ValueSet(const at::Tensor& tensor);
 
   // Which of `values` occur in it, but for rounding.
   at::Tensor holds(const at::Tensor& values) const;

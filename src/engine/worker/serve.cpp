@@ -53,9 +53,9 @@ class Worker {
   }
 
  private:
-  Workbench& bench() {
-    if (!bench_) throw CannotCheck("no scenario is loaded");
-    return *bench_;
+  LoadedScenario& scenario() {
+    if (!scenario_) throw CannotCheck("no scenario is loaded");
+    return *scenario_;
   }
 
   std::vector<NamedTensors> records_from(size_t first) const {
@@ -65,15 +65,15 @@ class Worker {
   }
 
   Description handle(const Load& load) {
-    bench_.reset();
+    scenario_.reset();
     if (has_virtual_gpus()) start_autograd(load.most_gpus);
-    bench_ = std::make_unique<Workbench>(load_subject_(load.source), load);
-    Description& description = bench_->description;
-    description = bench_->subject->describe();
-    description.batch_axis = bench_->subject->batch_axis();
+    scenario_ = std::make_unique<LoadedScenario>(load_subject_(load.source), load);
+    Description& description = scenario_->description;
+    description = scenario_->subject->describe();
+    description.batch_axis = scenario_->subject->batch_axis();
     description.torch_version = TORCH_VERSION;
-    bench_->batches.read(load.steps.value_or(description.declared.steps.value_or(kDefaultSteps)), load.scan,
-                         description);
+    scenario_->batches.read(load.steps.value_or(description.declared.steps.value_or(kDefaultSteps)), load.scan,
+                            description);
     // Hosts must run the same code, and not only make the same batches.
     if (load.source.kind == Source::Kind::python || load.source.kind == Source::Kind::plugin) {
       const Descriptor file(open(load.source.path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -84,22 +84,22 @@ class Worker {
   }
 
   static std::vector<Gpu> handle(const ListGpus& /*request*/) { return list_gpus(); }
-  static std::vector<Probe> handle(const Examine& request) { return examine(request); }
+  static std::vector<HardwareTest> handle(const Examine& request) { return examine(request); }
   static int handle(const OpenStore& request) { return open_store(request.loopback); }
   Observation handle(const Run& request) {
-    return run_trial(bench(), request, received_.empty() ? NamedTensors() : read_record(received_[0]), made_);
+    return run_trial(scenario(), request, received_.empty() ? NamedTensors() : read_record(received_[0]), made_);
   }
   PlanSearch handle(const SearchPlan& request) { return experiment(search_plan, request); }
-  std::vector<bool> handle(const VetBatches& request) { return experiment(vet_batches, request); }
+  std::vector<bool> handle(const ValidateBatches& request) { return experiment(validate_batches, request); }
   Divergence handle(const FindDivergence& request) { return experiment(find_divergence, request); }
 
   // These go on after an error. If that has ruined a real GPU's context, what followed means nothing.
   template <class Question>
-  typename Question::Answer experiment(typename Question::Answer (*run)(Workbench&, const Question&),
+  typename Question::Answer experiment(typename Question::Answer (*run)(LoadedScenario&, const Question&),
                                        const Question& request) {
-    typename Question::Answer answer = run(bench(), request);
+    typename Question::Answer answer = run(scenario(), request);
     if (is_real(request.trial.devices) &&
-        !is_usable({c10::kCUDA, static_cast<c10::DeviceIndex>(request.seat.device_indices.at(0))}))
+        !is_usable({c10::kCUDA, static_cast<c10::DeviceIndex>(request.placement.device_indices.at(0))}))
       throw CannotCheck("a batch that was cut from the scenario's has failed in a GPU's kernel");
     return answer;
   }
@@ -113,7 +113,7 @@ class Worker {
   int handle(const ExportBatches& request) {
     NamedTensors tensors;
     for (size_t i = 0; i < request.batches.size(); ++i) {
-      visit(bench().batches.make(request.batches[i]), "batch" + std::to_string(i),
+      visit(scenario().batches.make(request.batches[i]), "batch" + std::to_string(i),
             [&](const Value& value, const std::string& path) {
               if (value.has_tensor()) tensors.emplace_back(path, snapshot(value.tensor));
             });
@@ -123,7 +123,7 @@ class Worker {
   }
 
   const SubjectLoader& load_subject_;
-  std::unique_ptr<Workbench> bench_;
+  std::unique_ptr<LoadedScenario> scenario_;
   std::vector<Descriptor> received_;
   Descriptor made_;
 };

@@ -29,13 +29,13 @@ void add_widths(const Outcome& outcome, Coverage& coverage) {
 
 void add_coverage(const Outcome& outcome, ScenarioResult& result) {
   std::map<TensorRole, std::set<std::string>> compared;
-  const bool trains =
-      std::ranges::any_of(outcome.tensors, [](const Judged& one) { return one.error.role == TensorRole::gradient; });
+  const bool trains = std::ranges::any_of(
+      outcome.tensors, [](const JudgedTensor& one) { return one.error.role == TensorRole::gradient; });
   const TensorRole deciding = trains ? TensorRole::gradient : TensorRole::output;
-  const Judged* dullest = nullptr;
-  const auto dullness = [](const Judged& one) { return one.bound.l2 / one.error.norm_l2; };
-  const Judged* not_a_number = nullptr;
-  for (const Judged& one : outcome.tensors) {
+  const JudgedTensor* dullest = nullptr;
+  const auto dullness = [](const JudgedTensor& one) { return one.bound.l2 / one.error.norm_l2; };
+  const JudgedTensor* not_a_number = nullptr;
+  for (const JudgedTensor& one : outcome.tensors) {
     const auto& [error, bound] = one;
     if (error.mismatch == TensorError::Mismatch::per_replica) {
       if (!trains)
@@ -86,7 +86,7 @@ const char* name_mismatch(TensorError::Mismatch mismatch) {
                                   : "not zero";
 }
 
-void note_margin(const Judged& one, std::vector<TensorMargin>& margins) {
+void note_margin(const JudgedTensor& one, std::vector<TensorMargin>& margins) {
   TensorMargin margin{describe_tensor(one.error), one.bound.excess(one.error)};
   if (one.error.mismatch != TensorError::Mismatch::none || !std::isfinite(margin.excess) || std::isinf(one.bound.l2)) {
     if (!one.differs()) return;  // it could not be judged
@@ -105,7 +105,7 @@ void note_margin(const Judged& one, std::vector<TensorMargin>& margins) {
 }  // namespace
 
 void note_worst(const Outcome& outcome, RunResult& run) {
-  for (const Judged& one : outcome.tensors) {
+  for (const JudgedTensor& one : outcome.tensors) {
     note_margin(one, run.tensors);
     const double excess = one.bound.excess(one.error);
     if (!std::isfinite(excess) || excess <= run.worst_excess) continue;

@@ -8,23 +8,23 @@
 namespace dpcheck {
 
 void Ladder::try_hard_splits(const Investigation& sound, RunResult& run) {
-  const Description& description = lab_.description();
+  const Description& description = runner_.description();
   const BatchSummary& source = *std::ranges::max_element(description.batches, {}, &BatchSummary::rows);
   // A scenario's own `shard` may count on the batches being as they are.
   if (sound.trial.has_ranks() && description.has_shard) return;
   // A large batch that was cut down to a few rows stays so.
-  int most_rows = glimpse_ ? 0 : source.rows;
+  int most_rows = sample_ ? 0 : source.rows;
   for (const BatchRecipe& batch : sound.trial.batches)
     most_rows = std::max(most_rows, static_cast<int>(rows_of(batch, description).size()));
   std::vector<BatchRecipe> candidates = hard_splits(source, sound.trial.strategy, sound.trial.gpus, most_rows);
   if (candidates.empty() || run.status == RunResult::Status::failed) return;
 
-  Trial vetted = judge_.reference_for(sound.trial, Against::whole);
-  if (glimpse_) vetted.devices = glimpse_->gpu;
-  vetted.model.hold_state = vetted.model.freeze_norms = true;
+  Trial validated = judge_.reference_for(sound.trial, Against::whole);
+  if (sample_) validated.devices = sample_->gpu;
+  validated.model.hold_state = validated.model.freeze_norms = true;
   // BatchNorm over vectors refuses a single row on any device, and whoever accepts it has accepted that.
-  vetted.batches = {{source.index, {0}}};
-  if (sound.strict && sound.trial.strategy == Strategy::dp && judge_.run_kept(vetted).failure) {
+  validated.batches = {{source.index, {0}}};
+  if (sound.strict && sound.trial.strategy == StrategyKind::dp && judge_.run_kept(validated).failure) {
     std::erase_if(candidates, [&](const BatchRecipe& batch) {
       return has_small_shard(static_cast<int>(batch.rows.size()), sound.trial.gpus);
     });
@@ -32,10 +32,10 @@ void Ladder::try_hard_splits(const Investigation& sound, RunResult& run) {
         result_.warnings,
         "the model refuses a single row, which a last, short batch can leave on a GPU; `drop_last=True` avoids that");
   }
-  vetted.batches = {{source.index}};
-  vetted.batches.insert(vetted.batches.end(), candidates.begin(), candidates.end());
+  validated.batches = {{source.index}};
+  validated.batches.insert(validated.batches.end(), candidates.begin(), candidates.end());
   const Against against = sound.strict ? Against::whole : sound.against;
-  const std::vector<bool> valid = lab_.experiment(VetBatches{vetted, {}, against == Against::series});
+  const std::vector<bool> valid = runner_.experiment(ValidateBatches{validated, {}, against == Against::series});
   Trial trial = sound.strict.value_or(sound.trial);
   size_t place = 0;
   std::erase_if(candidates, [&](const BatchRecipe& /*batch*/) { return !valid[place++]; });

@@ -12,34 +12,39 @@ namespace dpcheck {
 
 using Status = RunResult::Status;
 
-Ladder::Ladder(Lab& lab, const Options& options, const Declarations& declared, ScenarioResult& result,
+Ladder::Ladder(TrialRunner& runner, const Options& options, const Declarations& declared, ScenarioResult& result,
                Progress progress)
-    : lab_(lab), judge_(lab), options_(options), declared_(declared), result_(result), progress_(std::move(progress)) {
-  if (lab.description().has_wrap) judge_.home = Devices::virtual_gpu;
+    : runner_(runner),
+      judge_(runner),
+      options_(options),
+      declared_(declared),
+      result_(result),
+      progress_(std::move(progress)) {
+  if (runner.description().has_wrap) judge_.reference_devices = Devices::virtual_gpu;
 }
 
-void Ladder::climb(Strategy strategy, const std::vector<Placement>& placements) {
+void Ladder::climb(StrategyKind strategy, const std::vector<GpuSetup>& setups) {
   Trial base{.strategy = strategy, .batches = given_batches()};
-  const bool fits = check_fit(base, placements);
-  if (fits && !glimpse_) glimpse_ = find_glimpse(base, placements);
+  const bool fits = check_fit(base, setups);
+  if (fits && !sample_) sample_ = find_sample(base, setups);
   Trial on_cpu = base;
-  if (glimpse_) on_cpu.batches = glimpse_->batches;
+  if (sample_) on_cpu.batches = sample_->batches;
   const bool has_reference = fits && settle_reference(on_cpu);
   std::map<Devices, std::optional<ModelRepairs>> on_one_gpu;
-  for (const Placement& placement : placements) {
+  for (const GpuSetup& setup : setups) {
     const int faults_before = faults_met_;
-    if (has_reference && !on_one_gpu.contains(placement.devices))
-      on_one_gpu[placement.devices] = check_one_gpu(on_cpu, placement.devices);
-    const std::optional<ModelRepairs> repairs = has_reference ? on_one_gpu[placement.devices] : std::nullopt;
+    if (has_reference && !on_one_gpu.contains(setup.devices))
+      on_one_gpu[setup.devices] = check_one_gpu(on_cpu, setup.devices);
+    const std::optional<ModelRepairs> repairs = has_reference ? on_one_gpu[setup.devices] : std::nullopt;
     if (!repairs) {
-      skip_for_one_device(strategy, placement);
-    } else if (glimpse_) {
+      skip_for_one_device(strategy, setup);
+    } else if (sample_) {
       // The GPU can give the reference only with the repairs that it needs itself.
       reference_repaired_ = reference_repaired_ || faults_met_ > faults_before;
       base.model = *repairs;
-      check_large(base, placement, *glimpse_);
+      check_large(base, setup, *sample_);
     } else {
-      check_spread(on_cpu, placement);
+      check_spread(on_cpu, setup);
     }
   }
 }
@@ -48,7 +53,7 @@ void Ladder::climb(Strategy strategy, const std::vector<Placement>& placements) 
 std::vector<BatchRecipe> Ladder::given_batches() const {
   if (!options_.replayed.empty()) return options_.replayed;
   std::vector<BatchRecipe> batches;
-  for (const BatchSummary& batch : lab_.description().batches) batches.push_back({batch.index});
+  for (const BatchSummary& batch : runner_.description().batches) batches.push_back({batch.index});
   if (batches.size() == 1) batches.push_back(batches.front());
   return batches;
 }
@@ -67,8 +72,8 @@ std::optional<ModelRepairs> Ladder::check_one_gpu(const Trial& base, Devices dev
 
 // Returns why no batch can be dealt to the ranks, or nothing.
 std::string Ladder::fit_to_ranks(Trial& trial) {
-  const Description& description = lab_.description();
-  if (trial.strategy != Strategy::ddp || description.has_shard) return "";
+  const Description& description = runner_.description();
+  if (trial.strategy != StrategyKind::ddp || description.has_shard) return "";
   std::vector<BatchRecipe> dealt;
   for (BatchRecipe batch : trial.batches) {
     std::vector<int> rows = rows_of(batch, description);
@@ -92,15 +97,15 @@ std::string Ladder::fit_to_ranks(Trial& trial) {
 }
 
 // Returns whether it met a fault.
-bool Ladder::check_spread(const Trial& base, Placement placement) {
-  progress_(fmt::format("{} on {} GPUs ({})", to_string(base.strategy), placement.gpus, to_string(placement.devices)));
-  RunResult run = new_run(to_string(base.strategy), placement.devices, placement.gpus);
+bool Ladder::check_spread(const Trial& base, GpuSetup setup) {
+  progress_(fmt::format("{} on {} GPUs ({})", to_string(base.strategy), setup.gpus, to_string(setup.devices)));
+  RunResult run = new_run(to_string(base.strategy), setup.devices, setup.gpus);
   const int faults_before = faults_met_;
   Trial trial = base;
   trial.wrapping = Wrapping::wrapper;
-  trial.devices = placement.devices;
-  trial.gpus = placement.gpus;
-  if (trial.strategy == Strategy::dp || lab_.description().recorded_ranks != trial.gpus) {
+  trial.devices = setup.devices;
+  trial.gpus = setup.gpus;
+  if (trial.strategy == StrategyKind::dp || runner_.description().recorded_ranks != trial.gpus) {
     const std::string reason = check_shares(trial, run);
     reason.empty() ? report(run) : skip(run, reason);
     return faults_met_ > faults_before;
@@ -126,7 +131,7 @@ std::string Ladder::check_shares(Trial trial, RunResult& run) {
   if (std::string reason = fit_to_ranks(trial); !reason.empty()) return reason;
   const std::optional<Investigation> sound = check_rung(trial, Against::whole, run);
   if (run.status == Status::skipped) return run.reason;
-  if (sound) sound_trials_.push_back({sound->trial, sound->against});
+  if (sound) passed_trials_.push_back({sound->trial, sound->against});
   try {
     if (sound && options_.replayed.empty() && declared_.hard_splits.value_or(true)) try_hard_splits(*sound, run);
   } catch (const CannotCheck& error) {
@@ -137,36 +142,36 @@ std::string Ladder::check_shares(Trial trial, RunResult& run) {
 
 // First in float64, where rounding lies nine orders below any fault, then as the model really trains.
 std::optional<Investigation> Ladder::check_rung(Trial trial, Against against, RunResult& run) {
-  trial.precision = judge_.truth;
+  trial.precision = judge_.reference_precision;
   Outcome outcome = judge_.assess(trial, against);
   if (outcome.raises() && !outcome.run.ranks.empty() && trial.precision == Precision::float64 &&
       !outcome.run.any(&Observation::worker_ruined)) {
-    Trial native = trial;
-    native.precision = Precision::native;
-    Outcome second = judge_.assess(native, against);
+    Trial own = trial;
+    own.precision = Precision::model;
+    Outcome second = judge_.assess(own, against);
     if (!second.raises())
       add_once(result_.notes, fmt::format("{} cannot run in float64 ({})", to_string(trial.strategy),
                                           first_line(outcome.run.failure.value_or(Failure()).message)));
     if (!second.raises() || second.run.failure->kind == Failure::Kind::out_of_memory)
-      std::tie(trial, outcome) = std::pair(native, second);
+      std::tie(trial, outcome) = std::pair(own, second);
   }
   run.shard_rows = shard_rows(outcome.run, 0);
   Investigation found = look_into(trial, against, outcome, run);
   if (found.blocked()) return std::nullopt;
   const auto is_split = [](const CallSummary& call) { return call.shard_rows.size() > 1; };
-  if (trial.strategy == Strategy::dp && run.status == Status::ok &&
+  if (trial.strategy == StrategyKind::dp && run.status == Status::ok &&
       std::ranges::none_of(found.outcome.run.calls(), is_split)) {
     std::tie(run.status, run.reason) =
         std::pair(Status::skipped, "no call was split: the batches have one row, or `wrap` uses one device");
     return std::nullopt;
   }
   add_coverage(found.outcome, result_);
-  if (trial.precision == Precision::native) return found;
+  if (trial.precision == Precision::model) return found;
 
-  Trial native = found.trial;
-  native.precision = Precision::native;
-  return look_into(native, found.against, judge_.assess(native, found.against), run).blocked() ? std::nullopt
-                                                                                               : std::optional(found);
+  Trial own = found.trial;
+  own.precision = Precision::model;
+  return look_into(own, found.against, judge_.assess(own, found.against), run).blocked() ? std::nullopt
+                                                                                         : std::optional(found);
 }
 
 }  // namespace dpcheck

@@ -9,11 +9,11 @@
 namespace dpcheck {
 
 // It comes first, because a batch that fills a GPU keeps the CPU's reference busy for minutes.
-bool Ladder::check_fit(const Trial& base, const std::vector<Placement>& placements) {
-  if (lab_.gpu_memory() == 0) return true;
+bool Ladder::check_fit(const Trial& base, const std::vector<GpuSetup>& setups) {
+  if (runner_.gpu_memory() == 0) return true;
   progress_("whether the batches fit");
   Trial trial = base;
-  trial.devices = placements.back().devices;
+  trial.devices = setups.back().devices;
   trial = for_measuring(trial);
   const Outcome outcome = judge_.assess(trial, Against::nothing);
   if (!outcome.raises() || outcome.run.failure->kind != Failure::Kind::out_of_memory) return true;
@@ -28,7 +28,7 @@ bool Ladder::check_fit(const Trial& base, const std::vector<Placement>& placemen
 void Ladder::check_growth(const Trial& sound, RunResult& run) {
   if (std::exchange(growth_checked_, true) || !options_.replayed.empty()) return;
   try {
-    std::optional<Finding> growth = find_growth(lab_, sound);
+    std::optional<Finding> growth = find_growth(runner_, sound);
     if (!growth) return;
     growth->accepted = is_accepted(*growth, declared_.accept);
     if (!growth->accepted) run.status = RunResult::Status::failed;

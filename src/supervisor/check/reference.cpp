@@ -13,10 +13,10 @@ constexpr int64_t kMostRecordBytes = int64_t{768} << 20U;  // in the model's pre
 }  // namespace
 
 Outcome Ladder::run_at_home(Trial& base) {
-  base.devices = judge_.home;
+  base.devices = judge_.reference_devices;
   Outcome outcome = judge_.assess(base, Against::nothing);
   if (!outcome.run.any(&Observation::needs_gpu)) return outcome;
-  base.devices = judge_.home = Devices::virtual_gpu;
+  base.devices = judge_.reference_devices = Devices::virtual_gpu;
   return judge_.assess(base, Against::nothing);
 }
 
@@ -28,7 +28,7 @@ void Ladder::limit_steps(Trial& base, int64_t step_bytes) {
              fmt::format("only {} batches were checked, since the model is large; --steps overrides that",
                          affordable_steps_));
   }
-  result_.coverage.batches = static_cast<int>(std::min(base.batches.size(), lab_.description().batches.size()));
+  result_.coverage.batches = static_cast<int>(std::min(base.batches.size(), runner_.description().batches.size()));
 }
 
 void Ladder::note_no_float64(const Failure& failure) {
@@ -39,7 +39,7 @@ void Ladder::note_no_float64(const Failure& failure) {
 bool Ladder::settle_reference(Trial& base) {
   progress_("the reference");
   const Outcome outcome = run_at_home(base);
-  if (judge_.home != Devices::cpu && !result_.file.script)
+  if (judge_.reference_devices != Devices::cpu && !result_.file.script)
     add_once(result_.notes,
              "the scenario wraps the model, names a GPU or autocasts, so the CPU's reference was computed on one "
              "virtual GPU");
@@ -54,8 +54,8 @@ bool Ladder::settle_reference(Trial& base) {
 
   limit_steps(base, found.outcome.run.ranks[0].tensor_bytes / std::ssize(base.batches));
   const std::optional<Failure> failure = judge_.run_kept(judge_.reference_for(base, Against::whole)).failure;
-  if (failure && judge_.truth == Precision::float64) {
-    judge_.truth = Precision::native;
+  if (failure && judge_.reference_precision == Precision::float64) {
+    judge_.reference_precision = Precision::model;
     note_no_float64(*failure);
   }
   return true;

@@ -28,13 +28,14 @@ Investigation Ladder::look_into(const Trial& trial, Against against, const Outco
   const auto known = [&](const Finding& finding) {
     return std::ranges::find_if(result_.findings, [&](const Finding& old) { return is_same_fault(old, finding); });
   };
-  const Inquiry inquiry{declared_.accept, [&](const Finding& finding) {
-                          // A bundle replays the scenario's own seed.
-                          return options_.shrink && trial.reseed == 0 && known(finding) == result_.findings.end();
-                        }};
+  const InvestigationOptions options{declared_.accept, [&](const Finding& finding) {
+                                       // A bundle replays the scenario's own seed.
+                                       return options_.shrink && trial.reseed == 0 &&
+                                              known(finding) == result_.findings.end();
+                                     }};
   if (!outcome.agrees() && before_diagnosis) before_diagnosis(trial, outcome);
   if (!outcome.agrees()) progress_("finding the cause");
-  Investigation found = investigate({judge_, trial, against, outcome}, inquiry);
+  Investigation found = investigate({judge_, trial, against, outcome}, options);
 
   std::optional<int> behind;
   for (Finding finding : found.findings) {
@@ -44,10 +45,10 @@ Investigation Ladder::look_into(const Trial& trial, Against against, const Outco
                "batch's loss");
       continue;
     }
-    finding.cut = cut_of(finding, outcome.run, lab_.description());
+    finding.cut = cut_of(finding, outcome.run, runner_.description());
     // A fault behind another may lie in a step that only the repaired run has reached.
     if (finding.cut.shard_rows.empty() && behind && found.trial.batches == finding.trial.batches)
-      finding.cut = cut_of(finding, found.outcome.run, lab_.description());
+      finding.cut = cut_of(finding, found.outcome.run, runner_.description());
     finding.behind = behind;
     behind = static_cast<int>(known(finding) - result_.findings.begin());
     if (*behind == std::ssize(result_.findings)) result_.findings.push_back(finding);
@@ -76,13 +77,13 @@ Investigation Ladder::look_into(const Trial& trial, Against against, const Outco
   note_worst(outcome, run);
   // Replicas that share a card have one figure between them.
   const bool told_apart = trial.devices != Devices::shared || trial.wrapping == Wrapping::whole || trial.has_ranks();
-  if (trial.precision == Precision::native && told_apart && run.devices != Devices::cpu && run.peak_bytes.empty()) {
+  if (trial.precision == Precision::model && told_apart && run.devices != Devices::cpu && run.peak_bytes.empty()) {
     for (const DeviceMemory& device : device_peaks(found.outcome.run)) run.peak_bytes.push_back(device.peak);
   }
   return found;
 }
 
-void Ladder::look_again(const Case& failed) {
+void Ladder::look_again(const FailedTrial& failed) {
   RunResult run{to_string(failed.trial.strategy), failed.trial.devices, failed.trial.gpus};
   look_into(failed.trial, failed.against, failed.outcome, run);
   report(run);
@@ -101,8 +102,8 @@ void Ladder::skip(RunResult run, const std::string& reason) {
     add_once(result_.doubts, fmt::format("{} was asked for, and skipped: {}", run.strategy, reason));
 }
 
-void Ladder::skip_for_one_device(Strategy strategy, Placement placement) {
-  report({to_string(strategy), placement.devices, placement.gpus, RunResult::Status::skipped, "", false,
+void Ladder::skip_for_one_device(StrategyKind strategy, GpuSetup setup) {
+  report({to_string(strategy), setup.devices, setup.gpus, RunResult::Status::skipped, "", false,
           "it fails on one device already"});
 }
 
@@ -116,7 +117,7 @@ void Ladder::report(const RunResult& run) {
   if (same == result_.runs.end()) {
     result_.runs.push_back(run);
   } else if (run.status == RunResult::Status::failed ||
-             (is_real(judge_.home) && same->status != RunResult::Status::failed)) {
+             (is_real(judge_.reference_devices) && same->status != RunResult::Status::failed)) {
     *same = run;
   }
 }

@@ -16,7 +16,7 @@ namespace {
 Declarations merge(Declarations merged, const Declarations& yaml, const Options& options) {
   if (!yaml.strategies.empty()) merged.strategies = yaml.strategies;
   if (!options.strategies.empty()) merged.strategies.clear();
-  for (const Strategy strategy : options.strategies) merged.strategies.push_back(to_string(strategy));
+  for (const StrategyKind strategy : options.strategies) merged.strategies.push_back(to_string(strategy));
   if (!yaml.expect.empty()) merged.expect = yaml.expect;
   if (!options.replayed.empty()) merged.expect.clear();
   if (yaml.hard_splits) merged.hard_splits = yaml.hard_splits;
@@ -41,16 +41,16 @@ void review(ScenarioResult& result, const Declarations& declared) {
   if (!spread && result.verdict() == Verdict::consistent) result.doubts.emplace_back("nothing ran on several GPUs");
 }
 
-void climb(const Options& options, Cluster& cluster, Crews& crews, int gpus_present, const Progress& progress,
+void climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpus_present, const Progress& progress,
            ScenarioResult& result) {
   const ScenarioFile& file = result.file;
   if (!file.error.empty()) throw BadScenario(file.error);
   int most_gpus = 1;
-  for (const Placement& placement : placements_for(Strategy::ddp, options, cluster, gpus_present))
-    most_gpus = std::max(most_gpus, placement.gpus);
+  for (const GpuSetup& setup : setups_for(StrategyKind::ddp, options, cluster, gpus_present))
+    most_gpus = std::max(most_gpus, setup.gpus);
   progress("loading");
-  Lab lab(cluster, crews, load_for(file, options, most_gpus), gpus_present, options.timeout);
-  const Description& description = lab.description();
+  TrialRunner runner(cluster, pools, load_for(file, options, most_gpus), gpus_present, options.timeout);
+  const Description& description = runner.description();
   result.torch_version = description.torch_version;
   result.coverage.batches_scanned = description.batches_scanned;
   if (!description.models.empty()) {
@@ -59,41 +59,41 @@ void climb(const Options& options, Cluster& cluster, Crews& crews, int gpus_pres
   }
   const Declarations declared = merge(description.declared, file.declared, options);
   result.expect = declared.expect;
-  std::vector<Strategy> strategies;
+  std::vector<StrategyKind> strategies;
   std::ranges::transform(declared.strategies, std::back_inserter(strategies), parse_strategy);
-  if (strategies.empty()) strategies = {Strategy::dp, Strategy::ddp};
+  if (strategies.empty()) strategies = {StrategyKind::dp, StrategyKind::ddp};
 
-  Ladder ladder(lab, options, declared, result, progress);
+  Ladder ladder(runner, options, declared, result, progress);
   const auto climb_all = [&] {
-    for (const Strategy strategy : strategies) {
+    for (const StrategyKind strategy : strategies) {
       // A model that crashes, hangs or fails on the CPU would only do so again.
       if (!result.runs.empty() && result.runs.front().status == RunResult::Status::failed && !result.blocked.empty())
         break;
-      ladder.climb(strategy, placements_for(strategy, options, cluster, gpus_present));
+      ladder.climb(strategy, setups_for(strategy, options, cluster, gpus_present));
     }
   };
   if (options.soak_seconds > 0) {
-    climb_and_soak(ladder, climb_all, placements_for(strategies.front(), options, cluster, gpus_present), options,
-                   progress, result);
+    climb_and_soak(ladder, climb_all, setups_for(strategies.front(), options, cluster, gpus_present), options, progress,
+                   result);
   } else {
     climb_all();
   }
   review(result, declared);
-  result.ran_short = lab.ran_short();
+  result.ran_short = runner.ran_short();
   for (const Finding& finding : result.findings) {
     Descriptor& record = result.batches.emplace_back();
-    if (!finding.smallest.empty()) lab.compute(ExportBatches{finding.smallest}, {}, &record);
+    if (!finding.smallest.empty()) runner.compute(ExportBatches{finding.smallest}, {}, &record);
   }
 }
 
 }  // namespace
 
-std::vector<Placement> placements_for(Strategy strategy, const Options& options, const Cluster& cluster,
-                                      int gpus_present) {
-  return place(options, gpus_present, cluster.world(), [&](int gpus) {
+std::vector<GpuSetup> setups_for(StrategyKind strategy, const Options& options, const Cluster& cluster,
+                                 int gpus_present) {
+  return choose_setups(options, gpus_present, cluster.world(), [&](int gpus) {
     int on_one_host = 0;
     for (int rank = 0; rank < gpus; ++rank) on_one_host = std::max(on_one_host, cluster.local_rank(rank) + 1);
-    return strategy == Strategy::dp ? gpus : on_one_host;
+    return strategy == StrategyKind::dp ? gpus : on_one_host;
   });
 }
 
@@ -106,12 +106,12 @@ Load load_for(const ScenarioFile& file, const Options& options, int most_gpus) {
           .gpu_memory = options.gpu_memory > 0 ? options.gpu_memory : file.gpu_memory};
 }
 
-ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, Cluster& cluster, Crews& crews,
+ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, Cluster& cluster, WorkerPools& pools,
                               int gpus_present, const Progress& progress) {
   const auto began = std::chrono::steady_clock::now();
   ScenarioResult result{file};
   try {
-    climb(options, cluster, crews, gpus_present, progress, result);
+    climb(options, cluster, pools, gpus_present, progress, result);
   } catch (const BadScenario& error) {
     result.unreadable = true;
     result.doubts = {fmt::format("{}: {}", file.path, error.what())};

@@ -121,9 +121,9 @@ Script plan_script(const ScriptCall& call, const Options& options) {
   const int ranks = std::max(call.processes, ranks_asked_of_torchrun(call.words));
   Options placed = options;
   placed.gpus = {call.gpus > 0 ? call.gpus : ranks > 1 ? ranks : std::max(script.gpus_present, 2)};
-  const Placement placement = place(placed, script.gpus_present, 1, [](int gpus) { return gpus; }).front();
-  script.devices = placement.devices;
-  script.gpus = placement.gpus;
+  const GpuSetup setup = choose_setups(placed, script.gpus_present, 1, [](int gpus) { return gpus; }).front();
+  script.devices = setup.devices;
+  script.gpus = setup.gpus;
   script.processes = call.processes;
   script.gpu_memory = options.gpu_memory;
   script.timeout = options.timeout;

@@ -72,7 +72,7 @@ void compare_weights(ScenarioResult& result, const CapturedModel& model, const T
 
 void ScriptReview::amend(ScenarioResult& result) {
   const CapturedModel& model = *std::ranges::find(checked_, result.file.source.model, &CapturedModel::id);
-  const Trial trial{.strategy = model.wrapper == "ddp" ? Strategy::ddp : Strategy::dp,
+  const Trial trial{.strategy = model.wrapper == "ddp" ? StrategyKind::ddp : StrategyKind::dp,
                     .wrapping = model.wrapper.empty() ? Wrapping::whole : Wrapping::wrapper,
                     .devices = result.runs.empty() ? Devices::virtual_gpu : result.runs.back().devices,
                     .gpus = result.runs.empty() || model.wrapper.empty() ? 1 : result.runs.back().gpus};

@@ -22,16 +22,15 @@ void add_soak_finding(const Finding& finding, ScenarioResult& result) {
 
 }  // namespace
 
-void climb_and_soak(Ladder& ladder, const std::function<void()>& climb, const std::vector<Placement>& placements,
+void climb_and_soak(Ladder& ladder, const std::function<void()>& climb, const std::vector<GpuSetup>& setups,
                     const Options& options, const Progress& progress, ScenarioResult& result) {
   std::map<Devices, int> widest;
-  for (const Placement& placement : placements)
-    widest[placement.devices] = std::max(widest[placement.devices], placement.gpus);
+  for (const GpuSetup& setup : setups) widest[setup.devices] = std::max(widest[setup.devices], setup.gpus);
   Soak soak(ladder.judge(), widest, options.soak_seconds, progress);
   ladder.before_diagnosis = [&](const Trial& trial, const Outcome& outcome) { soak.clear_machine(trial, outcome); };
   try {
     climb();
-    if (const std::optional<Case> failed = soak.run(ladder.sound_trials())) {
+    if (const std::optional<FailedTrial> failed = soak.run(ladder.passed_trials())) {
       const size_t known = result.findings.size();
       ladder.look_again(*failed);
       for (size_t i = known; i < result.findings.size(); ++i) {

@@ -61,16 +61,16 @@ class Checker {
       : suite_(suite), cluster_(cluster), listener_(listener), results_(results) {}
 
   void work(bool beside_others) {
-    Crews crews;
+    WorkerPools pools;
     ++cluster_.scenarios_at_work;
     for (size_t index = next_++; index < suite_.scenarios.size(); index = next_++)
-      check_file(index, crews, beside_others);
+      check_file(index, pools, beside_others);
     --cluster_.scenarios_at_work;
   }
 
   void rerun_alone() {
-    Crews crews;
-    for (const auto& [index, first_results] : put_off_) check_file(index, crews, false);
+    WorkerPools pools;
+    for (const auto& [index, first_results] : put_off_) check_file(index, pools, false);
   }
 
   // After an interrupt, later scenarios may be done while an earlier one is not.
@@ -83,14 +83,14 @@ class Checker {
   }
 
  private:
-  void check_file(size_t index, Crews& crews, bool beside_others) {
+  void check_file(size_t index, WorkerPools& pools, bool beside_others) {
     if (stopped_ || !cluster_.broken().empty()) return;
     try {
-      std::vector<ScenarioResult> checked{check(suite_.scenarios[index], crews)};
+      std::vector<ScenarioResult> checked{check(suite_.scenarios[index], pools)};
       for (const std::string& model : std::vector(checked.front().other_models)) {
         ScenarioFile sibling = suite_.scenarios[index];
         sibling.name = sibling.source.model = model;
-        checked.push_back(check(sibling, crews));
+        checked.push_back(check(sibling, pools));
       }
       const auto is_in_doubt = [&](const ScenarioResult& one) {
         return wants_rerun_alone(one, !results_.gpus.empty());
@@ -108,8 +108,8 @@ class Checker {
     }
   }
 
-  ScenarioResult check(const ScenarioFile& file, Crews& crews) {
-    return check_scenario(file, suite_.options, cluster_, crews, static_cast<int>(results_.gpus.size()),
+  ScenarioResult check(const ScenarioFile& file, WorkerPools& pools) {
+    return check_scenario(file, suite_.options, cluster_, pools, static_cast<int>(results_.gpus.size()),
                           [&](const std::string& doing) {
                             const std::scoped_lock lock(mutex_);
                             listener_.progress(file, doing);
@@ -151,13 +151,13 @@ void check_suite(const Suite& suite, Cluster& cluster, const Listener& listener,
   if (is_real(suite.options.devices.value_or(Devices::cpu))) prepare(false);
   if (suite.options.devices != Devices::virtual_gpu) results.gpus = find_gpus(cluster);
   // Fails at once, and once, if the GPUs that were asked for are not there.
-  const std::vector<Placement> placements =
-      placements_for(Strategy::ddp, suite.options, cluster, static_cast<int>(results.gpus.size()));
-  if (std::ranges::any_of(placements, is_real, &Placement::devices)) prepare(false);
+  const std::vector<GpuSetup> setups =
+      setups_for(StrategyKind::ddp, suite.options, cluster, static_cast<int>(results.gpus.size()));
+  if (std::ranges::any_of(setups, is_real, &GpuSetup::devices)) prepare(false);
 
   Checker checker(suite, cluster, listener, results);
   std::vector<std::future<void>> jobs(
-      count_jobs(suite, results.gpus, std::ranges::max(placements, {}, &Placement::gpus).gpus));
+      count_jobs(suite, results.gpus, std::ranges::max(setups, {}, &GpuSetup::gpus).gpus));
   const bool several = jobs.size() > 1 && suite.scenarios.size() > 1 && !suite.stop_at_failure;
   for (std::future<void>& job : jobs) job = std::async(std::launch::async, [&] { checker.work(several); });
   for (std::future<void>& job : jobs) job.wait();

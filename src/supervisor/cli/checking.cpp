@@ -88,13 +88,13 @@ Options to_options(const CheckArguments& arguments, Options options) {
 }
 
 // Those that programs read come last, so that they tell of an earlier one's failure.
-void write_reports(const ReportFiles& files, Results& results, const Checkup* checkup) {
+void write_reports(const ReportFiles& files, Results& results, const DoctorReport* report) {
   const auto write = [&](const std::string& path, const auto& format) {
     if (!path.empty()) record_errors(results, [&] { write_whole_file(path, format()); });
   };
-  write(files.html, [&] { return format_html(results, checkup); });
-  write(files.junit, [&] { return format_junit(results, checkup); });
-  write(files.json, [&] { return checkup != nullptr ? format_checkup_json(*checkup, results) : format_json(results); });
+  write(files.html, [&] { return format_html(results, report); });
+  write(files.junit, [&] { return format_junit(results, report); });
+  write(files.json, [&] { return report != nullptr ? format_doctor_json(*report, results) : format_json(results); });
 }
 
 int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare, bool alone) {

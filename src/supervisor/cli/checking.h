@@ -7,7 +7,7 @@
 
 namespace dpcheck {
 
-struct Checkup;
+struct DoctorReport;
 
 struct ReportFiles {
   std::string json;
@@ -39,7 +39,7 @@ Options to_options(const CheckArguments& arguments, Options options = {});
 void record_errors(Results& results, const std::function<void()>& work);
 
 // One that cannot be written becomes an error of `results`, and the others are still written.
-void write_reports(const ReportFiles& files, Results& results, const Checkup* checkup = nullptr);
+void write_reports(const ReportFiles& files, Results& results, const DoctorReport* report = nullptr);
 
 // On rank 0, checks what `prepare` returns and writes the reports. The other ranks host workers for it.
 int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare, bool alone = false);

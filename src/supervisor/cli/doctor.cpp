@@ -27,23 +27,23 @@ int run_doctor(const DoctorArguments& arguments) {
   Cluster cluster(link.get());
   Terminal terminal;
   Results results{.world = cluster.world(), .seed = arguments.options.seed};
-  Checkup checkup;
+  DoctorReport report;
   record_errors(results, [&] {
     DoctorOptions options = arguments.options;
     options.devices = parse_devices(arguments.devices);
     if (!arguments.soak.empty()) options.soak_seconds = parse_duration(arguments.soak);
     examine_machine(
-        cluster, options, [&](const std::string& doing) { terminal.show_progress("doctor", doing); }, checkup);
+        cluster, options, [&](const std::string& doing) { terminal.show_progress("doctor", doing); }, report);
   });
   results.interrupted = interrupted();
-  add_checkup(checkup, results);
-  write_reports(arguments.reports, results, &checkup);
+  add_doctor_report(report, results);
+  write_reports(arguments.reports, results, &report);
 
   terminal.show_progress("", "");
-  std::cout << format_checkup(checkup, results) << std::flush;
+  std::cout << format_doctor_report(report, results) << std::flush;
   if (results.interrupted) std::cerr << "dpcheck: interrupted\n";
   if (!results.error.empty()) std::cerr << "dpcheck: " << printable(results.error) << '\n';
-  std::cout << format_annotations(results) << format_checkup_summary(checkup) << std::flush;
+  std::cout << format_annotations(results) << format_doctor_summary(report) << std::flush;
   cluster.finish(results.exit_status());
   return results.exit_status();
 }

@@ -8,15 +8,15 @@
 namespace dpcheck {
 
 // A trial that does not agree with its reference.
-struct Case {
+struct FailedTrial {
   Judge& judge;
   Trial trial;
   Against against = Against::whole;
   Outcome outcome;
   mutable std::optional<PlanSearch> search;  // several experiments want it
 
-  Lab& lab() const { return judge.lab(); }
-  bool on_replicas() const { return trial.wrapping == Wrapping::wrapper && trial.strategy == Strategy::dp; }
+  TrialRunner& runner() const { return judge.runner(); }
+  bool on_replicas() const { return trial.wrapping == Wrapping::wrapper && trial.strategy == StrategyKind::dp; }
   bool on_ranks() const { return trial.has_ranks(); }
 
   bool raised(Failure::Kind kind = Failure::Kind::exception) const {
@@ -47,40 +47,40 @@ struct Diagnosis {
   std::string skip;               // the strategy cannot be checked, for this reason
 };
 
-using Experiment = std::optional<Diagnosis> (*)(const Case&);
+using Experiment = std::optional<Diagnosis> (*)(const FailedTrial&);
 
 // The first diagnosis of any experiment. The last one always gives one.
-Diagnosis diagnose(const Case& given);
+Diagnosis diagnose(const FailedTrial& given);
 
 namespace experiments {
-std::optional<Diagnosis> lost_worker(const Case& given);
-std::optional<Diagnosis> out_of_memory(const Case& given);
-std::optional<Diagnosis> disguised_shortage(const Case& given);
-std::optional<Diagnosis> examine_real_machine(const Case& given);
-std::optional<Diagnosis> examine_virtual_machine(const Case& given);
-std::optional<Diagnosis> duplicate_data(const Case& given);
-std::optional<Diagnosis> move_strays(const Case& given);
-std::optional<Diagnosis> move_lengths(const Case& given);
-std::optional<Diagnosis> cast_dtypes(const Case& given);
-std::optional<Diagnosis> suit_cudnn(const Case& given);
-std::optional<Diagnosis> fails_on_cpu(const Case& given);
-std::optional<Diagnosis> bypassed_wrapper(const Case& given);
-std::optional<Diagnosis> replica_parameters(const Case& given);
-std::optional<Diagnosis> keep_buffers(const Case& given);
-std::optional<Diagnosis> find_unused(const Case& given);
-std::optional<Diagnosis> unmet_collective(const Case& given);
-std::optional<Diagnosis> average_by_hand(const Case& given);
-std::optional<Diagnosis> broken_cut(const Case& given);
-std::optional<Diagnosis> search_split(const Case& given);
-std::optional<Diagnosis> nothing_to_cut(const Case& given);
-std::optional<Diagnosis> freeze_norms(const Case& given);
-std::optional<Diagnosis> lost_state(const Case& given);
-std::optional<Diagnosis> differentiate_collectives(const Case& given);
-std::optional<Diagnosis> weigh_losses(const Case& given);
-std::optional<Diagnosis> small_shard(const Case& given);
-std::optional<Diagnosis> first_divergence(const Case& given);
-std::optional<Diagnosis> blind_collective(const Case& given);
-std::optional<Diagnosis> unexplained(const Case& given);
+std::optional<Diagnosis> lost_worker(const FailedTrial& given);
+std::optional<Diagnosis> out_of_memory(const FailedTrial& given);
+std::optional<Diagnosis> disguised_shortage(const FailedTrial& given);
+std::optional<Diagnosis> examine_real_machine(const FailedTrial& given);
+std::optional<Diagnosis> examine_virtual_machine(const FailedTrial& given);
+std::optional<Diagnosis> duplicate_data(const FailedTrial& given);
+std::optional<Diagnosis> move_strays(const FailedTrial& given);
+std::optional<Diagnosis> move_lengths(const FailedTrial& given);
+std::optional<Diagnosis> cast_dtypes(const FailedTrial& given);
+std::optional<Diagnosis> suit_cudnn(const FailedTrial& given);
+std::optional<Diagnosis> fails_on_cpu(const FailedTrial& given);
+std::optional<Diagnosis> bypassed_wrapper(const FailedTrial& given);
+std::optional<Diagnosis> replica_parameters(const FailedTrial& given);
+std::optional<Diagnosis> keep_buffers(const FailedTrial& given);
+std::optional<Diagnosis> find_unused(const FailedTrial& given);
+std::optional<Diagnosis> unmet_collective(const FailedTrial& given);
+std::optional<Diagnosis> average_by_hand(const FailedTrial& given);
+std::optional<Diagnosis> broken_cut(const FailedTrial& given);
+std::optional<Diagnosis> search_split(const FailedTrial& given);
+std::optional<Diagnosis> nothing_to_cut(const FailedTrial& given);
+std::optional<Diagnosis> freeze_norms(const FailedTrial& given);
+std::optional<Diagnosis> lost_state(const FailedTrial& given);
+std::optional<Diagnosis> differentiate_collectives(const FailedTrial& given);
+std::optional<Diagnosis> weigh_losses(const FailedTrial& given);
+std::optional<Diagnosis> small_shard(const FailedTrial& given);
+std::optional<Diagnosis> first_divergence(const FailedTrial& given);
+std::optional<Diagnosis> blind_collective(const FailedTrial& given);
+std::optional<Diagnosis> unexplained(const FailedTrial& given);
 }  // namespace experiments
 
 }  // namespace dpcheck

@@ -2,21 +2,21 @@
 
 namespace dpcheck {
 
-TrialRun Case::watch(Trial watched) const {
+TrialRun FailedTrial::watch(Trial watched) const {
   watched.instruments.provenance = true;
   // DDP notices an unfinished reduction only in the step after.
   watched.batches.resize(std::min<size_t>(watched.batches.size(), step() + (on_ranks() ? 2 : 1)));
   return judge.run_kept(watched);
 }
 
-Trial Case::on_one_gpu() const {
+Trial FailedTrial::on_one_gpu() const {
   Trial whole = judge.reference_for(trial, Against::whole);
   whole.devices = judge.gpus_for_study();
   whole.batches.resize(std::min<size_t>(whole.batches.size(), step() + 1));
   return whole;
 }
 
-Location Case::place() const {
+Location FailedTrial::place() const {
   if (failure().where.known() && failure().step <= step()) return failure().where;
   Location last;
   for (const Event& call : watch(trial).events(Event::Kind::wrapper_call)) {

@@ -16,9 +16,9 @@ constexpr int kMostRounds = 12;
 
 // Unmasking. On a real GPU an error may be opaque, come late and ruin the process. If virtual GPUs fail too,
 // the experiments run there, where it is none of these.
-Case unmasked(const Case& given) {
-  if (!is_real(given.trial.devices) || is_real(given.judge.home) || given.raised(Failure::Kind::out_of_memory) ||
-      given.raised(Failure::Kind::hang))
+FailedTrial unmasked(const FailedTrial& given) {
+  if (!is_real(given.trial.devices) || is_real(given.judge.reference_devices) ||
+      given.raised(Failure::Kind::out_of_memory) || given.raised(Failure::Kind::hang))
     return given;
   Trial trial = given.trial;
   trial.devices = Devices::virtual_gpu;
@@ -32,7 +32,7 @@ Case unmasked(const Case& given) {
   return given;
 }
 
-std::string describe_trial(const Case& given) {
+std::string describe_trial(const FailedTrial& given) {
   const Trial& trial = given.trial;
   const std::string batch = fmt::format("batch {}", trial.batches.at(given.step()).index);
   if (given.against == Against::nothing) return "fails on one device, " + batch;
@@ -45,13 +45,14 @@ std::string describe_trial(const Case& given) {
   return shards.empty() ? text : fmt::format("{}, shards of {} rows", text, fmt::join(shards, " + "));
 }
 
-std::string describe_symptom(const Case& given) {
-  const std::vector<Judged>& differences = given.outcome.differences;
+std::string describe_symptom(const FailedTrial& given) {
+  const std::vector<JudgedTensor>& differences = given.outcome.differences;
   if (given.outcome.raises() && (differences.empty() || given.outcome.desync))
     return "raised: " + first_line(given.failure().message);
   if (differences.empty()) return "";
-  const auto others =
-      std::ranges::count(differences, differences[0].error.step, [](const Judged& one) { return one.error.step; }) - 1;
+  const auto others = std::ranges::count(differences, differences[0].error.step,
+                                         [](const JudgedTensor& one) { return one.error.step; }) -
+                      1;
   return fmt::format("nothing raised, but {}{}", describe_difference(differences[0]),
                      others > 0 ? fmt::format(" ({} too)", counted(others, "other tensor")) : "");
 }
@@ -67,7 +68,7 @@ std::string accept_line_for(const Finding& finding) {
   return common.empty() ? finding.code : finding.code + ":" + common + "*";
 }
 
-void complete(Finding& finding, const Case& given, bool shows, const std::vector<std::string>& accept) {
+void complete(Finding& finding, const FailedTrial& given, bool shows, const std::vector<std::string>& accept) {
   const BatchRecipe& batch = given.trial.batches.at(given.step());
   finding.trial = given.trial;
   finding.batch = batch.index;
@@ -81,14 +82,14 @@ void complete(Finding& finding, const Case& given, bool shows, const std::vector
     lead.push_back(describe_symptom(given));
   finding.evidence.insert(finding.evidence.begin(), lead.begin(), lead.end());
   finding.accepted = is_accepted(finding, accept);
-  finding.of_stand_in = finding.code == "loss-weighting" && !given.lab().description().sees_loss && !finding.raised;
+  finding.of_stand_in = finding.code == "loss-weighting" && !given.runner().description().sees_loss && !finding.raised;
   finding.accepted = finding.accepted || finding.of_stand_in;
   if (finding.code == "rows-interact" || finding.code == "loss-weighting" || finding.code == "replica-state-lost")
     finding.accept_line = accept_line_for(finding);
 }
 
 struct Round {
-  Case given;
+  FailedTrial given;
   Diagnosis diagnosis;
 };
 
@@ -103,8 +104,8 @@ bool return_to_accepted(Investigation& state, const std::vector<Round>& rounds) 
   return true;
 }
 
-void conclude(Investigation& state, std::vector<Round>& rounds, const Inquiry& inquiry) {
-  const auto gradients = std::ranges::count_if(state.outcome.tensors, [](const Judged& one) {
+void conclude(Investigation& state, std::vector<Round>& rounds, const InvestigationOptions& options) {
+  const auto gradients = std::ranges::count_if(state.outcome.tensors, [](const JudgedTensor& one) {
     return one.error.step == 0 && one.error.role == TensorRole::gradient;
   });
   for (auto& [given, diagnosis] : rounds) {
@@ -120,13 +121,13 @@ void conclude(Investigation& state, std::vector<Round>& rounds, const Inquiry& i
         finding.evidence.push_back(
             fmt::format("confirmed: with {}{}, {}", finding.repair, alone ? "" : " and the other repairs", result));
       }
-      if (!finding.accepted && inquiry.wants_shrunk(finding)) {
+      if (!finding.accepted && options.wants_shrunk(finding)) {
         const bool curable = agreed && state.trial.batches == given.trial.batches;
         Trial cured = state.trial;
         cured.devices = given.trial.devices;
         if (smallest.empty()) smallest = shrink(given, curable ? std::optional(cured) : std::nullopt, state.against);
         finding.smallest = smallest;
-        finding.shrunk_to = describe_size(smallest, given.lab().description());
+        finding.shrunk_to = describe_size(smallest, given.runner().description());
       }
       if (!state.findings.empty()) finding.behind = static_cast<int>(state.findings.size()) - 1;
       state.findings.push_back(finding);
@@ -142,7 +143,7 @@ bool is_accepted(const Finding& finding, const std::vector<std::string>& accept)
   });
 }
 
-Investigation investigate(const Case& first, const Inquiry& inquiry) {
+Investigation investigate(const FailedTrial& first, const InvestigationOptions& options) {
   Investigation state{{}, first.trial, first.against, first.outcome};
   std::vector<Round> rounds;
   for (int round = 0; round < kMostRounds; ++round) {
@@ -150,11 +151,11 @@ Investigation investigate(const Case& first, const Inquiry& inquiry) {
       if (!return_to_accepted(state, rounds)) break;
     } else {
       if (state.outcome.reference_failed) break;
-      const Case seen{first.judge, state.trial, state.against, state.outcome};
-      const Case studied = unmasked(seen);
+      const FailedTrial seen{first.judge, state.trial, state.against, state.outcome};
+      const FailedTrial studied = unmasked(seen);
       Diagnosis& diagnosis = rounds.emplace_back(Round{studied, diagnose(studied)}).diagnosis;
       for (Finding& finding : diagnosis.findings)
-        complete(finding, seen, &finding == diagnosis.findings.data(), inquiry.accept);
+        complete(finding, seen, &finding == diagnosis.findings.data(), options.accept);
       state.skip = diagnosis.skip;
       if (!diagnosis.repaired || (diagnosis.against_series && state.against == Against::series)) break;
       state.trial = *diagnosis.repaired;
@@ -163,7 +164,7 @@ Investigation investigate(const Case& first, const Inquiry& inquiry) {
     }
     state.outcome = first.judge.assess(state.trial, state.against);
   }
-  conclude(state, rounds, inquiry);
+  conclude(state, rounds, options);
   return state;
 }
 

@@ -21,7 +21,7 @@ struct Investigation {
   bool has_fault() const { return !std::ranges::all_of(findings, &Finding::accepted); }
 };
 
-struct Inquiry {
+struct InvestigationOptions {
   std::vector<std::string> accept;
   // Whether a finding is new, and so worth shrinking.
   std::function<bool(const Finding&)> wants_shrunk;
@@ -30,6 +30,6 @@ struct Inquiry {
 // Whether the entries of `accept` cover all of its modules.
 bool is_accepted(const Finding& finding, const std::vector<std::string>& accept);
 
-Investigation investigate(const Case& first, const Inquiry& inquiry);
+Investigation investigate(const FailedTrial& first, const InvestigationOptions& options);
 
 }  // namespace dpcheck

@@ -5,7 +5,7 @@
 
 namespace dpcheck {
 
-Diagnosis diagnose(const Case& given) {
+Diagnosis diagnose(const FailedTrial& given) {
   using namespace experiments;
   constexpr std::array kOrder{
       // Seen, and in need of no rerun.

@@ -17,9 +17,9 @@ constexpr double kMostSeconds = 30;
 
 class Shrinker {
  public:
-  Shrinker(const Case& given, const std::optional<Trial>& cured, Against cured_against)
+  Shrinker(const FailedTrial& given, const std::optional<Trial>& cured, Against cured_against)
       : given_(given), cured_(cured), cured_against_(cured_against), best_(given.trial.batches) {
-    const double seconds = std::min(kLeastSeconds + 10 * given.lab().reference_seconds(), kMostSeconds);
+    const double seconds = std::min(kLeastSeconds + 10 * given.runner().reference_seconds(), kMostSeconds);
     deadline_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
   }
 
@@ -30,7 +30,7 @@ class Shrinker {
     // With fewer rows, a shortage of memory would only come closer to fitting.
     if (given_.trial.recorded || given_.raised(Failure::Kind::out_of_memory)) return best_;
     for (size_t index = 0; index < best_.size(); ++index) drop_rows(index);
-    const BatchSummary* summary = summary_of(best_.back().index, given_.lab().description());
+    const BatchSummary* summary = summary_of(best_.back().index, given_.runner().description());
     for (int length = 1; summary != nullptr && length < summary->max_length; length *= 2) {
       std::vector<BatchRecipe> shorter = best_;
       for (BatchRecipe& batch : shorter) batch.max_length = length;
@@ -43,7 +43,7 @@ class Shrinker {
   // Runs of rows go, from long runs to single rows. Ranks must keep equal shares.
   void drop_rows(size_t index) {
     const size_t unit = given_.on_ranks() ? given_.trial.gpus : 1;
-    std::vector<int> rows = rows_of(best_[index], given_.lab().description());
+    std::vector<int> rows = rows_of(best_[index], given_.runner().description());
     for (size_t run = rows.size() / 2 / unit * unit; run >= unit; run = run / 2 / unit * unit) {
       for (size_t end = rows.size(); end >= run && rows.size() >= run + unit && Clock::now() < deadline_; end -= run) {
         std::vector<BatchRecipe> fewer = best_;
@@ -76,7 +76,7 @@ class Shrinker {
     return true;
   }
 
-  const Case& given_;
+  const FailedTrial& given_;
   const std::optional<Trial>& cured_;
   Against cured_against_;
   std::vector<BatchRecipe> best_;
@@ -85,7 +85,7 @@ class Shrinker {
 
 }  // namespace
 
-std::vector<BatchRecipe> shrink(const Case& given, const std::optional<Trial>& cured, Against cured_against) {
+std::vector<BatchRecipe> shrink(const FailedTrial& given, const std::optional<Trial>& cured, Against cured_against) {
   if (given.outcome.run.ranks.empty()) return given.trial.batches;  // every attempt would crash or wait again
   try {
     return Shrinker(given, cured, cured_against).run();

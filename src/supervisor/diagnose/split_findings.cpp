@@ -123,12 +123,12 @@ class Collector {
 
 bool is_index(const Cut& cut) { return cut.rebase || cut.how == Cut::How::rank; }
 
-PlanSearch search_for(const Case& given) {
+PlanSearch search_for(const FailedTrial& given) {
   if (given.search) return *given.search;
   // BatchNorm would keep every plan from agreeing.
   Trial whole = given.on_one_gpu();
   whole.model.freeze_norms = true;
-  return given.search.emplace(given.lab().experiment(SearchPlan{whole, {}, given.trial.gpus}));
+  return given.search.emplace(given.runner().experiment(SearchPlan{whole, {}, given.trial.gpus}));
 }
 
 std::vector<SplitFinding> split_findings(const PlanSearch& search, const SplitPlan& known) {

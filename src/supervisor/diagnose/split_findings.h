@@ -11,7 +11,7 @@ struct SplitFinding {
   bool shows_first = false;
 };
 
-PlanSearch search_for(const Case& given);
+PlanSearch search_for(const FailedTrial& given);
 
 bool is_index(const Cut& cut);
 

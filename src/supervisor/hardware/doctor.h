@@ -17,26 +17,26 @@ struct DoctorOptions {
   double soak_seconds = 0;
 };
 
-// A probe, and where it ran.
+// A test, and where it ran.
 struct Check {
-  Probe probe;
+  HardwareTest test;
   std::string host;
   int rank = -1;  // of a worker that was lost
   std::string log;
 };
 
-struct Checkup {
+struct DoctorReport {
   Devices devices = Devices::real;
   std::vector<Check> checks;  // of the last round, since the first that fails is the last
   int rounds = 0;
   double seconds = 0;
 };
 
-// Fills `checkup` as it goes, so that what came before an error or an interrupt can still be reported.
+// Fills `report` as it goes, so that what came before an error or an interrupt can still be reported.
 void examine_machine(Cluster& cluster, const DoctorOptions& options,
-                     const std::function<void(const std::string&)>& show_progress, Checkup& checkup);
+                     const std::function<void(const std::string&)>& show_progress, DoctorReport& report);
 
 // The stack and one GPU of the first host, in a few seconds and in a fresh worker.
-std::vector<Probe> examine_quickly(Cluster& cluster, Devices devices, int device);
+std::vector<HardwareTest> examine_quickly(Cluster& cluster, Devices devices, int device);
 
 }  // namespace dpcheck

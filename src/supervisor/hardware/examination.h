@@ -40,16 +40,16 @@ class Examination {
     std::string host;
     int device;
   };
-  using Seats = std::map<int, Seat>;  // by worker
-  using Answers = std::map<int, std::vector<Probe>>;
+  using Placements = std::map<int, RankPlacement>;  // by worker
+  using Answers = std::map<int, std::vector<HardwareTest>>;
 
   // A worker that is lost becomes a check named `name`, and the others are asked again unless they depend on it.
-  Answers ask(Examine::Part part, const std::string& name, Seats seats);
+  Answers ask(Examine::Part part, const std::string& name, Placements placements);
   void note(const Answers& answers);
   void skip(const std::string& name, const std::string& host, const std::string& reason);
 
   // The first worker of each host, with that host's GPUs that are still trusted.
-  Seats host_seats() const;
+  Placements host_placements() const;
   int count_cards(const std::string& host) const;
   bool is_blamed(const std::string& host, int device) const;
   void drop_blamed_gpus();
@@ -58,7 +58,7 @@ class Examination {
   DoctorOptions options_;
   Devices devices_;
   Effort effort_;
-  std::optional<Crew> crew_;
+  std::optional<WorkerPool> pool_;
   std::vector<Place> places_;
   int most_gpus_ = 1;
   std::vector<Check> checks_;

@@ -32,14 +32,14 @@ Trial alone_on(int card, int cards, const Trial& trial) {
 
 class ErrorCount {
  public:
-  ErrorCount(Judge& judge, Votes& votes, const Trial& trial, const std::set<Strategy>& strategies)
+  ErrorCount(Judge& judge, Votes& votes, const Trial& trial, const std::set<StrategyKind>& strategies)
       : judge_(judge), votes_(votes) {
-    const int cards = judge.lab().count_cards(trial);
+    const int cards = judge.runner().count_cards(trial);
     Trial on_cpu = same_work(trial);
-    on_cpu.devices = judge.home;
-    if (judge.home != trial.devices) add({Tally::Site::cpu}, on_cpu);
+    on_cpu.devices = judge.reference_devices;
+    if (judge.reference_devices != trial.devices) add({Tally::Site::cpu}, on_cpu);
     for (int card = 0; card < cards; ++card) add({Tally::Site::alone, {card}}, alone_on(card, cards, trial));
-    for (const Strategy strategy : strategies) {
+    for (const StrategyKind strategy : strategies) {
       Trial pair = same_work(trial);
       std::tie(pair.strategy, pair.wrapping, pair.gpus) = std::tuple(strategy, Wrapping::wrapper, 2);
       if (strategy == trial.strategy) pair.spread = trial.spread;
@@ -133,19 +133,19 @@ std::string describe_departure(Judge& judge, const Trial& trial, const TrialRun&
     return usual.failure ? "it passed, where the others raise" : "its ranks ended a step unlike each other";
   }
   if (usual.records.empty() || odd.records.empty() || have_same_records(usual, odd)) return "";
-  const std::vector<Judged> differences = judge.between_repeats(usual, odd, trial);
+  const std::vector<JudgedTensor> differences = judge.between_repeats(usual, odd, trial);
   return differences.empty() ? "" : describe_difference(differences.front());
 }
 
-std::vector<Tally> count_errors(Judge& judge, Votes& votes, const Trial& trial, const std::set<Strategy>& strategies,
-                                double seconds) {
+std::vector<Tally> count_errors(Judge& judge, Votes& votes, const Trial& trial,
+                                const std::set<StrategyKind>& strategies, double seconds) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
   ErrorCount count(judge, votes, trial, strategies);
   const auto is_settled = [&] {
     const int alone = wrong_at(count.tallies, Tally::Site::alone);
     return convict(count.tallies) || wrong_at(count.tallies, Tally::Site::cpu) > 0 ||
            (alone == 0 && wrong_at(count.tallies, Tally::Site::twins) >= 2 * kErrorsToGiveUp) ||
-           (alone >= kErrorsToGiveUp && judge.lab().count_cards(trial) == 1);
+           (alone >= kErrorsToGiveUp && judge.runner().count_cards(trial) == 1);
   };
   while (count.go_round() && !is_settled() && std::chrono::steady_clock::now() < deadline) {
   }
@@ -153,7 +153,7 @@ std::vector<Tally> count_errors(Judge& judge, Votes& votes, const Trial& trial, 
 }
 
 std::optional<Finding> find_stuck_card(Judge& judge, const Trial& trial) {
-  const int cards = judge.lab().count_cards(trial);
+  const int cards = judge.runner().count_cards(trial);
   std::optional<Finding> finding;
   int sound = 0;
   for (int card = 0; cards > 1 && card < cards; ++card) {

@@ -12,8 +12,8 @@ std::string describe_departure(Judge& judge, const Trial& trial, const TrialRun&
 
 // Repeats `trial`'s work on each of its GPUs alone and on pairs under `strategies`, until the counts convict a part
 // or clear the machine, or the time is up.
-std::vector<Tally> count_errors(Judge& judge, Votes& votes, const Trial& trial, const std::set<Strategy>& strategies,
-                                double seconds);
+std::vector<Tally> count_errors(Judge& judge, Votes& votes, const Trial& trial,
+                                const std::set<StrategyKind>& strategies, double seconds);
 
 // A GPU of `trial`'s that always gets the whole batch wrong, while another gets it right.
 std::optional<Finding> find_stuck_card(Judge& judge, const Trial& trial);

@@ -12,7 +12,7 @@ struct MachineFault : std::exception {
   Finding finding;
 };
 
-struct SoundTrial {
+struct PassedTrial {
   Trial trial;
   Against against = Against::whole;
 };
@@ -26,7 +26,7 @@ class Soak {
   void clear_machine(const Trial& trial, const Outcome& outcome);
 
   // Returns the first failure that is the model's. Throws MachineFault.
-  std::optional<Case> run(std::vector<SoundTrial> trials);
+  std::optional<FailedTrial> run(std::vector<PassedTrial> trials);
 
   // An error that did not recur, and that no experiment could place.
   const std::optional<Finding>& unplaced() const { return unplaced_; }
@@ -35,8 +35,8 @@ class Soak {
  private:
   using Clock = std::chrono::steady_clock;
 
-  std::optional<Case> run_round(const Trial& trial, Against against, Clock::time_point until);
-  void hear_dissents();
+  std::optional<FailedTrial> run_round(const Trial& trial, Against against, Clock::time_point until);
+  void examine_outliers();
   void place(const Trial& trial, const std::string& departure);
 
   Judge& judge_;
@@ -44,7 +44,7 @@ class Soak {
   std::map<Devices, int> widest_;
   double seconds_;
   std::function<void(const std::string&)> progress_;
-  std::set<Strategy> strategies_;
+  std::set<StrategyKind> strategies_;
   std::optional<Finding> unplaced_;
   int64_t rounds_ = 0;
   int64_t seeds_ = 0;

@@ -5,14 +5,14 @@
 
 namespace dpcheck {
 
-Check compare_versions(const Cluster& cluster, const std::map<int, std::vector<Probe>>& stacks) {
+Check compare_versions(const Cluster& cluster, const std::map<int, std::vector<HardwareTest>>& stacks) {
   Check check{{.name = "same versions"}, cluster.host_of(0)};
   std::map<std::string, std::pair<int, std::string>> first_seen;
   std::vector<std::string> differences;
-  for (const auto& [rank, probes] : stacks) {
-    for (const Probe& probe : probes) {
-      if (probe.device >= 0) continue;  // cards may differ
-      for (const auto& [name, version] : probe.facts) {
+  for (const auto& [rank, tests] : stacks) {
+    for (const HardwareTest& test : tests) {
+      if (test.device >= 0) continue;  // cards may differ
+      for (const auto& [name, version] : test.facts) {
         const auto& [first_rank, expected] = first_seen.try_emplace(name, rank, version).first->second;
         if (version == expected) continue;
         if (differences.empty()) check.host = cluster.host_of(rank);
@@ -23,10 +23,10 @@ Check compare_versions(const Cluster& cluster, const std::map<int, std::vector<P
     }
   }
   if (differences.empty()) {
-    check.probe.detail = fmt::format("on all {} ranks", stacks.size());
+    check.test.detail = fmt::format("on all {} ranks", stacks.size());
   } else {
-    check.probe = {check.probe.name, Probe::Status::failed, fmt::format("{}", fmt::join(differences, "\n")),
-                   "stack-mismatch", "give every host the same driver and the same environment"};
+    check.test = {check.test.name, HardwareTest::Status::failed, fmt::format("{}", fmt::join(differences, "\n")),
+                  "stack-mismatch", "give every host the same driver and the same environment"};
   }
   return check;
 }

@@ -11,7 +11,7 @@ namespace dpcheck {
 namespace {
 
 constexpr size_t kMostVoters = 6;
-constexpr size_t kMostDissents = 3;
+constexpr size_t kMostOutliers = 3;
 constexpr double kUnlike = std::numeric_limits<double>::infinity();
 
 // By rank and step. A model's fault parts the ranks in the same tensors each time, and a stray error does not.
@@ -60,16 +60,16 @@ bool end_alike(const TrialRun& one, const TrialRun& other) {
   return !one.failure && !other.failure && unlike_the_first_rank(one) == unlike_the_first_rank(other);
 }
 
-Votes::Votes(Lab& lab) : lab_(lab) {
-  lab.runner = [this](const Trial& trial) { return run(trial); };
+Votes::Votes(TrialRunner& runner) : runner_(runner) {
+  runner.run_instead = [this](const Trial& trial) { return run(trial); };
 }
 
 TrialRun Votes::attempt(const Trial& trial, const std::vector<int>& cards) {
   try {
-    return lab_.run_once(trial, cards);
+    return runner_.run_once(trial, cards);
   } catch (const CannotCheck& refusal) {
     if (trial.devices == Devices::cpu) throw;
-    lab_.run_once(trial, cards);
+    runner_.run_once(trial, cards);
     return {.failure = Failure{.message = refusal.what()}};
   }
 }
@@ -81,8 +81,8 @@ double Votes::distance(const Trial& trial, const TrialRun& one, const TrialRun& 
   if (one.records.empty() || other.records.empty()) return kUnlike;
   std::vector<Descriptor> records = one.records;
   records.insert(records.end(), other.records.begin(), other.records.end());
-  const std::vector<TensorError> errors =
-      lab_.compute(Compare{trial.strategy == Strategy::ddp, false, static_cast<int>(one.records.size())}, records);
+  const std::vector<TensorError> errors = runner_.compute(
+      Compare{trial.strategy == StrategyKind::ddp, false, static_cast<int>(one.records.size())}, records);
   const std::map<int, double> scales = largest_gradients(errors);
   const Noise none(trial.precision == Precision::float64);
   double farthest = 0;
@@ -96,14 +96,14 @@ double Votes::distance(const Trial& trial, const TrialRun& one, const TrialRun& 
   return farthest;
 }
 
-void Votes::note(Dissent dissent) {
-  dissents_.push_back(std::move(dissent));
-  std::ranges::stable_sort(dissents_, std::greater(), &Dissent::distance);
-  if (dissents_.size() > kMostDissents) dissents_.pop_back();
+void Votes::note(Outlier outlier) {
+  outliers_.push_back(std::move(outlier));
+  std::ranges::stable_sort(outliers_, std::greater(), &Outlier::distance);
+  if (outliers_.size() > kMostOutliers) outliers_.pop_back();
 }
 
 TrialRun Votes::run(const Trial& trial, const std::vector<int>& cards) {
-  if (trial.instruments.memory_only || trial.instruments.shapes_only) return lab_.run_once(trial, cards);
+  if (trial.instruments.memory_only || trial.instruments.shapes_only) return runner_.run_once(trial, cards);
   const double alike = trial.precision == Precision::float64 ? 0.1 : 2;
   std::vector<TrialRun> runs;
   size_t chosen = 0;

@@ -9,7 +9,7 @@
 namespace dpcheck {
 
 // A run unlike another of the same trial.
-struct Dissent {
+struct Outlier {
   Trial trial;
   TrialRun usual;
   TrialRun odd;
@@ -18,11 +18,11 @@ struct Dissent {
 
 class Votes {
  public:
-  // While it lives, Lab::run() goes through it.
-  explicit Votes(Lab& lab);
+  // While it lives, TrialRunner::run() goes through it.
+  explicit Votes(TrialRunner& runner);
   Votes(const Votes&) = delete;
   Votes& operator=(const Votes&) = delete;
-  ~Votes() { lab_.runner = nullptr; }
+  ~Votes() { runner_.run_instead = nullptr; }
 
   TrialRun run(const Trial& trial, const std::vector<int>& cards = {});
 
@@ -30,14 +30,14 @@ class Votes {
   TrialRun attempt(const Trial& trial, const std::vector<int>& cards = {});
 
   // The runs that have lost since the last call, if only the few that lay farthest off.
-  std::vector<Dissent> take_dissents() { return std::exchange(dissents_, {}); }
+  std::vector<Outlier> take_outliers() { return std::exchange(outliers_, {}); }
 
  private:
   double distance(const Trial& trial, const TrialRun& one, const TrialRun& other);
-  void note(Dissent dissent);
+  void note(Outlier outlier);
 
-  Lab& lab_;
-  std::vector<Dissent> dissents_;
+  TrialRunner& runner_;
+  std::vector<Outlier> outliers_;
 };
 
 // A crash, a hang or a lack of memory, which needs no second opinion.

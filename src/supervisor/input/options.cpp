@@ -8,8 +8,8 @@
 
 namespace dpcheck {
 
-Strategy parse_strategy(const std::string& text) {
-  for (const Strategy strategy : {Strategy::dp, Strategy::ddp}) {
+StrategyKind parse_strategy(const std::string& text) {
+  for (const StrategyKind strategy : {StrategyKind::dp, StrategyKind::ddp}) {
     if (lower_case(text) == to_string(strategy)) return strategy;
   }
   throw BadScenario("a strategy is `dp` or `ddp`, not `" + text + "`");

@@ -12,7 +12,7 @@ namespace dpcheck {
 struct Options {
   std::vector<int> gpus;
   std::optional<Devices> devices;  // empty for `auto`
-  std::vector<Strategy> strategies;
+  std::vector<StrategyKind> strategies;
   std::optional<int> steps;
   int64_t seed = 0;
   std::optional<double> timeout;
@@ -24,7 +24,7 @@ struct Options {
 };
 
 // These throw BadScenario.
-Strategy parse_strategy(const std::string& text);
+StrategyKind parse_strategy(const std::string& text);
 std::optional<Devices> parse_devices(const std::string& text);
 double parse_duration(const std::string& text);  // `10m`, `90s`, `1.5h`; in seconds
 int64_t parse_bytes(const std::string& text);    // `11GiB`, `11 GB`, `512m`

@@ -48,7 +48,7 @@ std::vector<int> repeat_evenly(const std::vector<int>& rows, int count) {
 
 bool has_small_shard(int rows, int gpus) { return rows - (rows + gpus - 1) / gpus * (gpus - 1) <= 1; }
 
-std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, Strategy strategy, int gpus, int most_rows) {
+std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, StrategyKind strategy, int gpus, int most_rows) {
   constexpr size_t kMostKeys = 4;
   std::vector<BatchRecipe> recipes;
   const auto add = [&](const std::vector<int>& rows, const std::string& why) {
@@ -57,7 +57,7 @@ std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, Strategy strateg
   if (batch.rows < 2) return recipes;
   // Ranks may cut their rows again, into micro-batches, so they keep as many as they had.
   const int each =
-      strategy == Strategy::ddp ? std::min(batch.rows, most_rows) / gpus : std::clamp(batch.rows / gpus, 2, 4);
+      strategy == StrategyKind::ddp ? std::min(batch.rows, most_rows) / gpus : std::clamp(batch.rows / gpus, 2, 4);
   for (size_t i = 0; each > 0 && i < std::min(batch.keys.size(), kMostKeys); ++i) {
     const std::vector<int> order = descending(batch.keys[i]);
     std::vector<int> rows = repeat_evenly(order, each * (gpus - 1));
@@ -65,7 +65,7 @@ std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, Strategy strateg
     rows.insert(rows.end(), each, order.back());
     add(rows, fmt::format("a shard with only the least `{}`", batch.keys[i].name));
   }
-  if (strategy == Strategy::ddp) return recipes;
+  if (strategy == StrategyKind::ddp) return recipes;
   add(some_rows(batch, 2 * gpus - 1), "a shard of one row");
   add(some_rows(batch, 2 * gpus + 1), "rows that do not divide evenly");
   add(some_rows(batch, gpus - 1), "fewer rows than GPUs");

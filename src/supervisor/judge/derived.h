@@ -22,7 +22,8 @@ bool has_small_shard(int rows, int gpus);
 
 // What an epoch brings sooner or later: a shard with no long row or no target, a one-row shard, fewer rows than GPUs.
 // Ranks keep equal numbers of rows, as samplers see to, and `most_rows` at most between them.
-std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, Strategy strategy, int gpus, int most_rows = INT_MAX);
+std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, StrategyKind strategy, int gpus,
+                                     int most_rows = INT_MAX);
 
 // `count` of the batch's rows, repeated if need be, in its own order and with the row that gives it its width.
 std::vector<int> some_rows(const BatchSummary& batch, int count);

@@ -20,15 +20,15 @@ constexpr size_t kMostKept = 24;
 
 int64_t record_bytes(const TrialRun& run) { return run.ranks.empty() ? 0 : run.ranks[0].record_bytes; }
 
-std::vector<Judged> differences_among(const std::vector<Judged>& tensors, const Trial& trial) {
+std::vector<JudgedTensor> differences_among(const std::vector<JudgedTensor>& tensors, const Trial& trial) {
   // A rank's outputs may be scaled or padded for that rank alone, so they decide only where there is no loss.
   std::set<int> with_loss;
   for (const auto& [error, bound] : tensors) {
     if (trial.has_ranks() && (error.role == TensorRole::loss || error.role == TensorRole::gradient))
       with_loss.insert(error.step);
   }
-  std::vector<Judged> differences;
-  std::ranges::copy_if(tensors, std::back_inserter(differences), [&](const Judged& one) {
+  std::vector<JudgedTensor> differences;
+  std::ranges::copy_if(tensors, std::back_inserter(differences), [&](const JudgedTensor& one) {
     return one.differs() && (one.error.role != TensorRole::output || !with_loss.contains(one.error.step));
   });
   return differences;
@@ -37,8 +37,11 @@ std::vector<Judged> differences_among(const std::vector<Judged>& tensors, const 
 }  // namespace
 
 Trial Judge::reference_for(const Trial& trial, Against against) const {
-  Trial reference{
-      .strategy = trial.strategy, .devices = home, .precision = truth, .batches = trial.batches, .model = trial.model};
+  Trial reference{.strategy = trial.strategy,
+                  .devices = reference_devices,
+                  .precision = reference_precision,
+                  .batches = trial.batches,
+                  .model = trial.model};
   reference.reseed = trial.reseed;
   if (against == Against::series) {
     reference.wrapping = Wrapping::series;
@@ -51,7 +54,7 @@ Trial Judge::reference_for(const Trial& trial, Against against) const {
 }
 
 // A run that is only ever held against `reference` need not keep its large tensors, and so it is cheaper.
-Thrift Judge::thrift_for(const Trial& trial, const std::optional<Trial>& reference) {
+RecordOptions Judge::recording_for(const Trial& trial, const std::optional<Trial>& reference) {
   if (!reference || !large_ || trial == *reference) return {};
   const TrialRun run = run_kept(*reference);
   if (run.failure) return {};
@@ -68,9 +71,9 @@ Judge::Kept& Judge::keep(const Trial& trial, const std::optional<Trial>& referen
     kept_.splice(kept_.begin(), kept_, found);
     return kept_.front();
   }
-  const Thrift thrift = thrift_for(trial, reference);
-  Kept& added =
-      kept_.emplace_front(Kept{trial, lab_.run(trial, thrift), thrift.reference.empty() ? std::nullopt : reference});
+  const RecordOptions recording = recording_for(trial, reference);
+  Kept& added = kept_.emplace_front(
+      Kept{trial, runner_.run(trial, recording), recording.reference.empty() ? std::nullopt : reference});
   if (!added.run.ranks.empty()) large_ = large_ || added.run.ranks[0].tensor_bytes > kLargeRecord;
   forget_oldest();
   return added;
@@ -97,15 +100,15 @@ TrialRun Judge::run_kept(const Trial& trial) { return keep(trial).run; }
 // Runs on one device are wanted again, as samples of noise.
 TrialRun Judge::run_against(const Trial& trial, const std::optional<Trial>& reference) {
   const bool wanted_again = trial.wrapping == Wrapping::whole && trial.nudge == 0;
-  return wanted_again ? keep(trial, reference).run : lab_.run(trial, thrift_for(trial, reference));
+  return wanted_again ? keep(trial, reference).run : runner_.run(trial, recording_for(trial, reference));
 }
 
 std::vector<TensorError> Judge::compare(const TrialRun& reference, const TrialRun& run, const Trial& trial) {
   std::vector<Descriptor> records = reference.records;
   records.insert(records.end(), run.records.begin(), run.records.end());
-  const Compare how{trial.strategy == Strategy::ddp, trial.precision == Precision::float64,
+  const Compare how{trial.strategy == StrategyKind::ddp, trial.precision == Precision::float64,
                     static_cast<int>(reference.records.size())};
-  std::vector<TensorError> errors = lab_.compute(how, records);
+  std::vector<TensorError> errors = runner_.compute(how, records);
   std::erase_if(errors, [&](const TensorError& error) { return run.failure && error.step >= run.failure->step; });
   return errors;
 }
@@ -114,17 +117,20 @@ std::vector<TensorError> Judge::compare(const TrialRun& reference, const TrialRu
 Trial Judge::noise_trial(const Trial& trial, Against against) const {
   Trial sampled = reference_for(trial, against);
   sampled.precision = trial.precision;
-  if (trial.wrapping != Wrapping::whole && trial.precision == Precision::native) sampled.devices = trial.devices;
+  if (trial.wrapping != Wrapping::whole && trial.precision == Precision::model) sampled.devices = trial.devices;
   return sampled;
 }
 
-std::vector<Judged> Judge::judge_errors(const std::vector<TensorError>& errors, const Trial& trial, Against against) {
+std::vector<JudgedTensor> Judge::judge_errors(const std::vector<TensorError>& errors, const Trial& trial,
+                                              Against against) {
   const Trial reference = reference_for(trial, against);
   Trial sampled = noise_trial(trial, against);
   const auto noise = [&]() -> Noise& {
     auto& noises = keep(reference).noises;
     const auto found = std::ranges::find_if(noises, [&](const auto& entry) { return entry.first == sampled; });
-    return (found != noises.end() ? *found : noises.emplace_back(sampled, Noise(truth == Precision::float64))).second;
+    return (found != noises.end() ? *found
+                                  : noises.emplace_back(sampled, Noise(reference_precision == Precision::float64)))
+        .second;
   };
   const auto add_sample = [&] {
     Trial nudged = sampled;
@@ -138,12 +144,12 @@ std::vector<Judged> Judge::judge_errors(const std::vector<TensorError>& errors, 
   // The reference is no distance from itself, and then the floor of the bound serves until something exceeds it.
   if (noise().samples() == 0 && sampled != reference) add_sample();
   for (;; add_sample()) {
-    std::vector<Judged> judged;
+    std::vector<JudgedTensor> judged;
     judged.reserve(errors.size());
     const Noise& known = noise();
     for (const TensorError& error : errors) judged.push_back({error, known.bound(error, scales.at(error.step))});
-    const std::vector<Judged> differences = differences_among(judged, trial);
-    const bool certain = std::ranges::any_of(differences, [&](const Judged& one) {
+    const std::vector<JudgedTensor> differences = differences_among(judged, trial);
+    const bool certain = std::ranges::any_of(differences, [&](const JudgedTensor& one) {
       const bool in_first_step = one.error.step == differences.front().error.step;
       if (one.error.mismatch != TensorError::Mismatch::none) return in_first_step;
       return in_first_step && trial.precision == Precision::float64 && known.samples() > 0 &&
@@ -156,16 +162,16 @@ std::vector<Judged> Judge::judge_errors(const std::vector<TensorError>& errors, 
 // Rounding now and then tips a ReLU or a maximum the other way, which no measure of noise foresees. That depends on
 // the last bit of the weights, and a fault does not.
 void Judge::excuse_rounding(Outcome& outcome, const Trial& trial, Against against) {
-  const auto is_numeric = [](const Judged& one) { return one.error.mismatch == TensorError::Mismatch::none; };
+  const auto is_numeric = [](const JudgedTensor& one) { return one.error.mismatch == TensorError::Mismatch::none; };
   for (int chance = 1; chance <= kSecondChances && std::ranges::any_of(outcome.differences, is_numeric); ++chance) {
     Trial nudged = trial;
     nudged.nudge = kMostSamples + chance;
     const TrialRun run = run_against(nudged, reference_for(trial, against));
     if (run.failure) return;
     for (const TensorError& error : compare(run_kept(reference_for(trial, against)), run, trial)) {
-      std::erase_if(outcome.differences, [&](const Judged& one) {
+      std::erase_if(outcome.differences, [&](const JudgedTensor& one) {
         const bool same = one.error.step == error.step && one.error.role == error.role && one.error.name == error.name;
-        return same && is_numeric(one) && !Judged{error, one.bound}.differs();
+        return same && is_numeric(one) && !JudgedTensor{error, one.bound}.differs();
       });
     }
   }
@@ -176,7 +182,7 @@ void Judge::excuse_rounding(Outcome& outcome, const Trial& trial, Against agains
 // without that kernel agrees: in float64, or else without cuDNN, or against the same shards in series.
 void Judge::excuse_kernels(Outcome& outcome, const Trial& trial, Against against) {
   // A sensitive model magnifies any rounding. Only on several GPUs could a large error be the fault that is sought.
-  const auto is_modest = [&](const Judged& one) {
+  const auto is_modest = [&](const JudgedTensor& one) {
     const bool small = trial.wrapping == Wrapping::whole || one.bound.truly_zero ||
                        one.error.error_l2 <= kCoarsestError * one.error.norm_l2;
     return one.error.mismatch == TensorError::Mismatch::none && small &&
@@ -185,27 +191,27 @@ void Judge::excuse_kernels(Outcome& outcome, const Trial& trial, Against against
   if (outcome.differences.empty() || !std::ranges::all_of(outcome.differences, is_modest)) return;
   Trial control = trial;
   Against held = against;
-  control.precision = truth;
-  if (truth == Precision::native && trial.wrapping == Wrapping::whole) control.model.without_cudnn = true;
-  if (truth == Precision::native && trial.wrapping != Wrapping::whole) held = Against::series;
+  control.precision = reference_precision;
+  if (reference_precision == Precision::model && trial.wrapping == Wrapping::whole) control.model.without_cudnn = true;
+  if (reference_precision == Precision::model && trial.wrapping != Wrapping::whole) held = Against::series;
   if ((control == trial && held == against) || !assess(control, held).agrees()) return;
   outcome.differences.clear();
   outcome.coarse_kernels = true;
   // A pass must not claim to see more finely than it has.
-  for (Judged& one : outcome.tensors)
+  for (JudgedTensor& one : outcome.tensors)
     one.bound = {one.bound.l2 * kCoarsestKernels, one.bound.max * kCoarsestKernels, one.bound.truly_zero};
 }
 
-std::vector<Judged> Judge::between_repeats(const TrialRun& usual, const TrialRun& odd, const Trial& trial) {
+std::vector<JudgedTensor> Judge::between_repeats(const TrialRun& usual, const TrialRun& odd, const Trial& trial) {
   const std::vector<TensorError> errors = compare(usual, odd, trial);
   const auto is_equal = [](const TensorError& error) {
     return error.mismatch == TensorError::Mismatch::none && error.error_max == 0;
   };
   if (std::ranges::all_of(errors, is_equal) || run_kept(reference_for(trial, Against::whole)).failure) return {};
-  const double margin = trial.precision == Precision::native ? kRepeatsApart : 1;
-  std::vector<Judged> judged = judge_errors(errors, trial, Against::whole);
-  for (Judged& one : judged) one.bound = {one.bound.l2 * margin, one.bound.max * margin, one.bound.truly_zero};
-  std::erase_if(judged, [](const Judged& one) { return !one.differs(); });
+  const double margin = trial.precision == Precision::model ? kRepeatsApart : 1;
+  std::vector<JudgedTensor> judged = judge_errors(errors, trial, Against::whole);
+  for (JudgedTensor& one : judged) one.bound = {one.bound.l2 * margin, one.bound.max * margin, one.bound.truly_zero};
+  std::erase_if(judged, [](const JudgedTensor& one) { return !one.differs(); });
   return judged;
 }
 
@@ -218,7 +224,7 @@ Outcome Judge::assess(const Trial& trial, Against against) {
   outcome.run =
       run_against(trial, against == Against::nothing ? std::nullopt : std::optional(reference_for(trial, against)));
   outcome.desync = find_desync(outcome.run);
-  if (trial.strategy == Strategy::dp && trial.wrapping == Wrapping::wrapper && !outcome.raises()) {
+  if (trial.strategy == StrategyKind::dp && trial.wrapping == Wrapping::wrapper && !outcome.raises()) {
     const std::vector<CallSummary> calls = outcome.run.calls();
     outcome.bypassed = calls.empty();
     outcome.uncut = !calls.empty() && std::ranges::all_of(calls, &CallSummary::uncut);
@@ -236,7 +242,7 @@ Outcome Judge::assess(const Trial& trial, Against against) {
         trial.recorded ? find_duplicate_steps(outcome.run) : find_duplicate_rows(outcome.run, reference);
   outcome.tensors = judge_errors(compare(reference, outcome.run, trial), trial, against);
   outcome.differences = differences_among(outcome.tensors, trial);
-  if (trial.precision != Precision::native || outcome.raises() || outcome.desync) return outcome;
+  if (trial.precision != Precision::model || outcome.raises() || outcome.desync) return outcome;
   excuse_kernels(outcome, trial, against);
   excuse_rounding(outcome, trial, against);
   return outcome;

@@ -15,7 +15,7 @@ enum class Against {
 
 class Judge {
  public:
-  explicit Judge(Lab& lab) : lab_(lab) {}
+  explicit Judge(TrialRunner& runner) : runner_(runner) {}
 
   Outcome assess(const Trial& trial, Against against);
 
@@ -25,18 +25,18 @@ class Judge {
   TrialRun run_kept(const Trial& trial);
 
   // What differs between two runs of one trial by more than kernels that sum in any order would explain.
-  std::vector<Judged> between_repeats(const TrialRun& usual, const TrialRun& odd, const Trial& trial);
+  std::vector<JudgedTensor> between_repeats(const TrialRun& usual, const TrialRun& odd, const Trial& trial);
 
   // Drops the runs that were kept for other seeds than the scenario's.
   void forget_reseeded();
 
-  Lab& lab() const { return lab_; }
+  TrialRunner& runner() const { return runner_; }
 
   // For a rerun that needs GPUs, of any kind. A batch that is too large for the CPU is so for virtual ones too.
-  Devices gpus_for_study() const { return is_real(home) ? home : Devices::virtual_gpu; }
+  Devices gpus_for_study() const { return is_real(reference_devices) ? reference_devices : Devices::virtual_gpu; }
 
-  Devices home = Devices::cpu;  // where references run
-  Precision truth = Precision::float64;
+  Devices reference_devices = Devices::cpu;  // where references run
+  Precision reference_precision = Precision::float64;
 
  private:
   struct Kept {
@@ -48,15 +48,15 @@ class Judge {
 
   Kept& keep(const Trial& trial, const std::optional<Trial>& reference = std::nullopt);
   void forget_oldest();
-  Thrift thrift_for(const Trial& trial, const std::optional<Trial>& reference);
+  RecordOptions recording_for(const Trial& trial, const std::optional<Trial>& reference);
   TrialRun run_against(const Trial& trial, const std::optional<Trial>& reference);
   std::vector<TensorError> compare(const TrialRun& reference, const TrialRun& run, const Trial& trial);
   Trial noise_trial(const Trial& trial, Against against) const;
-  std::vector<Judged> judge_errors(const std::vector<TensorError>& errors, const Trial& trial, Against against);
+  std::vector<JudgedTensor> judge_errors(const std::vector<TensorError>& errors, const Trial& trial, Against against);
   void excuse_kernels(Outcome& outcome, const Trial& trial, Against against);
   void excuse_rounding(Outcome& outcome, const Trial& trial, Against against);
 
-  Lab& lab_;
+  TrialRunner& runner_;
   std::list<Kept> kept_;  // most recently used first
   bool large_ = false;
 };

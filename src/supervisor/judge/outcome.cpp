@@ -9,7 +9,7 @@ namespace dpcheck {
 
 using Mismatch = TensorError::Mismatch;
 
-bool Judged::differs() const {
+bool JudgedTensor::differs() const {
   if (error.mismatch == Mismatch::per_replica || std::isinf(bound.l2)) return false;
   return error.mismatch != Mismatch::none || bound.excess(error) > 1;
 }
@@ -60,7 +60,7 @@ std::string describe_tensor(const TensorError& error) {
   return fmt::format("`{}`", error.name);
 }
 
-std::string describe_difference(const Judged& judged) {
+std::string describe_difference(const JudgedTensor& judged) {
   const TensorError& error = judged.error;
   const std::string what = describe_tensor(error);
   if (error.mismatch == Mismatch::missing) return what + " is missing";

@@ -6,7 +6,7 @@
 
 namespace dpcheck {
 
-struct Judged {
+struct JudgedTensor {
   TensorError error;
   Bound bound;
 
@@ -22,8 +22,8 @@ struct Desync {
 
 struct Outcome {
   TrialRun run;
-  std::vector<Judged> tensors;      // everything compared, in order of step and then of cause
-  std::vector<Judged> differences;  // those that count against the trial
+  std::vector<JudgedTensor> tensors;      // everything compared, in order of step and then of cause
+  std::vector<JudgedTensor> differences;  // those that count against the trial
   std::optional<Desync> desync;
   std::optional<int> duplicate_rows;  // the first step in which the ranks were given the same rows
   bool bypassed = false;              // no step called DataParallel
@@ -47,6 +47,6 @@ std::vector<int64_t> shard_rows(const TrialRun& run, int step);
 // "the gradient of `head.weight`"
 std::string describe_tensor(const TensorError& error);
 // The same, and how it differs.
-std::string describe_difference(const Judged& judged);
+std::string describe_difference(const JudgedTensor& judged);
 
 }  // namespace dpcheck

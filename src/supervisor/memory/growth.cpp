@@ -86,16 +86,16 @@ Finding describe_growth(const Growth& growth, const Trial& trial) {
 
 }  // namespace
 
-std::optional<Finding> find_growth(Lab& lab, const Trial& sound) {
+std::optional<Finding> find_growth(TrialRunner& runner, const Trial& sound) {
   Trial base = without_limit(sound, Devices::virtual_gpu);
   Trial first = going_round(base, 2, kFirstLook);
-  std::optional<Growth> growth = growth_in(measure(lab, first));
+  std::optional<Growth> growth = growth_in(measure(runner, first));
   base.instruments = first.instruments;
   Trial longest;
   double seconds = 0;
   for (size_t steps = 32; growth && steps <= kLongestLook && seconds < kTimeToLook; steps *= 4) {
     longest = going_round(base, base.batches.size(), std::max(steps, 4 * base.batches.size()));
-    const TrialRun run = lab.run(longest);
+    const TrialRun run = runner.run(longest);
     growth = growth_in(run);
     if (!growth || growth->chained) break;
     seconds = run.ranks[0].seconds;
@@ -106,7 +106,7 @@ std::optional<Finding> find_growth(Lab& lab, const Trial& sound) {
   Trial released = going_round(base, base.batches.size(), 4 * std::max<size_t>(base.batches.size(), 4));
   released.model.release = growth->holder.name;
   if (released.model.release.empty()) return finding;
-  const TrialRun run = lab.run(released);
+  const TrialRun run = runner.run(released);
   finding.confirmed = !run.failure && !growth_in(run);
   if (finding.confirmed)
     finding.evidence.push_back(

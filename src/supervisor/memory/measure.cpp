@@ -17,7 +17,7 @@ constexpr int64_t kMostRowsTried = 1 << 20;
 }  // namespace
 
 Trial for_measuring(Trial trial) {
-  trial.precision = Precision::native;
+  trial.precision = Precision::model;
   trial.instruments = {.memory_only = true, .shapes_only = !is_real(trial.devices)};
   return trial;
 }
@@ -29,11 +29,11 @@ Trial without_limit(Trial trial, Devices devices) {
   return trial;
 }
 
-TrialRun measure(Lab& lab, Trial& trial) {
-  TrialRun run = lab.run(trial);
+TrialRun measure(TrialRunner& runner, Trial& trial) {
+  TrialRun run = runner.run(trial);
   if (!run.failure || run.failure->kind != Failure::Kind::exception || !trial.instruments.shapes_only) return run;
   trial.instruments.shapes_only = false;
-  return lab.run(trial);
+  return runner.run(trial);
 }
 
 int64_t peak_bytes(const TrialRun& run, std::optional<int> step) {
@@ -62,8 +62,8 @@ std::vector<DeviceMemory> device_peaks(const TrialRun& run) {
 }
 
 // Memory is nearly linear in the rows, so each guess is read off the line through the last two that were measured.
-std::optional<int> most_rows(Lab& lab, Trial trial, const BatchRecipe& batch, int64_t capacity) {
-  const BatchSummary* summary = summary_of(batch.index, lab.description());
+std::optional<int> most_rows(TrialRunner& runner, Trial trial, const BatchRecipe& batch, int64_t capacity) {
+  const BatchSummary* summary = summary_of(batch.index, runner.description());
   if (summary == nullptr || summary->rows == 0) return std::nullopt;
   trial = for_measuring(trial);
   // A real card also loses memory between its blocks, so only running within the limit shows what fits.
@@ -77,7 +77,7 @@ std::optional<int> most_rows(Lab& lab, Trial trial, const BatchRecipe& batch, in
   int64_t guess = std::max<int64_t>(summary->rows / unit, 1);
   for (int probe = 0; probe < kMostProbes && too_many - fits > 1; ++probe) {
     trial.batches = {{batch.index, some_rows(*summary, static_cast<int>(guess * unit)), batch.max_length}};
-    const TrialRun run = lab.run(trial);
+    const TrialRun run = runner.run(trial);
     if (run.failure && run.failure->kind != Failure::Kind::out_of_memory && !is_real(trial.devices))
       return std::nullopt;
     (run.failure || peak_bytes(run) > capacity ? too_many : fits) = guess;

@@ -15,9 +15,9 @@ std::vector<Trial> memory_trials(const Options& options, const Declarations& dec
                                  int gpus_present) {
   Trial base;
   for (const BatchSummary& batch : description.batches) base.batches.push_back({batch.index});
-  std::vector<Strategy> strategies = options.strategies;
+  std::vector<StrategyKind> strategies = options.strategies;
   if (strategies.empty()) std::ranges::transform(declared.strategies, std::back_inserter(strategies), parse_strategy);
-  if (strategies.empty()) strategies = {Strategy::dp, Strategy::ddp};
+  if (strategies.empty()) strategies = {StrategyKind::dp, StrategyKind::ddp};
   std::vector<int> counts = options.gpus;
   if (counts.empty()) counts = {1, std::max(gpus_present, 2)};
 
@@ -25,10 +25,10 @@ std::vector<Trial> memory_trials(const Options& options, const Declarations& dec
   for (const int gpus : counts) {
     Options one = options;
     one.gpus = {gpus};
-    base.devices = place(one, gpus_present, 1, [](int count) { return count; }).back().devices;
+    base.devices = choose_setups(one, gpus_present, 1, [](int count) { return count; }).back().devices;
     base.gpus = gpus;
     base.wrapping = gpus == 1 ? Wrapping::whole : Wrapping::wrapper;
-    for (const Strategy strategy : strategies) {
+    for (const StrategyKind strategy : strategies) {
       base.strategy = strategy;
       trials.push_back(base);
       if (gpus == 1) break;
@@ -57,9 +57,9 @@ void check_memory(const ScenarioFile& file, const Options& options, Cluster& clu
   if (options.devices != Devices::virtual_gpu) result.results.gpus = find_gpus(cluster);
   const int present = static_cast<int>(result.results.gpus.size());
   const int most_gpus = options.gpus.empty() ? std::max(present, 2) : std::ranges::max(options.gpus);
-  Crews crews;
-  Lab lab(cluster, crews, load_for(file, options, most_gpus), present, options.timeout);
-  const Description& description = lab.description();
+  WorkerPools pools;
+  TrialRunner runner(cluster, pools, load_for(file, options, most_gpus), present, options.timeout);
+  const Description& description = runner.description();
   const std::vector<Trial> trials = memory_trials(
       options, file.declared.strategies.empty() ? description.declared : file.declared, description, present);
 
@@ -67,7 +67,7 @@ void check_memory(const ScenarioFile& file, const Options& options, Cluster& clu
   scenario.coverage.batches_scanned = description.batches_scanned;
   for (const Trial& trial : trials) {
     try {
-      const MemoryProfile& profile = result.profiles.emplace_back(profile_memory(lab, trial));
+      const MemoryProfile& profile = result.profiles.emplace_back(profile_memory(runner, trial));
       if (!profile.fits) scenario.findings.push_back(shortage_in(profile));
     } catch (const CannotCheck& error) {
       // Several GPUs are only an extra, unless they were asked for.
@@ -78,7 +78,7 @@ void check_memory(const ScenarioFile& file, const Options& options, Cluster& clu
   Trial alone = trials.front();
   std::tie(alone.wrapping, alone.gpus) = std::pair(Wrapping::whole, 1);
   try {
-    if (const std::optional<Finding> growth = find_growth(lab, alone)) scenario.findings.push_back(*growth);
+    if (const std::optional<Finding> growth = find_growth(runner, alone)) scenario.findings.push_back(*growth);
   } catch (const CannotCheck& error) {
     scenario.not_checked.push_back(fmt::format("whether memory grows: {}", error.what()));
   }

@@ -12,42 +12,42 @@ namespace {
 constexpr double kNearlyFull = 0.7;  // cuDNN and the allocator's gaps may take the rest
 
 // What the failing batch would take on a GPU without limit, or 0.
-int64_t predict_need(const Case& given) {
+int64_t predict_need(const FailedTrial& given) {
   Trial trial = without_limit(given.trial, Devices::virtual_gpu);
   trial.batches.resize(given.step() + 1);
   try {
-    return peak_bytes(given.lab().run(trial), given.step());
+    return peak_bytes(given.runner().run(trial), given.step());
   } catch (const CannotCheck&) {
     return 0;
   }
 }
 
-int64_t room(const Case& given) {
+int64_t room(const FailedTrial& given) {
   const CardMemory card = given.outcome.run.ranks.empty() ? CardMemory() : given.outcome.run.ranks[0].card;
-  const int64_t limit = given.lab().gpu_memory();
+  const int64_t limit = given.runner().gpu_memory();
   if (card.total == 0) return limit;
   return limit > 0 ? std::min(limit, card.total - card.foreign) : card.total - card.foreign;
 }
 
 // A length at which all the rows fit, found by halving, or 0.
-int length_that_fits(const Case& given) {
+int length_that_fits(const FailedTrial& given) {
   Trial trial = for_measuring(given.trial);
   trial.batches = {given.trial.batches.at(given.step())};
-  const BatchSummary* summary = summary_of(trial.batches[0].index, given.lab().description());
+  const BatchSummary* summary = summary_of(trial.batches[0].index, given.runner().description());
   int& length = trial.batches[0].max_length;
   for (length = summary != nullptr ? summary->max_length / 2 : 0; length > 0; length /= 2) {
-    const std::optional<Failure> failure = given.lab().run(trial).failure;
+    const std::optional<Failure> failure = given.runner().run(trial).failure;
     if (!failure) return length;
     if (failure->kind != Failure::Kind::out_of_memory) break;
   }
   return 0;
 }
 
-Diagnosis describe_shortage(const Case& given, int64_t need, const std::optional<int>& rows) {
+Diagnosis describe_shortage(const FailedTrial& given, int64_t need, const std::optional<int>& rows) {
   const BatchRecipe& batch = given.trial.batches.at(given.step());
   Finding finding{.code = "out-of-memory",
                   .message = fmt::format("batch {} ({}) does not fit in the GPU's memory", batch.index,
-                                         describe_batch(batch, given.lab().description())),
+                                         describe_batch(batch, given.runner().description())),
                   .where = given.failure().where,
                   .fix =
                       "use fewer or shorter rows in each batch, and accumulate gradients to make up for it; `dpcheck "
@@ -59,7 +59,7 @@ Diagnosis describe_shortage(const Case& given, int64_t need, const std::optional
         fmt::format("it needs about {}, and there is room for {}", format_bytes(need), format_bytes(room(given))));
   if (const std::string others = describe_neighbours(given.outcome.run, given.trial.gpus + 2); !others.empty())
     finding.evidence.push_back(others);
-  const bool fewer_fit = rows > 0 && *rows < std::ssize(rows_of(batch, given.lab().description()));
+  const bool fewer_fit = rows > 0 && *rows < std::ssize(rows_of(batch, given.runner().description()));
   const int length = rows == 0 ? length_that_fits(given) : 0;
   if (rows == 0) {
     finding.evidence.emplace_back("not even one row fits");
@@ -70,19 +70,19 @@ Diagnosis describe_shortage(const Case& given, int64_t need, const std::optional
   return {.findings = {finding}, .proven = fewer_fit || length > 0};
 }
 
-std::optional<int> rows_that_fit(const Case& given) {
+std::optional<int> rows_that_fit(const FailedTrial& given) {
   if (room(given) <= 0 || given.failure().step < 0 || given.trial.recorded) return std::nullopt;
-  return most_rows(given.lab(), given.trial, given.trial.batches.at(given.step()), room(given));
+  return most_rows(given.runner(), given.trial, given.trial.batches.at(given.step()), room(given));
 }
 
 }  // namespace
 
-std::optional<Diagnosis> out_of_memory(const Case& given) {
+std::optional<Diagnosis> out_of_memory(const FailedTrial& given) {
   if (!given.raised(Failure::Kind::out_of_memory)) return std::nullopt;
   return describe_shortage(given, predict_need(given), rows_that_fit(given));
 }
 
-std::optional<Diagnosis> disguised_shortage(const Case& given) {
+std::optional<Diagnosis> disguised_shortage(const FailedTrial& given) {
   if (!given.raised() || room(given) <= 0 || given.trial.devices == Devices::cpu) return std::nullopt;
   const int64_t need = predict_need(given);
   if (static_cast<double>(need) < kNearlyFull * static_cast<double>(room(given))) return std::nullopt;

@@ -10,9 +10,9 @@
 namespace dpcheck {
 namespace {
 
-TrialRun run_unlimited(Lab& lab, Trial trial, Devices devices) {
+TrialRun run_unlimited(TrialRunner& runner, Trial trial, Devices devices) {
   trial = without_limit(trial, devices);
-  return measure(lab, trial);
+  return measure(runner, trial);
 }
 
 // A card tells only its total. And at the peak some gradients may not exist yet, so they get what is left.
@@ -34,20 +34,20 @@ int64_t activation_bytes(const DeviceMemory& device) {
   return device.peak - device.weights - device.gradients - device.reserve - device.workspace;
 }
 
-MemoryProfile profile_memory(Lab& lab, Trial trial) {
-  MemoryProfile profile{.capacity = lab.gpu_memory()};
+MemoryProfile profile_memory(TrialRunner& runner, Trial trial) {
+  MemoryProfile profile{.capacity = runner.gpu_memory()};
   TrialRun predicted;
   try {
-    predicted = run_unlimited(lab, trial, Devices::virtual_gpu);
+    predicted = run_unlimited(runner, trial, Devices::virtual_gpu);
   } catch (const CannotCheck&) {
     if (!is_real(trial.devices)) throw;
   }
   TrialRun run = predicted;
   // Replicas on one card share its allocator, which cannot tell them apart.
-  if (trial.devices == Devices::shared && trial.strategy == Strategy::dp && trial.gpus > 1)
+  if (trial.devices == Devices::shared && trial.strategy == StrategyKind::dp && trial.gpus > 1)
     trial.devices = Devices::virtual_gpu;
   if (is_real(trial.devices)) {
-    const TrialRun measured = run_unlimited(lab, trial, trial.devices);
+    const TrialRun measured = run_unlimited(runner, trial, trial.devices);
     const CardMemory card = measured.ranks.empty() ? CardMemory() : measured.ranks[0].card;
     if (profile.capacity == 0) profile.capacity = card.total - card.foreign;
     profile.neighbours = describe_neighbours(measured, trial.gpus + 2);
@@ -67,11 +67,12 @@ MemoryProfile profile_memory(Lab& lab, Trial trial) {
   int worst = 0;
   while (peak_bytes(run, worst) < profile.peak - profile.peak / 1000) ++worst;
   profile.worst_batch = trial.batches[worst].index;
-  profile.worst_size = describe_batch(trial.batches[worst], lab.description());
+  profile.worst_size = describe_batch(trial.batches[worst], runner.description());
   if (profile.capacity <= 0) return profile;
   profile.fits = profile.fits && profile.peak <= profile.capacity;
-  if (profile.fits && profile.measured && lab.gpu_memory() > 0) profile.fits = !lab.run(for_measuring(trial)).failure;
-  profile.most_rows = most_rows(lab, trial, trial.batches[worst], profile.capacity);
+  if (profile.fits && profile.measured && runner.gpu_memory() > 0)
+    profile.fits = !runner.run(for_measuring(trial)).failure;
+  profile.most_rows = most_rows(runner, trial, trial.batches[worst], profile.capacity);
   return profile;
 }
 

@@ -21,6 +21,6 @@ struct MemoryProfile {
 int64_t activation_bytes(const DeviceMemory& device);
 
 // Throws CannotCheck if the trial fails for any reason but memory.
-MemoryProfile profile_memory(Lab& lab, Trial trial);
+MemoryProfile profile_memory(TrialRunner& runner, Trial trial);
 
 }  // namespace dpcheck

@@ -94,21 +94,21 @@ std::string html_scenario(const ScenarioResult& result, size_t number, bool alon
 
 }  // namespace
 
-std::string format_html(const Results& results, const Checkup* checkup) {
+std::string format_html(const Results& results, const DoctorReport* report) {
   std::string body;
   if (results.interrupted)
     body += "<p class=\"card alarm\">The run was interrupted. These are its results so far.</p>\n";
   if (!results.error.empty()) body += fmt::format("<p class=\"card alarm\">{}</p>\n", markup_prose(results.error));
-  if (checkup != nullptr) {
+  if (report != nullptr) {
     const std::string findings = html_findings(results.scenarios.front());
     if (!findings.empty()) body += "<section class=\"card\">\n" + findings + "</section>\n";
-    body += html_checks(*checkup);
+    body += html_checks(*report);
   } else {
     body += html_glance(results);
     for (size_t i = 0; i < results.scenarios.size(); ++i)
       body += html_scenario(results.scenarios[i], i, results.scenarios.size() == 1);
   }
-  const std::string summary = checkup != nullptr ? format_checkup_summary(*checkup) : format_summary(results);
+  const std::string summary = report != nullptr ? format_doctor_summary(*report) : format_summary(results);
   return fmt::format(fmt::runtime(kHtmlPage), fmt::arg("summary", first_line(summary)), fmt::arg("style", kStyleSheet),
                      fmt::arg("setting", html_setting(results)), fmt::arg("body", body));
 }

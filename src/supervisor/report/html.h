@@ -6,9 +6,9 @@
 
 namespace dpcheck {
 
-struct Checkup;
+struct DoctorReport;
 
-// One page that loads nothing and runs nothing. `checkup` is the doctor's, if these are its results.
-std::string format_html(const Results& results, const Checkup* checkup = nullptr);
+// One page that loads nothing and runs nothing. `report` is the doctor's, if these are its results.
+std::string format_html(const Results& results, const DoctorReport* report = nullptr);
 
 }  // namespace dpcheck

@@ -7,7 +7,7 @@
 
 namespace dpcheck {
 
-struct Checkup;
+struct DoctorReport;
 
 // `tone` is a class of html.css: good, bad, unsure or quiet.
 std::string html_badge(const char* tone, const std::string& word);
@@ -15,7 +15,7 @@ std::string html_status(const ScenarioResult& result);
 
 // Scenarios by rungs. Each links to `#scenario-N`.
 std::string html_glance(const Results& results);
-std::string html_checks(const Checkup& checkup);
+std::string html_checks(const DoctorReport& report);
 
 std::string html_finding(const Finding& finding, const ScenarioResult& result);
 

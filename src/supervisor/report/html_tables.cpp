@@ -14,13 +14,13 @@ namespace dpcheck {
 namespace {
 
 // In the ladder's order: one device, DataParallel, DDP.
-using GlanceColumn = std::tuple<int, Devices, int>;
+using OverviewColumn = std::tuple<int, Devices, int>;
 
-GlanceColumn column_of(const RunResult& run) {
+OverviewColumn column_of(const RunResult& run) {
   return {run.strategy == "single" ? 0 : run.strategy == "dp" ? 1 : 2, run.devices, run.gpus};
 }
 
-std::string column_heading(const GlanceColumn& column) {
+std::string column_heading(const OverviewColumn& column) {
   const auto& [stage, devices, gpus] = column;
   if (devices == Devices::cpu) return "<th>CPU<small>reference</small></th>";
   return fmt::format("<th>{}<small>{}</small></th>",
@@ -28,7 +28,7 @@ std::string column_heading(const GlanceColumn& column) {
                      to_string(devices));
 }
 
-std::string rung_cell(const ScenarioResult& result, const GlanceColumn& column) {
+std::string rung_cell(const ScenarioResult& result, const OverviewColumn& column) {
   const auto run = std::ranges::find(result.runs, column, column_of);
   if (run == result.runs.end()) return "<td></td>";
   // A phone shows the sign alone.
@@ -61,18 +61,18 @@ std::string html_status(const ScenarioResult& result) {
 }
 
 std::string html_glance(const Results& results) {
-  std::set<GlanceColumn> columns;
+  std::set<OverviewColumn> columns;
   for (const ScenarioResult& result : results.scenarios)
     std::ranges::transform(result.runs, std::inserter(columns, columns.end()), column_of);
   std::string headings = "<th>Scenario</th><th>Result</th>";
-  for (const GlanceColumn& column : columns) headings += column_heading(column);
+  for (const OverviewColumn& column : columns) headings += column_heading(column);
 
   std::string rows;
   for (size_t i = 0; i < results.scenarios.size(); ++i) {
     const ScenarioResult& result = results.scenarios[i];
     rows += fmt::format(R"(<tr><th scope="row"><a href="#scenario-{}">{}</a></th><td>{}</td>)", i,
                         markup_text(result.file.name), html_status(result));
-    for (const GlanceColumn& column : columns) rows += rung_cell(result, column);
+    for (const OverviewColumn& column : columns) rows += rung_cell(result, column);
     rows += "<td>";
     for (const Finding& finding : result.findings) rows += fmt::format("<code>{}</code> ", markup_text(finding.code));
     rows += "</td></tr>\n";
@@ -80,22 +80,22 @@ std::string html_glance(const Results& results) {
   return table_card("glance", headings + "<th>Findings</th>", rows);
 }
 
-std::string html_checks(const Checkup& checkup) {
-  using enum Probe::Status;
+std::string html_checks(const DoctorReport& report) {
+  using enum HardwareTest::Status;
   std::string rows;
-  for (const Check& check : checkup.checks) {
-    const Probe& probe = check.probe;
-    const char* tone = probe.status == ok        ? "good"
-                       : probe.status == warning ? "unsure"
-                       : probe.status == failed  ? "bad"
-                                                 : "quiet";
+  for (const Check& check : report.checks) {
+    const HardwareTest& test = check.test;
+    const char* tone = test.status == ok        ? "good"
+                       : test.status == warning ? "unsure"
+                       : test.status == failed  ? "bad"
+                                                : "quiet";
     rows += fmt::format("<tr><th scope=\"row\">{}</th><td>{}</td><td>{} {}</td><td>{}</td></tr>\n",
-                        markup_text(probe.name), html_badge(tone, to_string(probe.status)), markup_text(check.host),
-                        markup_text(describe_gpus(probe)), markup_prose(probe.detail));
+                        markup_text(test.name), html_badge(tone, to_string(test.status)), markup_text(check.host),
+                        markup_text(describe_gpus(test)), markup_prose(test.detail));
   }
-  const bool pretend = checkup.devices == Devices::virtual_gpu && checkup.rounds > 0;
+  const bool pretend = report.devices == Devices::virtual_gpu && report.rounds > 0;
   return table_card("checks", "<th>Check</th><th>Result</th><th>Where</th><th>Detail</th>", rows) +
-         fmt::format("<p class=\"aside\">{} in {:.1f} s{}</p>\n", counted(checkup.rounds, "round"), checkup.seconds,
+         fmt::format("<p class=\"aside\">{} in {:.1f} s{}</p>\n", counted(report.rounds, "round"), report.seconds,
                      pretend ? ", on virtual GPUs: no card was examined" : "");
 }
 

@@ -81,12 +81,12 @@ std::string junit_element(const JunitCase& one) {
 
 }  // namespace
 
-std::string format_junit(const Results& results, const Checkup* checkup) {
+std::string format_junit(const Results& results, const DoctorReport* report) {
   std::vector<JunitCase> cases;
   cases.reserve(results.scenarios.size());
   for (const ScenarioResult& result : results.scenarios)
-    cases.push_back(
-        junit_case(result, checkup != nullptr ? format_checkup(*checkup, results) : format_scenario(result, false)));
+    cases.push_back(junit_case(
+        result, report != nullptr ? format_doctor_report(*report, results) : format_scenario(result, false)));
   add_ending(results, cases);
 
   std::string elements;

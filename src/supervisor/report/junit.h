@@ -6,9 +6,9 @@
 
 namespace dpcheck {
 
-struct Checkup;
+struct DoctorReport;
 
-// JUnit XML, with one test case for each scenario. `checkup` is the doctor's, if these are its results.
-std::string format_junit(const Results& results, const Checkup* checkup = nullptr);
+// JUnit XML, with one test case for each scenario. `report` is the doctor's, if these are its results.
+std::string format_junit(const Results& results, const DoctorReport* report = nullptr);
 
 }  // namespace dpcheck

@@ -6,12 +6,12 @@
 
 namespace dpcheck {
 
-std::vector<Placement> place(const Options& options, int gpus_present, int world,
-                             const std::function<int(int)>& needed) {
+std::vector<GpuSetup> choose_setups(const Options& options, int gpus_present, int world,
+                                    const std::function<int(int)>& needed) {
   std::vector<int> counts = options.gpus;
   if (counts.empty())
     counts = world > 1 ? std::vector{world} : gpus_present > 1 ? std::vector{gpus_present} : std::vector{2, 4};
-  std::vector<Placement> placements;
+  std::vector<GpuSetup> setups;
   for (const int gpus : counts) {
     const bool enough = needed(gpus) <= gpus_present;
     if ((options.devices == Devices::real && !enough) || (options.devices == Devices::shared && gpus_present == 0)) {
@@ -19,11 +19,11 @@ std::vector<Placement> place(const Options& options, int gpus_present, int world
                                     to_string(*options.devices), options.devices == Devices::real ? needed(gpus) : 1,
                                     gpus_present, gpus_present > 0 ? "shared" : "virtual"));
     }
-    placements.push_back({gpus, options.devices.value_or(enough ? Devices::real : Devices::virtual_gpu)});
+    setups.push_back({gpus, options.devices.value_or(enough ? Devices::real : Devices::virtual_gpu)});
     // One card hides a tensor on the wrong GPU, and virtual ones hide CUDA itself, so both run.
-    if (!options.devices && !enough && gpus_present > 0) placements.push_back({gpus, Devices::shared});
+    if (!options.devices && !enough && gpus_present > 0) setups.push_back({gpus, Devices::shared});
   }
-  return placements;
+  return setups;
 }
 
 }  // namespace dpcheck

@@ -7,16 +7,16 @@
 
 namespace dpcheck {
 
-struct Placement {
+struct GpuSetup {
   int gpus = 2;
   Devices devices = Devices::virtual_gpu;
 
-  bool operator==(const Placement&) const = default;
+  bool operator==(const GpuSetup&) const = default;
 };
 
 // `needed(n)` is how many distinct GPUs this host must have for n replicas or ranks. Throws CannotCheck where
 // `--devices` asks for GPUs that are not there.
-std::vector<Placement> place(const Options& options, int gpus_present, int world,
-                             const std::function<int(int)>& needed);
+std::vector<GpuSetup> choose_setups(const Options& options, int gpus_present, int world,
+                                    const std::function<int(int)>& needed);
 
 }  // namespace dpcheck

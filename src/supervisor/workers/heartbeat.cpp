@@ -19,9 +19,9 @@ using Seconds = std::chrono::duration<double>;
 constexpr char kBeat = 'b';
 constexpr char kData = 'd';
 
-class PulsingLink final : public Link {
+class HeartbeatLink final : public Link {
  public:
-  PulsingLink(std::unique_ptr<Link> link, Seconds longest_silence)
+  HeartbeatLink(std::unique_ptr<Link> link, Seconds longest_silence)
       : rank_(link->rank()), hosts_(link->hosts()), longest_silence_(longest_silence) {
     for (int peer = 0; peer < std::ssize(hosts_); ++peer) {
       if ((peer == 0) != (rank_ == 0)) shared_->silence[peer] = {};
@@ -29,10 +29,10 @@ class PulsingLink final : public Link {
     shared_->link = std::move(link);
     thread_ = std::thread([shared = shared_] { pump(*shared); });
   }
-  PulsingLink(const PulsingLink&) = delete;
-  PulsingLink& operator=(const PulsingLink&) = delete;
+  HeartbeatLink(const HeartbeatLink&) = delete;
+  HeartbeatLink& operator=(const HeartbeatLink&) = delete;
 
-  ~PulsingLink() override {
+  ~HeartbeatLink() override {
     {
       const std::scoped_lock lock(shared_->mutex);
       shared_->closing = true;
@@ -142,8 +142,8 @@ class PulsingLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> with_pulse(std::unique_ptr<Link> link, std::chrono::duration<double> longest_silence) {
-  return std::make_unique<PulsingLink>(std::move(link), longest_silence);
+std::unique_ptr<Link> with_heartbeat(std::unique_ptr<Link> link, std::chrono::duration<double> longest_silence) {
+  return std::make_unique<HeartbeatLink>(std::move(link), longest_silence);
 }
 
 }  // namespace dpcheck

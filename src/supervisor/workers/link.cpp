@@ -96,10 +96,10 @@ std::unique_ptr<Link> join_launcher() {
     setenv("OMPI_MCA_pml", "ob1", 0);
     setenv("OMPI_MCA_btl", "self,vader", 0);
   }
-  return with_pulse(launcher.kind == Launcher::Kind::mpi     ? join_mpi()
-                    : launcher.kind == Launcher::Kind::slurm ? join_slurm(launcher)
-                                                             : join_sockets(launcher, pin_to_store),
-                    kLongestSilence);
+  return with_heartbeat(launcher.kind == Launcher::Kind::mpi     ? join_mpi()
+                        : launcher.kind == Launcher::Kind::slurm ? join_slurm(launcher)
+                                                                 : join_sockets(launcher, pin_to_store),
+                        kLongestSilence);
 }
 
 }  // namespace dpcheck

@@ -128,7 +128,7 @@ bool receive_whole(const Descriptor& socket, void* data, size_t size) {
   return recv(socket.get(), data, size, MSG_WAITALL) == static_cast<ssize_t>(size);
 }
 
-std::unique_ptr<Link> welcome_ranks(const Launcher& launcher, const Board& board) {
+std::unique_ptr<Link> welcome_ranks(const Launcher& launcher, const Rendezvous& rendezvous) {
   const auto [listener, port] = bind_free_port(launcher.one_host);
   if (listen(listener.get(), launcher.world) != 0) throw_system_error("waiting for the other ranks");
   std::random_device random;
@@ -137,7 +137,7 @@ std::unique_ptr<Link> welcome_ranks(const Launcher& launcher, const Board& board
   const std::string address = launcher.one_host             ? "127.0.0.1"
                               : launcher.first_host.empty() ? hosts[0].data()
                                                             : launcher.first_host;
-  board(fmt::format("{} {} {}", address, port, secret));
+  rendezvous(fmt::format("{} {} {}", address, port, secret));
 
   const auto deadline = std::chrono::steady_clock::now() + kTimeToMeet;
   std::map<int, Descriptor> sockets;
@@ -170,9 +170,9 @@ Descriptor connect_to(const std::string& host, const std::string& port) {
   throw_system_error(fmt::format("reaching rank 0 at {}:{}", host, port));
 }
 
-std::unique_ptr<Link> visit_first_rank(const Launcher& launcher, const Board& board) {
+std::unique_ptr<Link> visit_first_rank(const Launcher& launcher, const Rendezvous& rendezvous) {
   std::string host, port, secret;
-  std::istringstream(board("")) >> host >> port >> secret;
+  std::istringstream(rendezvous("")) >> host >> port >> secret;
   const Descriptor socket = connect_to(host, port);
   Greeting greeting{.rank = launcher.rank, .host = own_host()};
   secret.copy(greeting.secret.data(), greeting.secret.size());
@@ -185,8 +185,8 @@ std::unique_ptr<Link> visit_first_rank(const Launcher& launcher, const Board& bo
 
 }  // namespace
 
-std::unique_ptr<Link> join_sockets(const Launcher& launcher, const Board& board) {
-  return launcher.rank == 0 ? welcome_ranks(launcher, board) : visit_first_rank(launcher, board);
+std::unique_ptr<Link> join_sockets(const Launcher& launcher, const Rendezvous& rendezvous) {
+  return launcher.rank == 0 ? welcome_ranks(launcher, rendezvous) : visit_first_rank(launcher, rendezvous);
 }
 
 }  // namespace dpcheck

@@ -9,9 +9,9 @@ namespace dpcheck {
 
 // Rank 0 pins up its address and a secret where only this job's ranks can read them. The others give nothing, and
 // get that.
-using Board = std::function<std::string(const std::string& notice)>;
+using Rendezvous = std::function<std::string(const std::string& notice)>;
 
 // Throws CannotCheck if not all ranks arrive.
-std::unique_ptr<Link> join_sockets(const Launcher& launcher, const Board& board);
+std::unique_ptr<Link> join_sockets(const Launcher& launcher, const Rendezvous& rendezvous);
 
 }  // namespace dpcheck

@@ -42,7 +42,7 @@ std::string function_in_frame(const std::string& frame) {
 }
 
 // Pools keep dozens of idle threads. One at work has been called by dpcheck, by Python or by autograd.
-std::string shorten_native_stacks(const std::string& printed) {
+std::string shorten_cpp_stacks(const std::string& printed) {
   static const std::regex at_work(R"(libdpcheck[^/]*\(|_PyEval_|evaluate_function)");
   std::string stacks;
   std::string stack;
@@ -74,7 +74,7 @@ std::string take_stacks(pid_t worker, bool is_python, const Descriptor& log, siz
   std::error_code gone;
   for (const auto& thread : std::filesystem::directory_iterator("/proc/" + std::to_string(worker) + "/task", gone))
     syscall(SYS_tgkill, worker, std::stoi(thread.path().filename()), SIGUSR2);
-  return before + shorten_native_stacks(printed_after(log, start));
+  return before + shorten_cpp_stacks(printed_after(log, start));
 }
 
 bool waits_for_ranks(const std::string& stacks) {

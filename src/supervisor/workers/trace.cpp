@@ -15,15 +15,16 @@ std::string outline(const Trial& trial) {
                          : trial.wrapping == Wrapping::series ? "series"
                                                               : "wrapper";
   return fmt::format("{} {} {} x{} {}, {} steps{}{}{}", to_string(trial.strategy), wrapping, to_string(trial.devices),
-                     trial.gpus, trial.precision == Precision::float64 ? "float64" : "native", trial.batches.size(),
-                     trial.nudge != 0 ? ", nudged" : "", trial.instruments.provenance ? ", provenance" : "",
+                     trial.gpus, trial.precision == Precision::float64 ? "float64" : "own precision",
+                     trial.batches.size(), trial.nudge != 0 ? ", nudged" : "",
+                     trial.instruments.provenance ? ", provenance" : "",
                      trial.instruments.memory_only ? ", memory" : "");
 }
 
 std::string outline(const Request& request) {
   constexpr std::array<const char*, std::variant_size_v<Request>> kNames{
-      "load", "list GPUs",       "open store", "run",    "compare", "search",
-      "vet",  "find divergence", "fit terms",  "export", "examine"};
+      "load",     "list GPUs",       "open store", "run",    "compare", "search",
+      "validate", "find divergence", "fit terms",  "export", "examine"};
   std::string text = kNames.at(request.index());
   std::visit(
       [&](const auto& asked) {

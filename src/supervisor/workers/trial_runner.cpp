@@ -42,7 +42,7 @@ Runtime runtime_for(const Source& source, bool virtual_gpus) {
   using Kind = Source::Kind;
   if (source.kind == Kind::program) return {Runtime::Language::program, virtual_gpus, true, source.arguments};
   const bool is_python = source.kind == Kind::python || source.kind == Kind::pickled || source.kind == Kind::captured;
-  return {is_python ? Runtime::Language::python : Runtime::Language::native, virtual_gpus};
+  return {is_python ? Runtime::Language::python : Runtime::Language::cpp, virtual_gpus};
 }
 
 std::vector<Gpu> find_gpus(Cluster& cluster) {
@@ -50,8 +50,8 @@ std::vector<Gpu> find_gpus(Cluster& cluster) {
   const bool has_driver = std::filesystem::exists("/dev/nvidiactl") || std::filesystem::exists("/dev/dxg");
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   if (!has_driver || (visible != nullptr && (*visible == '\0' || *visible == '-'))) return {};
-  Crew crew(cluster, {Runtime::Language::native, false});
-  auto gpus = std::get<std::vector<Gpu>>(crew.ask({ListGpus()}, {}, {std::chrono::minutes(3)})[0].reply);
+  WorkerPool pool(cluster, {Runtime::Language::cpp, false});
+  auto gpus = std::get<std::vector<Gpu>>(pool.ask({ListGpus()}, {}, {std::chrono::minutes(3)})[0].reply);
   if (gpus.empty() && std::filesystem::exists("/dev/nvidia0")) {
     throw CannotCheck(
         "this machine has an NVIDIA GPU that this torch cannot use: it may be a CPU-only build, or too new "
@@ -60,27 +60,28 @@ std::vector<Gpu> find_gpus(Cluster& cluster) {
   return gpus;
 }
 
-Lab::Lab(Cluster& cluster, Crews& shared, Load load, int gpus_present, std::optional<double> timeout)
+TrialRunner::TrialRunner(Cluster& cluster, WorkerPools& shared, Load load, int gpus_present,
+                         std::optional<double> timeout)
     : cluster_(cluster),
-      crews_(load.source.kind == Source::Kind::builtin ? shared : own_),
+      pools_(load.source.kind == Source::Kind::builtin ? shared : own_),
       load_(std::move(load)),
       key_(++last_key),
       gpus_present_(gpus_present),
       timeout_(timeout) {
-  staffed(Devices::cpu, false, 1);
+  loaded_pool(Devices::cpu, false, 1);
   load_.scan = false;
 }
 
-Crew& Lab::crew_for(Devices devices, bool ranks) {
+WorkerPool& TrialRunner::pool_for(Devices devices, bool ranks) {
   // The CPU's trials run beside virtual GPUs, so that a model which names a GPU finds one.
   if (devices == Devices::cpu) devices = Devices::virtual_gpu;
   const Runtime runtime = runtime_for(load_.source, devices == Devices::virtual_gpu);
-  return crews_.try_emplace({runtime, devices, ranks}, cluster_, runtime).first->second;
+  return pools_.try_emplace({runtime, devices, ranks}, cluster_, runtime).first->second;
 }
 
-Crew& Lab::staffed(Devices devices, bool ranks, int size) {
-  Crew& crew = crew_for(devices, ranks);
-  for (const auto& [rank, loaded] : crew.staff(size, key_, load_)) {
+WorkerPool& TrialRunner::loaded_pool(Devices devices, bool ranks, int size) {
+  WorkerPool& pool = pool_for(devices, ranks);
+  for (const auto& [rank, loaded] : pool.load_scenario(size, key_, load_)) {
     if (description_.batches.empty()) description_ = loaded;
     const std::string& host = cluster_.host_of(rank);
     if (loaded.torch_version != description_.torch_version) {
@@ -96,11 +97,11 @@ Crew& Lab::staffed(Devices devices, bool ranks, int size) {
                 "does not seed, or the file has changed meanwhile");
     }
   }
-  return crew;
+  return pool;
 }
 
 // Ranks rotate among the GPUs that their own host gives to the trial.
-int Lab::card_of(const Trial& trial, int shard) const {
+int TrialRunner::card_of(const Trial& trial, int shard) const {
   int places = 0;
   for (int other = 0; other < trial.gpus; ++other)
     places += !trial.has_ranks() || cluster_.host_of(other) == cluster_.host_of(shard) ? 1 : 0;
@@ -108,42 +109,42 @@ int Lab::card_of(const Trial& trial, int shard) const {
   return device_index(trial.devices, (place + trial.rotation) % std::max(places, 1), gpus_present_);
 }
 
-Seat Lab::seat(Crew& crew, const Trial& trial, int rank, int world) {
-  Seat seat = crew.seat(rank, world);
-  const bool replicas = trial.strategy == Strategy::dp && trial.wrapping == Wrapping::wrapper;
+RankPlacement TrialRunner::placement(WorkerPool& pool, const Trial& trial, int rank, int world) {
+  RankPlacement placement = pool.placement(rank, world);
+  const bool replicas = trial.strategy == StrategyKind::dp && trial.wrapping == Wrapping::wrapper;
   const int count = trial.devices == Devices::cpu ? 0 : replicas ? trial.gpus : 1;
-  for (int i = 0; i < count; ++i) seat.device_indices.push_back(card_of(trial, replicas ? i : rank));
-  seat.sharers = std::max(1, cluster_.scenarios_at_work.load());
-  seat.moves_weights = moves_weights_;
-  return seat;
+  for (int i = 0; i < count; ++i) placement.device_indices.push_back(card_of(trial, replicas ? i : rank));
+  placement.sharers = std::max(1, cluster_.scenarios_at_work.load());
+  placement.moves_weights = moves_weights_;
+  return placement;
 }
 
-std::chrono::duration<double> Lab::deadline(const Trial& trial) const {
+std::chrono::duration<double> TrialRunner::deadline(const Trial& trial) const {
   // CUDA, cuDNN and NCCL load during a worker's first trial.
   const double start_up = is_real(trial.devices) ? 90 : 30;
   return std::chrono::duration<double>(timeout_.value_or(start_up + (20 + trial.gpus) * reference_seconds_));
 }
 
-TrialRun Lab::run_once(const Trial& trial, const std::vector<int>& cards, const Thrift& thrift) {
+TrialRun TrialRunner::run_once(const Trial& trial, const std::vector<int>& cards, const RecordOptions& recording) {
   const int world = trial.has_ranks() ? trial.gpus : 1;
   std::vector<int> bound;
   for (int rank = 0; trial.has_ranks() && is_real(trial.devices) && rank < world; ++rank)
     bound.push_back(cards.empty() ? card_of(trial, rank) : cards.at(rank));
-  crew_for(trial.devices, trial.has_ranks()).refresh(bound);
-  Crew& crew = staffed(trial.devices, trial.has_ranks(), world);
+  pool_for(trial.devices, trial.has_ranks()).refresh(bound);
+  WorkerPool& pool = loaded_pool(trial.devices, trial.has_ranks(), world);
   std::vector<Request> requests;
   requests.reserve(world);
   for (int rank = 0; rank < world; ++rank) {
-    Seat seated = seat(crew, trial, rank, world);
-    if (!cards.empty()) seated.device_indices = trial.has_ranks() ? std::vector{cards.at(rank)} : cards;
-    requests.emplace_back(Run{trial, seated, thrift.small_outputs_only});
+    RankPlacement placed = placement(pool, trial, rank, world);
+    if (!cards.empty()) placed.device_indices = trial.has_ranks() ? std::vector{cards.at(rank)} : cards;
+    requests.emplace_back(Run{trial, placed, recording.small_outputs_only});
   }
 
   const bool is_reference = trial.wrapping == Wrapping::whole && !is_real(trial.devices);
   const std::chrono::duration<double> while_busy(is_reference ? timeout_.value_or(3600) : 0);
   TrialRun run;
   try {
-    for (Answered& answered : crew.ask(requests, thrift.reference, {deadline(trial), while_busy})) {
+    for (Response& answered : pool.ask(requests, recording.reference, {deadline(trial), while_busy})) {
       const Observation& seen = run.ranks.emplace_back(std::get<Observation>(std::move(answered.reply)));
       run.records.push_back(answered.record);
       if (seen.failure && (!run.failure || blame(*seen.failure) > blame(*run.failure))) run.failure = seen.failure;
@@ -154,9 +155,9 @@ TrialRun Lab::run_once(const Trial& trial, const std::vector<int>& cards, const 
     run.failure = lost.failure;
     ran_short_ = ran_short_ || lost.killed || is_real(trial.devices);
   }
-  if (run.any(&Observation::worker_ruined)) crew.dismiss();
+  if (run.any(&Observation::worker_ruined)) pool.shut_down();
   if (run.any(&Observation::lost_weights) && !std::exchange(moves_weights_, true))
-    return run_once(trial, cards, thrift);
+    return run_once(trial, cards, recording);
   if (run.failure && run.failure->kind == Failure::Kind::out_of_memory && is_real(trial.devices)) ran_short_ = true;
   if (run.failure && run.failure->kind == Failure::Kind::unsupported) {
     throw CannotCheck("virtual GPUs cannot run this model, because it uses " + run.failure->message +
@@ -169,8 +170,8 @@ TrialRun Lab::run_once(const Trial& trial, const std::vector<int>& cards, const 
   return run;
 }
 
-TrialRun Lab::run(const Trial& trial, const Thrift& thrift) {
-  TrialRun run = runner ? runner(trial) : run_once(trial, {}, thrift);
+TrialRun TrialRunner::run(const Trial& trial, const RecordOptions& recording) {
+  TrialRun run = run_instead ? run_instead(trial) : run_once(trial, {}, recording);
   for (const Observation& rank : run.ranks) {
     if (!run.failure && rank.weights_digest != run.ranks[0].weights_digest) {
       throw CannotCheck(

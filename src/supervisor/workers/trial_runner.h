@@ -16,23 +16,23 @@ struct TrialRun {
 };
 
 // What lets a large model's run keep little: see Run.
-struct Thrift {
+struct RecordOptions {
   std::vector<Descriptor> reference;  // its first record, if any
   bool small_outputs_only = false;
 };
 
 // By their kind, their devices, and whether they are ranks.
-using Crews = std::map<std::tuple<Runtime, Devices, bool>, Crew>;
+using WorkerPools = std::map<std::tuple<Runtime, Devices, bool>, WorkerPool>;
 
 Runtime runtime_for(const Source& source, bool virtual_gpus);
 
 // The real GPUs of this host, as torch sees them. Throws CannotCheck if there are some that it cannot use.
 std::vector<Gpu> find_gpus(Cluster& cluster);
 
-class Lab {
+class TrialRunner {
  public:
   // Built-in models use `shared`, from one scenario to the next. Anything else is user code, and gets fresh workers.
-  Lab(Cluster& cluster, Crews& shared, Load load, int gpus_present, std::optional<double> timeout);
+  TrialRunner(Cluster& cluster, WorkerPools& shared, Load load, int gpus_present, std::optional<double> timeout);
 
   const Description& description() const { return description_; }
 
@@ -40,13 +40,13 @@ class Lab {
   int gpus_present() const { return gpus_present_; }
   int64_t gpu_memory() const { return load_.gpu_memory; }
 
-  TrialRun run(const Trial& trial, const Thrift& thrift = {});
+  TrialRun run(const Trial& trial, const RecordOptions& recording = {});
 
-  // Without `runner`. `cards`, if given, has the GPU of each replica or rank.
-  TrialRun run_once(const Trial& trial, const std::vector<int>& cards = {}, const Thrift& thrift = {});
+  // Without `run_instead`. `cards`, if given, has the GPU of each replica or rank.
+  TrialRun run_once(const Trial& trial, const std::vector<int>& cards = {}, const RecordOptions& recording = {});
 
   // If set, it runs trials in place of run_once().
-  std::function<TrialRun(const Trial&)> runner;
+  std::function<TrialRun(const Trial&)> run_instead;
 
   // The distinct GPUs of this host that the trial can use.
   int count_cards(const Trial& trial) const {
@@ -57,17 +57,17 @@ class Lab {
   // A request that runs on one device, as `request.trial` says.
   template <class Question>
   typename Question::Answer experiment(Question request) {
-    Crew& crew = staffed(request.trial.devices, false, 1);
-    request.seat = seat(crew, request.trial, 0, 1);
+    WorkerPool& pool = loaded_pool(request.trial.devices, false, 1);
+    request.placement = placement(pool, request.trial, 0, 1);
     return std::get<typename Question::Answer>(
-        crew.ask({request}, {}, {deadline(request.trial), std::chrono::minutes(20)})[0].reply);
+        pool.ask({request}, {}, {deadline(request.trial), std::chrono::minutes(20)})[0].reply);
   }
 
   // A request that only computes on records or batches.
   template <class Question>
   typename Question::Answer compute(const Question& request, const std::vector<Descriptor>& records,
                                     Descriptor* made = nullptr) {
-    Answered answered = staffed(Devices::cpu, false, 1).ask({request}, records, {std::chrono::minutes(10)})[0];
+    Response answered = loaded_pool(Devices::cpu, false, 1).ask({request}, records, {std::chrono::minutes(10)})[0];
     if (made != nullptr) *made = answered.record;
     return std::get<typename Question::Answer>(std::move(answered.reply));
   }
@@ -79,15 +79,15 @@ class Lab {
   bool ran_short() const { return ran_short_; }
 
  private:
-  Crew& crew_for(Devices devices, bool ranks);
-  Crew& staffed(Devices devices, bool ranks, int size);
-  Seat seat(Crew& crew, const Trial& trial, int rank, int world);
+  WorkerPool& pool_for(Devices devices, bool ranks);
+  WorkerPool& loaded_pool(Devices devices, bool ranks, int size);
+  RankPlacement placement(WorkerPool& pool, const Trial& trial, int rank, int world);
   int card_of(const Trial& trial, int shard) const;
   std::chrono::duration<double> deadline(const Trial& trial) const;
 
   Cluster& cluster_;
-  Crews own_;
-  Crews& crews_;
+  WorkerPools own_;
+  WorkerPools& pools_;
   Load load_;
   int key_;
   int gpus_present_;

@@ -20,7 +20,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // A scenario may download its weights.
-constexpr Patience kLoading{std::chrono::minutes(10), std::chrono::hours(1)};
+constexpr Timeout kLoading{std::chrono::minutes(10), std::chrono::hours(1)};
 
 // The roll call's keys and a worker's log pile up, and so may something in the model. A soak must not grow with them.
 constexpr int kMostTrials = 2000;
@@ -33,7 +33,7 @@ std::string describe_ending(int wait_status) {
 
 }  // namespace
 
-std::map<int, Description> Crew::staff(int size, int key, const Load& load) {
+std::map<int, Description> WorkerPool::load_scenario(int size, int key, const Load& load) {
   std::map<int, Message> loads;
   for (int rank = 0; rank < size; ++rank) {
     if (rank == std::ssize(members_)) members_.push_back({cluster_.start(rank, runtime_)});
@@ -49,8 +49,8 @@ std::map<int, Description> Crew::staff(int size, int key, const Load& load) {
   return descriptions;
 }
 
-std::vector<Answered> Crew::ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records,
-                                Patience patience) {
+std::vector<Response> WorkerPool::ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records,
+                                      Timeout timeout) {
   const Trace trace(requests.front());
   ++serial_;
   std::map<int, Message> messages;
@@ -58,12 +58,12 @@ std::vector<Answered> Crew::ask(const std::vector<Request>& requests, const std:
     if (rank == std::ssize(members_)) members_.push_back({cluster_.start(rank, runtime_)});
     messages[rank] = {encode(requests[rank]), rank == 0 ? records : std::vector<Descriptor>()};
   }
-  std::vector<Answered> answers;
-  for (auto& [rank, answered] : exchange(messages, patience)) answers.push_back(std::move(answered));
+  std::vector<Response> answers;
+  for (auto& [rank, answered] : exchange(messages, timeout)) answers.push_back(std::move(answered));
   return answers;
 }
 
-Seat Crew::seat(int rank, int world) {
+RankPlacement WorkerPool::placement(int rank, int world) {
   static std::atomic<int> last_group = 0;
   if (world > 1 && store_port_ == 0)
     store_port_ = std::get<int>(ask({OpenStore{cluster_.one_host()}}, {}, kLoading)[0].reply);
@@ -74,7 +74,7 @@ Seat Crew::seat(int rank, int world) {
           store_port_};
 }
 
-void Crew::dismiss() {
+void WorkerPool::shut_down() {
   members_.clear();
   groups_.clear();
   store_port_ = 0;
@@ -82,18 +82,18 @@ void Crew::dismiss() {
   cards_.clear();
 }
 
-void Crew::refresh(const std::vector<int>& cards) {
+void WorkerPool::refresh(const std::vector<int>& cards) {
   const size_t common = std::min(cards.size(), cards_.size());
   const bool moved = !std::equal(cards.begin(), cards.begin() + static_cast<ptrdiff_t>(common), cards_.begin());
-  if (moved || trials_ >= kMostTrials) dismiss();
+  if (moved || trials_ >= kMostTrials) shut_down();
   if (cards.size() > cards_.size()) cards_ = cards;
   ++trials_;
 }
 
-void Crew::lose(int rank) {
+void WorkerPool::lose(int rank) {
   const bool several = members_.size() > 1;
   const Ending ending = members_[rank].process->end();
-  dismiss();
+  shut_down();
   if (ending.wait_status == kLostWorker) throw CannotCheck(ending.log);
   throw WorkerLost({Failure::Kind::crash,
                     (several ? fmt::format("rank {} ", rank) : "the process ") + describe_ending(ending.wait_status),
@@ -105,7 +105,7 @@ void Crew::lose(int rank) {
 }
 
 // A rank that has lost its peer may say so before the peer's own end shows.
-void Crew::notice_crash(const std::vector<int>& waiting) {
+void WorkerPool::notice_crash(const std::vector<int>& waiting) {
   std::vector<pollfd> sockets;
   sockets.reserve(waiting.size());
   for (const int rank : waiting) sockets.push_back({members_[rank].process->channel().socket().get(), POLLRDHUP, 0});
@@ -116,7 +116,7 @@ void Crew::notice_crash(const std::vector<int>& waiting) {
 }
 
 // No rank is ended before all have shown their stacks, since that would wake the others.
-void Crew::give_up(const std::vector<int>& waiting, int asked, Failure::Kind kind, double seconds) {
+void WorkerPool::give_up(const std::vector<int>& waiting, int asked, Failure::Kind kind, double seconds) {
   Failure failure{kind, fmt::format("the process gave no answer in {:.0f} s", seconds)};
   std::vector<int> stalled;
   std::string bystanders;
@@ -132,7 +132,7 @@ void Crew::give_up(const std::vector<int>& waiting, int asked, Failure::Kind kin
       failure.traceback += fmt::format("rank {} has stalled:\n{}", rank, stacks);
     }
   }
-  dismiss();
+  shut_down();
   failure.traceback += bystanders;
   if (stalled.size() == 1) failure.replica = stalled.front();
   if (asked > 1) {
@@ -143,12 +143,12 @@ void Crew::give_up(const std::vector<int>& waiting, int asked, Failure::Kind kin
   throw WorkerLost(failure);
 }
 
-std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, Patience patience) {
+std::map<int, Response> WorkerPool::exchange(const std::map<int, Message>& messages, Timeout timeout) {
   for (const auto& [rank, message] : messages) members_[rank].process->channel().send(message);
   const auto began = Clock::now();
   auto renewed = began;
   double cpu_seconds = members_[0].process->cpu_seconds();
-  std::map<int, Answered> answers;
+  std::map<int, Response> answers;
   while (answers.size() < messages.size()) {
     std::vector<pollfd> sockets;
     std::vector<int> waiting;
@@ -160,7 +160,7 @@ std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, P
     poll(sockets.data(), sockets.size(), 100);
     if (interrupted()) throw Interrupted();
     if (const std::string cause = cluster_.broken(); !cause.empty()) {
-      dismiss();
+      shut_down();
       throw CannotCheck(cause);
     }
     for (size_t i = 0; i < waiting.size(); ++i) {
@@ -170,7 +170,7 @@ std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, P
       Reply reply = decode_reply(message->bytes);
       if (const auto* refusal = std::get_if<Refusal>(&reply)) {
         notice_crash(waiting);
-        dismiss();  // the others may be waiting for this one
+        shut_down();  // the others may be waiting for this one
         // The first host has read the scenario already.
         if (const std::string& host = cluster_.host_of(waiting[i]); host != cluster_.host_of(0))
           throw CannotCheck(fmt::format("on host {}: {}", host, refusal->message));
@@ -179,11 +179,11 @@ std::map<int, Answered> Crew::exchange(const std::map<int, Message>& messages, P
       }
       answers[waiting[i]] = {std::move(reply), message->files.empty() ? Descriptor() : message->files[0]};
     }
-    if (answers.size() == messages.size() || Clock::now() - renewed < patience.limit) continue;
+    if (answers.size() == messages.size() || Clock::now() - renewed < timeout.limit) continue;
 
     const double before = std::exchange(cpu_seconds, members_[0].process->cpu_seconds());
-    const bool busy = patience.while_busy.count() > 0 && cpu_seconds - before > patience.limit.count() / 10;
-    if (!busy || Clock::now() - began > patience.while_busy) {
+    const bool busy = timeout.while_busy.count() > 0 && cpu_seconds - before > timeout.limit.count() / 10;
+    if (!busy || Clock::now() - began > timeout.while_busy) {
       std::erase_if(waiting, [&](int rank) { return answers.contains(rank); });
       give_up(waiting, messages.rbegin()->first + 1, busy ? Failure::Kind::too_slow : Failure::Kind::hang,
               std::chrono::duration<double>(Clock::now() - began).count());

@@ -8,13 +8,13 @@
 
 namespace dpcheck {
 
-struct Patience {
+struct Timeout {
   std::chrono::duration<double> limit{};
   // For work of unknown length: while the first worker computes, the limit starts anew, up to this time in all.
   std::chrono::duration<double> while_busy{};
 };
 
-// A worker crashed or did not answer. The whole crew has been ended, since its ranks cannot go on without it.
+// A worker crashed or did not answer. The whole pool has been ended, since its ranks cannot go on without it.
 struct WorkerLost : CannotCheck {
   explicit WorkerLost(Failure what_happened, bool was_killed = false)
       : CannotCheck(what_happened.message + "\n" + what_happened.traceback),
@@ -24,31 +24,31 @@ struct WorkerLost : CannotCheck {
   bool killed;  // as the kernel does when memory runs out
 };
 
-struct Answered {
+struct Response {
   Reply reply;
   Descriptor record;
 };
 
-class Crew {
+class WorkerPool {
  public:
-  Crew(Cluster& cluster, Runtime runtime) : cluster_(cluster), runtime_(std::move(runtime)) {}
+  WorkerPool(Cluster& cluster, Runtime runtime) : cluster_(cluster), runtime_(std::move(runtime)) {}
 
   // Makes sure of `size` workers that have loaded the scenario known as `key`. Returns what those that had not
   // yet loaded it answered, by rank.
-  std::map<int, Description> staff(int size, int key, const Load& load);
+  std::map<int, Description> load_scenario(int size, int key, const Load& load);
 
   // Request i goes to worker i, and `records` go with the first. Refusals are thrown.
-  std::vector<Answered> ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records,
-                            Patience patience);
+  std::vector<Response> ask(const std::vector<Request>& requests, const std::vector<Descriptor>& records,
+                            Timeout timeout);
 
-  // The seat of one of `world` ranks, but for its devices.
-  Seat seat(int rank, int world);
+  // The placement of one of `world` ranks, but for its devices.
+  RankPlacement placement(int rank, int world);
 
   // Ends the workers if they have served for long, or if as ranks they would now be on other real GPUs: NCCL binds a
   // group to its devices. `cards` is empty for any other trial.
   void refresh(const std::vector<int>& cards);
 
-  void dismiss();
+  void shut_down();
 
  private:
   struct Member {
@@ -56,7 +56,7 @@ class Crew {
     int loaded = -1;
   };
 
-  std::map<int, Answered> exchange(const std::map<int, Message>& messages, Patience patience);
+  std::map<int, Response> exchange(const std::map<int, Message>& messages, Timeout timeout);
   void notice_crash(const std::vector<int>& waiting);
   [[noreturn]] void lose(int rank);
   [[noreturn]] void give_up(const std::vector<int>& waiting, int asked, Failure::Kind kind, double seconds);

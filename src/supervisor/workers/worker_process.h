@@ -11,8 +11,8 @@ namespace dpcheck {
 
 // What kind of process a worker is.
 struct Runtime {
-  enum class Language { native, python, program };
-  Language language = Language::native;
+  enum class Language { cpp, python, program };
+  Language language = Language::cpp;
   bool virtual_gpus = true;
   bool one_host = true;
   std::vector<std::string> program;  // for Language::program: the command that becomes a fork server

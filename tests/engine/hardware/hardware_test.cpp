@@ -8,30 +8,31 @@ namespace {
 
 TEST(HostPatterns, SoundMemoryPasses) {
   std::vector<uint64_t> buffer(1024);
-  EXPECT_EQ(probe_words({}, buffer, 1).status, Probe::Status::ok);
+  EXPECT_EQ(probe_words({}, buffer, 1).status, HardwareTest::Status::ok);
 }
 
 TEST(HostPatterns, StuckBitIsFoundWhicheverValueItHolds) {
   std::vector<uint64_t> buffer(1024);
   for (const bool high : {false, true}) {
-    const Probe probe = probe_words({}, buffer, 1, [&] { buffer[100] = high ? buffer[100] | 4U : buffer[100] & ~4UL; });
-    EXPECT_EQ(probe.code, "faulty-host-memory");
-    EXPECT_TRUE(probe.detail.starts_with("bits 0x4 changed at byte 800 ")) << probe.detail;
+    const HardwareTest test =
+        probe_words({}, buffer, 1, [&] { buffer[100] = high ? buffer[100] | 4U : buffer[100] & ~4UL; });
+    EXPECT_EQ(test.code, "faulty-host-memory");
+    EXPECT_TRUE(test.detail.starts_with("bits 0x4 changed at byte 800 ")) << test.detail;
   }
 }
 
 TEST(HostPatterns, TwoAddressesThatShareACellAreFound) {
   std::vector<uint64_t> buffer(1024);
-  EXPECT_EQ(probe_words({}, buffer, 1, [&] { buffer[0] = buffer[512]; }).status, Probe::Status::failed);
+  EXPECT_EQ(probe_words({}, buffer, 1, [&] { buffer[0] = buffer[512]; }).status, HardwareTest::Status::failed);
 }
 
 TEST(CardState, IdleAndPowerCapAreNoFault) {
-  EXPECT_EQ(judge_card_state({.throttling = 0x1 | 0x4}, 0).status, Probe::Status::ok);
+  EXPECT_EQ(judge_card_state({.throttling = 0x1 | 0x4}, 0).status, HardwareTest::Status::ok);
 }
 
 TEST(CardState, RepairedErrorsAreAWarning) {
-  EXPECT_EQ(judge_card_state({.corrected_errors = 3}, 0).status, Probe::Status::warning);
-  EXPECT_EQ(judge_card_state({.retired = 1}, 0).status, Probe::Status::warning);
+  EXPECT_EQ(judge_card_state({.corrected_errors = 3}, 0).status, HardwareTest::Status::warning);
+  EXPECT_EQ(judge_card_state({.retired = 1}, 0).status, HardwareTest::Status::warning);
 }
 
 TEST(CardState, LastingDamageAndOverheatingAreFaults) {
@@ -41,7 +42,7 @@ TEST(CardState, LastingDamageAndOverheatingAreFaults) {
   }
 }
 
-TEST(CardState, SilenceIsNoPass) { EXPECT_EQ(judge_card_state({}, 0).status, Probe::Status::skipped); }
+TEST(CardState, SilenceIsNoPass) { EXPECT_EQ(judge_card_state({}, 0).status, HardwareTest::Status::skipped); }
 
 }  // namespace
 }  // namespace dpcheck

@@ -9,16 +9,16 @@ namespace dpcheck {
 namespace {
 
 Descriptor recorded(const NamedTensors& tensors, const NamedTensors& reference = {}) {
-  Recorder recorder;
-  recorder.hold_against(reference);
-  for (const auto& [name, tensor] : tensors) recorder.add(name, tensor);
-  return recorder.finish();
+  RecordWriter writer;
+  writer.hold_against(reference);
+  for (const auto& [name, tensor] : tensors) writer.add(name, tensor);
+  return writer.finish();
 }
 
 // More than one piece, and not a whole number of them.
 at::Tensor large_tensor() { return numbered({3, 1'000'003}).sin(); }
 
-TEST(Recorder, KeepsLargeAndSmallTensorsInOrder) {
+TEST(RecordWriter, KeepsLargeAndSmallTensorsInOrder) {
   const NamedTensors given{{"odd bytes", integers({1, 2, 3}).to(at::kByte)},
                            {"large", large_tensor()},
                            {"strided", large_tensor().t()},
@@ -31,7 +31,7 @@ TEST(Recorder, KeepsLargeAndSmallTensorsInOrder) {
   }
 }
 
-TEST(Recorder, StatisticsInPlaceOfATensorGiveTheSameErrors) {
+TEST(RecordWriter, StatisticsInPlaceOfATensorGiveTheSameErrors) {
   const std::string name = record_name(0, TensorRole::gradient, "weight");
   const NamedTensors reference{{name, large_tensor()}};
   const at::Tensor off = large_tensor().to(at::kFloat);
@@ -49,7 +49,7 @@ TEST(Recorder, StatisticsInPlaceOfATensorGiveTheSameErrors) {
   EXPECT_EQ(std::tie(got.name, got.elements, got.detail), std::tie(wanted.name, wanted.elements, wanted.detail));
 }
 
-TEST(Recorder, ShapeAndDtypeOfALargeTensorStillCount) {
+TEST(RecordWriter, ShapeAndDtypeOfALargeTensorStillCount) {
   const std::string name = record_name(0, TensorRole::output, "output");
   const NamedTensors reference{{name, large_tensor()}};
   const auto mismatch = [&](const at::Tensor& tensor) {
@@ -62,7 +62,7 @@ TEST(Recorder, ShapeAndDtypeOfALargeTensorStillCount) {
   EXPECT_EQ(mismatch(large_tensor().view({-1, 3})), TensorError::Mismatch::shape);
 }
 
-TEST(Recorder, KeepsTheValuesOfAGradientSample) {
+TEST(RecordWriter, KeepsTheValuesOfAGradientSample) {
   const NamedTensors sample{{gradient_sample_name(0), large_tensor()}};
   EXPECT_TRUE(read_record(recorded(sample, sample)).at(0).second.equal(large_tensor()));
 }

@@ -5,11 +5,11 @@
 namespace dpcheck {
 namespace {
 
-Judged compared(TensorRole role, const std::string& name, double norm, double bound) {
+JudgedTensor compared(TensorRole role, const std::string& name, double norm, double bound) {
   return {{.role = role, .name = name, .norm_l2 = norm}, {bound, bound, norm == 0}};
 }
 
-ScenarioResult covered_by(std::vector<Judged> tensors) {
+ScenarioResult covered_by(std::vector<JudgedTensor> tensors) {
   ScenarioResult result;
   add_coverage({.tensors = std::move(tensors)}, result);
   return result;
@@ -37,7 +37,7 @@ TEST(Coverage, NothingButZerosIsInconclusive) {
 }
 
 TEST(Coverage, AgreeingOnNaNIsInconclusive) {
-  Judged loss = compared(TensorRole::loss, "loss", 1, 1e-6);
+  JudgedTensor loss = compared(TensorRole::loss, "loss", 1, 1e-6);
   loss.error.not_finite = 1;
   EXPECT_TRUE(
       contains(covered_by({loss, compared(TensorRole::gradient, "a", 1, 1e-6)}).doubts.at(0), "NaN on one device"));

@@ -22,7 +22,7 @@ TEST(Options, WhatIsNoSizeIsRefused) {
 }
 
 TEST(Options, StrategiesAndDevices) {
-  EXPECT_EQ(parse_strategy("DDP"), Strategy::ddp);
+  EXPECT_EQ(parse_strategy("DDP"), StrategyKind::ddp);
   EXPECT_EQ(parse_devices("auto"), std::nullopt);
   EXPECT_EQ(parse_devices("virtual"), Devices::virtual_gpu);
   EXPECT_EQ(parse_devices("Shared"), Devices::shared);

@@ -26,7 +26,9 @@ Noise noise_of(const std::vector<double>& errors) {
   return noise;
 }
 
-bool fails(const Noise& noise, const TensorError& error) { return Judged{error, noise.bound(error, 1)}.differs(); }
+bool fails(const Noise& noise, const TensorError& error) {
+  return JudgedTensor{error, noise.bound(error, 1)}.differs();
+}
 
 TEST(Tolerance, IsFourTimesTheRootMeanSquareOfTheNoise) {
   const Noise noise = noise_of({1e-5, 7e-5});

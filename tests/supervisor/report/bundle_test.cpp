@@ -10,8 +10,9 @@ namespace {
 class Bundles : public testing::Test {
  protected:
   ScenarioResult save(const std::string& path = "project/han.yaml", const std::string& name = "han") {
-    const Finding finding{
-        .code = "small-shard", .trial = {Strategy::ddp, Wrapping::wrapper, Devices::shared, 4}, .smallest = smallest_};
+    const Finding finding{.code = "small-shard",
+                          .trial = {StrategyKind::ddp, Wrapping::wrapper, Devices::shared, 4},
+                          .smallest = smallest_};
     ScenarioResult result{
         .file = {name, folder_.write(path, "model: tagger")}, .findings = {finding}, .batches = {memory_file("rows")}};
     BundleWriter(out_, {.seed = 7, .accept = {"rows-interact"}}).save(result);
@@ -41,7 +42,7 @@ TEST_F(Bundles, HoldWhatAReplayNeeds) {
   EXPECT_TRUE(bundle.options.replayed == smallest_);
   EXPECT_EQ(bundle.options.seed, 7);
   EXPECT_EQ(bundle.options.gpus, std::vector{4});
-  EXPECT_EQ(bundle.options.strategies, std::vector{Strategy::ddp});
+  EXPECT_EQ(bundle.options.strategies, std::vector{StrategyKind::ddp});
   EXPECT_EQ(bundle.options.devices, Devices::shared);
   EXPECT_EQ(bundle.options.accept, std::vector<std::string>{"rows-interact"});
 }
@@ -88,7 +89,7 @@ TEST_F(Bundles, OfFormat1StayReadable) {
   EXPECT_TRUE(bundle.options.replayed == (std::vector<BatchRecipe>{{1, {0, 3}, 2, ""}}));
   EXPECT_EQ(bundle.options.seed, 7);
   EXPECT_EQ(bundle.options.gpu_memory, 11'000'000'000);
-  EXPECT_EQ(bundle.options.strategies, std::vector{Strategy::dp});
+  EXPECT_EQ(bundle.options.strategies, std::vector{StrategyKind::dp});
 }
 
 TEST_F(Bundles, OneThatCannotBeSavedIsAWarning) {

@@ -26,7 +26,7 @@ TEST(JsonReport, KeepsThePublishedNames) {
                         .related = {{{"tagger.py", 38}, "joined"}},
                         .modules = {"encoder"},
                         .replica = 0,
-                        .trial = {Strategy::dp, Wrapping::wrapper, Devices::virtual_gpu, 2},
+                        .trial = {StrategyKind::dp, Wrapping::wrapper, Devices::virtual_gpu, 2},
                         .behind = 0,
                         .confirmed = true,
                         .bundle = "out/tagger"};

@@ -9,44 +9,44 @@ namespace {
 
 // Such as "2 virtual, 2 shared".
 std::string placed(const Options& options, int present, std::vector<std::string> hosts = {},
-                   Strategy strategy = Strategy::ddp) {
+                   StrategyKind strategy = StrategyKind::ddp) {
   FakeLink link(std::move(hosts));
   const Cluster cluster(link.hosts().empty() ? nullptr : &link);
   std::string text;
-  for (const Placement& placement : placements_for(strategy, options, cluster, present)) {
-    text += (text.empty() ? "" : ", ") + std::to_string(placement.gpus) + " " + to_string(placement.devices);
+  for (const GpuSetup& setup : setups_for(strategy, options, cluster, present)) {
+    text += (text.empty() ? "" : ", ") + std::to_string(setup.gpus) + " " + to_string(setup.devices);
   }
   return text;
 }
 
-TEST(Placement, DefaultsFollowTheMachine) {
+TEST(GpuSetup, DefaultsFollowTheMachine) {
   EXPECT_EQ(placed({}, 0), "2 virtual, 4 virtual");
   EXPECT_EQ(placed({}, 1), "2 virtual, 2 shared, 4 virtual, 4 shared");
   EXPECT_EQ(placed({}, 8), "8 real");
 }
 
-TEST(Placement, TheLaunchersWorldIsTheDefaultCount) {
+TEST(GpuSetup, TheLaunchersWorldIsTheDefaultCount) {
   EXPECT_EQ(placed({}, 8, {"a", "a", "a"}), "3 real");
   EXPECT_EQ(placed({.gpus = {2}}, 8, {"a", "a", "a"}), "2 real");
 }
 
-TEST(Placement, AutoDecidesForEachCount) { EXPECT_EQ(placed({.gpus = {2, 4}}, 2), "2 real, 4 virtual, 4 shared"); }
+TEST(GpuSetup, AutoDecidesForEachCount) { EXPECT_EQ(placed({.gpus = {2, 4}}, 2), "2 real, 4 virtual, 4 shared"); }
 
-TEST(Placement, AKindThatIsNamedIsTheOnlyOne) {
+TEST(GpuSetup, AKindThatIsNamedIsTheOnlyOne) {
   EXPECT_EQ(placed({{2}, Devices::virtual_gpu}, 8), "2 virtual");
   EXPECT_EQ(placed({{4}, Devices::shared}, 1), "4 shared");
   EXPECT_EQ(placed({{2}, Devices::real}, 2), "2 real");
 }
 
-TEST(Placement, MissingGpusAreNeverReplacedInSilence) {
+TEST(GpuSetup, MissingGpusAreNeverReplacedInSilence) {
   EXPECT_TRUE(contains(error_of<CannotCheck>([] { placed({{2}, Devices::real}, 1); }), "try --devices shared"));
   EXPECT_TRUE(contains(error_of<CannotCheck>([] { placed({{2}, Devices::shared}, 0); }), "try --devices virtual"));
 }
 
-TEST(Placement, RanksUseEveryHostAndReplicasOnlyTheFirst) {
-  EXPECT_EQ(placed({}, 2, {"a", "a", "b", "b"}, Strategy::ddp), "4 real");
-  EXPECT_EQ(placed({}, 2, {"a", "a", "b", "b"}, Strategy::dp), "4 virtual, 4 shared");
-  EXPECT_EQ(placed({}, 2, {"a", "a", "a", "b"}, Strategy::ddp), "4 virtual, 4 shared");
+TEST(GpuSetup, RanksUseEveryHostAndReplicasOnlyTheFirst) {
+  EXPECT_EQ(placed({}, 2, {"a", "a", "b", "b"}, StrategyKind::ddp), "4 real");
+  EXPECT_EQ(placed({}, 2, {"a", "a", "b", "b"}, StrategyKind::dp), "4 virtual, 4 shared");
+  EXPECT_EQ(placed({}, 2, {"a", "a", "a", "b"}, StrategyKind::ddp), "4 virtual, 4 shared");
 }
 
 }  // namespace

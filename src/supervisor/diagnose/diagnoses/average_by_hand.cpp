@@ -9,7 +9,7 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> average_by_hand(const Case& given) {
+std::optional<Diagnosis> average_by_hand(const FailedTrial& given) {
   const std::optional<Desync>& desync = given.outcome.desync;
   if (!desync || desync->step > given.step()) return std::nullopt;
   const TrialRun watched = given.watch(given.trial);

@@ -10,8 +10,8 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> broken_cut(const Case& given) {
-  const Description& description = given.lab().description();
+std::optional<Diagnosis> broken_cut(const FailedTrial& given) {
+  const Description& description = given.runner().description();
   if (!given.on_ranks() || given.trial.recorded || !given.raised() || description.has_shard || description.has_collate)
     return std::nullopt;
   if (std::optional<Diagnosis> too_small = small_shard(given)) return too_small;
@@ -22,7 +22,7 @@ std::optional<Diagnosis> broken_cut(const Case& given) {
   const auto each = std::ssize(rows) / given.trial.gpus;
   const auto first = rows.begin() + each * std::max(given.failure().replica, 0);
   alone.batches = {{given.trial.batches.at(std::max(given.failure().step, 0)).index, {first, first + each}}};
-  const std::optional<Failure> failure = given.lab().run(alone).failure;
+  const std::optional<Failure> failure = given.runner().run(alone).failure;
   if (!failure) return std::nullopt;
   return Diagnosis{.skip = fmt::format("one rank's rows, cut from the finished batch, fail even on one GPU ({}); give "
                                        "the scenario `shard` or `collate`",

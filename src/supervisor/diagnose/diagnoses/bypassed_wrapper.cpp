@@ -9,7 +9,7 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> bypassed_wrapper(const Case& given) {
+std::optional<Diagnosis> bypassed_wrapper(const FailedTrial& given) {
   if (!given.on_replicas() || !given.outcome.bypassed) return std::nullopt;
   const std::vector<Event> uses = given.watch(given.trial).events(Event::Kind::bypass);
   const Event use = uses.empty() ? Event() : uses.front();
@@ -27,7 +27,7 @@ std::optional<Diagnosis> bypassed_wrapper(const Case& given) {
 }
 
 // The search has found no rows to cut, so the call has none: a sampler that takes only a count, say.
-std::optional<Diagnosis> nothing_to_cut(const Case& given) {
+std::optional<Diagnosis> nothing_to_cut(const FailedTrial& given) {
   if (!given.outcome.uncut) return std::nullopt;
   return Diagnosis{.skip = "the wrapper found nothing to cut in the arguments, so every replica did the whole work"};
 }

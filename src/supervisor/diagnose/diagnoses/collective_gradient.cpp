@@ -11,7 +11,7 @@ namespace dpcheck::experiments {
 namespace {
 
 // The loss is right, so the forward pass is, and something is missing on the way back.
-bool only_gradients_differ(const Case& given) {
+bool only_gradients_differ(const FailedTrial& given) {
   return given.on_ranks() && !given.outcome.differences.empty() &&
          given.outcome.differences.front().error.role == TensorRole::gradient;
 }
@@ -29,7 +29,7 @@ Finding finding_at(const Event& event, const std::string& operation, const std::
 
 }  // namespace
 
-std::optional<Diagnosis> differentiate_collectives(const Case& given) {
+std::optional<Diagnosis> differentiate_collectives(const FailedTrial& given) {
   if (!only_gradients_differ(given) || given.trial.spread.differentiable_collectives) return std::nullopt;
   const std::vector<Event> blind = given.watch(given.trial).events(Event::Kind::blind_collective);
   Trial trial = given.trial;
@@ -39,7 +39,7 @@ std::optional<Diagnosis> differentiate_collectives(const Case& given) {
 }
 
 // Under no_grad, or inside a custom Function, no gradient can be added. Then only elimination speaks.
-std::optional<Diagnosis> blind_collective(const Case& given) {
+std::optional<Diagnosis> blind_collective(const FailedTrial& given) {
   if (!only_gradients_differ(given)) return std::nullopt;
   Trial by_hand = given.trial;
   by_hand.wrapping = Wrapping::series;

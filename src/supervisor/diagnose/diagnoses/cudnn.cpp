@@ -10,7 +10,7 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> suit_cudnn(const Case& given) {
+std::optional<Diagnosis> suit_cudnn(const FailedTrial& given) {
   if (!given.raised() || given.trial.devices == Devices::cpu || given.trial.model.without_cudnn) return std::nullopt;
   Trial without = given.trial;
   without.model.without_cudnn = true;

@@ -9,11 +9,11 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> duplicate_data(const Case& given) {
+std::optional<Diagnosis> duplicate_data(const FailedTrial& given) {
   if (!given.outcome.duplicate_rows) return std::nullopt;
   Diagnosis diagnosis{{{.code = "duplicate-data",
                         .message = "ranks 0 and 1 are given the same rows, so the second GPU adds nothing",
-                        .where = given.lab().description().shard_place,
+                        .where = given.runner().description().shard_place,
                         .subject = "shard",
                         .fix = "give each rank rows of its own, as DistributedSampler does",
                         .repair = "equal runs of rows for each rank"}}};
@@ -24,7 +24,7 @@ std::optional<Diagnosis> duplicate_data(const Case& given) {
     diagnosis.repaired.emplace(given.trial).spread.default_shard = true;
     return diagnosis;
   }
-  const std::vector<BatchSummary>& batches = given.lab().description().batches;
+  const std::vector<BatchSummary>& batches = given.runner().description().batches;
   const bool divides = std::ranges::all_of(
       batches, [&](const BatchSummary& one) { return one.rows > 0 && one.rows % given.trial.gpus == 0; });
   if (divides && !given.trial.spread.default_shard) diagnosis.repaired.emplace(given.trial).spread.default_shard = true;

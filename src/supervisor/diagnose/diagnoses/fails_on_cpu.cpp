@@ -9,12 +9,12 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> fails_on_cpu(const Case& given) {
+std::optional<Diagnosis> fails_on_cpu(const FailedTrial& given) {
   if (!given.raised() || given.against != Against::nothing) return std::nullopt;
   // The reference may be on a virtual GPU, which has rules that the CPU has not.
   Trial on_cpu = given.trial;
   on_cpu.devices = Devices::cpu;
-  if (!given.lab().description().has_wrap && !given.judge.run_kept(on_cpu).failure) return std::nullopt;
+  if (!given.runner().description().has_wrap && !given.judge.run_kept(on_cpu).failure) return std::nullopt;
   const Failure failure = given.failure();
   Finding finding{.code = "fails-on-cpu",
                   .message = "it fails on the CPU as well: " + first_line(failure.message),

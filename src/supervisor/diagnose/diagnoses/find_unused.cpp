@@ -11,7 +11,7 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> find_unused(const Case& given) {
+std::optional<Diagnosis> find_unused(const FailedTrial& given) {
   const Outcome& outcome = given.outcome;
   if (!given.on_ranks() || (!outcome.raises() && !outcome.desync)) return std::nullopt;
   Trial by_hand = given.trial;

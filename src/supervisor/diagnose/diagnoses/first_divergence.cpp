@@ -10,20 +10,20 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> first_divergence(const Case& given) {
+std::optional<Diagnosis> first_divergence(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole || given.outcome.differences.empty())
     return std::nullopt;
   // Rows that interact change the forward pass. A script's ranks have no loss that would show it.
-  const bool has_loss = given.lab().description().sees_loss || !given.on_ranks();
+  const bool has_loss = given.runner().description().sees_loss || !given.on_ranks();
   if (has_loss && given.outcome.differences.front().error.role == TensorRole::gradient) return std::nullopt;
   const Trial whole = given.on_one_gpu();
-  if (std::ssize(rows_of(whole.batches.back(), given.lab().description())) < 2) return std::nullopt;
+  if (std::ssize(rows_of(whole.batches.back(), given.runner().description())) < 2) return std::nullopt;
   if (given.judge.assess(given.trial, Against::series).step() <= given.step()) return std::nullopt;
 
   // The first rows of a batch keep their indices and their lists, so only their neighbours are gone.
-  const int shards = std::min<int>(given.trial.gpus,
-                                   static_cast<int>(rows_of(whole.batches.back(), given.lab().description()).size()));
-  const Divergence first = given.lab().experiment(FindDivergence{whole, {}, shards});
+  const int shards = std::min<int>(
+      given.trial.gpus, static_cast<int>(rows_of(whole.batches.back(), given.runner().description()).size()));
+  const Divergence first = given.runner().experiment(FindDivergence{whole, {}, shards});
   // Under DataParallel the step sees the whole batch, and only forward is split.
   if (!first.found || ((given.on_replicas() || !has_loss) && !first.inside_call)) return std::nullopt;
   return Diagnosis{

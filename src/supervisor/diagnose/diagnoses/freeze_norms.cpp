@@ -9,7 +9,7 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> freeze_norms(const Case& given) {
+std::optional<Diagnosis> freeze_norms(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole || given.trial.model.freeze_norms ||
       !given.outcome.run.any(&Observation::used_batch_statistics) || given.outcome.differences.empty()) {
     return std::nullopt;
@@ -19,7 +19,7 @@ std::optional<Diagnosis> freeze_norms(const Case& given) {
   trial.model.freeze_norms = true;
   const Outcome frozen = given.assess(trial);
   // Another fault may keep the step wrong, but then the norms' own statistics must have been wrong before.
-  const auto is_statistic = [](const Judged& one) { return one.error.role == TensorRole::buffer; };
+  const auto is_statistic = [](const JudgedTensor& one) { return one.error.role == TensorRole::buffer; };
   const bool statistics_mended = std::ranges::count_if(frozen.differences, is_statistic) <
                                  std::ranges::count_if(given.outcome.differences, is_statistic);
   if (norms.empty() || frozen.reference_failed || (!frozen.moved_on_from(given.outcome) && !statistics_mended))

@@ -9,7 +9,7 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> keep_buffers(const Case& given) {
+std::optional<Diagnosis> keep_buffers(const FailedTrial& given) {
   if (!given.on_ranks() || !given.outcome.raises() || given.trial.spread.keep_buffers) return std::nullopt;
   // A forward that only some ranks make also stops broadcasting, and is no fault of the buffers.
   std::set<std::string> operations;

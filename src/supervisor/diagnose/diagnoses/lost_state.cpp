@@ -9,7 +9,7 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> lost_state(const Case& given) {
+std::optional<Diagnosis> lost_state(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper) return std::nullopt;
   Trial trial = given.trial;
   (given.on_replicas() ? trial.spread.keep_state : trial.model.hold_state) = true;
@@ -18,7 +18,7 @@ std::optional<Diagnosis> lost_state(const Case& given) {
   std::vector<Event> writes = given.watch(given.on_one_gpu()).events(Event::Kind::state_written);
   std::ranges::stable_partition(writes, [&](const Event& write) {
     return std::ranges::any_of(given.outcome.differences,
-                               [&](const Judged& one) { return one.error.name == write.subject; });
+                               [&](const JudgedTensor& one) { return one.error.name == write.subject; });
   });
   const Event write = writes.empty() ? Event{.where = given.place()} : writes.front();
   const std::string state = writes.empty() ? "the module's state" : quoted_list(subjects_of(writes));

@@ -24,7 +24,7 @@ Location place_in_dump(const std::string& dump) {
 
 }  // namespace
 
-std::optional<Diagnosis> lost_worker(const Case& given) {
+std::optional<Diagnosis> lost_worker(const FailedTrial& given) {
   const bool hung = given.raised(Failure::Kind::hang);
   if (!hung && !given.raised(Failure::Kind::crash)) return std::nullopt;
   const Failure failure = given.failure();

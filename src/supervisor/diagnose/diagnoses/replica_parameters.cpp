@@ -9,7 +9,7 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> replica_parameters(const Case& given) {
+std::optional<Diagnosis> replica_parameters(const FailedTrial& given) {
   if (!given.on_replicas() || given.trial.spread.replica_parameters) return std::nullopt;
   const std::vector<Event> listed = given.watch(given.trial).events(Event::Kind::parameters_listed);
   Trial trial = given.trial;

@@ -16,7 +16,7 @@ struct Rescued {
   TrialRun run;
 };
 
-std::optional<Rescued> rescue_with(const Case& given, bool ModelRepairs::* repair) {
+std::optional<Rescued> rescue_with(const FailedTrial& given, bool ModelRepairs::* repair) {
   if (!given.raised() || given.trial.model.*repair) return std::nullopt;
   Trial trial = given.trial;
   trial.model.*repair = true;
@@ -26,7 +26,7 @@ std::optional<Rescued> rescue_with(const Case& given, bool ModelRepairs::* repai
 }
 
 // The first event is the finding, and other lines with the same fault are listed beside it.
-Finding from_events(const std::vector<Event>& events, const Case& given, std::string code, std::string fix,
+Finding from_events(const std::vector<Event>& events, const FailedTrial& given, std::string code, std::string fix,
                     const std::string& done) {
   const Event& first = events.front();
   Finding finding{.code = std::move(code),
@@ -52,7 +52,7 @@ constexpr const char* kLengthsFix =
     "call `.cpu()` on the lengths inside forward, since the wrapper moves every tensor argument to its GPU";
 
 // Code that hands a tensor to NumPy fails outside any operator.
-std::optional<Diagnosis> keep_argument_on_cpu(const Case& given) {
+std::optional<Diagnosis> keep_argument_on_cpu(const FailedTrial& given) {
   for (const std::string& path : subjects_of(given.watch(given.trial).events(Event::Kind::argument_moved))) {
     Trial trial = given.trial;
     if (!trial.model.keep_on_cpu.insert(path).second) continue;
@@ -77,7 +77,7 @@ std::optional<Diagnosis> keep_argument_on_cpu(const Case& given) {
 
 }  // namespace
 
-std::optional<Diagnosis> move_strays(const Case& given) {
+std::optional<Diagnosis> move_strays(const FailedTrial& given) {
   const auto rescued = rescue_with(given, &ModelRepairs::move_strays);
   if (!rescued) return std::nullopt;
   // What the wrapper does not cut, it does not move either, and then the cut is the cause.
@@ -106,7 +106,7 @@ std::optional<Diagnosis> move_strays(const Case& given) {
   return diagnosis.findings.empty() ? std::nullopt : std::optional(diagnosis);
 }
 
-std::optional<Diagnosis> move_lengths(const Case& given) {
+std::optional<Diagnosis> move_lengths(const FailedTrial& given) {
   if (!given.raised() || given.trial.devices == Devices::cpu) return std::nullopt;
   const auto rescued = rescue_with(given, &ModelRepairs::lengths_to_cpu);
   const auto events = rescued ? rescued->run.events(Event::Kind::lengths_on_gpu) : std::vector<Event>();
@@ -115,7 +115,7 @@ std::optional<Diagnosis> move_lengths(const Case& given) {
   return Diagnosis{{from_events(events, given, "lengths-on-gpu", kLengthsFix, "moved to the CPU")}, rescued->trial};
 }
 
-std::optional<Diagnosis> cast_dtypes(const Case& given) {
+std::optional<Diagnosis> cast_dtypes(const FailedTrial& given) {
   const auto rescued = rescue_with(given, &ModelRepairs::cast_dtypes);
   const auto events = rescued ? rescued->run.events(Event::Kind::cast) : std::vector<Event>();
   if (!rescued || events.empty()) return std::nullopt;

@@ -20,10 +20,10 @@ SplitPlan merged(SplitPlan plan, const SplitPlan& earlier) {
 }
 
 // With every repair but its own, a fault shows by itself, at its own line.
-void locate(SplitFinding& one, const Case& given, const PlanSearch& search) {
+void locate(SplitFinding& one, const FailedTrial& given, const PlanSearch& search) {
   Finding& finding = one.finding;
   Trial alone = given.on_one_gpu();
-  alone.strategy = Strategy::dp;
+  alone.strategy = StrategyKind::dp;
   alone.wrapping = Wrapping::series;
   alone.gpus = given.trial.gpus;
   alone.model.freeze_norms = true;
@@ -40,7 +40,7 @@ void locate(SplitFinding& one, const Case& given, const PlanSearch& search) {
       run.failure && shows != search.call &&
       (run.ranks.empty() || run.ranks[0].steps.empty() || run.ranks[0].steps.back().calls.size() == 1);
   if (!in_forward && one.without.joins == search.plan.joins) {
-    const Divergence first = given.lab().experiment(FindDivergence{alone});
+    const Divergence first = given.runner().experiment(FindDivergence{alone});
     shows = first.inside_call ? first.where : search.call;
   }
   if (!shows.known()) shows = search.call;
@@ -60,9 +60,9 @@ void locate(SplitFinding& one, const Case& given, const PlanSearch& search) {
 }
 
 // A rank's arguments are the step's own work, and no wrapper cuts or joins them.
-std::optional<Diagnosis> on_ranks(const Case& given, const PlanSearch& search) {
+std::optional<Diagnosis> on_ranks(const FailedTrial& given, const PlanSearch& search) {
   const SplitPlan& plan = search.plan;
-  const Description& description = given.lab().description();
+  const Description& description = given.runner().description();
   if (given.against != Against::whole || !search.exact) return std::nullopt;
   const bool holds_indices = std::ranges::any_of(
       plan.cuts, [](const auto& named) { return is_index(named.second) || named.second.how == Cut::How::table; });
@@ -70,8 +70,9 @@ std::optional<Diagnosis> on_ranks(const Case& given, const PlanSearch& search) {
   const bool narrow = plan.whole_widths || plan.filler == Filler::longest;
   if (!narrow && !holds_indices && !cut_across) return std::nullopt;
   // The step may have made those arguments rightly from each rank's rows.
-  const bool outputs_differ = std::ranges::any_of(
-      given.outcome.tensors, [](const Judged& one) { return one.error.role == TensorRole::output && one.differs(); });
+  const bool outputs_differ = std::ranges::any_of(given.outcome.tensors, [](const JudgedTensor& one) {
+    return one.error.role == TensorRole::output && one.differs();
+  });
   if (!outputs_differ && !narrow && !given.raised()) return std::nullopt;
   if (!outputs_differ && !given.raised() && !description.sees_loss) {
     // Only the amount of padding differs, which the stand-in for the loss counts and the script's own may mask.
@@ -95,7 +96,7 @@ std::optional<Diagnosis> on_ranks(const Case& given, const PlanSearch& search) {
 
 }  // namespace
 
-std::optional<Diagnosis> search_split(const Case& given) {
+std::optional<Diagnosis> search_split(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.trial.recorded) return std::nullopt;
   const PlanSearch search = search_for(given);
   if (!search.found || search.plan.empty()) return std::nullopt;

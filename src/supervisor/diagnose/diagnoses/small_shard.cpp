@@ -10,11 +10,11 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> small_shard(const Case& given) {
+std::optional<Diagnosis> small_shard(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.trial.recorded) return std::nullopt;
   Trial trial = given.trial;
   BatchRecipe& batch = trial.batches.at(given.step());
-  const std::vector<int> rows = rows_of(batch, given.lab().description());
+  const std::vector<int> rows = rows_of(batch, given.runner().description());
   const int count = static_cast<int>(rows.size());
   const int each = (count + trial.gpus - 1) / trial.gpus;
   const bool too_few = count <= each * (trial.gpus - 1);

@@ -9,8 +9,8 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> unexplained(const Case& given) {
-  const std::vector<Judged>& differences = given.outcome.differences;
+std::optional<Diagnosis> unexplained(const FailedTrial& given) {
+  const std::vector<JudgedTensor>& differences = given.outcome.differences;
   const bool raises_first = given.outcome.raises() && given.failure().step <= given.step();
   Finding finding{.code = "unexplained",
                   .where = given.place(),
@@ -35,7 +35,7 @@ std::optional<Diagnosis> unexplained(const Case& given) {
     finding.evidence.emplace_back(
         split_agrees ? "the same shards agree when they run one after another, so the cause lies in the replicas"
                      : "the same shards fail when they run one after another, so the cause lies in the split");
-    const Divergence first = given.lab().experiment(FindDivergence{series});
+    const Divergence first = given.runner().experiment(FindDivergence{series});
     if (!split_agrees && first.found)
       finding.related.push_back({first.where, fmt::format("`{}` is the first operator that differs", first.operation)});
   } catch (const CannotCheck&) {

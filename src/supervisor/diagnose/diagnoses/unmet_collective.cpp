@@ -10,7 +10,7 @@
 
 namespace dpcheck::experiments {
 
-std::optional<Diagnosis> unmet_collective(const Case& given) {
+std::optional<Diagnosis> unmet_collective(const FailedTrial& given) {
   if (!given.raised(Failure::Kind::collective)) return std::nullopt;
   Finding finding{
       .code = "collective-mismatch",

@@ -16,7 +16,7 @@ constexpr const char* kMeanOfMeans =
     "sum the loss in each shard, and divide by the count of the whole batch (under DDP, by the count's mean over the "
     "ranks)";
 
-Trial with_terms(const Case& given) {
+Trial with_terms(const FailedTrial& given) {
   Trial series = given.trial;
   series.wrapping = Wrapping::series;
   series.devices = given.judge.gpus_for_study();
@@ -24,7 +24,7 @@ Trial with_terms(const Case& given) {
   return series;
 }
 
-Location place_of_term(const Case& given, const TrialRun& run, int ordinal) {
+Location place_of_term(const FailedTrial& given, const TrialRun& run, int ordinal) {
   for (const Event& term : run.events(Event::Kind::reduction)) {
     if (term.replica >= 0 && term.step == given.step() && term.subject == std::to_string(ordinal) && term.where.known())
       return term.where;
@@ -41,7 +41,7 @@ std::string describe_weights(const Join& join) {
 }
 
 // DataParallel hands back a vector of the replicas' scalars.
-std::optional<Diagnosis> join_replicas_losses(const Case& given) {
+std::optional<Diagnosis> join_replicas_losses(const FailedTrial& given) {
   const PlanSearch search = search_for(given);
   Trial trial = given.trial;
   if (trial.spread.plan.rows_from.empty())
@@ -80,12 +80,12 @@ std::optional<Diagnosis> join_replicas_losses(const Case& given) {
 
 }  // namespace
 
-std::optional<Diagnosis> weigh_losses(const Case& given) {
+std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole) return std::nullopt;
   if (given.on_replicas()) {
     if (std::optional<Diagnosis> joined = join_replicas_losses(given)) return joined;
   }
-  const std::vector<Judged>& differences = given.outcome.differences;
+  const std::vector<JudgedTensor>& differences = given.outcome.differences;
   if (differences.empty() || differences.front().error.role == TensorRole::output ||
       differences.front().error.role == TensorRole::buffer)
     return std::nullopt;
@@ -95,7 +95,7 @@ std::optional<Diagnosis> weigh_losses(const Case& given) {
       given.judge.run_kept(given.judge.reference_for(given.trial, Against::whole)).records.at(0),
       given.outcome.run.records.at(0)};
   records.insert(records.end(), series.records.begin(), series.records.end());
-  const TermFit fit = given.lab().compute(FitTerms{given.step()}, records);
+  const TermFit fit = given.runner().compute(FitTerms{given.step()}, records);
 
   const double tolerance = given.trial.precision == Precision::float64 ? 1e-7 : 1e-4;
   const auto empty = std::ranges::find(fit.terms, false, &TermFit::Term::finite);
@@ -108,7 +108,7 @@ std::optional<Diagnosis> weigh_losses(const Case& given) {
   };
   const TermFit::Term worst = empty != fit.terms.end() ? *empty : *std::ranges::max_element(fit.terms, {}, misweight);
   const bool gradients_differ =
-      std::ranges::count(differences, TensorRole::gradient, [](const Judged& one) { return one.error.role; }) > 0;
+      std::ranges::count(differences, TensorRole::gradient, [](const JudgedTensor& one) { return one.error.role; }) > 0;
   if (!not_finite && gradients_differ && misweight(worst) < 10 * tolerance)
     return std::nullopt;  // the weights are right
   const std::string shard = given.on_ranks() ? "rank" : "replica";
