@@ -24,7 +24,7 @@ Data::Data(const Config& config, int64_t rows, int64_t shortest, int64_t longest
   require_memory(config, "data.rows", {batches_, rows_, longest_ + 256});
 }
 
-// A list is read in order, and from its start again. Both bell curves span the range with four deviations.
+// A list of lengths is cycled through. For normal and lognormal, min to max spans four standard deviations.
 int64_t Data::length(int64_t place) const {
   if (!listed_.empty()) return listed_[place % listed_.size()];
   if (distribution_ == "uniform") return torch::randint(shortest_, longest_ + 1, {}).item<int64_t>();

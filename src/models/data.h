@@ -42,7 +42,7 @@ at::Tensor classification_step(Wrapped& model, const Value& batch, c10::Device d
 // shards preserves.
 at::Tensor sequence_loss(const at::Tensor& logits, const at::Tensor& targets);
 
-// Refuses a size whose product of `factors`, in floats, cannot fit in this machine's memory.
+// Rejects the scenario if a float tensor with the sizes `factors` cannot fit in this machine's memory.
 void require_memory(const Config& config, const std::string& key, const std::vector<int64_t>& factors);
 
 }  // namespace dpcheck::models

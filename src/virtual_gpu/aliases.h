@@ -1,4 +1,4 @@
-// CPU tensors over the memory of virtual ones, which is how a CPU kernel comes to run on a virtual GPU.
+// An alias is a CPU tensor over a virtual tensor's memory. A virtual GPU runs the CPU's kernels on aliases.
 #pragma once
 
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -9,8 +9,8 @@
 
 namespace dpcheck::virtual_gpu {
 
-/// The aliases of one call. Tensors that are the same, or share a storage, on one side do so on the other, so that
-/// kernels' overlap checks hold. An alias does not own its memory and must not be used after this object is gone.
+/// The aliases of one call. Where two arguments are the same tensor or share a storage, so do their aliases, so that
+/// kernels' overlap checks still work. An alias does not own its memory and must not outlive this object.
 class Aliases {
  public:
   /// A tensor that is undefined or not on a virtual GPU is returned as it is.

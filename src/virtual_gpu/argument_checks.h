@@ -9,7 +9,7 @@
 
 namespace dpcheck::virtual_gpu {
 
-/// The device that the call runs on. That is the CPU when only arguments that may lie anywhere are on a GPU.
+/// Returns the device that the call runs on. That is the CPU if the only GPU arguments may be on any device.
 c10::Device check_devices(const c10::FunctionSchema& schema, const Rule& rule, std::span<const c10::IValue> arguments);
 
 void check_dtypes(const c10::FunctionSchema& schema, const Rule& rule, std::span<const c10::IValue> arguments);

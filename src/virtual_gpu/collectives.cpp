@@ -45,7 +45,7 @@ class Transfer final : public c10d::Work {
   Transfer(WorkPtr work, Tensors tensors) : work_(std::move(work)), tensors_(std::move(tensors)) {}
 
   bool wait(std::chrono::milliseconds timeout) override {
-    // NCCL's can be waited for twice; Gloo's would wait for a second message.
+    // NCCL's work may be waited for twice, but a second wait on Gloo's would expect a second message.
     if (!done_) done_ = work_->wait(timeout);
     return done_;
   }
@@ -72,7 +72,7 @@ class Call {
     return stack.back().isNone() ? WorkPtr() : stack.back().toCustomClass<c10d::Work>();
   }
 
-  /// Runs it to the end, making up for what NCCL accepts and Gloo does not.
+  /// Runs the collective to completion, and emulates the cases that NCCL accepts and Gloo does not.
   void run() {
     const std::string& name = op_.schema().name();
     if (name == "c10d::alltoall_") return exchange_lists();
@@ -96,7 +96,7 @@ class Call {
     }
   }
 
-  /// The results cross the faulty link only if the devices at both of its ends take part.
+  /// Injects the link fault into the results, if the devices at both ends of that link take part.
   void cross_faulty_link(c10::Device device) {
     std::array<int64_t, 2> ends = faulty_link_ends(device);
     Tensors counted{at::from_blob(ends.data(), {2}, at::kLong)};

@@ -28,7 +28,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return c10::kCUDA; }
 
-  // Autograd starts one thread for each device counted here, once. The floor lets the real count grow after that.
+  // Autograd asks once, and starts a thread for each device. Reporting a minimum lets the count grow later.
   DeviceIndex deviceCount() const noexcept override { return std::max<DeviceIndex>(count, 8); }
 
   Device getDevice() const override { return current_device(); }

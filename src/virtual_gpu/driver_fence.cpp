@@ -19,7 +19,7 @@ namespace {
 #pragma GCC visibility push(default)
 namespace c10::cuda {
 
-// Real devices, of which there are none in sight. The original would start the driver to count them.
+// Reports no real devices. The original function would start the CUDA driver to count them.
 DeviceIndex device_count() noexcept { return 0; }
 
 void device_count_ensure_non_zero() { stop(); }

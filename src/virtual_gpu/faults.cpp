@@ -87,7 +87,8 @@ uint64_t draw_for_fault() {
 
 bool fault_strikes() { return std::ldexp(static_cast<double>(draw_for_fault() >> 11U), -53) < fault.rate; }
 
-// In a float, the exponent or the three bits below it. In an integer the lowest byte, lest a size exhaust the host.
+// In a float, a bit of the exponent or of the three below it. In an integer, a bit of the lowest byte, since a
+// corrupted size could otherwise exhaust the host's memory.
 unsigned choose_bit(at::ScalarType dtype) {
   if (dtype == at::kBool) return 0;
   if (!at::isFloatingType(dtype) || at::elementSize(dtype) == 1) return draw_for_fault() % 8;
@@ -95,7 +96,7 @@ unsigned choose_bit(at::ScalarType dtype) {
   return 8 * at::elementSize(dtype) - 2 - draw_for_fault() % bits;
 }
 
-// Returns whether it has a bit to flip.
+// Returns false if the tensor has no bit to flip.
 bool flip_one_bit(const at::Tensor& tensor) {
   if (tensor.layout() != at::kStrided || tensor.is_nested() || !tensor.is_cpu() || tensor.numel() == 0) return false;
   int64_t element = 0;

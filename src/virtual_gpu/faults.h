@@ -14,7 +14,7 @@ enum class FaultKind : uint8_t { none, flip, link, staging, stall, lose, opaque 
 
 inline FaultKind injected_fault = FaultKind::none;
 
-/// Reads the variable. Throws std::invalid_argument if it makes no sense.
+/// Reads DPCHECK_VIRTUAL_FAULT. Throws std::invalid_argument if its value is malformed.
 void install_fault();
 
 /// The tensors given to these are aliases on the host.
@@ -22,7 +22,7 @@ void fault_in_operator(c10::Device device, std::span<const c10::IValue> results)
 void fault_in_copy(c10::Device from, c10::Device to, const at::Tensor& copied);
 void fault_in_collective(c10::Device device, const c10::IValue& results);
 
-/// Whether `device` is the one end of the faulty link, and whether it is the other.
+/// Two flags, one for each end of the faulty link: whether `device` is that end.
 std::array<int64_t, 2> faulty_link_ends(c10::Device device);
 
 }  // namespace dpcheck::virtual_gpu

@@ -114,8 +114,8 @@ class FallbackKernel final : public c10::OperatorKernel {
 
   void operator()(const OperatorHandle& op, DispatchKeySet keys, Stack* stack) const {
     if (op.hasKernelForDispatchKey(host_key_)) return AliasingKernel(op.schema(), host_key_)(op, keys, stack);
-    // A sparse or nested kernel that the CPU lacks is taken to be missing from CUDA as well. A dense one cannot be: a
-    // CPU-only build simply leaves CUDA's kernels out.
+    // If the CPU lacks a sparse or nested kernel, assume that CUDA lacks it too. That does not follow for a dense one,
+    // since a CPU-only build leaves CUDA's kernels out.
     if (host_key_ != DispatchKey::CPU) fail_as_absent(op, keys, stack);
     refuse_operator(op, keys, stack);
   }

@@ -49,7 +49,7 @@ bool is_composite(const OperatorHandle& op) {
          op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
 }
 
-/// Nothing where the operator is made of other operators, which then apply their own rules.
+/// Empty for a composite operator, since the operators that it calls apply their own rules.
 std::optional<KernelFunction> choose_kernel(const OperatorHandle& op, Backend backend) {
   const c10::FunctionSchema& schema = op.schema();
   if (op.hasKernelForDispatchKey(backend.host)) {
@@ -58,7 +58,7 @@ std::optional<KernelFunction> choose_kernel(const OperatorHandle& op, Backend ba
   }
   if (backend.host == DispatchKey::CPU && bypasses_dispatcher(schema)) return aliasing_kernel(schema, backend.host);
   if (!op.hasKernelForDispatchKey(backend.device)) return std::nullopt;
-  // A CUDA kernel that only speeds up a composite, as the _foreach ones do, gives way to it.
+  // Where the CUDA kernel only speeds up a composite, as the _foreach ones do, run the composite.
   return is_composite(op) ? direct_kernel(backend.host) : refusing_kernel();
 }
 

@@ -8,8 +8,8 @@ namespace dpcheck::virtual_gpu {
 
 void install_kernels();
 
-/// Covers the native CUDA kernels of libraries loaded since the last call, such as torchvision's. The dispatcher holds
-/// its lock while it announces an operator, so this is done later, from the next kernel or allocation.
+/// Overrides the CUDA kernels of libraries loaded since the last call, such as torchvision's. The dispatcher holds its
+/// lock while it announces an operator, so this is done later, from the next kernel or allocation.
 void shadow_new_operators();
 
 /// Registers a kernel for the life of the process.

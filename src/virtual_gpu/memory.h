@@ -15,7 +15,7 @@ struct Usage {
   int64_t workspace_at_peak = 0;
 };
 
-/// The last two are cuDNN's.
+/// What memory is used for. `reserve` and `workspace` are cuDNN's buffers.
 enum class Use : uint8_t { tensor, reserve, workspace };
 
 Usage usage(c10::DeviceIndex device);
@@ -24,7 +24,7 @@ void reset_peak(c10::DeviceIndex device);
 /// The limit of each device; 0 for none.
 void set_capacity(int64_t bytes);
 
-/// What a device says its size is.
+/// The total memory that a device reports.
 int64_t total_bytes();
 
 /// Counts against a device's capacity while it lives. Throws c10::OutOfMemoryError if it does not fit.

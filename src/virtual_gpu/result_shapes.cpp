@@ -27,11 +27,11 @@ const MetaKernels* collect_meta_kernels() {
   return kernels;
 }
 
-// Taken as this library loads, before `import torch` covers them with Python's, which are slow and need the GIL. That
-// also makes a prediction the same in Python and in C++.
+// Collected as this library loads, before `import torch` overrides them with Python kernels, which are slow and need
+// the GIL. That also makes a prediction the same in Python and in C++.
 const MetaKernels* const meta_kernels = collect_meta_kernels();
 
-/// The operands broadcast, and the CPU's kernel tells the dtypes from one element of each.
+/// The shape comes from broadcasting, and the dtypes from running the CPU's kernel on one element of each operand.
 void infer_pointwise(const c10::OperatorHandle& op, Stack& stack) {
   at::DimVector sizes;
   Tensor largest;

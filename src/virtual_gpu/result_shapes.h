@@ -5,8 +5,8 @@
 
 namespace dpcheck::virtual_gpu {
 
-/// Replaces the arguments, which are all of `stack` and are meta tensors, by the results. False if there is no way to
-/// them: they depend on values, the arguments are wrong, or the operator is a rare one.
+/// Replaces the arguments, which are all of `stack` and are meta tensors, by the results. False if the shapes cannot be
+/// inferred: they depend on values, the arguments are wrong, or the operator is not covered.
 bool infer_result_shapes(const c10::OperatorHandle& op, torch::jit::Stack& stack);
 
 }  // namespace dpcheck::virtual_gpu

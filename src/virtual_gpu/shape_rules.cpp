@@ -45,7 +45,7 @@ Stack masked(Stack gradients, const c10::IValue& mask) {
   return gradients;
 }
 
-/// One number may stand for every axis.
+/// An option such as stride or padding, for one axis. A single number applies to every axis.
 int64_t along(const c10::IValue& option, size_t axis) {
   const Sizes values = option.toIntVector();
   return values.at(values.size() == 1 ? 0 : axis);
@@ -162,7 +162,7 @@ Stack dot(const Stack& in) {
   return {resized(in[0], {})};
 }
 
-/// Hollow probabilities are all zero, which the real kernel would reject.
+/// In shapes-only mode, large probability tensors read as zeros, which the real kernel would reject.
 Stack multinomial(const Stack& in) {
   Sizes sizes = sizes_of(in[0]);
   sizes.at(sizes.size() - 1) = in[1].toInt();

@@ -51,7 +51,7 @@ class Outlines {
     return pairs_.emplace_back(tensor, outline).second;
   }
 
-  /// The argument that `outline` stands for, resized as an out= argument is; else a new tensor on the current device.
+  /// The argument that this meta tensor stands for, resized if it is an out=; else a new tensor on the current device.
   Tensor realise(const Tensor& outline) const {
     for (const auto& [argument, its_outline] : pairs_) {
       if (!its_outline.is_same(outline)) continue;

@@ -19,7 +19,7 @@ bool hollow_size(int64_t elements);
 /// Also true of a small view of a hollow tensor.
 bool is_hollow(const at::Tensor& tensor);
 
-/// Each returns false, having done nothing, if the real thing must run.
+/// Each returns false, having done nothing, if the call cannot be skipped and must really run.
 bool skip_operator(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::Device device);
 bool skip_copy(const at::Tensor& to, const at::Tensor& from);
 bool skip_collective(const c10::FunctionSchema& schema, const torch::jit::Stack& arguments);

@@ -10,7 +10,7 @@ using torch::jit::Stack;
 
 bool holds_tensor(const c10::IValue& value) { return value.isTensor() && value.toTensor().defined(); }
 
-/// The real dtype to widen. Mixed floating-point arguments are left as they are, for the kernel to reject.
+/// The dtype to widen from. Empty for mixed floating-point arguments, which the kernel should reject.
 std::optional<ScalarType> narrow_type(const Rule& rule, std::span<const c10::IValue> arguments) {
   if (arguments.empty() || !holds_tensor(arguments[0]) || arguments[0].toTensor().layout() != at::kStrided) return {};
   const ScalarType narrow = c10::toRealValueType(arguments[0].toTensor().scalar_type());

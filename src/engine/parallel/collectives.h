@@ -1,4 +1,4 @@
-// The two things that keep ranks alike, done by hand.
+// DDP's two jobs, broadcasting state and averaging gradients, as plain collectives.
 #pragma once
 
 #include <vector>

@@ -29,7 +29,7 @@ std::set<int64_t> longest_rows(const Value& arguments, int64_t axis) {
   return longest;
 }
 
-// Filler keeps the rows in their order, since the batch may have to be sorted.
+// Filler rows are extra rows that pad a shard. They keep the batch's order, since the model may need sorted rows.
 ShardRows lay_out(int64_t begin, int64_t size, int64_t rows, Filler filler, std::set<int64_t> lent) {
   ShardRows shard{begin, begin + size, {}, {}};
   if (filler == Filler::longest) {
@@ -124,7 +124,7 @@ class Cutter {
     return with_integers(part, as_integers(part).argsort().argsort());
   }
 
-  // What lies before the shard is padding, such as -1 or 0.
+  // Makes indices relative to the shard. Those below its start are taken for padding, such as -1 or 0, and kept.
   Value rebase(const Value& value, const Numbering& target) const {
     const int64_t begin = entries(target).first;
     const at::Tensor indices = as_integers(value);

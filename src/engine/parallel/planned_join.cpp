@@ -12,7 +12,7 @@ namespace {
 
 using Kind = Value::Kind;
 
-// A row may own several neighbouring entries along the axis.
+// Removes the filler rows from a replica's output. A row may span several neighbouring entries along the axis.
 at::Tensor drop_filler(const at::Tensor& output, const ShardRows& shard, int64_t axis) {
   if (shard.own.size() == shard.rows.size()) return output;
   const at::Tensor own = at::tensor(shard.own).to(output.device());

@@ -10,10 +10,10 @@
 namespace dpcheck {
 
 struct ShardRows {
-  int64_t begin = 0;  // its own rows of the batch
+  int64_t begin = 0;  // [begin, end) is the shard's part of the batch
   int64_t end = 0;
-  std::vector<int64_t> rows;  // what it is given, filler included
-  std::vector<int64_t> own;   // where its own rows are among those
+  std::vector<int64_t> rows;  // the rows that the replica gets, filler rows included
+  std::vector<int64_t> own;   // the positions in `rows` of those that are not filler
 };
 
 struct Split {
@@ -32,10 +32,10 @@ Split split_by_plan(const Value& arguments, const SplitPlan& plan, const std::ve
 Value join_by_plan(const std::vector<Value>& outputs, const Split& split, const SplitPlan& plan, c10::Device device,
                    int64_t axis);
 
-// One value of each replica, which must all lie on `device` or be free to move there.
+// Joins one value from each replica. Each must be on `device`, or be movable to it.
 Value join_one(const std::vector<Value>& outputs, const Split& split, const Join& join, c10::Device device);
 
-// The first entry of each row in a flat table, then the table's size. Empty if the guide does not fit.
+// The first entry of each row in a flat table, then the table's size. Empty if `numbering.guide` does not fit.
 std::vector<int64_t> row_starts(const Numbering& numbering, const Value& arguments, int64_t rows);
 
 }  // namespace dpcheck

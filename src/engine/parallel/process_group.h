@@ -1,4 +1,4 @@
-// Where ranks meet, and the groups that C++ models communicate in.
+// The rendezvous store of the ranks, and the process groups of C++ models.
 #pragma once
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -11,7 +11,7 @@ namespace dpcheck {
 using StorePtr = c10::intrusive_ptr<c10d::Store>;
 using GroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
 
-// Deadlines belong to the supervisor, so a worker's own waits never end first.
+// The supervisor enforces the deadlines, so this is long enough never to expire first.
 inline constexpr std::chrono::hours kRankTimeout{24};
 
 // Serves a store from this process for as long as it lives, and returns the port.

@@ -10,7 +10,7 @@ RollCall::Answer RollCall::announce(const std::string& intent) {
   const std::scoped_lock lock(mutex_);
   if (answer_ != Answer::agreed) return answer_;
   const std::string round = fmt::format("roll/{}/{}/", placement_.serial, round_++);
-  // The first rank listens to all and answers for all, so the work grows with the ranks and not with their square.
+  // Rank 0 collects every intent and publishes one answer, so the work is linear in the number of ranks.
   if (placement_.rank > 0) {
     store_->set(round + std::to_string(placement_.rank), intent);
     return answer_ = static_cast<Answer>(store_->get(round + "answer").at(0));

@@ -17,7 +17,7 @@ class RollCall {
 
   RollCall(StorePtr store, const RankPlacement& placement) : store_(std::move(store)), placement_(placement) {}
 
-  // After the first disagreement, repeats its answer without asking.
+  // Tells the other ranks what this one will do next. After a disagreement, it returns that answer at once.
   Answer announce(const std::string& intent);
   void announce_failure() { announce(kFailed); }
 

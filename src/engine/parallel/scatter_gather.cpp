@@ -25,7 +25,7 @@ at::Tensor gather_tensors(const std::vector<Value>& outputs, c10::Device device,
     TORCH_CHECK(output.kind == Kind::tensor, "gather got a tensor from one replica and none from another");
     TORCH_CHECK(device.is_cpu() || !output.tensor.is_cpu(), "gather cannot take a tensor that lies on the CPU");
     parts.push_back((scalars ? output.tensor.view({1}) : output.tensor).to(device));
-    // `cat` would let an empty vector through.
+    // Checked here, since `cat` accepts an empty 1-D tensor beside tensors of any shape.
     TORCH_CHECK(parts.back().dim() == parts.front().dim(), "gather got shapes ", parts.front().sizes(), " and ",
                 parts.back().sizes());
   }

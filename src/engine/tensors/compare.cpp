@@ -18,7 +18,7 @@ struct Entry {
   TensorRole role = TensorRole::output;
   std::string name;
   std::vector<at::Tensor> parts;
-  std::map<size_t, Summary> summaries;  // of the parts that were compared as they were made
+  std::map<size_t, Summary> summaries;  // for parts that were compared during the run and not stored
 
   at::ScalarType dtype() const { return summaries.contains(0) ? summaries.at(0).dtype : parts.front().scalar_type(); }
 };
@@ -69,7 +69,8 @@ at::Tensor merge(const Entry& entry, bool pool_outputs) {
   return at::stack(losses).mean(0);
 }
 
-// As many whole copies as replicas: a per-replica sum, say, which only the loss can judge.
+// Whether the candidate has one reference-sized result from each replica, as a per-replica sum does. Such an output can
+// only be checked through the loss.
 bool is_per_replica(const at::Tensor& reference, const at::Tensor& candidate) {
   if (reference.dim() == 0) return candidate.dim() == 1;
   if (reference.dim() != candidate.dim() || reference.numel() == 0) return false;
@@ -81,7 +82,7 @@ bool is_per_replica(const at::Tensor& reference, const at::Tensor& candidate) {
   return multiplied == 1;
 }
 
-// Each call against the same call. Pooling could only bring them closer.
+// Compares call by call, without pooling: pooling could only make the error smaller.
 std::optional<ErrorStatistics> compare_summarised(const Entry& wanted, const Entry& got, const Compare& how,
                                                   TensorError& error) {
   ErrorStatistics found;

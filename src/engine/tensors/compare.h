@@ -1,4 +1,4 @@
-// A candidate's records against the reference's.
+// Compares the tensors that a run recorded with those of the reference run.
 #pragma once
 
 #include <optional>
@@ -20,12 +20,12 @@ struct RecordName {
   std::string name;
 };
 
-// Empty for what record_name() has not made.
+// Empty if `key` did not come from record_name().
 std::optional<RecordName> parse_record_name(const std::string& key);
 
 std::string term_name(int step, int shard, int ordinal);
 
-// With several ranks the loss is their mean, and gradients and buffers are the first's.
+// With several ranks, the loss is the mean of theirs, and gradients and buffers are rank 0's.
 std::vector<TensorError> compare_records(const std::vector<NamedTensors>& records, const Compare& how);
 
 // A few thousand entries of the gradients, the same ones in every run. Undefined gradients count as zero.

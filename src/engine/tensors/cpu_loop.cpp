@@ -9,7 +9,7 @@
 #include <immintrin.h>
 #endif
 
-// The build names no processor, so the loader picks among copies of a function.
+// The build targets no particular CPU, so a function is compiled for several, and the loader picks one.
 #if defined(__x86_64__) && __has_attribute(target_clones)
 #define DPCHECK_FOR_EACH_PROCESSOR __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
@@ -35,7 +35,7 @@ template <class Stored>
 }
 
 #ifdef __x86_64__
-// Compilers do not vectorise with the instruction for this. Returns how many entries it did.
+// Converts float16 with F16C, which compilers do not use when they vectorise. Returns the number of entries done.
 [[gnu::target("avx2,f16c")]] int64_t widen_halves(const char* start, int64_t count, double* wide) {
   int64_t done = 0;
   for (; done + 4 <= count; done += 4) {
@@ -53,7 +53,7 @@ template <class Stored>
     for (int64_t i = 0; i < count; ++i) wide[i] = entry_at<Stored>(row.start + i * row.byte_stride);
     return;
   }
-  // Memory would otherwise stand idle while the block is summed.
+  // Prefetches, so that memory is read while the block is being summed.
   for (int64_t byte = 0; byte < count * kSize; byte += kCacheLine) __builtin_prefetch(row.start + byte + kBytesAhead);
   int64_t done = 0;
 #ifdef __x86_64__
@@ -68,7 +68,7 @@ DPCHECK_FOR_EACH_PROCESSOR void widen(c10::ScalarType dtype, CpuLoop::Row row, i
   DPCHECK_FOR_EACH_DTYPE(DPCHECK_WIDEN)
 }
 
-// Takes every entry to be in range. `count` is a multiple of kLanes.
+// Assumes that every entry is in range. `count` is a multiple of kLanes.
 DPCHECK_FOR_EACH_PROCESSOR ErrorSums sum_block(const double* wanted, const double* got, int64_t count) {
   std::array<double, kLanes> norm_squares{}, norm_max{}, error_squares{}, error_max{};
   for (int64_t first = 0; first < count; first += kLanes) {

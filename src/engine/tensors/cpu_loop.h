@@ -1,4 +1,4 @@
-// One thread's share of the pass on the CPU.
+// The loop in which one CPU thread sums the errors of its part of two tensors.
 #pragma once
 
 #include <c10/core/ScalarType.h>
@@ -9,7 +9,7 @@
 
 namespace dpcheck {
 
-// Widens entries to float64 in blocks that stay in the first cache, so one loop serves every pair of dtypes.
+// Converts entries to float64 in blocks that fit the L1 cache, so one loop serves every pair of dtypes.
 class CpuLoop {
  public:
   struct Row {

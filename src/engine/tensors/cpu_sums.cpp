@@ -50,7 +50,7 @@ at::TensorIterator pairs_of_entries(const at::Tensor& reference, const at::Tenso
 std::optional<ErrorSums> sums_on_cpu(const at::Tensor& reference, const at::Tensor& candidate) {
   if (!CpuLoop::reads(reference.scalar_type()) || !CpuLoop::reads(candidate.scalar_type())) return std::nullopt;
   const int64_t count = reference.numel();
-  // Most tensors are such, and an iterator would cost more than their sums.
+  // Most tensors are small and contiguous, and building a TensorIterator would cost more than summing them.
   if (count <= kLeastChunk && reference.is_contiguous() && candidate.is_contiguous()) {
     CpuLoop loop(reference.scalar_type(), candidate.scalar_type());
     loop.add(as_one_row(reference), as_one_row(candidate), count);

@@ -1,4 +1,4 @@
-// What every way of computing error statistics shares. nvcc reads this too, so it includes nothing of torch.
+// The sums behind error statistics, for CPU and GPU code. nvcc compiles this too, so it includes no torch header.
 #pragma once
 
 #include <cmath>
@@ -43,7 +43,7 @@ DPCHECK_ON_CPU_AND_GPU inline bool are_in_range(double wanted, double got) {
   return wanted_is & got_is;
 }
 
-// Both are NaN, or both are masks of one sign.
+// Both are NaN, or both are infinities or mask values (such as finfo.min) of the same sign.
 DPCHECK_ON_CPU_AND_GPU inline bool are_alike_beyond_range(double wanted, double got) {
   return ((wanted != wanted) & (got != got)) | ((wanted >= kMaskValue) & (got >= kMaskValue)) |
          ((wanted <= -kMaskValue) & (got <= -kMaskValue));

@@ -58,7 +58,7 @@ __device__ void merge_block(const ErrorSums& own, ErrorSums* of_blocks) {
 __device__ int64_t thread_index() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
 __device__ int64_t thread_count() { return int64_t{gridDim.x} * kThreads; }
 
-// What one instruction loads.
+// The entries that one vector instruction loads.
 template <class Entry, int kWidth>
 struct alignas(sizeof(Entry) * kWidth) Pack {
   Entry entries[kWidth];

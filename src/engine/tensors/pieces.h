@@ -7,13 +7,13 @@
 
 namespace dpcheck {
 
-// Large, dense, contiguous and of a common floating-point dtype.
+// Whether it is copied in pieces: it is large, dense, contiguous and of a common floating-point dtype.
 bool goes_in_pieces(const at::Tensor& tensor);
 
 // Flat views. Tensors of one size are cut alike.
 std::vector<at::Tensor> pieces_of(const at::Tensor& tensor);
 
-// A virtual GPU's tensor says that it is CUDA's too.
+// is_cuda() cannot tell, since it is true on virtual GPUs too.
 bool is_on_real_gpu(const at::Tensor& tensor);
 
 // Both go through pinned memory, where the GPU is real.

@@ -13,14 +13,14 @@ namespace dpcheck {
 
 using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
 
-// Dense, real, contiguous and on the CPU, as a record holds it. A snapshot is always a copy.
+// Both return a dense, real, contiguous CPU tensor, as a record stores it. snapshot() always copies.
 at::Tensor storable(const at::Tensor& tensor);
 at::Tensor snapshot(const at::Tensor& tensor);
 
-// Of a storable tensor.
+// The raw bytes of a result of storable().
 std::string_view bytes_of(const at::Tensor& tensor);
 
-// Both write one block. Each tensor is storable, or goes in pieces.
+// Both write one block. Each tensor must come from storable(), or satisfy goes_in_pieces().
 void append_to_record(const Descriptor& file, const NamedTensors& tensors);
 Descriptor write_record(const NamedTensors& tensors);
 

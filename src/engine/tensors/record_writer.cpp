@@ -8,7 +8,7 @@ namespace dpcheck {
 
 void RecordWriter::hold_against(const NamedTensors& reference) {
   for (const auto& [name, tensor] : reference) {
-    // The values of losses and samples are needed, to average and to fit them.
+    // Losses and gradient samples are always stored, since they are averaged and fitted later.
     const std::optional<RecordName> parsed = parse_record_name(name);
     if (parsed && parsed->role != TensorRole::loss) reference_[name] = tensor;
   }

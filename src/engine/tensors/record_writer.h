@@ -1,4 +1,4 @@
-// Makes the record of one run as its tensors turn up, without ever holding a second copy of a large one.
+// Records a run's tensors as they are produced, without ever holding a second copy of a large one.
 #pragma once
 
 #include <functional>
@@ -11,8 +11,8 @@ namespace dpcheck {
 
 class RecordWriter {
  public:
-  // From now on, a large tensor that the reference has too is compared where it lies, and only its statistics are
-  // kept. The record then serves against this reference alone.
+  // From now on, a large tensor that the reference also has is compared on its own device, and only the error
+  // statistics are stored. The record can then be compared with this reference only.
   void hold_against(const NamedTensors& reference);
 
   void add(const std::string& name, const at::Tensor& tensor);

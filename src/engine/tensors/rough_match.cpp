@@ -10,7 +10,7 @@
 namespace dpcheck {
 namespace {
 
-// Far above the dtype's rounding in a deep model, and far below any fault.
+// A relative tolerance: far above the dtype's rounding in a deep model, and far below any fault.
 double slack(at::ScalarType dtype) {
   if (dtype == at::kDouble) return 1e-9;
   if (dtype == at::kFloat) return 2e-5;

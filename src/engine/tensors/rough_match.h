@@ -1,4 +1,4 @@
-// Rough comparisons with a fixed slack, which guide a search. No verdict rests on them.
+// Comparisons with a fixed, loose tolerance. They guide the search for a cause, and never decide a verdict.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -13,7 +13,7 @@ class ValueSet {
  public:
   explicit ValueSet(const at::Tensor& tensor);
 
-  // Which of `values` occur in it, but for rounding.
+  // Which of `values` are in the set, up to rounding.
   at::Tensor holds(const at::Tensor& values) const;
 
  private:

@@ -14,7 +14,7 @@ int64_t count_rows(const Value& batch, int64_t axis);
 // Takes `picked` from every part that has `rows` rows, and keeps the other parts.
 Value take_rows(const Value& batch, int64_t axis, int64_t rows, const std::vector<int64_t>& picked);
 
-// The numbers by which the rows differ: lengths, labels, counts of tokens or targets. Lengths come first.
+// Per-row numbers that tell rows apart: lengths, labels, counts of tokens or targets. Lengths come first.
 std::vector<RowKey> row_keys(const Value& batch, int64_t axis);
 
 // The width of the batch's time axis, or 0.

@@ -1,4 +1,4 @@
-// What a record holds in place of a tensor that was compared as it was made.
+// The error statistics that a record stores in place of a tensor that was compared during the run.
 #pragma once
 
 #include <optional>
@@ -13,10 +13,11 @@ struct Summary {
   at::ScalarType dtype = at::kFloat;
 };
 
-// An entry for the record. `candidate` goes in pieces, and may be on a GPU. `reference` is on the CPU.
+// Compares two tensors, and returns the result as a record's entry. `reference` is on the CPU. `candidate` must satisfy
+// goes_in_pieces(), and may be on a GPU.
 NamedTensors::value_type summarise(const std::string& name, const at::Tensor& reference, const at::Tensor& candidate);
 
-// Empty for an ordinary entry. Otherwise `name` becomes that of the tensor.
+// Empty if the entry is an ordinary tensor. Otherwise `name` is changed to the compared tensor's name.
 std::optional<Summary> read_summary(std::string& name, const at::Tensor& entry);
 
 // The statistics of two parts together.

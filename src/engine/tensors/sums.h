@@ -1,4 +1,5 @@
-// The three ways to the sums of two tensors of one shape on one device. The first two may decline.
+// Three ways to compute the ErrorSums of two tensors of one shape on one device. The CPU's and the GPU's return nothing
+// for inputs that they do not support.
 #pragma once
 
 #include <ATen/TensorIterator.h>

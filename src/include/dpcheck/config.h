@@ -7,7 +7,7 @@
 
 namespace dpcheck {
 
-// Keys are dotted: "model.hidden". Each call gives its default, and a key that nobody asks for is an error.
+// Keys are dotted: "model.hidden". Each getter takes a default. A key in the file that is never read is an error.
 class Config {
  public:
   virtual ~Config() = default;
@@ -21,7 +21,7 @@ class Config {
   // The first choice is the default.
   virtual std::string choice(const std::string& key, const std::vector<std::string>& choices) const = 0;
 
-  // Refuses the scenario, at the line of `key`.
+  // Rejects the scenario, with an error that points to the line of `key`.
   [[noreturn]] virtual void refuse(const std::string& key, const std::string& why) const = 0;
 };
 

@@ -30,7 +30,7 @@ class Wrapped {
   // While false, calls leave gradients unaveraged between ranks, as under `no_sync`.
   bool synchronize_gradients = true;
 
-  // Lasts from batch to batch, for hidden state.
+  // State that the step keeps from batch to batch, such as an RNN's hidden state.
   Value carried;
 };
 

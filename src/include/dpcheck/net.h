@@ -29,7 +29,7 @@ Value to_value(const T& given) {
   }
 }
 
-// To a tensor, a number, a packed sequence, or a vector or tuple of these.
+// Converts a Value to a tensor, a number, a packed sequence, or a vector or tuple of these.
 template <class T>
 T from_value(const Value& value) {
   if constexpr (std::is_same_v<T, Value>) {

@@ -13,7 +13,8 @@ struct ProgramCheck {
   std::string report;
 };
 
-// `restart` are the arguments that bring this program to this call again, as its `ordinal`-th.
+// Workers are this program, started again with the arguments `restart`. `ordinal` says which of its calls of this
+// function is this one.
 ProgramCheck check_in_program(const Scenario& scenario, const std::string& name,
                               const std::vector<std::string>& restart, int ordinal,
                               const std::vector<std::string>& options);

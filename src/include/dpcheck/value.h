@@ -16,13 +16,13 @@ struct Value {
   enum class Kind {
     none,
     tensor,
-    array,  // holds `tensor`, but no wrapper would know: a NumPy array
+    array,  // a NumPy array: held in `tensor`, but not split or moved by DataParallel or DDP
     number,
     tuple,
     list,
     dict,
     packed,  // data, batch_sizes, sorted_indices, unsorted_indices
-    object,  // has fields, but no wrapper looks inside
+    object,  // has fields, but DataParallel and DDP do not look inside
     opaque,
   };
 

@@ -31,7 +31,7 @@ def installation(python: str) -> Path:
     if not _SOURCES.is_dir():
         raise SetupError(f"{PACKAGE} has no engine: install dpcheck with pip (not with -e), or set DPCHECK_ENGINE")
     torch = _torch_folder(python)
-    # One home for each environment, so that a new engine can replace the one that it makes useless.
+    # One folder for each Python environment, so that a new engine replaces that environment's outdated one.
     home = _cache() / "engines" / _digest(os.fsencode(part) for part in (PACKAGE, torch, os.uname().machine))
     prefix = home / _digest(_ingredients(python, torch))
     if not prefix.is_dir():
@@ -107,7 +107,7 @@ def _require_packages(python: str) -> None:
 
 
 def _tool(name: str, folder_attribute: str) -> str:
-    """From the package of that name, whose scripts are not on PATH unless the environment is activated."""
+    """Finds a tool through the pip package of that name, whose scripts are on PATH only in an active environment."""
     folder = None
     with contextlib.suppress(ImportError, AttributeError):
         folder = getattr(importlib.import_module(name), folder_attribute)
@@ -118,7 +118,7 @@ def _tool(name: str, folder_attribute: str) -> str:
 
 @contextlib.contextmanager
 def _all_cores() -> Iterator[int]:
-    """A launcher binds each rank to a core, and the other ranks only wait for this one."""
+    """Lifts the CPU affinity for the build: a launcher binds each rank to a core, and the others only wait."""
     bound = os.sched_getaffinity(0)
     if {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_PROCID"} & os.environ.keys():
         with contextlib.suppress(OSError):
@@ -173,7 +173,7 @@ def _build(python: str, torch: Path, prefix: Path) -> None:
         _run(log, cmake, "--build", tree, "--parallel", _job_count(cores))
     _run(log, cmake, "--install", tree, "--prefix", staged)
     _write_command(staged)
-    # Only a finished engine gets the name that others look for.
+    # Renamed last, so that other processes never find a half-built engine.
     staged.rename(prefix)
     shutil.rmtree(tree)
 

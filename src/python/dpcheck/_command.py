@@ -12,7 +12,7 @@ from typing import Any
 from . import _engine
 from ._result import Result
 
-# A script that is itself one of a launcher's ranks checks by itself.
+# These variables are dropped, so that a script under mpirun, torchrun or srun runs a check of its own.
 _LAUNCHER = ("OMPI_", "PMI_", "PMIX_", "TORCHELASTIC_", "SLURM_STEP")
 
 

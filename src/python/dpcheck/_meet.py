@@ -1,4 +1,4 @@
-"""Carries rank 0's notice to torchrun's other ranks, through the launcher's own store."""
+"""Tells torchrun's other ranks how to reach rank 0, through torchrun's own store."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Live objects on their way to fresh workers."""
+"""Pickles the objects given to `dpcheck.check`, for the worker processes."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _dumps(cloudpickle: Any, value: Any) -> bytes:
 
 
 def write_scenario(path: str, names: Mapping[str, Any]) -> None:
-    """Each name is pickled by itself, so that one that cannot travel can be named in the TypeError."""
+    """Pickles each object separately, so that the TypeError can name the one that cannot be pickled."""
     import cloudpickle  # Only live objects need it.
 
     pickles = {}

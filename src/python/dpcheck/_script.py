@@ -44,7 +44,7 @@ def _limit_real_memory(capacity: int) -> None:
 
 
 class _TorchFinder:
-    """Virtual GPUs must load before torch and be installed after it, in a script that may never import it."""
+    """An import hook that loads virtual GPUs just before torch is imported, and installs them just after."""
 
     def __init__(self, afterwards: Callable[[ModuleType], None] | None) -> None:
         self._afterwards = afterwards

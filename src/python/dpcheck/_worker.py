@@ -16,7 +16,7 @@ from . import virtual_gpu
 
 
 def load_extension() -> Any:
-    """Call it after `import torch`."""
+    """Loads the engine's Python extension. Call it after `import torch`."""
     spec = importlib.machinery.PathFinder.find_spec("_native", [os.environ["DPCHECK_ENGINE"]])
     if spec is None or spec.loader is None:
         raise SystemExit("the engine was built for another version of Python; build it again")

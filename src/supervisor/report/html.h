@@ -8,7 +8,7 @@ namespace dpcheck {
 
 struct DoctorReport;
 
-// One page that loads nothing and runs nothing. `report` is the doctor's, if these are its results.
+// One HTML page, with no script and no external resource. `report` is given only by `dpcheck doctor`.
 std::string format_html(const Results& results, const DoctorReport* report = nullptr);
 
 }  // namespace dpcheck

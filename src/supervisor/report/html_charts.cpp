@@ -11,7 +11,7 @@
 namespace dpcheck {
 namespace {
 
-constexpr double kDecadesEachWay = 6;  // from the bound, which html.css draws in the middle
+constexpr double kDecadesEachWay = 6;  // powers of ten on each side of the bound, which is drawn in the middle
 
 std::string chart_row(const std::string& label, const char* tone, double share, const std::string& value) {
   return fmt::format(

@@ -13,7 +13,7 @@ struct DoctorReport;
 std::string html_badge(const char* tone, const std::string& word);
 std::string html_status(const ScenarioResult& result);
 
-// Scenarios by rungs. Each links to `#scenario-N`.
+// The overview: a row for each scenario, linked to `#scenario-N`, and a column for each set of devices.
 std::string html_glance(const Results& results);
 std::string html_checks(const DoctorReport& report);
 

@@ -15,7 +15,7 @@ constexpr int64_t kShardPixels = 150;
 // With `collate`, only the examples can be measured, and the batch's summary has this one key.
 bool measures_examples(const BatchCut& cut) { return cut.measure == "size"; }
 
-// One unit down for each row, and 100 across for the batch's longest.
+// Draws each row as a bar, 1 unit high. The batch's longest row is 100 units wide.
 std::string shard_picture(const BatchCut& cut, int64_t first, int64_t rows, int64_t pixels_per_row) {
   const int64_t longest = cut.lengths.empty() ? 1 : std::max<int64_t>(1, std::ranges::max(cut.lengths));
   const int64_t drawn = std::min(rows, kMostRowsDrawn);

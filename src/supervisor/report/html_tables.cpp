@@ -13,7 +13,7 @@
 namespace dpcheck {
 namespace {
 
-// In the ladder's order: one device, DataParallel, DDP.
+// Sorts the columns in the order of the runs: one device, DataParallel, DDP.
 using OverviewColumn = std::tuple<int, Devices, int>;
 
 OverviewColumn column_of(const RunResult& run) {
@@ -31,7 +31,7 @@ std::string column_heading(const OverviewColumn& column) {
 std::string rung_cell(const ScenarioResult& result, const OverviewColumn& column) {
   const auto run = std::ranges::find(result.runs, column, column_of);
   if (run == result.runs.end()) return "<td></td>";
-  // A phone shows the sign alone.
+  // On a narrow screen the word is hidden, and only the sign shows.
   const auto mark = [](const char* tone, const char* sign, const char* word) {
     return fmt::format(R"(<span class="badge {}">{}<span class="word"> {}</span></span>)", tone, sign, word);
   };

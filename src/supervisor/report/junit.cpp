@@ -45,7 +45,7 @@ JunitCase junit_case(const ScenarioResult& result, std::string text) {
   return one;
 }
 
-// Without these, a run that ended early would look like a short one that passed.
+// Adds cases for an early end and for scenarios that never ran. Otherwise such a run would look like a pass.
 void add_ending(const Results& results, std::vector<JunitCase>& cases) {
   if (results.interrupted || !results.error.empty() || results.scenarios.empty()) {
     const std::string why = !results.error.empty() ? results.error
@@ -57,7 +57,7 @@ void add_ending(const Results& results, std::vector<JunitCase>& cases) {
     cases.push_back({"(not run)", "", 0, "skipped", "", counted(results.not_run, "scenario") + " never ran", ""});
 }
 
-// Readers tell cases apart by class and name, and Jenkins takes what follows the last dot for the class.
+// JUnit readers identify a case by class and name, and Jenkins takes what follows the last dot for the class.
 std::string junit_class(const std::string& file) {
   std::string dotted = "dpcheck";
   for (const auto& part : std::filesystem::path(file).lexically_normal().relative_path()) {

@@ -1,4 +1,4 @@
-// Users' text inside HTML and XML.
+// Escapes users' text for HTML and XML.
 #pragma once
 
 #include <string>

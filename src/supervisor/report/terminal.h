@@ -1,4 +1,4 @@
-// The report for people.
+// The text report that is printed to the terminal.
 #pragma once
 
 #include <string>
@@ -11,7 +11,7 @@ namespace dpcheck {
 std::string describe_run(const RunResult& run);
 std::string describe_coverage(const Coverage& covered);
 std::string describe_verdict(const ScenarioResult& result);
-// What lies behind the findings.
+// The outcome of the search for further faults: that none was found, or why it stopped early.
 std::string describe_remainder(const ScenarioResult& result);
 
 std::string format_finding(const Finding& finding, bool colour);

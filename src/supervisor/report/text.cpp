@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The length of the harmless character that begins `text`, or 0.
+// The length in bytes of the first character of `text`, or 0 if that character must be escaped.
 size_t harmless_length(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   if (lead < 0x80) return (lead >= 0x20 && lead != 0x7F) || lead == '\n' || lead == '\t' ? 1 : 0;
@@ -48,7 +48,7 @@ std::string spelled_out(const std::string& text) {
 std::string printable(const std::string& text) {
   const std::string spelled = spelled_out(text);
   std::string shown;
-  bool line_is_blank = true;  // so far; the runner trims Unicode's spaces too, so only ASCII counts as ink
+  bool line_is_blank = true;  // so far; only ASCII counts as text, since GitHub's runner trims Unicode spaces
   for (size_t next = 0; next < spelled.size(); ++next) {
     const auto letter = static_cast<unsigned char>(spelled[next]);
     const bool commands =

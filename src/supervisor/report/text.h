@@ -6,7 +6,7 @@
 
 namespace dpcheck {
 
-// Users' text with control characters, escapes and broken UTF-8 spelled out. Newlines stay.
+// Escapes control characters and invalid UTF-8, as in `\x1b`. Newlines stay.
 std::string spelled_out(const std::string& text);
 
 // The same for a terminal or a log, where GitHub's runner obeys `::` at the start of a line and `##[` anywhere.
@@ -21,7 +21,7 @@ std::string shell_quoted(const std::string& word);
 // Those of the lines `first` to `last` that can be read.
 std::vector<std::string> source_lines(const std::string& path, int first, int last);
 
-// Never leaves half a file. Throws CannotCheck.
+// Writes the whole file or none of it. Throws CannotCheck.
 void write_whole_file(const std::filesystem::path& path, const std::string& content);
 
 }  // namespace dpcheck

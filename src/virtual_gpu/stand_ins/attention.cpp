@@ -35,7 +35,7 @@ int64_t choose_backend(const Tensor& query, const Tensor& key, const Tensor& val
   const at::Context& context = at::globalContext();
   const bool allowed =
       context.userEnabledMemEfficientSDP() || context.userEnabledFlashSDP() || context.userEnabledCuDNNSDP();
-  // A real card fuses the dropout too, which only shapes can follow.
+  // A real GPU's fused kernel also does dropout. The CPU's does not, so only shapes-only mode can imitate that.
   const bool fused = allowed && (dropout == 0 || shapes_only()) && !(causal && present(mask)) &&
                      fits_fused_kernel(query, key, value, mask);
   return static_cast<int64_t>(fused ? at::SDPBackend::efficient_attention : at::SDPBackend::math);

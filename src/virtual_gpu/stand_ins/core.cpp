@@ -116,7 +116,7 @@ void install_core(torch::Library& cuda) {
                       c10::KernelFunction::makeFromBoxedFunction<&answer_no>());
     }
   }
-  // Taken apart above autograd, so that its CUDA-only backward is never asked for.
+  // Decomposed above autograd, so that its CUDA-only backward is never called.
   register_kernel({"aten::_fused_rms_norm", ""}, c10::DispatchKey::AutogradCUDA,
                   c10::KernelFunction::makeFromBoxedFunction<&decompose>());
 }

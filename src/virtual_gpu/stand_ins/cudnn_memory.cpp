@@ -1,5 +1,5 @@
-// The terms are those of cuDNN 9.19's answers to cudnnGetRNNTempSpaceSizes on an H100. What each one holds is our
-// reading of its size. Sizes are in elements unless they are named as bytes.
+// The formulas are fitted to what cuDNN 9.19's cudnnGetRNNTempSpaceSizes returns on an H100. What each term holds is
+// inferred from its size. Sizes are in elements unless they are named as bytes.
 #include "virtual_gpu/stand_ins/cudnn_memory.h"
 
 #include <algorithm>
@@ -60,7 +60,7 @@ int64_t forward_elements(const RnnSizes& n, bool on_chip) {
 }
 
 int64_t backward_elements(const RnnSizes& n, bool on_chip) {
-  // The layers of a one-way stack overlap in time, and need no sheet of gradients between them.
+  // The layers of a one-way stack overlap in time, and need no buffer of gradients between them.
   const int64_t between = n.layers == 1 ? 1 : n.directions == 2 || on_chip ? 2 : 0;
   const int64_t per_token = n.directions * (n.directions * std::max(n.input, n.hidden) + between * n.hidden) +
                             (on_chip ? traits_of(n.cell).persistent_gradient * n.hidden : 0);

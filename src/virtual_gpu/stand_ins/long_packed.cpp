@@ -20,7 +20,7 @@ c10::IntArrayRef rows_by_step(const at::Tensor& batch_sizes) {
   return {batch_sizes.const_data_ptr<int64_t>(), static_cast<size_t>(batch_sizes.numel())};
 }
 
-/// Anything irregular is left to the layer itself, to compute or to refuse in its own words.
+/// Irregular arguments go to the CPU's own layer, which computes them or raises its usual error.
 bool is_long_and_regular(const Layers& layers) {
   const at::Tensor& sizes = layers.batch_sizes;
   const Tensors operands = layers.operands();

@@ -93,8 +93,8 @@ void recur(const c10::OperatorHandle& op, Stack* stack) {
               "batch_sizes tensor should be on CPU, but got ", layers.batch_sizes.device());
 
   const bool cudnn = uses_cudnn(layers.input);
-  // flatten_parameters() has put a module's own weights in one buffer, and autocast casts into one. A replica's are
-  // apart.
+  // flatten_parameters() has put a module's own weights in one buffer, and autocast casts into one. A DataParallel
+  // replica's weights are separate tensors.
   const bool autocast = at::autocast::is_autocast_enabled(c10::kCUDA);
   const bool gathers_weights = cudnn && !autocast && !std::ranges::all_of(layers.weights, &Tensor::is_leaf);
   if (autocast) {

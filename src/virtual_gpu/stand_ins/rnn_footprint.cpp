@@ -61,7 +61,7 @@ struct CudnnRnn : torch::autograd::Function<CudnnRnn> {
     const Tensor reserve = ballast(input, memory.reserve, Use::reserve);
     for (size_t i = 0; !hollow && i < results.size(); ++i) results[i].copy_(sources[i]);
 
-    // Saved for their memory alone: restrict_backward() checks versions, where cuDNN is in use.
+    // Saved only to keep their memory allocated. With cuDNN on, restrict_backward() checks for in-place changes.
     Tensors saved = call.operands;
     saved.insert(saved.end(), {results[0], gathered, reserve});
     for (Tensor& tensor : saved) tensor = tensor.tensor_data().variable_data();

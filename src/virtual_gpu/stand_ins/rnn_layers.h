@@ -1,4 +1,4 @@
-// A call of LSTM, GRU or plain RNN layers, as a value.
+// The arguments of a call to LSTM, GRU or plain RNN layers, in one struct.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>

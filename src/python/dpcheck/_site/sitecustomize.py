@@ -16,7 +16,7 @@ def _start() -> None:
     if "DPCHECK_SCRIPT" in os.environ:
         runpy.run_path(os.path.join(os.path.dirname(_FOLDER), "_start.py"))["import_package"]()
         importlib.import_module("dpcheck._script").watch_for_torch()
-    # This module has taken the place of the installation's own.
+    # This module shadows the installation's own sitecustomize, so run that too.
     own = importlib.machinery.PathFinder.find_spec("sitecustomize")
     if own is not None and own.loader is not None:
         own.loader.exec_module(importlib.util.module_from_spec(own))

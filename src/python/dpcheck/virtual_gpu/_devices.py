@@ -40,7 +40,7 @@ def index_of(device: torch.device | str | int | None) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Properties:
-    """Those of an Ampere card, the oldest kind with bfloat16 and TF32."""
+    """The properties of an Ampere card, the oldest kind with bfloat16 and TF32."""
 
     uuid: uuid.UUID
     pci_bus_id: int

@@ -37,7 +37,7 @@ def apply() -> None:
 
 
 def forget_device_count() -> None:
-    """DataParallel keeps a list of copy streams, as long as the count that it first saw."""
+    """Clears DataParallel's cached copy streams, which are sized for the device count that it first saw."""
     assign(importlib.import_module("torch.nn.parallel._functions"), _streams=None)
 
 
@@ -241,7 +241,7 @@ def _patch_distributed() -> None:
 def _patch_cpu_only_build() -> None:
     assign(torch.backends.cuda, is_built=_returning(True))
     assign(torch.version, cuda="12.8")
-    # That version makes torch expect Triton.
+    # With a CUDA version set, torch warns that Triton is missing.
     logging.getLogger("torch.utils.flop_counter").addFilter(lambda record: "triton not found" not in str(record.msg))
     assign(torch.cuda, **_tensors.legacy_types())
     assign(torch.Tensor, type=_tensors.accepting_legacy_types(torch.Tensor.type))

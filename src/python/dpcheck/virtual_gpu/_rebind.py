@@ -53,7 +53,7 @@ class _Watcher(importlib.abc.MetaPathFinder):
 
 
 def when_imported(name: str, adapt: Callable[[ModuleType], None]) -> None:
-    """Adapts a module without paying for its import unless somebody needs it."""
+    """Calls `adapt` on the module once it is imported, without importing it here."""
     if name in sys.modules:
         adapt(sys.modules[name])
     else:
