@@ -30,8 +30,6 @@ print(json.dumps({
 class Bench:
     dpcheck: Path
     cases: Path
-    spike: Path | None
-    work: Path
     repeats: int | None
     limit: int | None
     baseline_every: int

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from bench import ROOT, Bench
 from figures import Figure
-from hand_script import HandScript
+from hand_script import script_seconds
 from timed_runs import Skipped, check, in_turns
 
 Item = TypeVar("Item")
@@ -42,10 +42,8 @@ def median_of_pairs(work: str, pairs: Sequence[Sequence[float]], at_most: float)
 
 
 def one(bench: Bench) -> Iterator[Figure]:
-    script = HandScript(bench, "virtual")
-
     def pair(file: Path) -> list[float]:
-        by_hand = functools.partial(script.seconds, "dp", file)
+        by_hand = functools.partial(script_seconds, bench, file, "dp", "virtual")
         return in_turns(bench.repeats or 3, lambda: check(bench.dpcheck, [file], "dp").seconds, by_hand)
 
     pairs = [pair(file) for file in spread(healthy_files(bench, "dp"), bench.limit or 5)]
@@ -55,13 +53,12 @@ def one(bench: Bench) -> Iterator[Figure]:
 def all_healthy(bench: Bench, strategy: str, devices: str, faster: float) -> Iterator[Figure]:
     if devices != "virtual":
         bench.need_gpu()
-    script = HandScript(bench, devices)
     files = spread(healthy_files(bench, strategy), bench.limit)
     sample = files[:: bench.baseline_every]
     ours, baseline = in_turns(
         bench.repeats or 3,
         lambda: check(bench.dpcheck, files, strategy, 2, devices).seconds,
-        lambda: statistics.mean(script.seconds(strategy, file) for file in sample) * len(files),
+        lambda: statistics.mean(script_seconds(bench, file, strategy, devices) for file in sample) * len(files),
     )
     work = f"{len(files)} healthy cases in one call, {strategy}, 2 {devices} GPUs, against the script once per file"
     if sample != files:

@@ -1,62 +1,48 @@
-"""The baseline: by_hand.py of the --spike folder, on that folder's virtual GPUs or on a real one."""
+"""Times the baseline, manual_check.py, on virtual GPUs or on a real one."""
 
-import hashlib
-import os
-import re
+import json
 import tempfile
 from pathlib import Path
 
-from bench import Bench
-from timed_runs import Refused, Skipped, timed
+from bench import HERE, Bench
+from timed_runs import Refused, Run, timed
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": 1}
 
 
-def require_legs(output: str, parallel_leg: str) -> None:
-    """The script prints a leg's error and exits with 0, so only its lines tell that it did the work."""
-    results = dict(re.findall(r"^([\w ]+): (same|DIFFERS|ERROR) ", output, re.MULTILINE))
+def statuses(output: str) -> dict[str, str]:
+    lines = [json.loads(line) for line in output.splitlines() if line.startswith('{"run"')]
+    return {line["run"]: line["status"] for line in lines}
+
+
+def require_all_runs(output: str) -> None:
+    """The script exits with 0 even if a run raised, so only its output shows that it did the work."""
+    found = statuses(output)
     # A healthy case may name "cuda" itself, and then fails on the CPU. That only makes the baseline harder to beat.
-    if "cpu" not in results or any(results.get(leg, "ERROR") == "ERROR" for leg in ("gpu", parallel_leg)):
-        raise Refused(f"by_hand.py did not run all its legs\n{output[-3000:]}")
+    if "cpu" not in found or any(found.get(run, "raised") == "raised" for run in ("gpu", "parallel")):
+        raise Refused(f"manual_check.py did not finish all its runs\n{output[-3000:]}")
 
 
-def built_library(bench: Bench, source: Path) -> Path:
-    torch = bench.torch["folder"]
-    digest = hashlib.sha256(source.read_bytes() + f"{torch} {bench.torch['version']}".encode()).hexdigest()
-    library = bench.work / f"libvgpu-{digest[:16]}.so"
-    if not library.exists():
-        bench.work.mkdir(parents=True, exist_ok=True)
-        partial = library.with_suffix(f".{os.getpid()}")
-        linking = [f"-L{torch}/lib", f"-Wl,-rpath,{torch}/lib", "-ltorch_cpu", "-lc10"]
-        timed(["g++", "-std=c++20", "-O2", "-shared", "-fPIC", f"-I{torch}/include", source, *linking, "-o", partial])
-        partial.rename(library)
-    return library
+def script_run(python: str, engine: Path, file: Path, strategy: str, devices: str) -> Run:
+    """On two GPUs. The result has one output for each rank."""
+    command = [python, HERE / "manual_check.py", file, strategy]
+    environment: dict[str, object] = dict(LOOPBACK)
+    if devices == "virtual":
+        # Not through `dpcheck exec --no-check`, whose own start would count against the baseline.
+        command.append("--virtual")
+        environment.update(DPCHECK_ENGINE=engine, PYTHONPATH=engine / "python")
+    if strategy == "dp":
+        return timed(command, env=environment)
+    environment["OMP_NUM_THREADS"] = 1  # as under torchrun, or the ranks would fight over the cores
+    with tempfile.TemporaryDirectory() as scratch:
+        command += ["--store", Path(scratch, "store")]
+        # NCCL refuses two ranks on one GPU unless they seem to be on two hosts.
+        ranks = (["env", f"NCCL_HOSTID=rank{rank}", *command, "--rank", rank] for rank in range(2))
+        return timed(*ranks, env=environment)
 
 
-class HandScript:
-    def __init__(self, bench: Bench, devices: str) -> None:
-        if bench.spike is None:
-            raise Skipped("no --spike")
-        self.command: list[object] = [bench.python]
-        if devices == "virtual":
-            self.command += [bench.spike / "vgpu.py", built_library(bench, bench.spike / "vgpu.cpp"), 2]
-        self.command.append(bench.spike / "by_hand.py")
-
-    def seconds(self, strategy: str, file: Path) -> float:
-        """On two GPUs."""
-        command = [*self.command, strategy, file, 2]
-        environment = dict(LOOPBACK)
-        with tempfile.TemporaryDirectory() as scratch:
-            if strategy == "dp":
-                legs = {"dp2": command}
-            else:
-                environment["OMP_NUM_THREADS"] = 1  # as under torchrun, or the ranks would fight over the cores
-                # NCCL refuses two ranks on one GPU unless they seem to be on two hosts.
-                legs = {
-                    f"ddp2 rank {rank}": ["env", f"NCCL_HOSTID=rank{rank}", *command, rank, Path(scratch, "store")]
-                    for rank in range(2)
-                }
-            run = timed(*legs.values(), env=environment)
-        for leg, output in zip(legs, run.outputs, strict=True):
-            require_legs(output, leg)
-        return run.seconds
+def script_seconds(bench: Bench, file: Path, strategy: str, devices: str) -> float:
+    run = script_run(bench.python, bench.engine, file, strategy, devices)
+    for output in run.outputs:
+        require_all_runs(output)
+    return run.seconds

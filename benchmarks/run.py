@@ -5,7 +5,6 @@ A run with the wrong verdict fails its part, and the exit status is then 1. A mi
 
 import argparse
 import json
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -46,14 +45,11 @@ def count(text: str) -> int:
 
 
 def read_arguments() -> tuple[Bench, list[str], Path | None]:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dpcheck-benchmarks"
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all but build, which downloads)")
     add("--dpcheck", type=Path, default=ROOT / "build/bin/dpcheck", metavar="FILE", help="in a CMake build")
     add("--cases", type=Path, default=ROOT / "tests/python/capture/cases", metavar="DIR", help="with an expected.tsv")
-    add("--spike", type=Path, metavar="DIR", help="the baseline: by_hand.py, vgpu.py and vgpu.cpp")
-    add("--work", type=Path, default=cache, metavar="DIR", help="keeps the baseline's library (default: %(default)s)")
     add("--repeats", type=count, metavar="N", help="runs behind each median (default: 1 to 31, by the part's cost)")
     add("--limit", type=count, metavar="N", help="use only N of the cases, evenly spaced")
     add("--baseline-every", type=count, default=1, metavar="N", help="time the script on every N-th file, and scale")
@@ -66,7 +62,6 @@ def read_arguments() -> tuple[Bench, list[str], Path | None]:
     if unknown := [part for part in parts if part not in PARTS]:
         parser.error(f"no part is called {unknown[0]}; choose from {', '.join(PARTS)}")
     needed = [bench.dpcheck, bench.engine / "python.txt", bench.cases / "expected.tsv"]
-    needed += [bench.spike / name for name in ("by_hand.py", "vgpu.py", "vgpu.cpp")] if bench.spike else []
     needed += [json_file.parent] if json_file else []
     if missing := [path for path in needed if not path.exists()]:
         parser.error(f"{missing[0]} does not exist")

@@ -10,7 +10,7 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "benchmarks"))
 
 import tree_memory
 from figures import MIB, Figure
-from hand_script import require_legs
+from hand_script import require_all_runs, script_run, statuses
 from timed_runs import Refused, check
 
 HELD = 128 * MIB
@@ -23,6 +23,18 @@ HOLDERS = {
     "a memfd that is open twice and mapped": f"{FILL_MEMFD}; view = mmap.mmap(file, 0); view.find(b'x'); {WAIT}",
     "a memfd that is only mapped": f"{FILL_MEMFD}; view = mmap.mmap(file, 0); os.closerange(file, file + 9); {WAIT}",
 }
+NORMALISED = """
+import torch
+
+def model():
+    return torch.nn.Sequential(torch.nn.Linear(5, 4, bias=False), torch.nn.{layer}(4))
+
+def batches():
+    return [(torch.randn(8, 5), torch.randint(4, (8,)))]
+
+def step(model, batch, device):
+    return torch.nn.functional.cross_entropy(model(batch[0].to(device)), batch[1].to(device))
+"""
 
 
 def sampled(code):
@@ -62,12 +74,21 @@ def test_only_the_right_verdict_counts(command, scenarios, tmp_path):
             check(command, [file], "dp", codes=codes)
 
 
-@pytest.mark.parametrize("last_line", ["", "dp2: ERROR RuntimeError: no\n"])
-def test_a_baseline_that_lacks_a_leg_is_refused(last_line):
-    start = "cpu: same 0.0e+00 loss\ngpu: same 1.0e-07 loss\n"
-    require_legs(start + "dp2: same 1.0e-07 loss\n", "dp2")
+@pytest.mark.parametrize("last_line", ["", '{"run": "parallel", "status": "raised"}\n'])
+def test_a_baseline_that_lacks_a_run_is_refused(last_line):
+    start = '{"run": "cpu", "status": "agrees"}\n{"run": "gpu", "status": "agrees"}\n'
+    require_all_runs(start + '{"run": "parallel", "status": "agrees"}\n')
     with pytest.raises(Refused):
-        require_legs(start + last_line, "dp2")
+        require_all_runs(start + last_line)
+
+
+@pytest.mark.parametrize("strategy", ["dp", "ddp"])
+@pytest.mark.parametrize(("layer", "status"), [("LayerNorm", "agrees"), ("BatchNorm1d", "differs")])
+def test_the_baseline_tells_a_faulty_model_from_a_healthy_one(engine, tmp_path, strategy, layer, status):
+    file = tmp_path / "scenario.py"
+    file.write_text(NORMALISED.format(layer=layer))
+    for output in script_run(sys.executable, Path(engine), file, strategy, "virtual").outputs:
+        assert statuses(output) == {"cpu": "agrees", "gpu": "agrees", "parallel": status}, output
 
 
 @pytest.mark.parametrize("goal", [{"at_most": 0.5}, {"faster": 2}, {"under": 2}])
