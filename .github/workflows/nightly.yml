@@ -12,6 +12,22 @@ permissions:
 concurrency: nightly
 
 jobs:
+  whole-corpora:
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    container:
+      image: debian:bookworm
+      # tests/supervisor/workers/hosts makes namespaces.
+      options: --privileged --init --shm-size 2g
+    steps:
+      - name: Install what the checkout needs
+        run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Lint, build and test everything
+        run: git config --global --add safe.directory "$PWD" && .ci/run --all
+
   real-gpus:
     # A machine with two or more GPUs.
     runs-on: [self-hosted, linux, gpu]

@@ -29,12 +29,16 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # clang-tidy reads what changed since the base commit, however far back that is.
+          fetch-depth: 0
       - uses: actions/cache@v4
         with:
           path: ${{ env.CCACHE_DIR }}
           key: ccache-${{ github.sha }}
           restore-keys: ccache-
       - name: Lint, build and test
+        env:
+          DPCHECK_CI_BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
         run: git config --global --add safe.directory "$PWD" && .ci/run
       - name: Check the scenarios
         run: >-
