@@ -1,4 +1,4 @@
-"""Counts the tests inside the suites that ctest ran, from its JUnit file, and lists what was skipped."""
+"""Counts the tests inside the suites that ctest ran, from its JUnit file, and lists what was skipped or left out."""
 
 import re
 import sys
@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 PYTEST_TOTALS = re.compile(r"^=* ?(\d+ [a-z]+(?:, \d+ [a-z]+)*) in [\d.]+s", re.MULTILINE)
 PYTEST_WORDS = {"passed": "passed", "xpassed": "passed", "failed": "failed", "error": "failed", "errors": "failed"}
-PYTEST_WORDS |= {"skipped": "skipped", "xfailed": "skipped"}
+PYTEST_WORDS |= {"skipped": "skipped", "xfailed": "skipped", "deselected": "left out"}
 PYTEST_SKIP = re.compile(r"^SKIPPED (\[\d+\] .*)$", re.MULTILINE)
 
 GTEST_RESULT = re.compile(r"^\[ +(OK|FAILED|SKIPPED) +\] (\S+).* \(\d+ ms\)$", re.MULTILINE)
@@ -46,6 +46,8 @@ def main(path: str) -> None:
         total += counts
         for skip in skips:
             print("skipped:", skip)
+    if total["left out"]:
+        print(f"left to `launch/test --all`: {total['left out']}")
     print(f"{total['passed']} passed, {total['failed']} failed, {total['skipped']} skipped")
 
 

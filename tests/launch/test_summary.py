@@ -1,4 +1,4 @@
-from stand_in import PROJECT
+from stand_in import PROJECT, ROOT
 
 PYTHON_TESTS = """
 import pytest
@@ -43,3 +43,12 @@ def test_a_suite_that_dies_has_failed(checkout):
 
 def test_running_no_test_is_a_failure(checkout):
     assert run_tests(checkout, "exit 0", "-R", "nothing").returncode == 1
+
+
+def test_the_corpora_are_left_to_all_and_counted(checkout):
+    checkout.write("pyproject.toml", (ROOT / "pyproject.toml").read_text())
+    checkout.write("tests/test_corpus.py", "import pytest\n@pytest.mark.corpus\ndef test_row(): ...")
+    usual = run_tests(checkout, "exit 0", "-R", "python").stdout
+    assert usual.splitlines()[-2:] == ["left to `launch/test --all`: 1", "2 passed, 0 failed, 1 skipped"]
+    whole = run_tests(checkout, "exit 0", "-R", "python", "--all").stdout
+    assert (whole.splitlines()[-1], "--all" in whole) == ("3 passed, 0 failed, 1 skipped", False)
