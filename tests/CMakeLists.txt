@@ -18,6 +18,7 @@ function(dpcheck_add_googletest name)
   add_test(NAME ${name} COMMAND ${name}_tests)
 endfunction()
 
+# An executable gets the objects of dpcheck_supervisor only by linking it directly.
 if(DPCHECK_BUILD_COMMAND)
   dpcheck_add_googletest(supervisor FOLDERS protocol os supervisor
                          SOURCES "${PROJECT_SOURCE_DIR}/src/supervisor/workers/no_mpi.cpp"
@@ -39,16 +40,31 @@ set(environment "DPCHECK=set:$<TARGET_FILE:dpcheck>" "DPCHECK_ENGINE=set:${DPCHE
                 "DPCHECK_WITHOUT_MPI=set:$<TARGET_FILE:dpcheck_without_mpi>"
                 "DPCHECK_CPP_EXAMPLE=set:$<TARGET_FILE_DIR:speech_test>"
                 "PYTHONPATH=path_list_prepend:${PROJECT_SOURCE_DIR}/src/python")
+
+function(dpcheck_add_pytest name)
+  # Skips and failures are both listed, since a -r here replaces any in PYTEST_ADDOPTS.
+  add_test(NAME ${name}.py
+           COMMAND "${Python_EXECUTABLE}" -m pytest -q -rfEs --tb=short -p no:cacheprovider
+                   --rootdir "${PROJECT_SOURCE_DIR}" ${ARGN})
+  set_tests_properties(${name}.py PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 3000)
+endfunction()
+
+# A suite for each folder. The corpus of scripts has its own, or its folder would keep one core busy alone at the end.
+set(script_corpus "${CMAKE_CURRENT_SOURCE_DIR}/python/capture/test_cases_as_scripts.py")
+dpcheck_add_pytest(python/capture/cases "${script_corpus}")
 file(GLOB_RECURSE folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" test_*.py)
 list(TRANSFORM folders REPLACE "/[^/]*$" "")
 list(REMOVE_DUPLICATES folders)
 foreach(folder IN LISTS folders)
   file(GLOB files ${folder}/test_*.py)
-  # Skips and failures are both listed, since a -r here replaces any in PYTEST_ADDOPTS.
-  add_test(NAME ${folder}.py
-           COMMAND "${Python_EXECUTABLE}" -m pytest -q -rfEs --tb=short -p no:cacheprovider
-                   --rootdir "${PROJECT_SOURCE_DIR}" ${files})
-  set_tests_properties(${folder}.py PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 3000)
+  list(REMOVE_ITEM files "${script_corpus}")
+  dpcheck_add_pytest(${folder} ${files})
 endforeach()
-# By far the longest, so it starts first.
-set_tests_properties(python/capture.py PROPERTIES COST 1000)
+
+# The longest start first, and the short ones fill the gaps.
+set(cost 1000)
+foreach(suite python/capture/cases python/capture supervisor/diagnose python supervisor/workers models virtual_gpu
+              supervisor/workers/faults supervisor/hardware/soak supervisor/workers/hosts supervisor/judge install)
+  math(EXPR cost "${cost} - 1")
+  set_tests_properties(${suite}.py PROPERTIES COST ${cost})
+endforeach()

@@ -26,6 +26,8 @@ class Outcome:
     verdicts: set
     first_code: str | None
     text: str
+    status: int
+    not_checked: list
 
     @property
     def healthy(self):
@@ -86,7 +88,9 @@ def check(case, row, devices):
         results = json.loads(report.read_text(encoding="utf-8"))["scenarios"] if report.exists() else []
     codes = [finding["code"] for result in results for finding in result["findings"] if not finding.get("accepted")]
     text = "\n".join(result["text"] for result in results) or "\n".join(done.stderr.splitlines()[-8:])
-    return Outcome(row, {result["verdict"] for result in results}, codes[0] if codes else None, text)
+    verdicts = {result["verdict"] for result in results}
+    not_checked = [line for result in results for line in result["not_checked"]]
+    return Outcome(row, verdicts, codes[0] if codes else None, text, done.returncode, not_checked)
 
 
 def score(folder=CASES, strategy=None, only="", devices="virtual", jobs=2, lines=12):

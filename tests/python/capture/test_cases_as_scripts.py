@@ -1,17 +1,52 @@
 """The scenarios of cases/, each in a training loop that knows nothing of dpcheck. The labels are model-labelled."""
 
 import pytest
-from score import score
+from corpus import labelled_rows, one_for_each_code, sampled
+from score import CASES, check
 
-# The least shares of the faults, loss-weighting aside.
-DP_FOUND, DP_NAMED = 0.90, 0.85
-DDP_FOUND, DDP_NAMED = 0.80, 0.80  # two of its faults lie wholly in the loss
+ROWS = labelled_rows(CASES)
+HEALTHY = [name for name, row in ROWS.items() if row["codes"] == "-"]
+# Their faults lie wholly in a loss that is computed outside the model, where `exec` cannot see it.
+IN_THE_LOSS = [
+    "slot_filler-dp",
+    "caption_matcher-ddp",
+    "digit_autoencoder-ddp",
+    "faq_dual_encoder-ddp",
+    "punctuation_lstm-ddp",
+]
+FAULTS = {name: row for name, row in ROWS.items() if name not in HEALTHY + IN_THE_LOSS}
+# Each of these has its one script in scripts/ or docs/examples already, and a test that asks more of it.
+WITH_OWN_SCRIPT = {
+    "index-out-of-shard",
+    "ranks-out-of-sync",
+    "replica-parameters-empty",
+    "replica-state-lost",
+    "rows-interact",
+    "shard-padded-length",
+    "wrong-gather-axis",
+}
+SAMPLE = [name for code, name in one_for_each_code(FAULTS).items() if code not in WITH_OWN_SCRIPT]
 
 
-@pytest.mark.parametrize(("strategy", "found", "named"), [("dp", DP_FOUND, DP_NAMED), ("ddp", DDP_FOUND, DDP_NAMED)])
-def test_faults_are_named_and_no_healthy_case_is_flagged(strategy, found, named):
-    result = score(strategy=strategy)
-    assert result.healthy and result.faults
-    assert result.flagged == []
-    assert result.found >= found * len(result.faults), str(result)
-    assert result.named >= named * len(result.faults), str(result)
+def outcome_of(name):
+    return check(CASES / ROWS[name]["file"], ROWS[name], "virtual")
+
+
+@pytest.mark.parametrize("name", sampled(HEALTHY, ["activity_lstm-dp", "birdsong_lstm-ddp"]))
+def test_healthy_script_is_consistent(name):
+    got = outcome_of(name)
+    assert (got.status, got.verdicts, got.first_code) == (0, {"consistent"}, None), got.text
+
+
+@pytest.mark.parametrize("name", sampled(FAULTS, SAMPLE))
+def test_fault_is_found_and_named(name):
+    got = outcome_of(name)
+    assert (got.status, got.verdicts) == (1, {"inconsistent"}), got.text
+    assert got.first_code in ROWS[name]["codes"].split(","), got.text
+
+
+@pytest.mark.parametrize("name", sampled(IN_THE_LOSS, IN_THE_LOSS[:1]))
+def test_fault_in_the_loss_is_not_seen_and_the_report_says_so(name):
+    got = outcome_of(name)
+    assert (got.status, got.verdicts, got.first_code) == (0, {"consistent"}, None), got.text
+    assert got.not_checked[0] == "the loss, the optimiser and all other code outside the model"

@@ -3,44 +3,45 @@
 The labels are model-labelled. `codes` is `-` for a healthy scenario, and `lines` lists each line that may be blamed.
 """
 
-import csv
 import functools
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from corpus import labelled_rows, one_for_each_code, sampled, selected_names
 
 CASES = Path(__file__).parent / "cases"
-ROWS = list(csv.DictReader((CASES / "expected.tsv").read_text().splitlines(), delimiter="\t"))
+ROWS = labelled_rows(CASES)
+HEALTHY = [name for name, row in ROWS.items() if row["codes"] == "-"]
+FAULTS = {name: row for name, row in ROWS.items() if name not in HEALTHY}
 TORCH = tuple(map(int, version("torch").split(".")[:2]))
 
 
-def each(rows):
-    return pytest.mark.parametrize("row", rows, ids=[f"{Path(row['file']).stem}-{row['strategy']}" for row in rows])
-
-
 @pytest.fixture(scope="module")
-def result_of(run_dpcheck):
+def result_of(run_dpcheck, request):
+    rows = [ROWS[name] for name in sorted(selected_names(request))]
+
     @functools.cache
     def report(strategy, gpus):
-        files = [CASES / row["file"] for row in ROWS if (row["strategy"], row["gpus"]) == (strategy, gpus)]
+        files = [CASES / row["file"] for row in rows if (row["strategy"], row["gpus"]) == (strategy, gpus)]
         return run_dpcheck("run", *files, "--devices", "virtual", "--strategy", strategy, "--gpus", gpus)
 
     return lambda row: report(row["strategy"], row["gpus"])[Path(row["file"]).stem]
 
 
 def test_every_scenario_has_a_label():
-    assert {path.name for path in CASES.glob("*.py")} == {row["file"] for row in ROWS}
+    assert {path.name for path in CASES.glob("*.py")} == {row["file"] for row in ROWS.values()}
 
 
-@each([row for row in ROWS if row["codes"] == "-"])
-def test_healthy_scenario_is_consistent(row, result_of):
-    result = result_of(row)
+@pytest.mark.parametrize("name", sampled(HEALTHY, ["sms_collate-dp", "sms_collate-ddp"]))
+def test_healthy_scenario_is_consistent(name, result_of):
+    result = result_of(ROWS[name])
     assert (result["verdict"], result["findings"]) == ("consistent", []), result["text"]
 
 
-@each([row for row in ROWS if row["codes"] != "-"])
-def test_fault_is_named_and_located(row, result_of):
+@pytest.mark.parametrize("name", sampled(FAULTS, one_for_each_code(FAULTS).values()))
+def test_fault_is_named_and_located(name, result_of):
+    row = ROWS[name]
     if row["file"] == "signature_two_forwards.py" and TORCH >= (2, 14):
         pytest.skip("this torch allows two forward passes before one backward")
     result = result_of(row)
