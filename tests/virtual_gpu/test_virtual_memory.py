@@ -57,12 +57,12 @@ def transformer(width, layers, dropout):
     return nn.TransformerEncoder(nn.TransformerEncoderLayer(width, 8, 4 * width, dropout, batch_first=True), layers)
 
 
-@pytest.mark.parametrize("table", ["fitted", "fresh"])
+@pytest.mark.parametrize(("table", "steps"), [("fitted", 22), ("fresh", 76)])
 @on_virtual_gpus()
-def test_nine_in_ten_large_steps_come_within_a_tenth_of_an_h100(table):
+def test_every_large_step_comes_within_a_tenth_of_an_h100(table, steps):
     shapes_only()
     errors = runpy.run_path(str(Path(__file__).with_name("rnn_steps.py")))["relative_errors"](table)
-    assert len(errors) > 20 and sum(error <= 0.1 for error in errors) >= 0.9 * len(errors)
+    assert len(errors) == steps and max(errors) <= 0.1, errors
 
 
 @on_virtual_gpus()

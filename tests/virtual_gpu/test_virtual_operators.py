@@ -17,6 +17,14 @@ from virtual_process import on_virtual_gpus
 
 from dpcheck import virtual_gpu
 
+# Direct calls of kernels that only CUDA has.
+REFUSED = {
+    "torch._scaled_mm_v2 float16: error, not ok",
+    "torch._scaled_mm_v2 int64: error, not ok",
+    "torch.ops.aten._flash_attention_forward float16: error, not ok",
+    "torch.ops.aten._efficient_attention_forward float16: error, not ok",
+}
+
 
 def tensors_in(value):
     return [leaf for leaf in tree_leaves(value) if torch.is_tensor(leaf)]
@@ -75,4 +83,4 @@ def test_every_disagreement_is_a_refusal():
         got, refusal = outcome(operators[name], case), virtual_gpu.take_refusal()
         if got != want:
             wrong[f"{name} {case}: {got}, not {want}"] = refusal
-    assert len(wrong) <= len(rows) // 100 and all(wrong.values()), wrong
+    assert set(wrong) == REFUSED and all(wrong.values()), wrong

@@ -82,7 +82,7 @@ def main():
         print(f"{kind}: {right[kind]} of {tried[kind]}")
     print(f"injections blamed on the right part, and on nothing else: {right.total()} of {arguments.count}")
     print(f"clean runs that blamed nothing: {clean} of {arguments.count}")
-    return 0 if right.total() >= 0.95 * arguments.count and clean == arguments.count else 1
+    return 0 if right.total() == clean == arguments.count else 1
 
 
 if __name__ == "__main__":

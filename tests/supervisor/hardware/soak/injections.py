@@ -67,7 +67,7 @@ def main():
     blamed, clean = sum(right[: len(seeds)]), sum(right[len(seeds) :])
     print(f"{blamed} of {len(seeds)} injections blamed the right part, and nothing else")
     print(f"{clean} of {len(seeds)} clean runs blamed nothing")
-    return 0 if blamed >= 0.95 * len(seeds) and clean == len(seeds) else 1
+    return 0 if blamed == clean == len(seeds) else 1
 
 
 if __name__ == "__main__":
