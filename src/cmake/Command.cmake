@@ -6,11 +6,16 @@ find_package(yaml-cpp REQUIRED)
 
 file(GLOB_RECURSE supervisor_sources CONFIGURE_DEPENDS supervisor/*.cpp)
 list(FILTER supervisor_sources EXCLUDE REGEX "mpi\\.cpp$|/supervisor/cli/")
-add_library(dpcheck_supervisor STATIC ${supervisor_sources})
+# Objects, since nothing names a diagnosis and a linker would leave it out of an archive.
+add_library(dpcheck_supervisor OBJECT ${supervisor_sources})
 target_link_libraries(dpcheck_supervisor PUBLIC dpcheck_common fmt::fmt Threads::Threads
                       PRIVATE nlohmann_json::nlohmann_json $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
-dpcheck_compile_by_folder(dpcheck_supervisor)
-include("${CMAKE_CURRENT_LIST_DIR}/Catalog.cmake")
+dpcheck_compile_by_folder(dpcheck_supervisor diagnose+diagnoses+split judge+memory+hardware)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS supervisor/report/html.css)
+file(READ supervisor/report/html.css style)
+file(CONFIGURE OUTPUT generated/html_style.inc CONTENT "R\"css(@style@)css\"\n" @ONLY)
+target_include_directories(dpcheck_supervisor PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
 
 file(GLOB command_sources CONFIGURE_DEPENDS supervisor/cli/*.cpp)
 add_library(dpcheck_cli OBJECT ${command_sources})

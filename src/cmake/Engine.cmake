@@ -3,7 +3,7 @@
 # See engine/parallel/gloo_names.h.
 set(gloo_stand_ins "${CMAKE_CURRENT_BINARY_DIR}/gloo_stand_ins")
 foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport/device.h)
-  file(CONFIGURE OUTPUT "${gloo_stand_ins}/gloo/${header}" CONTENT "#include \"engine/engine/parallel/gloo_names.h\"\n")
+  file(CONFIGURE OUTPUT "${gloo_stand_ins}/gloo/${header}" CONTENT "#include \"engine/parallel/gloo_names.h\"\n")
 endforeach()
 
 file(GLOB engine_sources CONFIGURE_DEPENDS engine/*/*.cpp)
@@ -15,7 +15,7 @@ target_include_directories(dpcheck_engine PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}/in
 target_compile_definitions(dpcheck_engine INTERFACE DPCHECK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dpcheck_engine PUBLIC dpcheck::torch Threads::Threads
                       PRIVATE dpcheck_common nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-dpcheck_compile_by_folder(dpcheck_engine)
+dpcheck_compile_by_folder(dpcheck_engine tensors+parallel hardware+devices+memory intercept+strategies run+search+worker)
 # GCC misreads LibTorch's null-tensor singleton.
 target_compile_options(dpcheck_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
 

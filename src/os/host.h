@@ -1,4 +1,4 @@
-// What both halves need to know of the machine.
+// The cores, memory and ports of this machine.
 #pragma once
 
 #include <cstdint>

@@ -52,12 +52,16 @@ std::vector<std::string> current_environment() {
   return variables;
 }
 
-Finished run_program(const std::vector<std::string>& command, std::vector<std::string> variables) {
+Finished run_program(const std::vector<std::string>& command, std::vector<std::string> variables,
+                     std::string_view input) {
   std::ranges::copy(current_environment(), std::back_inserter(variables));
   try {
     const Descriptor output = memory_file();
+    const Descriptor fed = memory_file(input);
+    lseek(fed.get(), 0, SEEK_SET);
     int status = 0;
-    const pid_t process = spawn({command, variables, {{STDOUT_FILENO, output}, {STDERR_FILENO, output}}});
+    const pid_t process =
+        spawn({command, variables, {{STDIN_FILENO, fed}, {STDOUT_FILENO, output}, {STDERR_FILENO, output}}});
     TEMP_FAILURE_RETRY(waitpid(process, &status, 0));
     return {status == 0, read_file(output)};
   } catch (const CannotCheck& error) {

@@ -29,6 +29,7 @@ struct Finished {
 };
 
 // Waits for it. `variables` come before this process's own.
-Finished run_program(const std::vector<std::string>& command, std::vector<std::string> variables = {});
+Finished run_program(const std::vector<std::string>& command, std::vector<std::string> variables = {},
+                     std::string_view input = {});
 
 }  // namespace dpcheck

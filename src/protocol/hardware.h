@@ -9,13 +9,14 @@
 
 namespace dpcheck {
 
-// One thing that was tried, and how it went.
+// One test of the machine, with its result.
 struct HardwareTest {
   enum class Status { ok, warning, failed, skipped };
+  enum class Fault { none, device, link, host_memory, stack, hang, crash };
   std::string name;
   Status status = Status::ok;
   std::string detail;  // what was covered, what went wrong, or why it was skipped
-  std::string code;    // of the finding, if it failed
+  Fault fault = Fault::none;
   std::string fix;
   int device = -1;
   int peer = -1;

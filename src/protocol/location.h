@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <string>
 
 namespace dpcheck {
@@ -12,7 +13,7 @@ struct Location {
   std::string module;  // dotted name of the submodule that was running there
 
   bool known() const { return line > 0; }
-  bool operator==(const Location&) const = default;
+  auto operator<=>(const Location&) const = default;
 };
 
 }  // namespace dpcheck

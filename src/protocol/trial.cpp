@@ -1,8 +1,30 @@
 #include "protocol/trial.h"
 
+#include <algorithm>
+
 namespace dpcheck {
 
-std::string to_string(StrategyKind strategy) { return strategy == StrategyKind::dp ? "dp" : "ddp"; }
+bool Trial::has(RepairKind kind) const { return std::ranges::count(repairs, kind.name, &Repair::name) > 0; }
+
+std::set<std::string> Trial::subjects_of(RepairKind kind) const {
+  std::set<std::string> subjects;
+  for (const Repair& repair : repairs) {
+    if (repair.name == kind.name) subjects.insert(repair.subject);
+  }
+  return subjects;
+}
+
+Trial Trial::with(Repair repair) const {
+  Trial repaired = *this;
+  repaired.repairs.insert(std::move(repair));
+  return repaired;
+}
+
+std::set<Repair> Trial::reference_repairs() const {
+  std::set<Repair> kept = repairs;
+  std::erase_if(kept, [](const Repair& repair) { return !repair.changes_reference; });
+  return kept;
+}
 
 std::string to_string(Devices devices) {
   switch (devices) {

@@ -14,17 +14,18 @@ def allowed_uses(folder):
     """By folder of a table, those that it may use. What stands above the first bold row serves every part."""
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
     table = page.split(f"| Folder of `{folder.relative_to(ROOT)}/` |")[1].split("\n\n")[0]
-    common, *parts = (re.findall(r"^\| `(\w+)/", part, re.MULTILINE) for part in table.split("\n| **"))
+    common, *parts = (re.findall(r"^\| `([\w/]+)/`", part, re.MULTILINE) for part in table.split("\n| **"))
     orders = [common, *(common + part for part in parts)]
     return {name: set(order[: place + 1]) for order in orders for place, name in enumerate(order)}
 
 
+def row_of(file, allowed):
+    return next((str(folder) for folder in file.parents if str(folder) in allowed), None)
+
+
 def against_the_order(uses, allowed):
-    return [
-        f"{file} uses {used}/"
-        for file, used in uses
-        if file.parts[0] in allowed and used in allowed and used not in allowed[file.parts[0]]
-    ]
+    rows = [(file, row_of(file, allowed), row_of(used, allowed)) for file, used in uses]
+    return [f"{file} uses {used}/" for file, own, used in rows if own and used and used not in allowed[own]]
 
 
 def cpp_files():
@@ -34,17 +35,13 @@ def cpp_files():
 def includes():
     for file in cpp_files():
         text = (SOURCES / file).read_text(encoding="utf-8")
-        for first in re.findall(r'^\s*#\s*include\s*["<](?:\.\./)*(\w+)/', text, re.MULTILINE):
-            yield file, "include" if first == "dpcheck" else first
+        for used in re.findall(r'^\s*#\s*include\s*["<](?:\.\./)*([\w/.]+)', text, re.MULTILINE):
+            yield file, Path("include" if used.startswith("dpcheck/") else "", used)
 
 
 def imported_by(node):
-    """What is imported only for annotations never runs."""
-    if isinstance(node, ast.ImportFrom) and node.level > 0:
-        yield node
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imported_by(child)
+    """Imports for annotations count too."""
+    return [one for one in ast.walk(node) if isinstance(one, ast.ImportFrom) and one.level > 0]
 
 
 def imports():
@@ -62,7 +59,7 @@ def imports():
 
 
 def test_every_folder_has_its_place_in_a_table():
-    assert {file.parts[0] for file in cpp_files()} == set(allowed_uses(SOURCES))
+    assert {row_of(file, allowed_uses(SOURCES)) for file in cpp_files()} == set(allowed_uses(SOURCES))
     assert {file.parts[0] for file in imports() if len(file.parts) > 1} == set(allowed_uses(PACKAGE))
 
 
@@ -71,7 +68,7 @@ def test_includes_follow_the_order():
 
 
 def test_imports_follow_the_order():
-    uses = [(file, other.parts[0]) for file, used in imports().items() for other in used]
+    uses = [(file, other) for file, used in imports().items() for other in used]
     assert against_the_order(uses, allowed_uses(PACKAGE)) == []
 
 
@@ -79,6 +76,10 @@ def test_imports_have_no_cycle():
     graphlib.TopologicalSorter(imports()).prepare()  # raises, and names the cycle
 
 
-def test_a_use_of_a_later_folder_or_of_the_other_half_is_noticed():
-    uses = [(Path("judge/a.cpp"), used) for used in ("trial", "cluster", "judge", "check", "compare", "fmt")]
-    assert against_the_order(uses, allowed_uses(SOURCES)) == ["judge/a.cpp uses check/", "judge/a.cpp uses compare/"]
+def test_a_use_of_a_later_folder_or_of_the_other_process_is_noticed():
+    folders = ("os", "supervisor/workers", "supervisor/judge", "supervisor/check", "engine/tensors", "fmt")
+    uses = [(Path("supervisor/judge/a.cpp"), Path(folder, "b.h")) for folder in folders]
+    assert against_the_order(uses, allowed_uses(SOURCES)) == [
+        "supervisor/judge/a.cpp uses supervisor/check/",
+        "supervisor/judge/a.cpp uses engine/tensors/",
+    ]

@@ -2,11 +2,16 @@
 #include <cstdlib>
 
 #include "fuzz/readers.h"
+#include "supervisor/input/codes.h"
 #include "supervisor/report/terminal.h"
 
 namespace {
 
 dpcheck::fuzz::Reader chosen;
+
+// The samples name these, and their diagnoses are not linked.
+const dpcheck::Code kHang({.name = "hang"});
+const dpcheck::Code kRowsInteract({.name = "rows-interact"});
 
 }  // namespace
 

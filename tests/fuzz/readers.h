@@ -69,8 +69,8 @@ inline void read_journal(const std::string& bytes) {
 
 inline std::vector<std::string> sample_requests() {
   Trial trial{.batches = {{3, {2, 0}, 5, "one row"}}};
-  trial.spread.plan.cuts["order"] = {};
-  trial.spread.plan.joins["output"] = {};
+  trial.plan.cuts["order"] = {};
+  trial.plan.joins["output"] = {};
   const Load load{.source = {.settings = {{"model.hidden", {{"32"}, 2}}}}, .steps = 2};
   return {encode(Request(Run{trial})), encode(Request(load)), encode(Request(Examine{}))};
 }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <nlohmann/json.hpp>
 
 #include "support.h"
 
@@ -11,12 +12,12 @@ namespace {
 Trial trial_with_repairs() {
   Trial trial{StrategyKind::ddp, Wrapping::series, Devices::shared, 4, Precision::float64, 7};
   trial.batches = {{3, {2, 0, 2}, 5, "a shard of one row"}, {}};
-  trial.model = {.move_strays = true, .freeze_norms = true, .keep_on_cpu = {"lengths", "mask"}, .entry = "loss"};
-  trial.spread.plan.cuts["order"] = {Cut::How::table, 1, {Numbering::Kind::counts, "sizes", 2}, true};
-  trial.spread.plan.joins["output[1]"] = {Join::How::mean, 1, Join::Weights::not_zero, "targets", false};
-  trial.spread.plan.filler = Filler::longest;
-  trial.spread.skipped_collectives = {{"model.py", 31, "forward", "encoder"}};
-  trial.instruments.terms = true;
+  trial.repairs = {repair::kMoveStrays, {repair::kKeepOnCpu, "lengths"}, {repair::kKeepOnCpu, "mask"}};
+  trial.plan.cuts["order"] = {Cut::How::table, 1, {Numbering::Kind::counts, "sizes", 2}, true};
+  trial.plan.joins["output[1]"] = {Join::How::mean, 1, Join::Weights::not_zero, "targets", false};
+  trial.plan.filler = Filler::longest;
+  trial.repairs.insert({repair::kSkipCollective, "", {"model.py", 31, "forward", "encoder"}});
+  trial.probes = {Probe::terms};
   return trial;
 }
 
@@ -100,6 +101,21 @@ TEST(Wire, NestingAndCountsHaveLimits) {
   EXPECT_TRUE(contains(error_in(std::string(1'000'000, '\x81')), "nested too deeply"));
   EXPECT_TRUE(contains(error_in(std::string(1'000'000, '\x7F')), "foreign item"));
   EXPECT_TRUE(contains(error_in("\x9B" + std::string(8, '\x7F')), "cut short"));
+}
+
+TEST(Wire, AValueMustFitItsField) {
+  const auto error_with = [](const char* field, const nlohmann::json& value) {
+    nlohmann::json message = nlohmann::json::from_cbor(encode(Request(Examine{})));
+    message[1][field] = value;
+    std::string bytes;
+    nlohmann::json::to_cbor(message, bytes);
+    return error_of<CannotCheck>([&] { decode_request(bytes); });
+  };
+  EXPECT_EQ(error_with("gpus", 2), "nothing was thrown");
+  EXPECT_TRUE(contains(error_with("gpus", 1e300), "a fraction"));
+  EXPECT_TRUE(contains(error_with("gpus", INT64_MAX), "does not fit"));
+  EXPECT_TRUE(contains(error_with("devices", "borrowed"), "does not fit"));
+  EXPECT_TRUE(contains(error_with("no_such_field", 1), "does not fit"));
 }
 
 TEST(Wire, OnlyChoicesThatExistArrive) {

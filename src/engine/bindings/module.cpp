@@ -31,14 +31,15 @@ py::object route(Session& session, py::handle call, const py::function& wrapper)
 
 py::dict settings_of(const Session& session) {
   using namespace py::literals;
-  const Trial& trial = session.trial;
-  return py::dict("strategy"_a = to_string(trial.strategy), "device"_a = session.device.str(),
-                  "devices"_a = session.placement.device_indices, "wrapped"_a = trial.wrapping == Wrapping::wrapper,
-                  "float64"_a = trial.precision == Precision::float64, "provenance"_a = trial.instruments.provenance,
-                  "cast_dtypes"_a = trial.model.cast_dtypes, "entry"_a = trial.model.entry,
-                  "replica_parameters"_a = trial.spread.replica_parameters, "find_unused"_a = trial.spread.find_unused,
-                  "static_graph"_a = trial.spread.static_graph, "keep_buffers"_a = trial.spread.keep_buffers,
-                  "recorded"_a = trial.recorded);
+  const Trial& trial = session.trial();
+  std::vector<int> devices;
+  for (const c10::Device device : session.devices()) devices.push_back(device.index());
+  std::map<std::string, std::string> repairs;
+  for (const Repair& repair : trial.repairs) repairs[repair.name] = repair.subject;
+  return py::dict("strategy"_a = to_string(trial.strategy), "device"_a = session.device().str(), "devices"_a = devices,
+                  "wrapped"_a = trial.wrapping == Wrapping::wrapper,
+                  "float64"_a = trial.precision == Precision::float64, "provenance"_a = trial.has(Probe::provenance),
+                  "repairs"_a = repairs, "recorded"_a = trial.recorded);
 }
 
 void note(Session& session, const std::string& kind, const std::string& subject, py::handle place) {
@@ -46,7 +47,7 @@ void note(Session& session, const std::string& kind, const std::string& subject,
                                                         {"output_returned", Event::Kind::output_returned},
                                                         {"state_written", Event::Kind::state_written},
                                                         {"parameter_defined", Event::Kind::parameter_defined}};
-  session.log.note_at(kinds.at(kind), subject, "", [where = to_location(place)] { return where; });
+  session.note(kinds.at(kind), subject, to_location(place));
 }
 
 void serve(bool real_gpus, const py::function& fork) {
@@ -88,8 +89,8 @@ void define_module(py::module_& module) {
              const Intercepting off(false);
              return body();
            })
-      .def("inside_call", [](Session& session) { return session.log.inside_call.load(); })
-      .def("drew_random", [](Session& session) { session.traits.drew_random = true; })
+      .def("inside_call", &Session::inside_call)
+      .def("drew_random", &Session::note_random_draw)
       .def("note", note);
   module.def("serve", serve);
   module.def("error_statistics", statistics_of);  // for its tests and its benchmark

@@ -146,7 +146,7 @@ class PythonSubject final : public Subject {
   Value shard(const Value& batch, int rank, int world) override { return change("shard", batch, rank, world); }
 
   GroupPtr join_group(const Trial& trial, const RankPlacement& placement) override {
-    const int wanted = trial.strategy == StrategyKind::ddp ? placement.group : 0;
+    const int wanted = trial.traits().process_per_gpu ? placement.group : 0;
     const StorePtr store = wanted != 0 && wanted != group_ ? group_store(placement) : StorePtr();
     const Gil gil;
     const py::object groups = py::module_::import("dpcheck._subject.groups");

@@ -1,11 +1,11 @@
 #include "engine/cpp/cpp_model.h"
 
 #include <c10/util/ScopeExit.h>
-#include <torch/csrc/autograd/function.h>
 
 #include "engine/cpp/call_sites.h"
 #include "engine/cpp/reducer.h"
 #include "engine/cpp/replicas.h"
+#include "engine/memory/kept.h"
 #include "engine/parallel/collectives.h"
 #include "engine/parallel/scatter_gather.h"
 #include "engine/run/session.h"
@@ -14,46 +14,24 @@
 namespace dpcheck {
 namespace {
 
-int64_t count_bytes(const Value& kept) {
-  int64_t bytes = 0;
-  visit(kept, "", [&](const Value& value, const std::string& /*path*/) {
-    if (value.has_tensor()) bytes += value.tensor.numel() * value.tensor.element_size();
-  });
-  return bytes;
-}
-
-int64_t count_nodes(const Value& kept) {
-  std::vector<const torch::autograd::Node*> waiting;
-  visit(kept, "", [&](const Value& value, const std::string& /*path*/) {
-    if (value.has_tensor()) waiting.push_back(value.tensor.grad_fn().get());
-  });
-  std::set<const torch::autograd::Node*> seen;
-  while (!waiting.empty()) {
-    const torch::autograd::Node* node = waiting.back();
-    waiting.pop_back();
-    if (node == nullptr || !seen.insert(node).second) continue;
-    for (const auto& edge : node->next_edges()) waiting.push_back(edge.function.get());
-  }
-  return std::ssize(seen);
-}
-
 class CppModel final : public Model, public Wrapped {
  public:
   CppModel(const Scenario& scenario, Session& session, int64_t seed)
       : scenario_(scenario), session_(session), seed_(seed), net_(build()) {
-    move_module(*net_.module, session.device, session.trial.precision);
+    move_module(*net_.module, session.device(), session.trial().precision);
   }
 
   void wrap() override {
-    const Trial& trial = session_.trial;
+    const Trial& trial = session_.trial();
     if (!trial.has_ranks() || trial.wrapping != Wrapping::wrapper) return;
-    broadcast_from_first(session_.group, net_.module->parameters());
-    reducer_.emplace(session_.group, parameters(), scenario_.find_unused_parameters || trial.spread.find_unused);
+    broadcast_from_first(session_.group(), net_.module->parameters());
+    reducer_.emplace(session_.group(), parameters(),
+                     scenario_.find_unused_parameters || trial.has(repair::kFindUnused));
   }
 
   at::Tensor step(const Value& batch) override {
     try {
-      const at::Tensor loss = scenario_.step ? scenario_.step(*this, batch, session_.device) : default_step(batch);
+      const at::Tensor loss = scenario_.step ? scenario_.step(*this, batch, session_.device()) : default_step(batch);
       if (loss.defined() && loss.requires_grad()) loss.backward();
       return loss;
     } catch (...) {
@@ -101,7 +79,7 @@ class CppModel final : public Model, public Wrapped {
 
   // As in Python, replicas are made for each call and thrown away after it.
   std::vector<Value> forward_replicas(const std::vector<Value>& shards) override {
-    std::vector<c10::Device> devices = session_.replica_devices();
+    std::vector<c10::Device> devices = session_.devices();
     devices.erase(devices.begin() + std::ssize(shards), devices.end());
     std::vector<Net> replicas;
     for (size_t i = 0; i < shards.size(); ++i) {
@@ -131,12 +109,12 @@ class CppModel final : public Model, public Wrapped {
 
   Value call_replicas(const Value& arguments) {
     const Intercepting off(false);
-    return gather(forward_replicas(scatter(arguments, session_.replica_devices())), session_.device);
+    return gather(forward_replicas(scatter(arguments, session_.devices())), session_.device());
   }
 
   Value call_rank(const Value& arguments) {
-    if (!session_.trial.spread.keep_buffers) broadcast_from_first(session_.group, net_.module->buffers());
-    Value output = forward(arguments.to(session_.device));
+    if (!session_.trial().has(repair::kKeepBuffers)) broadcast_from_first(session_.group(), net_.module->buffers());
+    Value output = forward(arguments.to(session_.device()));
     if (reducer_ && synchronize_gradients && at::GradMode::is_enabled()) reducer_->expect_backward();
     return output;
   }

@@ -7,7 +7,7 @@
 
 #include "engine/cpp/call_sites.h"
 #include "engine/devices/devices.h"
-#include "engine/run/session.h"
+#include "engine/intercept/event_log.h"
 
 namespace dpcheck {
 namespace {

@@ -4,7 +4,6 @@
 
 #include "engine/intercept/interceptors.h"
 #include "engine/parallel/collectives.h"
-#include "engine/run/session.h"
 
 namespace dpcheck {
 namespace {
@@ -87,27 +86,27 @@ void attach_gradient(const at::Tensor& own, const std::vector<at::Tensor>& outpu
 
 }  // namespace
 
-Interceptor check_collectives(Session& session) {
-  return [&session](OpCall& call) {
-    RollCall& roll_call = *session.roll_call;
+Interceptor check_collectives(EventLog& log, const Trial& trial, RollCall& roll_call,
+                              std::optional<CollectiveCall>& unmet) {
+  return [&, skips = trial.has(repair::kSkipCollective)](OpCall& call) {
     if (!involves_all_ranks(call, roll_call.world())) return call.proceed();
-    const LazyLocation site = session.log.subject().here();
-    const std::vector<Location>& skipped = session.trial.spread.skipped_collectives;
-    if (!skipped.empty() && !in_backward() && std::ranges::count(skipped, site()) > 0) return return_untouched(call);
+    const LazyLocation site = log.code().here();
+    if (skips && !in_backward() && trial.repairs.contains({repair::kSkipCollective, "", site()}))
+      return return_untouched(call);
 
     const std::string name = user_name(call.name());
     const std::string arguments = describe_arguments(call);
     const bool met_so_far = roll_call.answer() == RollCall::Answer::agreed;
     if (roll_call.announce(name + arguments) == RollCall::Answer::agreed) return call.proceed();
-    if (met_so_far) session.unmet = {name, arguments, site(), in_backward()};
+    if (met_so_far) unmet = {name, arguments, site(), in_backward()};
     TORCH_CHECK(false, "the other ranks do not call this ", name);
   };
 }
 
-Interceptor differentiate_collectives(Session& session) {
+Interceptor differentiate_collectives(EventLog& log, bool attach) {
   // A tensor is often detached only because the collective would ignore its history anyway.
   auto last_detached = std::make_shared<std::pair<at::Tensor, at::Tensor>>();
-  return [&session, last_detached](OpCall& call) {
+  return [&log, attach, last_detached](OpCall& call) {
     if (in_backward()) return call.proceed();
     if (call.name() == "detach" && call.values()[0].toTensor().requires_grad()) {
       const at::Tensor source = call.values()[0].toTensor();
@@ -124,14 +123,14 @@ Interceptor differentiate_collectives(Session& session) {
     if (name == "all_gather" && own.is_same(last_detached->first)) own = last_detached->second;
     if (!own.requires_grad()) return call.proceed();
 
-    const bool attachable = at::GradMode::is_enabled();
-    session.log.note_tensor(Event::Kind::blind_collective, own, name);
+    const bool attaches = attach && at::GradMode::is_enabled();
+    log.note_tensor(Event::Kind::blind_collective, own, name);
     const GroupPtr group = group_of(call);
     const c10::IValue* reduction = call.argument("reduce_op");
     const bool averages = reduction != nullptr && *reduction->toCustomClass<c10d::ReduceOp>() == c10d::ReduceOp::AVG;
-    if (attachable && session.trial.spread.differentiable_collectives) own = own.clone();
+    if (attaches) own = own.clone();
     call.proceed();
-    if (!attachable || !session.trial.spread.differentiable_collectives) return;
+    if (!attaches) return;
     if (const auto work = call.values().back().toCustomClass<c10d::Work>()) work->wait();
     attach_gradient(own, outputs, group, averages ? 1.0 / group->getSize() : 1.0);
   };

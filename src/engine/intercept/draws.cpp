@@ -5,7 +5,6 @@
 #include <ATen/ATen.h>
 
 #include "engine/intercept/interceptors.h"
-#include "engine/run/session.h"
 
 namespace dpcheck {
 namespace {
@@ -67,8 +66,8 @@ bool turn_off(c10::IValue* rate) {
 
 }  // namespace
 
-Interceptor fix_draws(Session& session) {
-  return [&drew = session.traits.drew_random](OpCall& call) {
+Interceptor fix_draws(Traits& traits) {
+  return [&drew = traits.drew_random](OpCall& call) {
     if (!call.op().hasTag(at::Tag::nondeterministic_seeded)) return call.proceed();
     const std::string_view name = call.name();
     const bool is_dropout = name.find("dropout") != std::string_view::npos;

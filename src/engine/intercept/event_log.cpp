@@ -9,13 +9,13 @@ int& EventLog::replica() {
 
 void EventLog::note(Event::Kind kind, const std::string& subject, const std::string& detail,
                     const LazyLocation& origin) {
-  if (provenance_) note_at(kind, subject, detail, subject_.here(), origin);
+  if (provenance_) note_at(kind, subject, detail, code_.here(), origin);
 }
 
 void EventLog::note_tensor(Event::Kind kind, const at::Tensor& tensor, const std::string& detail) {
   if (!provenance_) return;
   const Origin origin = origin_of(tensor);
-  const std::string variable = origin.kind == Origin::Kind::computed ? subject_.variable_name(tensor) : "";
+  const std::string variable = origin.kind == Origin::Kind::computed ? code_.variable_name(tensor) : "";
   note(kind, variable.empty() ? origin.name : variable, detail, origin.made);
 }
 

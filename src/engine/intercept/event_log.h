@@ -2,10 +2,13 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <unordered_map>
 
-#include "engine/run/subject.h"
+#include "engine/intercept/interceptor.h"
+#include "engine/intercept/user_code.h"
+#include "protocol/observation.h"
 
 namespace dpcheck {
 
@@ -18,7 +21,7 @@ struct Origin {
 
 class EventLog {
  public:
-  EventLog(Subject& subject, bool provenance) : subject_(subject), provenance_(provenance) {}
+  EventLog(UserCode& code, bool provenance) : code_(code), provenance_(provenance) {}
 
   // Without provenance, events and origins are dropped, so that an ordinary trial pays nothing for them.
   bool provenance() const { return provenance_; }
@@ -33,7 +36,7 @@ class EventLog {
   void set_origin(const at::Tensor& tensor, Origin origin);
   Origin origin_of(const at::Tensor& tensor) const;
 
-  Subject& subject() const { return subject_; }
+  UserCode& code() const { return code_; }
 
   std::atomic<int> step = -1;
   std::atomic<bool> inside_call = false;
@@ -50,12 +53,25 @@ class EventLog {
   // The weak reference keeps the address from being used again.
   using Tracked = std::pair<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>, Origin>;
 
-  Subject& subject_;
+  UserCode& code_;
   bool provenance_;
   mutable std::mutex mutex_;
   std::vector<Pending> pending_;
   std::map<std::pair<Event::Kind, int>, int> counts_;
   std::unordered_map<const c10::TensorImpl*, Tracked> origins_;
+};
+
+// Marks this thread as running one replica, in the user's code.
+class ReplicaScope {
+ public:
+  explicit ReplicaScope(int index) : before_(std::exchange(EventLog::replica(), index)) {}
+  ReplicaScope(const ReplicaScope&) = delete;
+  ReplicaScope& operator=(const ReplicaScope&) = delete;
+  ~ReplicaScope() { EventLog::replica() = before_; }
+
+ private:
+  Intercepting on_{true};
+  int before_;
 };
 
 }  // namespace dpcheck

@@ -1,37 +1,51 @@
-// Every interceptor, one to a file. Session puts them in order.
+// Every interceptor. StepRunner puts them in order, and what they refer to must outlive them.
 #pragma once
 
-#include "engine/intercept/interceptor.h"
+#include <atomic>
+
+#include "engine/intercept/event_log.h"
+#include "engine/parallel/roll_call.h"
+#include "engine/tensors/record_writer.h"
+#include "protocol/trial.h"
 
 namespace dpcheck {
 
-class Session;
+// What the model was seen to use.
+struct Traits {
+  std::atomic<bool> needs_gpu = false;
+  std::atomic<bool> drew_random = false;
+  std::atomic<bool> used_batch_statistics = false;
+  std::atomic<bool> used_cudnn = false;
+  std::atomic<at::ScalarType> autocast = at::kFloat;
+};
 
-// Notes what the model uses: a named GPU, autocast, cuDNN, batch statistics.
-Interceptor watch_traits(Session& session);
+Interceptor watch_traits(Traits& traits, EventLog& log, const Trial& trial, c10::Device device);
 
 // Makes every random draw a constant, and so independent of device and split.
-Interceptor fix_draws(Session& session);
+Interceptor fix_draws(Traits& traits);
 
 // Keeps a float64 run in float64, whatever dtypes the code names.
 Interceptor widen_to_float64();
 
 Interceptor freeze_norms();
-Interceptor suit_cudnn(Session& session);
+Interceptor suit_cudnn(EventLog& log);
 
 // Retries a failing operator with arguments moved or cast, as the trial's repairs allow.
-Interceptor rescue_operators(Session& session);
+Interceptor rescue_operators(EventLog& log, const Trial& trial, const NamedTensors& parameters);
 
 // Follows each tensor's origin, and notes bad indices, writes to buffers and uses of parameters.
-Interceptor trace_provenance(Session& session);
+Interceptor trace_provenance(EventLog& log);
 
-// Records the gradient of each reduction to a scalar.
-Interceptor record_terms(Session& session);
+// Records the gradient of each reduction to a scalar. `shard` tells which replica or rank is running.
+Interceptor record_terms(EventLog& log, RecordWriter& writer, const NamedTensors& parameters,
+                         std::function<int()> shard);
 
-// See Note [Roll call]. It also skips the collectives that the trial names.
-Interceptor check_collectives(Session& session);
+// See Note [Roll call]. `unmet` gets the call that the other ranks did not make. It also skips the collectives that
+// the trial's repairs name.
+Interceptor check_collectives(EventLog& log, const Trial& trial, RollCall& roll_call,
+                              std::optional<CollectiveCall>& unmet);
 
-// Notes collectives that autograd cannot see, and gives them a gradient if the trial says so.
-Interceptor differentiate_collectives(Session& session);
+// Notes collectives that autograd cannot see, and with `attach` gives them a gradient.
+Interceptor differentiate_collectives(EventLog& log, bool attach);
 
 }  // namespace dpcheck

@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include "engine/intercept/interceptors.h"
-#include "engine/run/session.h"
 #include "engine/tensors/tree.h"
 
 namespace dpcheck {
@@ -46,7 +45,7 @@ void check_indices(OpCall& call, EventLog& log) {
     if (const std::string source = log.origin_of(indices).name; !source.empty()) log.note(Event::Kind::lookup, source);
     const auto largest = indices.max().item<int64_t>();
     if (largest < size) continue;
-    const std::string name = log.subject().variable_name(table);
+    const std::string name = log.code().variable_name(table);
     const std::string detail = fmt::format("holds {}, and {} has {} entries", largest,
                                            name.empty() ? "the tensor that it indexes" : "`" + name + "`", size);
     log.note(Event::Kind::bad_index, log.origin_of(indices).name, detail);
@@ -66,9 +65,8 @@ std::string inherited_name(const std::vector<at::Tensor>& inputs, const at::Tens
 
 }  // namespace
 
-Interceptor trace_provenance(Session& session) {
-  return [&session, bypassed = std::make_shared<std::atomic<int>>(-1)](OpCall& call) {
-    EventLog& log = session.log;
+Interceptor trace_provenance(EventLog& log) {
+  return [&log, bypassed = std::make_shared<std::atomic<int>>(-1)](OpCall& call) {
     if (in_backward() || call.is_collective() || log.step < 0) return call.proceed();
     check_indices(call, log);
     const std::vector<at::Tensor> inputs = call.tensors();
@@ -77,7 +75,7 @@ Interceptor trace_provenance(Session& session) {
       if (origin.kind == Kind::buffer && call.writes(0) && input.is_same(inputs[0])) {
         log.note(Event::Kind::state_written, origin.name);
       } else if (origin.kind == Kind::parameter && !log.inside_call && bypassed->exchange(log.step) != log.step) {
-        Location line = log.subject().step_line();
+        Location line = log.code().step_line();
         const std::string method = std::exchange(line.function, "");
         log.note_at(Event::Kind::bypass, method, origin.name, [line] { return line; });
       }
@@ -85,7 +83,7 @@ Interceptor trace_provenance(Session& session) {
     const bool is_view = !inputs.empty() && call.aliases(0) && call.name() != "to";
     call.proceed();
 
-    const LazyLocation site = log.subject().here();
+    const LazyLocation site = log.code().here();
     for (const at::Tensor& result : call.tensors()) {
       if (std::ranges::any_of(inputs, [&](const at::Tensor& input) { return input.is_same(result); })) continue;
       Origin origin = is_view ? log.origin_of(inputs[0]) : Origin{.name = inherited_name(inputs, result, log)};

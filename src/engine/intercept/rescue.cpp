@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include "engine/intercept/interceptors.h"
-#include "engine/run/session.h"
 
 namespace dpcheck {
 namespace {
@@ -138,23 +137,29 @@ class Rescue {
   std::vector<Operand> operands_;
 };
 
+at::ScalarType weights_dtype(const NamedTensors& parameters) {
+  for (const auto& [name, parameter] : parameters) {
+    if (parameter.is_floating_point()) return parameter.scalar_type();
+  }
+  return c10::get_default_dtype_as_scalartype();
+}
+
 }  // namespace
 
-Interceptor rescue_operators(Session& session) {
-  return [&session](OpCall& call) {
-    const ModelRepairs& allowed = session.trial.model;
+Interceptor rescue_operators(EventLog& log, const Trial& trial, const NamedTensors& parameters) {
+  return [&](OpCall& call) {
     const std::vector<c10::IValue> arguments = call.copy_values();
     try {
       call.proceed();
     } catch (const c10::Error&) {
-      Rescue rescue(call, session.log, arguments);
+      Rescue rescue(call, log, arguments);
       if (call.is_collective()) {
-        if (!allowed.move_strays || !rescue.move_collective()) throw;
+        if (!trial.has(repair::kMoveStrays) || !rescue.move_collective()) throw;
         return;
       }
-      const bool rescued = (allowed.move_strays && rescue.move_strays()) ||
-                           (allowed.lengths_to_cpu && rescue.move_lengths()) ||
-                           (allowed.cast_dtypes && rescue.cast(session.weights_dtype()));
+      const bool rescued = (trial.has(repair::kMoveStrays) && rescue.move_strays()) ||
+                           (trial.has(repair::kLengthsToCpu) && rescue.move_lengths()) ||
+                           (trial.has(repair::kCastDtypes) && rescue.cast(weights_dtype(parameters)));
       if (!rescued) throw;
     }
   };

@@ -2,7 +2,6 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include "engine/intercept/interceptors.h"
-#include "engine/run/session.h"
 #include "engine/tensors/compare.h"
 
 namespace dpcheck {
@@ -28,8 +27,10 @@ at::Tensor sample_gradient_of(const at::Tensor& term, const NamedTensors& parame
 }  // namespace
 
 // Terms are recorded only where shards run in series, so this needs no lock.
-Interceptor record_terms(Session& session) {
-  return [&session, counts = std::make_shared<std::map<std::pair<int, int>, int>>()](OpCall& call) {
+Interceptor record_terms(EventLog& log, RecordWriter& writer, const NamedTensors& parameters,
+                         std::function<int()> shard) {
+  return [&, running_shard = std::move(shard),
+          counts = std::make_shared<std::map<std::pair<int, int>, int>>()](OpCall& call) {
     const bool may_reduce = at::GradMode::is_enabled() && !in_backward() && !call.is_collective() &&
                             std::ranges::any_of(call.tensors(), [](const at::Tensor& input) {
                               return input.requires_grad() && input.dim() > 0;
@@ -39,13 +40,13 @@ Interceptor record_terms(Session& session) {
     const at::Tensor& term = call.values()[0].toTensor();
     if (!term.requires_grad() || term.dim() != 0) return;
 
-    const int step = session.log.step;
-    const int shard = session.trial.strategy == StrategyKind::ddp ? session.placement.rank : EventLog::replica();
+    const int step = log.step;
+    const int shard = running_shard();
     const int ordinal = (*counts)[{step, shard}]++;
     if (ordinal >= kMostTerms) return;
-    session.log.note(Event::Kind::reduction, std::to_string(ordinal), std::string(call.name()));
+    log.note(Event::Kind::reduction, std::to_string(ordinal), std::string(call.name()));
     try {
-      session.writer.add(term_name(step, shard, ordinal), sample_gradient_of(term, session.parameters));
+      writer.add(term_name(step, shard, ordinal), sample_gradient_of(term, parameters));
     } catch (const std::exception&) {
       // Reentrant checkpoints refuse this. The shard's whole gradient is recorded as a term in any case.
       (*counts)[{step, shard}] = kMostTerms;

@@ -3,7 +3,6 @@
 
 #include "engine/devices/devices.h"
 #include "engine/intercept/interceptors.h"
-#include "engine/run/session.h"
 
 namespace dpcheck {
 namespace {
@@ -33,11 +32,9 @@ std::string module_of_weights(OpCall& call, const EventLog& log) {
 
 }  // namespace
 
-Interceptor watch_traits(Session& session) {
-  return [&session](OpCall& call) {
-    Traits& traits = session.traits;
-    EventLog& log = session.log;
-    if (session.device.is_cpu() &&
+Interceptor watch_traits(Traits& traits, EventLog& log, const Trial& trial, c10::Device device) {
+  return [&, device](OpCall& call) {
+    if (device.is_cpu() &&
         (std::ranges::any_of(call.values(), names_gpu) || at::autocast::is_autocast_enabled(c10::kCUDA) ||
          at::autocast::is_autocast_enabled(c10::kCPU))) {
       traits.needs_gpu = true;
@@ -45,16 +42,16 @@ Interceptor watch_traits(Session& session) {
     if (at::autocast::is_autocast_enabled(c10::kCUDA)) traits.autocast = at::autocast::get_autocast_dtype(c10::kCUDA);
     if (is_rnn(call)) {
       const at::Tensor& input = call.values()[0].toTensor();
-      if (!session.on_host() && at::cudnn_is_acceptable(input)) traits.used_cudnn = true;
+      if (is_real(trial.devices) && at::cudnn_is_acceptable(input)) traits.used_cudnn = true;
       log.note(Event::Kind::rnn, module_of_weights(call, log));
     } else if (takes_batch_statistics(call)) {
       traits.used_batch_statistics = true;
       log.note(Event::Kind::batch_statistics, module_of_weights(call, log));
     }
-    const bool blocks = log.provenance() && !session.on_host() && !call.is_collective() && !session.roll_call;
+    const bool blocks = log.provenance() && is_real(trial.devices) && !call.is_collective() && !trial.has_ranks();
     call.proceed();
     // As with CUDA_LAUNCH_BLOCKING, a kernel's error then shows at its own line.
-    if (blocks) synchronize(session.device);
+    if (blocks) synchronize(device);
   };
 }
 
@@ -73,8 +70,8 @@ Interceptor freeze_norms() {
   };
 }
 
-Interceptor suit_cudnn(Session& session) {
-  return [&log = session.log](OpCall& call) {
+Interceptor suit_cudnn(EventLog& log) {
+  return [&log](OpCall& call) {
     if (is_rnn(call)) {
       const std::string module = module_of_weights(call, log);
       c10::IValue& state = *call.argument("hx");

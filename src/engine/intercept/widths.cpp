@@ -18,7 +18,7 @@ std::vector<int64_t> Widths::take_padded_widths() {
 
 int64_t Widths::whole_width(const std::string& operation, int64_t own) {
   if (mode_ == Mode::watch) return own;
-  const LazyLocation site = subject_.here();
+  const LazyLocation site = code_.here();
   const std::scoped_lock lock(mutex_);
   std::vector<int64_t>& noted = whole_[operation];
   if (mode_ == Mode::note) return noted.emplace_back(own);

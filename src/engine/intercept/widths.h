@@ -3,6 +3,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "engine/intercept/event_log.h"
@@ -14,7 +15,7 @@ class Widths {
  public:
   enum class Mode { watch, note, force };
 
-  explicit Widths(Subject& subject) : subject_(subject) {}
+  explicit Widths(UserCode& code) : code_(code) {}
 
   // Starts a call. Noting forgets the widths of the call before.
   void begin(Mode mode);
@@ -28,7 +29,7 @@ class Widths {
  private:
   int64_t whole_width(const std::string& operation, int64_t own);
 
-  Subject& subject_;
+  UserCode& code_;
   std::mutex mutex_;
   Mode mode_ = Mode::watch;
   std::map<std::string, std::vector<int64_t>> whole_;

@@ -1,5 +1,6 @@
 #include "engine/memory/meter.h"
 
+#include <ATen/Context.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -21,26 +22,24 @@ int64_t bytes_in(const at::Tensor& tensor) {
 
 }  // namespace
 
-MemoryMeter::MemoryMeter(const Session& session) : session_(session) {
-  if (session.device.is_cpu()) return;
-  if (!session.on_host()) at::globalContext().lazyInitDevice(c10::kCUDA);
-  for (const c10::Device device : session.replica_devices())
-    before_.push_back(session.on_host() ? allocated_on(device).current : 0);
+MemoryMeter::MemoryMeter(std::vector<c10::Device> devices, bool real_gpus) : devices_(std::move(devices)) {
+  if (real_gpus) at::globalContext().lazyInitDevice(c10::kCUDA);
+  for (const c10::Device device : devices_) before_.push_back(real_gpus ? 0 : allocated_on(device).current);
 }
 
 void MemoryMeter::begin_step() {
-  for (const c10::Device device : session_.replica_devices()) gpu_allocator().resetPeakStats(device.index());
+  for (const c10::Device device : devices_) gpu_allocator().resetPeakStats(device.index());
 }
 
-std::vector<DeviceMemory> MemoryMeter::end_step() const {
+std::vector<DeviceMemory> MemoryMeter::end_step(const NamedTensors& parameters, const NamedTensors& buffers) const {
   DeviceMemory model;
-  for (const auto& [name, parameter] : session_.model->parameters()) {
+  for (const auto& [name, parameter] : parameters) {
     model.weights += bytes_in(parameter);
     model.gradients += bytes_in(parameter.grad());
   }
-  for (const auto& [name, buffer] : session_.model->buffers()) model.weights += bytes_in(buffer);
+  for (const auto& [name, buffer] : buffers) model.weights += bytes_in(buffer);
   std::vector<DeviceMemory> devices;
-  for (const c10::Device device : session_.replica_devices()) {
+  for (const c10::Device device : devices_) {
     const int64_t before = before_[devices.size()];
     DeviceMemory& used = devices.emplace_back(model);
     const c10::CachingAllocator::Stat allocated = allocated_on(device);
@@ -62,10 +61,9 @@ void release_cached_memory() noexcept {
   }
 }
 
-CardMemory card_memory(const Session& session) {
-  if (session.on_host()) return {};
-  const auto [free, total] = gpu_allocator().getMemoryInfo(session.device.index());
-  const int64_t own = gpu_allocator().getDeviceStats(session.device.index()).reserved_bytes.front().current;
+CardMemory card_memory(c10::Device device) {
+  const auto [free, total] = gpu_allocator().getMemoryInfo(device.index());
+  const int64_t own = gpu_allocator().getDeviceStats(device.index()).reserved_bytes.front().current;
   return {static_cast<int64_t>(total), static_cast<int64_t>(total - free) - own};
 }
 

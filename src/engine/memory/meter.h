@@ -1,25 +1,26 @@
 // Reads the GPUs' allocators around each step of a trial.
 #pragma once
 
-#include "engine/run/session.h"
+#include "engine/tensors/record.h"
+#include "protocol/observation.h"
 
 namespace dpcheck {
 
 class MemoryMeter {
  public:
-  explicit MemoryMeter(const Session& session);
+  MemoryMeter(std::vector<c10::Device> devices, bool real_gpus);
 
   void begin_step();
   // One entry for each of the trial's GPUs. Where replicas share a card, each gets the whole card's figures.
-  std::vector<DeviceMemory> end_step() const;
+  std::vector<DeviceMemory> end_step(const NamedTensors& parameters, const NamedTensors& buffers) const;
 
  private:
-  const Session& session_;
+  std::vector<c10::Device> devices_;
   std::vector<int64_t> before_;  // what earlier trials have left
 };
 
-// For an error that may be a failed allocation in disguise. Zeros on virtual GPUs.
-CardMemory card_memory(const Session& session);
+// Of a real GPU. It tells whether an obscure error may be a failed allocation.
+CardMemory card_memory(c10::Device device);
 
 // dpcheck's other workers need the card too. A small cache stays, since filling it again costs time.
 void release_cached_memory() noexcept;

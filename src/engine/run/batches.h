@@ -4,16 +4,9 @@
 #include <map>
 
 #include "engine/run/subject.h"
+#include "engine/strategies/strategy.h"
 
 namespace dpcheck {
-
-// Which of `count` equal parts of a batch.
-struct Part {
-  int index = 0;
-  int count = 1;
-  bool default_cut = false;  // even if the scenario has its own `shard`
-  bool recorded = false;
-};
 
 class Batches {
  public:

@@ -1,30 +1,32 @@
-// One trial in progress, as a model's wrapper and the interceptors see it.
+// A running trial as the model sees it. Every call of its wrapper, and of the module itself, passes through here.
 #pragma once
 
-#include <atomic>
-#include <optional>
+#include <mutex>
 
-#include "engine/intercept/event_log.h"
-#include "engine/intercept/widths.h"
-#include "engine/parallel/planned_split.h"
-#include "engine/parallel/roll_call.h"
-#include "engine/tensors/record_writer.h"
+#include "engine/intercept/interceptors.h"
+#include "engine/strategies/strategy.h"
 
 namespace dpcheck {
 
-struct Traits {
-  std::atomic<bool> needs_gpu = false;
-  std::atomic<bool> drew_random = false;
-  std::atomic<bool> used_batch_statistics = false;
-  std::atomic<bool> used_cudnn = false;
-  std::atomic<at::ScalarType> autocast = at::kFloat;
+// What an experiment, or a large model's trial, asks beyond the trial itself.
+struct RunOptions {
+  Interceptor watcher;                            // sees every operator before the trial's own interceptors do
+  std::function<void(const Value&)> before_call;  // sees the arguments of each call of the wrapper
+  bool small_outputs_only = false;
 };
 
 class Session {
  public:
-  Session(Subject& subject, Trial trial, RankPlacement placement);
+  Session(const TrialContext& context, Strategy& strategy, Traits& traits, const RunOptions& options)
+      : context_(context), strategy_(strategy), traits_(traits), options_(options) {}
 
-  // A call of the wrapper, made as the trial says. `wrapper` makes it with the real one.
+  const Trial& trial() const { return context_.trial; }
+  c10::Device device() const { return context_.device(); }
+  const std::vector<c10::Device>& devices() const { return context_.devices; }
+  const GroupPtr& group() const { return context_.group; }
+  bool inside_call() const { return context_.log.inside_call; }
+
+  // A call of the wrapper, made as the strategy says. `wrapper` makes it with the real one.
   Value route(const Value& arguments, const std::function<Value()>& wrapper);
   // A call of the module, or of one replica. Returns the arguments to go on with.
   Value enter(const Value& arguments);
@@ -34,58 +36,34 @@ class Session {
   // The loss of a scenario that has no step. Undefined if no output has a gradient.
   at::Tensor weigh(const Value& output) const;
 
-  // The shards on the module itself, one after another. As under DataParallel, only the first one's state lasts.
-  std::vector<Value> forward_in_series(const std::vector<Value>& shards);
-  // The module on the whole call.
-  Value forward_whole(const Value& arguments);
+  // For what happens outside any operator.
+  void note(Event::Kind kind, const std::string& subject, const Location& where);
+  void note_random_draw() { traits_.drew_random = true; }
 
-  std::vector<Interceptor> interceptors();
-  void begin_step(int step);
-  // Adds the call that is under way to the summary.
+  // The rest is for StepRunner. The model comes later than the session, since it is built with it.
+  void attach(Model& model) { model_ = &model; }
+  void begin_step();
+  // Ends the call that is under way.
   void close_call();
-
-  std::vector<c10::Device> replica_devices() const;
-  bool on_host() const { return !is_real(trial.devices); }
-  at::ScalarType weights_dtype() const;
-
-  const Trial trial;
-  const RankPlacement placement;
-  const c10::Device device;
-  EventLog log;
-  Widths widths;
-  Traits traits;
-  Model* model = nullptr;
-  NamedTensors parameters;
-  RecordWriter writer;
-  bool small_outputs_only = false;
-  StepSummary summary;
-  GroupPtr group;
-  std::optional<RollCall> roll_call;
-  std::optional<CollectiveCall> unmet;
-
-  // Sees each call's arguments before the call is made.
-  std::function<void(const Value&)> before_call;
+  const std::vector<CallSummary>& calls() const { return calls_; }
+  int64_t output_bytes() const { return output_bytes_; }
 
  private:
-  Value spread(const Value& arguments);
+  const TrialContext& context_;
+  Strategy& strategy_;
+  Traits& traits_;
+  const RunOptions& options_;
+  Model* model_ = nullptr;
 
+  // Of this step.
+  std::vector<CallSummary> calls_;
+  int64_t output_bytes_ = 0;
+
+  // Of this call. Replicas write them from their threads.
   std::mutex mutex_;
-  std::multimap<int, int64_t> rows_seen_;  // in this call, by replica
+  std::multimap<int, int64_t> rows_seen_;  // by replica
   int64_t whole_size_ = 0;
   int got_whole_ = 0;
-};
-
-// Marks this thread as running one replica, in the user's code.
-class ReplicaScope {
- public:
-  explicit ReplicaScope(int index) : before_(std::exchange(EventLog::replica(), index)) {}
-  ReplicaScope(const ReplicaScope&) = delete;
-  ReplicaScope& operator=(const ReplicaScope&) = delete;
-  ~ReplicaScope() { EventLog::replica() = before_; }
-
- private:
-  Intercepting on_{true};
-  int before_;
 };
 
 }  // namespace dpcheck

@@ -8,20 +8,19 @@
 #include <chrono>
 
 #include "engine/devices/devices.h"
-#include "engine/parallel/collectives.h"
 #include "engine/tensors/compare.h"
-#include "engine/tensors/digest.h"
-#include "engine/tensors/pieces.h"
 #include "engine/tensors/rows.h"
 #include "engine/tensors/tree.h"
 
 namespace dpcheck {
 namespace {
 
-std::vector<at::Tensor> tensors_of(const NamedTensors& named) {
-  std::vector<at::Tensor> tensors;
-  for (const auto& [name, tensor] : named) tensors.push_back(tensor);
-  return tensors;
+std::vector<c10::Device> devices_of(const RankPlacement& placement) {
+  std::vector<c10::Device> devices;
+  devices.reserve(placement.device_indices.size());
+  for (const int index : placement.device_indices)
+    devices.emplace_back(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
+  return devices;
 }
 
 // One rounding step of float32, or of the weights or what they are autocast to, if that is coarser.
@@ -38,76 +37,96 @@ void nudge(const NamedTensors& parameters, int seed, at::ScalarType autocast) {
 
 }  // namespace
 
-StepRunner::StepRunner(LoadedScenario& scenario, const Trial& trial, const RankPlacement& placement,
-                       Interceptor watcher)
+StepRunner::StepRunner(LoadedScenario& scenario, Trial trial, RankPlacement placement, RunOptions options)
     : scenario_(scenario),
-      settings_(trial, placement, scenario.gpu_memory),
-      session_(*scenario.subject, trial, placement),
-      meter_(session_),
-      watcher_(std::move(watcher)) {
-  int shown = trial.wrapping == Wrapping::wrapper ? trial.gpus : scenario.most_gpus;
+      trial_(std::move(trial)),
+      placement_(std::move(placement)),
+      options_(std::move(options)),
+      settings_(trial_, placement_, scenario.gpu_memory),
+      log_(*scenario.subject, trial_.has(Probe::provenance)),
+      widths_(*scenario.subject),
+      context_{trial_, placement_, devices_of(placement_), {}, log_, widths_, writer_},
+      meter_(context_.devices, is_real(trial_.devices)),
+      strategy_(join_strategy()),
+      session_(context_, *strategy_, traits_, options_) {}
+
+// Makes the trial's GPUs visible and current, and meets the other ranks.
+std::unique_ptr<Strategy> StepRunner::join_strategy() {
+  int shown = trial_.wrapping == Wrapping::wrapper ? trial_.gpus : scenario_.most_gpus;
   // A soak may put a pair on any two GPUs, and each rank learns only its own.
-  for (const int index : placement.device_indices) shown = std::max(shown, index + 1);
-  if (session_.on_host()) scenario.subject->show_gpus(shown);
-  const c10::Device current = session_.device.is_cpu() ? c10::Device(c10::kCUDA, 0) : session_.device;
+  for (const int index : placement_.device_indices) shown = std::max(shown, index + 1);
+  if (!is_real(trial_.devices)) scenario_.subject->show_gpus(shown);
+  const c10::Device current = context_.devices.empty() ? c10::Device(c10::kCUDA, 0) : context_.device();
   c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(current);
-  session_.group = scenario.subject->join_group(trial, placement);
-  if (placement.world > 1) session_.roll_call.emplace(session_.group->getStore(), placement);
+  context_.group = scenario_.subject->join_group(trial_, placement_);
+  return make_strategy(context_);
+}
+
+// Outermost first.
+std::vector<Interceptor> StepRunner::interceptors() {
+  std::vector<Interceptor> chain;
+  if (options_.watcher) chain.push_back(options_.watcher);
+  chain.push_back(watch_traits(traits_, log_, trial_, context_.device()));
+  if (trial_.has(Probe::provenance)) chain.push_back(trace_provenance(log_));
+  if (trial_.has(Probe::terms))
+    chain.push_back(record_terms(log_, writer_, parameters_, [this] { return strategy_->shard(); }));
+  if (trial_.precision == Precision::float64) chain.push_back(widen_to_float64());
+  chain.push_back(fix_draws(traits_));
+  chain.emplace_back(std::bind_front(&Widths::around, &widths_));
+  if (trial_.has(repair::kFreezeNorms)) chain.push_back(freeze_norms());
+  if (trial_.has(repair::kSuitCudnn)) chain.push_back(suit_cudnn(log_));
+  std::ranges::move(strategy_->interceptors(), std::back_inserter(chain));
+  if (trial_.has(repair::kMoveStrays) || trial_.has(repair::kLengthsToCpu) || trial_.has(repair::kCastDtypes))
+    chain.push_back(rescue_operators(log_, trial_, parameters_));
+  return chain;
 }
 
 void StepRunner::start() {
-  const Trial& trial = session_.trial;
   {
     // On the host the copy would compete for memory with the trial, whose steps take far longer than its draws.
     const InterceptorChain remembering({std::bind_front(&RememberedDraws::around, &scenario_.draws)});
-    const Intercepting on(!session_.on_host() && trial.reseed == 0);
-    model_ = scenario_.subject->build(session_, (scenario_.seed + trial.reseed) % (int64_t{1} << 32U));
+    const Intercepting on(is_real(trial_.devices) && trial_.reseed == 0);
+    model_ = scenario_.subject->build(session_, (scenario_.seed + trial_.reseed) % (int64_t{1} << 32U));
   }
-  session_.model = model_.get();
-  const NamedTensors parameters = model_->parameters();
-  if (trial.nudge != 0) nudge(parameters, trial.nudge, scenario_.autocast);
-  for (const auto& [name, parameter] : parameters) {
-    if (session_.roll_call && !trial.instruments.memory_only)
-      weights_digest_ = mix_digests(weights_digest_, digest(parameter));
-  }
-  std::vector<Interceptor> interceptors = session_.interceptors();
-  if (watcher_) interceptors.insert(interceptors.begin(), watcher_);
-  chain_.emplace(std::move(interceptors));
-  {
-    const Intercepting on(true);
-    model_->wrap();
-  }
+  session_.attach(*model_);
+  if (trial_.nudge != 0) nudge(model_->parameters(), trial_.nudge, scenario_.autocast);
+  chain_.emplace(interceptors());
+  strategy_->place(*model_);
   // Code that divides by the number of GPUs must see one where it has one.
-  if (session_.on_host() && trial.wrapping == Wrapping::whole)
-    scenario_.subject->show_gpus(trial.rotation > 0 ? trial.gpus : 1);
-  if (!trial.instruments.memory_only) first_weights_ = {model_->parameters(), session_.placement.moves_weights};
-  if (trial.model.hold_state) restore_first_state_ = model_->save_state();
+  if (!is_real(trial_.devices) && trial_.wrapping == Wrapping::whole)
+    scenario_.subject->show_gpus(trial_.rotation > 0 ? trial_.gpus : 1);
+  if (!trial_.has(Probe::memory_only)) first_weights_ = {model_->parameters(), placement_.moves_weights};
+  if (trial_.has(repair::kHoldState)) restore_first_state_ = model_->save_state();
 }
 
-void StepRunner::step(int index, Part part) {
-  const Trial& trial = session_.trial;
-  const BatchRecipe& recipe = trial.batches.at(index);
-  session_.begin_step(index);
-  if (restore_first_state_) restore_first_state_();
-  if (!recipe.derived.empty()) model_->forget_carried_state();
-  for (const auto& [name, parameter] : session_.parameters) parameter.mutable_grad().reset();
-
-  const caffe2::TypeMeta default_dtype = c10::get_default_dtype();
-  Value batch = scenario_.batches.make(recipe, part);
-  session_.summary.rows = count_rows(batch, scenario_.subject->batch_axis());
-  if (trial.recorded ? count_elements(batch) > 0
-                     : scenario_.description.has_shard && trial.strategy == StrategyKind::ddp) {
-    session_.summary.row_digests = scenario_.batches.row_digests(batch);
+void StepRunner::begin_step(int index) {
+  log_.step = index;
+  rows_ = 0;
+  session_.begin_step();
+  parameters_ = model_->parameters();
+  if (log_.provenance()) {
+    for (const auto& [name, tensor] : parameters_) log_.set_origin(tensor, {Origin::Kind::parameter, name});
+    for (const auto& [name, tensor] : model_->buffers()) log_.set_origin(tensor, {Origin::Kind::buffer, name});
   }
-  const bool wide = trial.precision == Precision::float64;
+  if (restore_first_state_) restore_first_state_();
+  if (!trial_.batches.at(index).derived.empty()) model_->forget_carried_state();
+  for (const auto& [name, parameter] : parameters_) parameter.mutable_grad().reset();
+}
+
+StepSummary StepRunner::step(int index, std::optional<Part> part) {
+  begin_step(index);
+  const caffe2::TypeMeta default_dtype = c10::get_default_dtype();
+  Value batch = scenario_.batches.make(trial_.batches.at(index), part.value_or(strategy_->part()));
+  StepSummary summary;
+  summary.rows = rows_ = count_rows(batch, scenario_.subject->batch_axis());
+  if (trial_.recorded ? count_elements(batch) > 0 : scenario_.description.has_shard && trial_.traits().deals_rows)
+    summary.row_digests = scenario_.batches.row_digests(batch);
+  const bool wide = trial_.precision == Precision::float64;
   if (wide) {
     batch =
         map_tensors(batch, [](const at::Tensor& one) { return one.is_floating_point() ? one.to(at::kDouble) : one; });
   }
-  if (trial.has_ranks() && trial.wrapping == Wrapping::series && !trial.spread.keep_buffers) {
-    const Intercepting on(true);
-    broadcast_from_first(session_.group, tensors_of(model_->buffers()));
-  }
+  strategy_->begin_step(*model_);
   meter_.begin_step();
   const auto began = std::chrono::steady_clock::now();
   at::Tensor loss;
@@ -117,68 +136,44 @@ void StepRunner::step(int index, Part part) {
     const Intercepting on(true);
     loss = model_->step(batch);
   }
-  synchronize(session_.device);
-  session_.summary.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
-  if (trial.instruments.memory_only) {
+  synchronize(context_.device());
+  summary.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  summary.calls = session_.calls();
+  summary.output_bytes = session_.output_bytes();
+  if (trial_.has(Probe::memory_only)) {
     std::tie(batch, loss) = std::pair(Value(), at::Tensor());
-    if (!trial.model.release.empty()) model_->release(trial.model.release);
-    session_.summary.holders = model_->holders();
+    for (const std::string& holder : trial_.subjects_of(repair::kRelease)) model_->release(holder);
+    summary.holders = model_->holders();
   }
-  session_.summary.memory = meter_.end_step();
-  finish_ranks(index);
-  if (!trial.instruments.memory_only) observe(index, loss);
+  summary.memory = meter_.end_step(model_->parameters(), model_->buffers());
+  strategy_->end_step(*model_, summary);
+  if (!trial_.has(Probe::memory_only)) record_step(loss, summary);
+  return summary;
 }
 
-void StepRunner::finish_ranks(int index) {
-  const Trial& trial = session_.trial;
-  if (!session_.roll_call) return;
-  const bool met_so_far = session_.roll_call->answer() == RollCall::Answer::agreed;
-  if (session_.roll_call->announce("step " + std::to_string(index)) != RollCall::Answer::agreed) {
-    if (met_so_far) session_.unmet.emplace();
-    throw UserError({.message = "the ranks did not end the step together"});
-  }
-  const NamedTensors parameters = model_->parameters();
-  if (trial.instruments.terms) {
-    std::vector<at::Tensor> gradients;
-    for (const auto& [name, parameter] : parameters) gradients.push_back(parameter.grad());
-    const std::string first_term = term_name(index, session_.placement.rank, 0);
-    if (!session_.writer.has(first_term)) session_.writer.add(first_term, gradient_sample(parameters, gradients));
-  }
-  for (const auto& [name, parameter] : parameters) {
-    if (parameter.requires_grad() && !parameter.grad().defined()) session_.summary.without_gradient.push_back(name);
-  }
-  if (trial.wrapping == Wrapping::series || trial.spread.average_gradients) {
-    const Intercepting on(true);
-    average_gradients(session_.group, tensors_of(parameters));
-  }
-}
-
-void StepRunner::observe(int index, const at::Tensor& loss) {
-  RecordWriter& writer = session_.writer;
-  StepSummary& summary = session_.summary;
-  const bool ranks = session_.roll_call.has_value();
-  // The other ranks' gradients must be the first's to the bit, so a digest of them is enough.
-  const bool first_rank = session_.placement.rank == 0;
+void StepRunner::record_step(const at::Tensor& loss, StepSummary& summary) {
   summary.has_loss = loss.defined();
-  if (loss.defined()) writer.add(record_name(index, TensorRole::loss, "loss"), loss);
+  if (loss.defined()) writer_.add(record_name(log_.step, TensorRole::loss, "loss"), loss);
+  strategy_->record_step(*model_, summary);
+  first_weights_.restore(
+      [&](const std::string& name, const at::Tensor& moved) { strategy_->note_update(name, moved, summary); });
+  summary.padded_widths = widths_.take_padded_widths();
+}
 
-  const NamedTensors parameters = model_->parameters();
-  std::vector<at::Tensor> gradients;
-  for (const auto& [name, parameter] : parameters) {
-    if (!gradients.emplace_back(parameter.grad()).defined()) continue;
-    const at::Tensor gradient = goes_in_pieces(gradients.back()) ? gradients.back() : storable(gradients.back());
-    if (ranks && gradient.any().item<bool>()) summary.digests["the gradient of `" + name + "`"] = digest(gradient);
-    if (first_rank) writer.add(record_name(index, TensorRole::gradient, name), gradient);
-  }
-  if (first_rank) writer.add(gradient_sample_name(index), gradient_sample(parameters, gradients));
-  if (first_rank && !session_.trial.model.hold_state) {
-    for (const auto& [name, buffer] : model_->buffers())
-      writer.add(record_name(index, TensorRole::buffer, name), buffer);
-  }
-  first_weights_.restore([&](const std::string& name, const at::Tensor& moved) {
-    if (ranks) summary.digests["the value of `" + name + "`"] = digest(moved);
-  });
-  summary.padded_widths = session_.widths.take_padded_widths();
+StepSummary StepRunner::unfinished_step() {
+  session_.close_call();
+  return {session_.calls(), rows_};
+}
+
+void StepRunner::finish(Observation& seen) {
+  strategy_->finish(seen);
+  if (!seen.failure) scenario_.autocast = traits_.autocast;
+  seen.events = log_.events();
+  seen.needs_gpu = traits_.needs_gpu;
+  seen.drew_random = traits_.drew_random;
+  seen.used_batch_statistics = traits_.used_batch_statistics;
+  seen.used_cudnn = traits_.used_cudnn;
+  seen.lost_weights = first_weights_.lost();
 }
 
 }  // namespace dpcheck

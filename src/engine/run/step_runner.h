@@ -5,11 +5,11 @@
 #include "engine/memory/meter.h"
 #include "engine/run/batches.h"
 #include "engine/run/first_weights.h"
+#include "engine/run/session.h"
 #include "engine/run/trial_settings.h"
 
 namespace dpcheck {
 
-// A loaded scenario.
 struct LoadedScenario {
   LoadedScenario(std::unique_ptr<Subject> loaded, const Load& load)
       : subject(std::move(loaded)),
@@ -30,33 +30,46 @@ struct LoadedScenario {
 
 class StepRunner {
  public:
-  // `watcher` sees every operator before the session's own interceptors do.
-  StepRunner(LoadedScenario& scenario, const Trial& trial, const RankPlacement& placement,
-             Interceptor watcher = nullptr);
+  StepRunner(LoadedScenario& scenario, Trial trial, RankPlacement placement, RunOptions options = {});
 
-  // These throw UserError.
+  // These throw UserError. Without a `part`, the strategy deals the rows.
   void start();
-  void step(int index, Part part);
+  StepSummary step(int index, std::optional<Part> part = std::nullopt);
 
-  Session& session() { return session_; }
+  // The calls and rows of a step that has raised.
+  StepSummary unfinished_step();
+  // Adds what the whole trial has shown to `seen`, which has its steps and its failure.
+  void finish(Observation& seen);
+
+  const TrialContext& context() const { return context_; }
+  const Strategy& strategy() const { return *strategy_; }
   Model& model() { return *model_; }
-  uint64_t weights_digest() const { return weights_digest_; }
-  bool lost_weights() const { return first_weights_.lost(); }
 
  private:
-  void observe(int index, const at::Tensor& loss);
-  void finish_ranks(int index);
+  std::unique_ptr<Strategy> join_strategy();
+  std::vector<Interceptor> interceptors();
+  void begin_step(int index);
+  void record_step(const at::Tensor& loss, StepSummary& summary);
 
   LoadedScenario& scenario_;
+  const Trial trial_;
+  const RankPlacement placement_;
+  const RunOptions options_;
   TrialSettings settings_;
-  Session session_;
+  EventLog log_;
+  Widths widths_;
+  Traits traits_;
+  RecordWriter writer_;
+  NamedTensors parameters_;  // as this step found them
+  int64_t rows_ = 0;         // of this step
+  TrialContext context_;
   MemoryMeter meter_;
-  Interceptor watcher_;
+  std::unique_ptr<Strategy> strategy_;
+  Session session_;
   std::optional<InterceptorChain> chain_;
   std::unique_ptr<Model> model_;
   FirstWeights first_weights_;
   std::function<void()> restore_first_state_;
-  uint64_t weights_digest_ = 0;
 };
 
 // The whole of a trial. Its tensors go into `record`. `reference` may be empty.

@@ -18,12 +18,12 @@ TrialSettings::TrialSettings(const Trial& trial, const RankPlacement& placement,
   // TF32 would only raise the noise floor a thousandfold.
   at::globalContext().setAllowTF32CuDNN(false);
   at::globalContext().setAllowTF32CuBLAS(false);
-  if (trial.model.without_cudnn) at::globalContext().setUserEnabledCuDNN(false);
+  if (trial.has(repair::kWithoutCudnn)) at::globalContext().setUserEnabledCuDNN(false);
   take_virtual_refusal();
-  set_shapes_only(trial.instruments.shapes_only);
+  set_shapes_only(trial.has(Probe::shapes_only));
   // Only a run that is like the user's own has to fit, and replicas that share a card each have their share.
   const bool as_in_training = trial.precision == Precision::model && trial.wrapping != Wrapping::series &&
-                              !trial.instruments.unlimited && !placement.device_indices.empty();
+                              !trial.has(Probe::unlimited) && !placement.device_indices.empty();
   limit_gpu_memory(
       as_in_training ? gpu_memory * std::ranges::count(placement.device_indices, placement.device_indices[0]) : 0);
   if (trial.devices == Devices::shared) {

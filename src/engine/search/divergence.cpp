@@ -18,29 +18,29 @@ struct Sample {
   at::Tensor unseen;
 };
 
-using Watcher = std::function<void(const std::string& operation, const at::Tensor& result, Session&)>;
+using Watcher = std::function<void(const std::string& operation, const at::Tensor& result, const EventLog&)>;
 
 // Shows `watch` the results of the last step's forward operators that compute from floating-point values.
 void run_watched(LoadedScenario& scenario, const Trial& trial, const RankPlacement& placement, Part part,
                  const Watcher& watch) {
   const int last = static_cast<int>(trial.batches.size()) - 1;
-  Session* session = nullptr;
-  StepRunner runner(scenario, trial, placement, [&](OpCall& call) {
+  std::optional<StepRunner> runner;
+  const auto watcher = [&](OpCall& call) {
     const std::vector<at::Tensor> inputs = call.tensors();
-    const bool computes = session->log.step == last && !in_backward() && !call.is_collective() &&
+    const bool computes = runner->context().log.step == last && !in_backward() && !call.is_collective() &&
                           (inputs.empty() || !call.aliases(0) || call.writes(0)) &&
                           call.name().find("empty") == std::string_view::npos && !call.name().ends_with("_like") &&
                           std::ranges::any_of(inputs, &at::Tensor::is_floating_point);
     call.proceed();
     for (const at::Tensor& result : computes ? call.tensors() : std::vector<at::Tensor>()) {
       if (result.is_floating_point() && result.layout() == at::kStrided)
-        watch(std::string(call.name()), result, *session);
+        watch(std::string(call.name()), result, runner->context().log);
     }
-  });
-  session = &runner.session();
+  };
+  runner.emplace(scenario, trial, placement, RunOptions{.watcher = watcher});
   try {
-    runner.start();
-    for (int index = 0; index <= last; ++index) runner.step(index, part);
+    runner->start();
+    for (int index = 0; index <= last; ++index) runner->step(index, part);
   } catch (const UserError&) {
     return;  // what it computed before it raised still counts
   }
@@ -53,18 +53,18 @@ Divergence find_divergence(LoadedScenario& scenario, const FindDivergence& reque
   std::vector<Sample> samples;
   std::multimap<std::string, size_t> by_operation;
   run_watched(scenario, request.trial, request.placement, {0, in_series ? 1 : request.shards, true},
-              [&](const std::string& operation, const at::Tensor& result, Session& session) {
+              [&](const std::string& operation, const at::Tensor& result, const EventLog& log) {
                 if (samples.size() >= kMostSamples) return;
                 const at::Tensor flat = snapshot(result).flatten();
                 by_operation.emplace(operation, samples.size());
-                samples.push_back({operation, scenario.subject->here(), session.log.inside_call,
+                samples.push_back({operation, scenario.subject->here(), log.inside_call,
                                    flat.slice(0, 0, flat.numel(), (flat.numel() / kSampleSize) | 1).clone()});
               });
 
   Trial whole = request.trial;
   whole.wrapping = Wrapping::whole;
   run_watched(scenario, whole, request.placement, {},
-              [&](const std::string& operation, const at::Tensor& result, Session&) {
+              [&](const std::string& operation, const at::Tensor& result, const EventLog&) {
                 std::vector<Sample*> waiting;
                 std::vector<at::Tensor> values;
                 for (auto [next, end] = by_operation.equal_range(operation); next != end; ++next) {

@@ -8,6 +8,7 @@
 #include "engine/search/cut_options.h"
 #include "engine/search/experiments.h"
 #include "engine/search/join_options.h"
+#include "engine/strategies/data_parallel.h"
 #include "engine/tensors/tree.h"
 
 namespace dpcheck {
@@ -37,15 +38,15 @@ void combine(const std::vector<CutOptions>& all, size_t next, size_t budget, Spl
 
 class CallSearch {
  public:
-  CallSearch(Session& session, const Value& arguments, int shards)
-      : session_(session),
-        model_(*session.model),
+  CallSearch(const TrialContext& context, Model& model, const Value& arguments, int shards)
+      : context_(context),
+        model_(model),
         arguments_(arguments),
-        devices_(shards, session.device),
+        devices_(shards, context.device()),
         restore_(model_.save_state()) {
     const auto began = Clock::now();
-    session.widths.begin(Widths::Mode::note);
-    whole_ = session.forward_whole(copy_of_arguments());
+    context.widths.begin(Widths::Mode::note);
+    whole_ = forward_whole(model, copy_of_arguments(), context.device());
     restore_();
     deadline_ = Clock::now() + kLeastTime + kWholeCallsOfTime * (Clock::now() - began);
   }
@@ -68,7 +69,7 @@ class CallSearch {
       }
     }
     if (best != Match::none) report(simplify(best_plan, best), best);
-    session_.widths.begin(Widths::Mode::watch);
+    context_.widths.begin(Widths::Mode::watch);
     return result_;
   }
 
@@ -101,14 +102,14 @@ class CallSearch {
   // Fills in the plan's joins.
   Match attempt(SplitPlan& plan) {
     plan.joins.clear();
-    session_.widths.begin(plan.whole_widths ? Widths::Mode::force : Widths::Mode::watch);
+    context_.widths.begin(plan.whole_widths ? Widths::Mode::force : Widths::Mode::watch);
     Match match = Match::none;
     try {
       const bool wrappers_own = plan.rows_from.empty();
       Split split =
           wrappers_own ? split_like_wrapper() : split_by_plan(copy_of_arguments(), plan, devices_, model_.split_axis());
       if ((wrappers_own && split.shards.size() == 1) || cuts_something(split, plan)) {
-        match = find_joins(whole_, session_.forward_in_series(split.shards), split, session_.device,
+        match = find_joins(whole_, forward_in_series(model_, split.shards), split, context_.device(),
                            model_.split_axis(), plan.joins);
       }
     } catch (const std::exception&) {
@@ -162,7 +163,7 @@ class CallSearch {
       widened.filler = Filler::none;
       widened.whole_widths = true;
       attempt(widened);
-      result_.narrow = session_.widths.first_narrow();
+      result_.narrow = context_.widths.first_narrow();
     }
     result_.found = true;
     result_.exact = match == Match::exact;
@@ -204,7 +205,7 @@ class CallSearch {
                                                 parts.begin() + std::min<ptrdiff_t>(std::ssize(parts), 2), ", ")));
   }
 
-  Session& session_;
+  const TrialContext& context_;
   Model& model_;
   const Value& arguments_;
   std::vector<c10::Device> devices_;
@@ -218,22 +219,22 @@ class CallSearch {
 
 PlanSearch search_plan(LoadedScenario& scenario, const SearchPlan& request) {
   constexpr int kMostCalls = 4;
-  StepRunner runner(scenario, request.trial, request.placement);
-  Session& session = runner.session();
   const int last = static_cast<int>(request.trial.batches.size()) - 1;
   PlanSearch result;
   int calls = 0;
-  session.before_call = [&](const Value& arguments) {
+  std::optional<StepRunner> runner;
+  const auto search = [&](const Value& arguments) {
     const bool settled = calls > 0 && (!result.found || !result.plan.empty());
-    if (session.log.step != last || settled || calls++ >= kMostCalls) return;
+    if (runner->context().log.step != last || settled || calls++ >= kMostCalls) return;
     const at::NoGradGuard no_grad;
     const Location call = scenario.subject->here()();
-    result = CallSearch(session, arguments, request.shards).run();
+    result = CallSearch(runner->context(), runner->model(), arguments, request.shards).run();
     result.call = call;
   };
+  runner.emplace(scenario, request.trial, request.placement, RunOptions{.before_call = search});
   try {
-    runner.start();
-    for (int index = 0; index <= last; ++index) runner.step(index, {});
+    runner->start();
+    for (int index = 0; index <= last; ++index) runner->step(index);
   } catch (const UserError&) {
     return {};  // the model cannot run without gradients, so nothing was learnt
   }

@@ -1,4 +1,4 @@
-// Cutting a batch that holds indices corrupts it, so a derived batch has to earn its place.
+// Cutting a batch that holds indices corrupts it, so a derived batch is used only if its rows keep their outputs.
 #include <ATen/ATen.h>
 
 #include "engine/search/experiments.h"
@@ -17,7 +17,7 @@ class Validation {
   void see(const std::string& key, const at::Tensor& given) {
     const std::optional<RecordName> name = parse_record_name(key);
     if (!name || name->role == TensorRole::buffer) return;
-    const at::Tensor tensor = goes_in_pieces(given) ? given.detach() : storable(given);
+    const at::Tensor tensor = readable(given);
     const std::pair output(name->call, name->name);
     if (name->role != TensorRole::output) {
       sound = sound && (name->step == 0 || is_finite(tensor));
@@ -45,12 +45,12 @@ class Validation {
 std::vector<bool> validate_batches(LoadedScenario& scenario, const ValidateBatches& request) {
   StepRunner runner(scenario, request.trial, request.placement);
   Validation validation(request.rows_interact);
-  runner.session().writer.diverted = std::bind_front(&Validation::see, &validation);
+  runner.context().writer.diverted = std::bind_front(&Validation::see, &validation);
   const auto takes = [&](int step) {
     validation.sound = true;
     try {
       if (step == 0) runner.start();
-      runner.step(step, {});
+      runner.step(step);
       return validation.sound;
     } catch (const UserError&) {
       return false;

@@ -4,6 +4,8 @@
 
 #include "engine/devices/devices.h"
 
+#include "engine/tensors/record.h"
+
 namespace dpcheck {
 namespace {
 
@@ -22,6 +24,8 @@ bool goes_in_pieces(const at::Tensor& tensor) {
   return common && tensor.layout() == at::kStrided && !tensor.is_nested() && tensor.numel() >= kLeastForPieces &&
          tensor.is_contiguous() && !tensor.is_neg() && !tensor.key_set().has(c10::DispatchKey::Python);
 }
+
+at::Tensor readable(const at::Tensor& tensor) { return goes_in_pieces(tensor) ? tensor.detach() : storable(tensor); }
 
 std::vector<at::Tensor> pieces_of(const at::Tensor& tensor) { return tensor.detach().view(-1).split(kPieceElements); }
 

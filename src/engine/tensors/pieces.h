@@ -10,6 +10,9 @@ namespace dpcheck {
 // Whether it is copied in pieces: it is large, dense, contiguous and of a common floating-point dtype.
 bool goes_in_pieces(const at::Tensor& tensor);
 
+// The tensor where it lies if it goes in pieces, and otherwise in the form of a record, on the CPU.
+at::Tensor readable(const at::Tensor& tensor);
+
 // Flat views. Tensors of one size are cut alike.
 std::vector<at::Tensor> pieces_of(const at::Tensor& tensor);
 

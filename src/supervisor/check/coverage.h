@@ -1,4 +1,4 @@
-// What an agreement is worth.
+// What a passing trial has compared, and how small an error it would have caught.
 #pragma once
 
 #include "supervisor/diagnose/result.h"

@@ -35,9 +35,8 @@ void review(ScenarioResult& result, const Declarations& declared) {
     });
     if (!used) result.warnings.push_back(fmt::format("`accept` has `{}`, which matches nothing", entry));
   }
-  const bool spread = std::ranges::any_of(result.runs, [](const RunResult& run) {
-    return run.strategy != "single" && run.status != RunResult::Status::skipped;
-  });
+  const bool spread = std::ranges::any_of(
+      result.runs, [](const RunResult& run) { return run.strategy && run.status != RunResult::Status::skipped; });
   if (!spread && result.verdict() == Verdict::consistent) result.doubts.emplace_back("nothing ran on several GPUs");
 }
 
@@ -46,7 +45,7 @@ void climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpu
   const ScenarioFile& file = result.file;
   if (!file.error.empty()) throw BadScenario(file.error);
   int most_gpus = 1;
-  for (const GpuSetup& setup : setups_for(StrategyKind::ddp, options, cluster, gpus_present))
+  for (const GpuSetup& setup : setups_for_ranks(options, cluster, gpus_present))
     most_gpus = std::max(most_gpus, setup.gpus);
   progress("loading");
   TrialRunner runner(cluster, pools, load_for(file, options, most_gpus), gpus_present, options.timeout);
@@ -59,11 +58,13 @@ void climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpu
   }
   const Declarations declared = merge(description.declared, file.declared, options);
   result.expect = declared.expect;
-  std::vector<StrategyKind> strategies;
-  std::ranges::transform(declared.strategies, std::back_inserter(strategies), parse_strategy);
-  if (strategies.empty()) strategies = {StrategyKind::dp, StrategyKind::ddp};
+  const std::vector<StrategyKind> strategies = parse_strategies(declared.strategies);
 
-  Ladder ladder(runner, options, declared, result, progress);
+  Judge judge(runner);
+  if (description.has_wrap) judge.reference_devices = Devices::virtual_gpu;
+  const CheckContext check{runner, judge, options, declared, result, progress};
+  RungLog log(check);
+  Ladder ladder(check, log);
   const auto climb_all = [&] {
     for (const StrategyKind strategy : strategies) {
       // A model that crashes, hangs or fails on the CPU would only do so again.
@@ -73,8 +74,7 @@ void climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpu
     }
   };
   if (options.soak_seconds > 0) {
-    climb_and_soak(ladder, climb_all, setups_for(strategies.front(), options, cluster, gpus_present), options, progress,
-                   result);
+    climb_and_soak(check, log, ladder, climb_all, setups_for(strategies.front(), options, cluster, gpus_present));
   } else {
     climb_all();
   }
@@ -87,24 +87,6 @@ void climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpu
 }
 
 }  // namespace
-
-std::vector<GpuSetup> setups_for(StrategyKind strategy, const Options& options, const Cluster& cluster,
-                                 int gpus_present) {
-  return choose_setups(options, gpus_present, cluster.world(), [&](int gpus) {
-    int on_one_host = 0;
-    for (int rank = 0; rank < gpus; ++rank) on_one_host = std::max(on_one_host, cluster.local_rank(rank) + 1);
-    return strategy == StrategyKind::dp ? gpus : on_one_host;
-  });
-}
-
-Load load_for(const ScenarioFile& file, const Options& options, int most_gpus) {
-  return {.source = file.source,
-          .seed = options.seed,
-          .steps = options.steps ? options.steps : file.declared.steps,
-          .scan = options.replayed.empty(),
-          .most_gpus = most_gpus,
-          .gpu_memory = options.gpu_memory > 0 ? options.gpu_memory : file.gpu_memory};
-}
 
 ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, Cluster& cluster, WorkerPools& pools,
                               int gpus_present, const Progress& progress) {

@@ -9,6 +9,7 @@
 #include "os/spawn.h"
 #include "supervisor/check/script_review.h"
 #include "supervisor/judge/wording.h"
+#include "supervisor/workers/gpu_setup.h"
 #include "supervisor/workers/interrupt.h"
 
 namespace dpcheck {

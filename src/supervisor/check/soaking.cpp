@@ -14,28 +14,31 @@ void add_soak_finding(const Finding& finding, ScenarioResult& result) {
   const Trial& trial = finding.trial;
   const bool single = trial.wrapping == Wrapping::whole;
   for (RunResult& run : result.runs) {
-    if (run.devices == trial.devices && run.strategy == (single ? "single" : to_string(trial.strategy)) &&
-        (single || run.gpus == trial.gpus))
+    if (run.devices == trial.devices &&
+        (single ? !run.strategy : run.strategy == trial.strategy && run.gpus == trial.gpus))
       run.status = RunResult::Status::failed;
   }
 }
 
 }  // namespace
 
-void climb_and_soak(Ladder& ladder, const std::function<void()>& climb, const std::vector<GpuSetup>& setups,
-                    const Options& options, const Progress& progress, ScenarioResult& result) {
+void climb_and_soak(const CheckContext& check, RungLog& log, const Ladder& ladder, const std::function<void()>& climb,
+                    const std::vector<GpuSetup>& setups) {
+  ScenarioResult& result = check.result;
   std::map<Devices, int> widest;
   for (const GpuSetup& setup : setups) widest[setup.devices] = std::max(widest[setup.devices], setup.gpus);
-  Soak soak(ladder.judge(), widest, options.soak_seconds, progress);
-  ladder.before_diagnosis = [&](const Trial& trial, const Outcome& outcome) { soak.clear_machine(trial, outcome); };
+  Soak soak(check.judge, widest, check.options.soak_seconds, check.progress);
+  log.before_diagnosis = [&](const Trial& trial, const Outcome& outcome) { soak.clear_machine(trial, outcome); };
   try {
     climb();
     if (const std::optional<FailedTrial> failed = soak.run(ladder.passed_trials())) {
       const size_t known = result.findings.size();
-      ladder.look_again(*failed);
+      RunResult run{failed->trial.strategy, failed->trial.devices, failed->trial.gpus};
+      log.examine(failed->trial, failed->against, failed->outcome, run);
+      log.add_run(run);
       for (size_t i = known; i < result.findings.size(); ++i) {
         result.findings[i].evidence.push_back(
-            fmt::format("the soak found this with the weights of seed {}", options.seed + failed->trial.reseed));
+            fmt::format("the soak found this with the weights of seed {}", check.options.seed + failed->trial.reseed));
       }
       add_once(result.notes, "the soak ended at its first failure");
     } else if (!soak.unplaced()) {
@@ -46,7 +49,7 @@ void climb_and_soak(Ladder& ladder, const std::function<void()>& climb, const st
     add_soak_finding(fault.finding, result);
     result.blocked = "the machine is at fault, so the model was checked no further";
   }
-  ladder.before_diagnosis = nullptr;
+  log.before_diagnosis = nullptr;
 }
 
 }  // namespace dpcheck

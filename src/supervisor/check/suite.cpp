@@ -9,6 +9,8 @@
 
 #include "os/host.h"
 #include "supervisor/check/scenario_check.h"
+#include "supervisor/memory/out_of_memory.h"
+#include "supervisor/workers/gpu_setup.h"
 #include "supervisor/workers/interrupt.h"
 
 namespace dpcheck {
@@ -38,7 +40,8 @@ bool wants_rerun_alone(const ScenarioResult& result, bool real_gpus) {
 void recall_faults(const std::vector<ScenarioResult>& first, std::vector<ScenarioResult>& alone) {
   for (size_t i = 0; i < std::min(first.size(), alone.size()); ++i) {
     for (const Finding& finding : first[i].findings) {
-      if (finding.accepted || finding.code == "out-of-memory" || alone[i].verdict() != Verdict::consistent) continue;
+      if (finding.accepted || finding.code == kOutOfMemory.name() || alone[i].verdict() != Verdict::consistent)
+        continue;
       alone[i].doubts.push_back(
           fmt::format("it passes alone, but beside other scenarios it had `{}`: {}; use -j 1 if they lacked memory, "
                       "and --soak if not",
@@ -151,8 +154,7 @@ void check_suite(const Suite& suite, Cluster& cluster, const Listener& listener,
   if (is_real(suite.options.devices.value_or(Devices::cpu))) prepare(false);
   if (suite.options.devices != Devices::virtual_gpu) results.gpus = find_gpus(cluster);
   // Fails at once, and once, if the GPUs that were asked for are not there.
-  const std::vector<GpuSetup> setups =
-      setups_for(StrategyKind::ddp, suite.options, cluster, static_cast<int>(results.gpus.size()));
+  const std::vector<GpuSetup> setups = setups_for_ranks(suite.options, cluster, static_cast<int>(results.gpus.size()));
   if (std::ranges::any_of(setups, is_real, &GpuSetup::devices)) prepare(false);
 
   Checker checker(suite, cluster, listener, results);

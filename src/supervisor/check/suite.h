@@ -1,7 +1,7 @@
 // Checks scenarios, side by side where that is safe, and hands over their results in the order given.
 #pragma once
 
-#include "supervisor/check/ladder.h"
+#include "supervisor/check/context.h"
 
 namespace dpcheck {
 

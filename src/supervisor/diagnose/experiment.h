@@ -1,8 +1,8 @@
 // An experiment looks at a failing trial, changes one thing, and names a cause if that change helped.
-// To add one, write a file in experiments/, declare it here, and give it its place in order.cpp.
 #pragma once
 
 #include "supervisor/diagnose/finding.h"
+#include "supervisor/input/codes.h"
 #include "supervisor/judge/judge.h"
 
 namespace dpcheck {
@@ -16,7 +16,7 @@ struct FailedTrial {
   mutable std::optional<PlanSearch> search;  // several experiments want it
 
   TrialRunner& runner() const { return judge.runner(); }
-  bool on_replicas() const { return trial.wrapping == Wrapping::wrapper && trial.strategy == StrategyKind::dp; }
+  bool on_replicas() const { return trial.has_replicas(); }
   bool on_ranks() const { return trial.has_ranks(); }
 
   bool raised(Failure::Kind kind = Failure::Kind::exception) const {
@@ -47,40 +47,27 @@ struct Diagnosis {
   std::string skip;               // the strategy cannot be checked, for this reason
 };
 
-using Experiment = std::optional<Diagnosis> (*)(const FailedTrial&);
+// Experiments are asked stage by stage. A narrow repair comes before a wide one that would also hide its fault.
+enum class Stage {
+  seen,           // it needs no rerun
+  obscure_error,  // an error that says nothing of its cause
+  arguments,      // one operator refuses its arguments
+  wrapper,        // the wrapper's own machinery
+  split,          // how the rows are cut and joined
+  elimination,    // what is left when no repair fits
+};
 
-// The first diagnosis of any experiment. The last one always gives one.
+// A constant in its diagnosis's file. Defining it is all that is needed.
+struct Experiment {
+  using Function = std::optional<Diagnosis> (*)(const FailedTrial&);
+
+  // No two have the same `place` in a stage.
+  Experiment(Stage stage, int place, Function run);
+};
+
+const std::multimap<std::pair<Stage, int>, Experiment::Function>& all_experiments();
+
+// The first diagnosis of any experiment, or else `unexplained`.
 Diagnosis diagnose(const FailedTrial& given);
-
-namespace experiments {
-std::optional<Diagnosis> lost_worker(const FailedTrial& given);
-std::optional<Diagnosis> out_of_memory(const FailedTrial& given);
-std::optional<Diagnosis> disguised_shortage(const FailedTrial& given);
-std::optional<Diagnosis> examine_real_machine(const FailedTrial& given);
-std::optional<Diagnosis> examine_virtual_machine(const FailedTrial& given);
-std::optional<Diagnosis> duplicate_data(const FailedTrial& given);
-std::optional<Diagnosis> move_strays(const FailedTrial& given);
-std::optional<Diagnosis> move_lengths(const FailedTrial& given);
-std::optional<Diagnosis> cast_dtypes(const FailedTrial& given);
-std::optional<Diagnosis> suit_cudnn(const FailedTrial& given);
-std::optional<Diagnosis> fails_on_cpu(const FailedTrial& given);
-std::optional<Diagnosis> bypassed_wrapper(const FailedTrial& given);
-std::optional<Diagnosis> replica_parameters(const FailedTrial& given);
-std::optional<Diagnosis> keep_buffers(const FailedTrial& given);
-std::optional<Diagnosis> find_unused(const FailedTrial& given);
-std::optional<Diagnosis> unmet_collective(const FailedTrial& given);
-std::optional<Diagnosis> average_by_hand(const FailedTrial& given);
-std::optional<Diagnosis> broken_cut(const FailedTrial& given);
-std::optional<Diagnosis> search_split(const FailedTrial& given);
-std::optional<Diagnosis> nothing_to_cut(const FailedTrial& given);
-std::optional<Diagnosis> freeze_norms(const FailedTrial& given);
-std::optional<Diagnosis> lost_state(const FailedTrial& given);
-std::optional<Diagnosis> differentiate_collectives(const FailedTrial& given);
-std::optional<Diagnosis> weigh_losses(const FailedTrial& given);
-std::optional<Diagnosis> small_shard(const FailedTrial& given);
-std::optional<Diagnosis> first_divergence(const FailedTrial& given);
-std::optional<Diagnosis> blind_collective(const FailedTrial& given);
-std::optional<Diagnosis> unexplained(const FailedTrial& given);
-}  // namespace experiments
 
 }  // namespace dpcheck

@@ -3,7 +3,7 @@
 namespace dpcheck {
 
 TrialRun FailedTrial::watch(Trial watched) const {
-  watched.instruments.provenance = true;
+  watched.probes.insert(Probe::provenance);
   // DDP notices an unfinished reduction only in the step after.
   watched.batches.resize(std::min<size_t>(watched.batches.size(), step() + (on_ranks() ? 2 : 1)));
   return judge.run_kept(watched);

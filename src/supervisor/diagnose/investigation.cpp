@@ -36,7 +36,7 @@ std::string describe_trial(const FailedTrial& given) {
   const Trial& trial = given.trial;
   const std::string batch = fmt::format("batch {}", trial.batches.at(given.step()).index);
   if (given.against == Against::nothing) return "fails on one device, " + batch;
-  const char* passes = trial.model == ModelRepairs() ? "passes" : "with the repairs so far, passes";
+  const char* passes = trial.reference_repairs().empty() ? "passes" : "with the repairs so far, passes";
   if (trial.wrapping == Wrapping::whole)
     return fmt::format("{} on CPU; fails on 1 GPU ({}), {}", passes, to_string(trial.devices), batch);
   std::string text = fmt::format("{} on CPU and 1 GPU; fails on {} GPUs ({}, {}), {}", passes, trial.gpus,
@@ -82,10 +82,10 @@ void complete(Finding& finding, const FailedTrial& given, bool shows, const std:
     lead.push_back(describe_symptom(given));
   finding.evidence.insert(finding.evidence.begin(), lead.begin(), lead.end());
   finding.accepted = is_accepted(finding, accept);
-  finding.of_stand_in = finding.code == "loss-weighting" && !given.runner().description().sees_loss && !finding.raised;
+  const Code::Entry& code = code_named(finding.code).entry();
+  finding.of_stand_in = code.lies_in_loss && !given.runner().description().sees_loss && !finding.raised;
   finding.accepted = finding.accepted || finding.of_stand_in;
-  if (finding.code == "rows-interact" || finding.code == "loss-weighting" || finding.code == "replica-state-lost")
-    finding.accept_line = accept_line_for(finding);
+  if (code.may_be_intended) finding.accept_line = accept_line_for(finding);
 }
 
 struct Round {
@@ -97,9 +97,9 @@ struct Round {
 bool return_to_accepted(Investigation& state, const std::vector<Round>& rounds) {
   const bool any_accepted = std::ranges::any_of(
       rounds, [](const Round& round) { return std::ranges::any_of(round.diagnosis.findings, &Finding::accepted); });
-  if (!any_accepted || !state.trial.model.freeze_norms) return false;
+  if (!any_accepted || !state.trial.has(repair::kFreezeNorms)) return false;
   if (state.against == Against::whole) state.strict = state.trial;
-  state.trial.model.freeze_norms = false;
+  state.trial.repairs.erase(repair::kFreezeNorms);
   state.against = Against::series;
   return true;
 }

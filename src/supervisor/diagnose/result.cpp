@@ -35,6 +35,8 @@ int Results::exit_status() const {
   return scenarios.empty() ? 3 : 0;
 }
 
+std::string strategy_name(const RunResult& run) { return run.strategy ? to_string(*run.strategy) : "single"; }
+
 std::string to_string(Verdict verdict) {
   return verdict == Verdict::consistent     ? "consistent"
          : verdict == Verdict::inconsistent ? "inconsistent"

@@ -1,4 +1,4 @@
-// The one model of results, which every report prints.
+// The results of a check, which every kind of report prints.
 #pragma once
 
 #include "os/descriptor.h"
@@ -22,7 +22,7 @@ constexpr size_t kMostMargins = 16;
 // One rung of the ladder.
 struct RunResult {
   enum class Status { ok, failed, skipped };
-  std::string strategy;  // or "single"
+  std::optional<StrategyKind> strategy;  // none on one device
   Devices devices = Devices::cpu;
   int gpus = 1;
   Status status = Status::ok;
@@ -97,6 +97,7 @@ struct Results {
   int exit_status() const;
 };
 
+std::string strategy_name(const RunResult& run);  // "single" on one device
 std::string to_string(Verdict verdict);
 std::string to_string(RunResult::Status status);
 

@@ -20,7 +20,7 @@ Check check_of_loss(const Failure& failure, const std::string& name, const std::
   const HardwareTest test{name,
                           Status::failed,
                           detail,
-                          hang ? "hang" : "crash",
+                          hang ? HardwareTest::Fault::hang : HardwareTest::Fault::crash,
                           hang ? "look for Xid errors in dmesg; if the machine is only busy, raise --timeout"
                                : "look for Xid errors and for the out-of-memory killer in dmesg",
                           device};
@@ -95,7 +95,7 @@ bool Examination::is_blamed(const std::string& host, int device) const {
   return std::ranges::any_of(checks_, [&](const Check& check) {
     const HardwareTest& test = check.test;
     if (check.host != host) return false;
-    if (test.code == "faulty-host-memory") return true;
+    if (test.fault == HardwareTest::Fault::host_memory) return true;
     const bool unusable = test.status == Status::failed || (test.name == "kernels" && test.status == Status::skipped);
     return unusable && test.device == device && test.peer < 0;
   });
@@ -131,11 +131,12 @@ void Examination::examine_stack() {
     devices_ = Devices::virtual_gpu;
     pool_.emplace(cluster_, Runtime{Runtime::Language::cpp, true});
     answers = ask(Part::stack, "versions", placements);
-    checks_.push_back({{"CUDA libraries", Status::failed, "torch's CUDA libraries cannot be loaded", "stack-mismatch",
-                        "clear LD_PRELOAD and LD_LIBRARY_PATH, or install torch again in a fresh environment"},
-                       cluster_.host_of(0),
-                       -1,
-                       error.what()});
+    checks_.push_back(
+        {{"CUDA libraries", Status::failed, "torch's CUDA libraries cannot be loaded", HardwareTest::Fault::stack,
+          "clear LD_PRELOAD and LD_LIBRARY_PATH, or install torch again in a fresh environment"},
+         cluster_.host_of(0),
+         -1,
+         error.what()});
   }
   note(answers);
   if (answers.size() > 1) checks_.push_back(compare_versions(cluster_, answers));
@@ -221,8 +222,9 @@ void Examination::examine_collectives() {
   }
 
   // A collective passes damage on, so a link that peer copies have already shown to be faulty explains it.
-  const auto known = std::ranges::find_if(
-      checks_, [](const Check& check) { return check.test.code == "faulty-link" && check.test.peer >= 0; });
+  const auto known = std::ranges::find_if(checks_, [](const Check& check) {
+    return check.test.fault == HardwareTest::Fault::link && check.test.peer >= 0;
+  });
   std::vector<Check> failed;
   for (const auto& [worker, tests] : answers) {
     Check check{tests.at(0), cluster_.host_of(worker)};

@@ -17,8 +17,8 @@ Trial same_work(const Trial& trial) {
           .devices = trial.devices,
           .precision = trial.precision,
           .batches = trial.batches,
-          .model = trial.model,
-          .instruments = {.unlimited = true},
+          .repairs = trial.reference_repairs(),
+          .probes = {Probe::unlimited},
           .reseed = trial.reseed};
 }
 
@@ -42,7 +42,7 @@ class ErrorCount {
     for (const StrategyKind strategy : strategies) {
       Trial pair = same_work(trial);
       std::tie(pair.strategy, pair.wrapping, pair.gpus) = std::tuple(strategy, Wrapping::wrapper, 2);
-      if (strategy == trial.strategy) pair.spread = trial.spread;
+      if (strategy == trial.strategy) std::tie(pair.repairs, pair.plan) = std::tie(trial.repairs, trial.plan);
       Trial twins = pair;
       if (trial.devices == Devices::real) twins.devices = Devices::shared;
       for (int card = 0; card < cards; ++card) {

@@ -1,10 +1,52 @@
-// What no change to the model explains may be the machine's doing.
+// A failure that no change to the model explains may be the machine's.
 #include <algorithm>
 
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
 #include "supervisor/hardware/doctor.h"
+#include "supervisor/hardware/machine.h"
 
-namespace dpcheck::experiments {
+namespace dpcheck {
+
+const Code kFaultyDevice({.name = "faulty-device", .place = 310, .text = R"entry(
+A GPU computes wrong results.
+
+The same operation gave different results on one GPU, or results far from the CPU's; or its memory did not keep a
+pattern; or the card itself reports uncorrected ECC errors, bad memory still in use, or an emergency slowdown.
+
+Leave the GPU out with `CUDA_VISIBLE_DEVICES`. Check its cooling, power and clocks, and look for Xid errors in `dmesg`.
+`dpcheck doctor --soak 10m` tells whether a repair has helped.
+)entry"});
+
+const Code kFaultyLink({.name = "faulty-link", .place = 320, .text = R"entry(
+Data is damaged on its way to or from a GPU.
+
+Both ends pass their own checks, but a copy or a collective between them arrives changed. The other end is a second GPU,
+or the host if copies to other GPUs arrive whole.
+
+Reseat the cards, risers and bridges, and check the IOMMU and PCIe ACS settings. Between GPUs, `NCCL_P2P_DISABLE=1`
+makes DDP avoid the direct path. `dpcheck doctor` tests every pair.
+)entry"});
+
+const Code kFaultyHostMemory({.name = "faulty-host-memory", .place = 330, .text = R"entry(
+The host's memory does not keep what is written to it.
+
+A pattern changed in ordinary or pinned memory, or copies through the host are damaged whichever GPU they go to.
+`dpcheck doctor` covers only part of the memory, and says how much.
+
+Turn off any overclocking of the memory, run memtest86+, and replace the module that fails.
+)entry"});
+
+const Code kStackMismatch({.name = "stack-mismatch", .place = 340, .text = R"entry(
+The card, the driver and the libraries do not suit each other.
+
+The driver is older than torch's CUDA, torch has no kernels for the card, a cuDNN other than torch's own is on
+`LD_LIBRARY_PATH` or `LD_PRELOAD`, or the hosts of one job have different versions.
+
+Install a torch that suits the card and the driver, take other copies of cuDNN off the library path, and give every host
+the same environment. `dpcheck doctor` lists the versions.
+)entry"});
+
 namespace {
 
 std::optional<Diagnosis> examine_machine(const FailedTrial& given) {
@@ -15,7 +57,7 @@ std::optional<Diagnosis> examine_machine(const FailedTrial& given) {
     const std::vector<HardwareTest> tests = examine_quickly(given.runner().cluster(), given.trial.devices, device);
     const auto failed = std::ranges::find(tests, HardwareTest::Status::failed, &HardwareTest::status);
     if (failed == tests.end()) continue;
-    return Diagnosis{{{.code = failed->code,
+    return Diagnosis{{{.code = code_of(failed->fault),
                        .message = failed->detail,
                        .subject = failed->name,
                        .evidence = {"this check runs no code of yours; `dpcheck doctor` makes it in full"},
@@ -24,8 +66,6 @@ std::optional<Diagnosis> examine_machine(const FailedTrial& given) {
   }
   return std::nullopt;
 }
-
-}  // namespace
 
 // A failure stays on real GPUs only if virtual ones do not show it. Turning cuDNN off would hide a broken card.
 std::optional<Diagnosis> examine_real_machine(const FailedTrial& given) {
@@ -37,4 +77,17 @@ std::optional<Diagnosis> examine_virtual_machine(const FailedTrial& given) {
   return given.trial.devices == Devices::virtual_gpu && !given.raised() ? examine_machine(given) : std::nullopt;
 }
 
-}  // namespace dpcheck::experiments
+}  // namespace
+
+std::string code_of(HardwareTest::Fault fault) {
+  using enum HardwareTest::Fault;
+  static const std::map<HardwareTest::Fault, const Code*> codes{
+      {device, &kFaultyDevice}, {link, &kFaultyLink}, {host_memory, &kFaultyHostMemory},
+      {stack, &kStackMismatch}, {hang, &kHang},       {crash, &kCrash}};
+  return fault == none ? "" : codes.at(fault)->name();
+}
+
+const Experiment kExamineRealMachineExperiment(Stage::obscure_error, 20, examine_real_machine);
+const Experiment kExamineVirtualMachineExperiment(Stage::elimination, 30, examine_virtual_machine);
+
+}  // namespace dpcheck

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/hardware/locate.h"
 #include "supervisor/judge/wording.h"
 
@@ -44,7 +45,8 @@ void Soak::place(const Trial& trial, const std::string& departure) {
   std::set<StrategyKind> strategies = strategies_;
   if (trial.wrapping != Wrapping::whole) strategies.insert(trial.strategy);
   // Ranks on other hosts make no pair of this host's GPUs, and an error under DataParallel needs no ranks to show.
-  if (!trial.has_ranks() || !judge_.runner().one_host()) strategies.erase(StrategyKind::ddp);
+  if (!trial.has_ranks() || !judge_.runner().one_host())
+    std::erase_if(strategies, [](StrategyKind kind) { return traits_of(kind).process_per_gpu; });
   Trial spread = trial;
   if (!widest_.contains(spread.devices)) spread.devices = widest_.begin()->first;
   spread.gpus = widest_.at(spread.devices);
@@ -56,7 +58,7 @@ void Soak::place(const Trial& trial, const std::string& departure) {
   const bool varies_anywhere = wrong_at(tallies, Tally::Site::cpu) > 0 || (wrong_at(tallies, Tally::Site::twins) > 0 &&
                                                                            wrong_at(tallies, Tally::Site::alone) == 0);
   Finding finding = convicted.value_or(
-      Finding{.code = "unexplained",
+      Finding{.code = kUnexplained.name(),
               .message = "the same weights and batches do not always give the same result",
               .fix = varies_anywhere ? "look for a race between replicas, or a generator that dpcheck does not seed"
                                      : "no experiment placed the error; run `dpcheck doctor`, and soak for longer"});

@@ -7,6 +7,8 @@
 #include <cmath>
 #include <map>
 
+#include "supervisor/hardware/machine.h"
+
 namespace dpcheck {
 namespace {
 
@@ -36,7 +38,7 @@ std::optional<Finding> convict_device_or_host(const std::vector<Tally>& tallies)
   if (cpu == tallies.end() || std::ranges::count(alone, 0, &Tally::wrong) > 0) return std::nullopt;
   // The chance that a model which varies by itself has never done so on the CPU.
   if (std::pow(runs / (runs + cpu->runs), wrong) > kChanceAllowed) return std::nullopt;
-  return Finding{.code = "faulty-host-memory",
+  return Finding{.code = kFaultyHostMemory.name(),
                  .message = "data is now and then damaged on its way through the host, whichever GPU it is for",
                  .subject = "host",
                  .fix =
@@ -53,7 +55,7 @@ int wrong_at(const std::vector<Tally>& tallies, Site site) {
 }
 
 Finding faulty_device(int card, const std::string& how) {
-  return {.code = "faulty-device",
+  return {.code = kFaultyDevice.name(),
           .message = fmt::format("cuda:{} {}", card, how),
           .subject = fmt::format("cuda:{}", card),
           .fix = "leave this GPU out with CUDA_VISIBLE_DEVICES, and run `dpcheck doctor` on it",
@@ -70,7 +72,7 @@ std::optional<Finding> convict(const std::vector<Tally>& tallies) {
       return one.site == Site::twins && 2 * one.runs >= pair.runs && std::ranges::count(pair.cards, one.cards[0]) > 0;
     });
     if (!controlled) continue;
-    return Finding{.code = "faulty-link",
+    return Finding{.code = kFaultyLink.name(),
                    .message = fmt::format("data is now and then damaged between cuda:{} and cuda:{}",
                                           pair.cards.front(), pair.cards.back()),
                    .subject = name_of(pair),

@@ -26,7 +26,7 @@ Check compare_versions(const Cluster& cluster, const std::map<int, std::vector<H
     check.test.detail = fmt::format("on all {} ranks", stacks.size());
   } else {
     check.test = {check.test.name, HardwareTest::Status::failed, fmt::format("{}", fmt::join(differences, "\n")),
-                  "stack-mismatch", "give every host the same driver and the same environment"};
+                  HardwareTest::Fault::stack, "give every host the same driver and the same environment"};
   }
   return check;
 }

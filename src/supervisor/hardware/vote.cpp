@@ -81,8 +81,8 @@ double Votes::distance(const Trial& trial, const TrialRun& one, const TrialRun& 
   if (one.records.empty() || other.records.empty()) return kUnlike;
   std::vector<Descriptor> records = one.records;
   records.insert(records.end(), other.records.begin(), other.records.end());
-  const std::vector<TensorError> errors = runner_.compute(
-      Compare{trial.strategy == StrategyKind::ddp, false, static_cast<int>(one.records.size())}, records);
+  const std::vector<TensorError> errors =
+      runner_.compute(Compare{trial.traits().deals_rows, false, static_cast<int>(one.records.size())}, records);
   const std::map<int, double> scales = largest_gradients(errors);
   const Noise none(trial.precision == Precision::float64);
   double farthest = 0;
@@ -103,7 +103,7 @@ void Votes::note(Outlier outlier) {
 }
 
 TrialRun Votes::run(const Trial& trial, const std::vector<int>& cards) {
-  if (trial.instruments.memory_only || trial.instruments.shapes_only) return runner_.run_once(trial, cards);
+  if (trial.has(Probe::memory_only) || trial.has(Probe::shapes_only)) return runner_.run_once(trial, cards);
   const double alike = trial.precision == Precision::float64 ? 0.1 : 2;
   std::vector<TrialRun> runs;
   size_t chosen = 0;

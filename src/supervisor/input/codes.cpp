@@ -2,59 +2,37 @@
 
 #include <fnmatch.h>
 
-#include <algorithm>
+#include <map>
 
 #include "protocol/request.h"
 #include "protocol/spelling.h"
 
 namespace dpcheck {
+namespace {
 
-const std::vector<std::string>& finding_codes() {
-  static const std::vector<std::string> codes{"index-out-of-shard",
-                                              "wrong-split-axis",
-                                              "unsplit-input",
-                                              "shared-input-split",
-                                              "packed-input",
-                                              "misaligned-inputs",
-                                              "fixed-batch-size",
-                                              "small-shard",
-                                              "shard-padded-length",
-                                              "wrong-gather-axis",
-                                              "ungatherable-output",
-                                              "lengths-on-gpu",
-                                              "tensor-left-on-cpu",
-                                              "tensor-on-other-gpu",
-                                              "wrapper-bypassed",
-                                              "replica-parameters-empty",
-                                              "replica-state-lost",
-                                              "rows-interact",
-                                              "loss-weighting",
-                                              "unused-parameter",
-                                              "ranks-out-of-sync",
-                                              "collective-mismatch",
-                                              "collective-without-gradient",
-                                              "buffer-broadcast",
-                                              "duplicate-data",
-                                              "cudnn-restriction",
-                                              "dtype-mismatch",
-                                              "out-of-memory",
-                                              "memory-growth",
-                                              "fails-on-cpu",
-                                              "faulty-device",
-                                              "faulty-link",
-                                              "faulty-host-memory",
-                                              "stack-mismatch",
-                                              "hang",
-                                              "crash",
-                                              "unexplained"};
+std::multimap<int, const Code*>& registered_codes() {
+  static std::multimap<int, const Code*> codes;
   return codes;
 }
 
-void require_code(const std::string& entry) {
-  const std::string code = entry.substr(0, entry.find(':'));
-  if (std::ranges::count(finding_codes(), code) == 0)
-    throw BadScenario("unknown code `" + code + "`" + suggest(code, finding_codes()));
+}  // namespace
+
+Code::Code(Entry entry) : entry_(entry) { registered_codes().emplace(entry.place, this); }
+
+std::vector<std::string> finding_codes() {
+  std::vector<std::string> names;
+  for (const auto& [place, code] : registered_codes()) names.push_back(code->name());
+  return names;
 }
+
+const Code& code_named(const std::string& name) {
+  for (const auto& [place, code] : registered_codes()) {
+    if (code->name() == name) return *code;
+  }
+  throw BadScenario("unknown code `" + name + "`" + suggest(name, finding_codes()));
+}
+
+void require_code(const std::string& entry) { code_named(entry.substr(0, entry.find(':'))); }
 
 bool accepts(const std::string& entry, const std::string& code, const std::string& module) {
   if (entry == code) return true;

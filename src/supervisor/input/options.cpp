@@ -1,5 +1,9 @@
 #include "supervisor/input/options.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <cmath>
 #include <regex>
 
@@ -9,10 +13,19 @@
 namespace dpcheck {
 
 StrategyKind parse_strategy(const std::string& text) {
-  for (const StrategyKind strategy : {StrategyKind::dp, StrategyKind::ddp}) {
-    if (lower_case(text) == to_string(strategy)) return strategy;
+  std::vector<std::string> names;
+  for (const StrategyTraits& strategy : kStrategies) {
+    if (lower_case(text) == strategy.name) return strategy.kind;
+    names.emplace_back(strategy.name);
   }
-  throw BadScenario("a strategy is `dp` or `ddp`, not `" + text + "`");
+  throw BadScenario(fmt::format("a strategy is `{}`, not `{}`", fmt::join(names, "` or `"), text));
+}
+
+std::vector<StrategyKind> parse_strategies(const std::vector<std::string>& names) {
+  std::vector<StrategyKind> kinds;
+  std::ranges::transform(names, std::back_inserter(kinds), parse_strategy);
+  if (kinds.empty()) std::ranges::transform(kStrategies, std::back_inserter(kinds), &StrategyTraits::kind);
+  return kinds;
 }
 
 std::optional<Devices> parse_devices(const std::string& text) {

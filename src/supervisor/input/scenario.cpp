@@ -5,13 +5,12 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
-#include <regex>
 #include <set>
-#include <sstream>
 
+#include "os/installation.h"
+#include "os/spawn.h"
 #include "protocol/request.h"
 #include "protocol/spelling.h"
-#include "supervisor/input/text_file.h"
 
 namespace dpcheck {
 namespace {
@@ -21,45 +20,35 @@ namespace fs = std::filesystem;
 std::string extension_of(const fs::path& path) { return lower_case(path.extension()); }
 
 // A folder of scenarios also holds helpers, tests and scripts, and importing those would run them.
-bool mentions_batches(const fs::path& path) {
-  constexpr size_t kMostBytes = size_t{64} << 20U;
-  constexpr size_t kLongestLine = 1000;  // std::regex recurses on each letter
-  static const std::regex defined(R"(^((def|class) +batches\b|(\w+ *, *)*batches *(, *\w+ *)*[:=]))");
-  static const std::regex imported(R"(\bbatches *(,|\)|$))");
-  std::istringstream text;
-  try {
-    text.str(read_text_file(path, kMostBytes));
-  } catch (const BadScenario&) {
-    return true;  // so that it is reported, and not passed over
+std::set<fs::path> those_with_batches(const std::vector<fs::path>& python_files) {
+  if (python_files.empty()) return {};
+  std::string names;
+  for (const fs::path& file : python_files) names += file.string() + '\0';
+  const Finished answer = run_program(python_command("dpcheck._discovery"), {}, names);
+  if (!answer.succeeded || answer.output.size() != python_files.size())
+    throw CannotCheck("Python could not look for scenarios: " + answer.output);
+  std::set<fs::path> found;
+  for (size_t i = 0; i < python_files.size(); ++i) {
+    if (answer.output[i] == 'y') found.insert(python_files[i]);
   }
-  bool in_brackets = false;
-  for (std::string line; std::getline(text, line);) {
-    line = line.substr(0, std::min(line.find('#'), kLongestLine));
-    const bool imports = in_brackets || (line.starts_with("from ") && line.find(" import") != std::string::npos);
-    if (std::regex_search(line, imports ? imported : defined)) return true;
-    in_brackets =
-        imports && line.find(')') == std::string::npos && (in_brackets || line.find('(') != std::string::npos);
-  }
-  return false;
-}
-
-bool is_scenario(const fs::path& path) {
-  const std::string extension = extension_of(path);
-  return extension == ".yaml" || extension == ".yml" || extension == ".so" ||
-         (extension == ".py" && mentions_batches(path));
+  return found;
 }
 
 std::set<fs::path> scenarios_in(const fs::path& folder) {
   std::set<fs::path> found;
+  std::vector<fs::path> python_files;
   fs::recursive_directory_iterator walk(folder, fs::directory_options::skip_permission_denied);
   for (const fs::directory_entry& entry : walk) {
     const std::string name = entry.path().filename();
     if (name.starts_with('.') || name.starts_with('_') || fs::exists(entry.path() / "pyvenv.cfg")) {
       walk.disable_recursion_pending();
-    } else if (entry.is_regular_file() && is_scenario(entry.path())) {
-      found.insert(entry.path());
+    } else if (entry.is_regular_file()) {
+      const std::string extension = extension_of(entry.path());
+      if (extension == ".py") python_files.push_back(entry.path());
+      if (extension == ".yaml" || extension == ".yml" || extension == ".so") found.insert(entry.path());
     }
   }
+  found.merge(those_with_batches(python_files));
   return found;
 }
 
@@ -77,6 +66,15 @@ void require_whole_library(const fs::path& path) {
 }
 
 }  // namespace
+
+Load load_for(const ScenarioFile& file, const Options& options, int most_gpus) {
+  return {.source = file.source,
+          .seed = options.seed,
+          .steps = options.steps ? options.steps : file.declared.steps,
+          .scan = options.replayed.empty(),
+          .most_gpus = most_gpus,
+          .gpu_memory = options.gpu_memory > 0 ? options.gpu_memory : file.gpu_memory};
+}
 
 ScenarioFile read_scenario(const std::string& path) {
   ScenarioFile scenario{fs::path(path).stem(), path, {.path = fs::absolute(path).lexically_normal()}};

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "protocol/source.h"
+#include "protocol/request.h"
+#include "supervisor/input/options.h"
 
 namespace dpcheck {
 
@@ -34,6 +35,9 @@ std::vector<ScenarioFile> find_scenarios(const std::vector<std::string>& paths);
 
 // Never throws BadScenario: one broken file must not cost the others their check.
 ScenarioFile read_scenario(const std::string& path);
+
+// The request with which workers load it.
+Load load_for(const ScenarioFile& file, const Options& options, int most_gpus);
 
 // Throws BadScenario.
 void read_yaml(ScenarioFile& scenario);

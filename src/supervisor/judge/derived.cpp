@@ -57,7 +57,7 @@ std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, StrategyKind str
   if (batch.rows < 2) return recipes;
   // Ranks may cut their rows again, into micro-batches, so they keep as many as they had.
   const int each =
-      strategy == StrategyKind::ddp ? std::min(batch.rows, most_rows) / gpus : std::clamp(batch.rows / gpus, 2, 4);
+      traits_of(strategy).deals_rows ? std::min(batch.rows, most_rows) / gpus : std::clamp(batch.rows / gpus, 2, 4);
   for (size_t i = 0; each > 0 && i < std::min(batch.keys.size(), kMostKeys); ++i) {
     const std::vector<int> order = descending(batch.keys[i]);
     std::vector<int> rows = repeat_evenly(order, each * (gpus - 1));
@@ -65,7 +65,7 @@ std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, StrategyKind str
     rows.insert(rows.end(), each, order.back());
     add(rows, fmt::format("a shard with only the least `{}`", batch.keys[i].name));
   }
-  if (strategy == StrategyKind::ddp) return recipes;
+  if (traits_of(strategy).deals_rows) return recipes;
   add(some_rows(batch, 2 * gpus - 1), "a shard of one row");
   add(some_rows(batch, 2 * gpus + 1), "rows that do not divide evenly");
   add(some_rows(batch, gpus - 1), "fewer rows than GPUs");

@@ -41,13 +41,14 @@ Trial Judge::reference_for(const Trial& trial, Against against) const {
                   .devices = reference_devices,
                   .precision = reference_precision,
                   .batches = trial.batches,
-                  .model = trial.model};
+                  .repairs = trial.reference_repairs()};
   reference.reseed = trial.reseed;
   if (against == Against::series) {
     reference.wrapping = Wrapping::series;
     reference.devices = gpus_for_study();
     reference.gpus = trial.gpus;
-    reference.spread = trial.spread;
+    reference.repairs = trial.repairs;
+    reference.plan = trial.plan;
     reference.recorded = trial.recorded;
   }
   return reference;
@@ -106,7 +107,7 @@ TrialRun Judge::run_against(const Trial& trial, const std::optional<Trial>& refe
 std::vector<TensorError> Judge::compare(const TrialRun& reference, const TrialRun& run, const Trial& trial) {
   std::vector<Descriptor> records = reference.records;
   records.insert(records.end(), run.records.begin(), run.records.end());
-  const Compare how{trial.strategy == StrategyKind::ddp, trial.precision == Precision::float64,
+  const Compare how{trial.traits().deals_rows, trial.precision == Precision::float64,
                     static_cast<int>(reference.records.size())};
   std::vector<TensorError> errors = runner_.compute(how, records);
   std::erase_if(errors, [&](const TensorError& error) { return run.failure && error.step >= run.failure->step; });
@@ -192,7 +193,8 @@ void Judge::excuse_kernels(Outcome& outcome, const Trial& trial, Against against
   Trial control = trial;
   Against held = against;
   control.precision = reference_precision;
-  if (reference_precision == Precision::model && trial.wrapping == Wrapping::whole) control.model.without_cudnn = true;
+  if (reference_precision == Precision::model && trial.wrapping == Wrapping::whole)
+    control.repairs.insert(repair::kWithoutCudnn);
   if (reference_precision == Precision::model && trial.wrapping != Wrapping::whole) held = Against::series;
   if ((control == trial && held == against) || !assess(control, held).agrees()) return;
   outcome.differences.clear();
@@ -224,7 +226,7 @@ Outcome Judge::assess(const Trial& trial, Against against) {
   outcome.run =
       run_against(trial, against == Against::nothing ? std::nullopt : std::optional(reference_for(trial, against)));
   outcome.desync = find_desync(outcome.run);
-  if (trial.strategy == StrategyKind::dp && trial.wrapping == Wrapping::wrapper && !outcome.raises()) {
+  if (trial.has_replicas() && !outcome.raises()) {
     const std::vector<CallSummary> calls = outcome.run.calls();
     outcome.bypassed = calls.empty();
     outcome.uncut = !calls.empty() && std::ranges::all_of(calls, &CallSummary::uncut);
@@ -237,7 +239,7 @@ Outcome Judge::assess(const Trial& trial, Against against) {
   if (trial.recorded && reference.failure && outcome.raises()) return outcome;
   outcome.reference_failed = reference.failure.has_value();
   if (outcome.reference_failed) return outcome;
-  if (!trial.spread.default_shard)
+  if (!trial.has(repair::kDefaultShard))
     outcome.duplicate_rows =
         trial.recorded ? find_duplicate_steps(outcome.run) : find_duplicate_rows(outcome.run, reference);
   outcome.tensors = judge_errors(compare(reference, outcome.run, trial), trial, against);

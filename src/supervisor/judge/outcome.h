@@ -1,4 +1,4 @@
-// A trial, judged.
+// The result of holding a trial against its reference.
 #pragma once
 
 #include "supervisor/judge/tolerance.h"

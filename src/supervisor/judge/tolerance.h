@@ -1,7 +1,7 @@
 // Note [Tolerances]
 // No fixed tolerance serves float64, float32 and bfloat16, shallow and deep. So the bound for each tensor comes from
 // its own rounding noise: how far runs on one device, with weights one rounding step apart, lie from the truth.
-// The candidate never has a say in its own bound. docs/tolerances.md has the rule in full.
+// The run under test never affects its own bound. docs/tolerances.md has the rule in full.
 #pragma once
 
 #include <map>

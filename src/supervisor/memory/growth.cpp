@@ -5,10 +5,43 @@
 #include <algorithm>
 #include <span>
 
+#include "supervisor/input/codes.h"
 #include "supervisor/judge/wording.h"
 #include "supervisor/memory/measure.h"
 
 namespace dpcheck {
+
+const Code kMemoryGrowth({.name = "memory-growth", .place = 290, .text = R"entry(
+Something is kept from every step, so memory climbs until a batch no longer fits.
+
+A tensor that has a history keeps its whole graph alive. Adding up losses, or carrying state, without `.detach()` chains
+every step to the last. dpcheck goes round your batches until the growth levels off or clearly does not, so warm-up,
+batches of different sizes and queues with a limit do not count.
+
+Store a number with `.item()`, and a tensor with `.detach()`. Move what you collect to the CPU.
+
+@@ --strategy dp
+ import torch
+ from torch import nn
+
+ losses = []
+
+
+ def model():
+     return nn.Linear(3, 2)
+
+
+ def batches():
+     yield torch.randn(8, 3)
+
+
+ def step(model, batch, device):
+     loss = model(batch.to(device)).square().mean()
+-    losses.append(loss)
++    losses.append(loss.item())
+     return loss
+)entry"});
+
 namespace {
 
 constexpr int kFirstLook = 6;        // steps
@@ -67,7 +100,7 @@ Trial going_round(Trial trial, size_t batches, size_t steps) {
 Finding describe_growth(const Growth& growth, const Trial& trial) {
   const std::string name = quoted_or(growth.holder.name, "something");
   Finding finding{
-      .code = "memory-growth",
+      .code = kMemoryGrowth.name(),
       .message = fmt::format("{} keeps {} of every step", name, growth.nodes > 0 ? "the history" : "tensors"),
       .where = growth.holder.where,
       .subject = growth.holder.name,
@@ -90,7 +123,7 @@ std::optional<Finding> find_growth(TrialRunner& runner, const Trial& sound) {
   Trial base = without_limit(sound, Devices::virtual_gpu);
   Trial first = going_round(base, 2, kFirstLook);
   std::optional<Growth> growth = growth_in(measure(runner, first));
-  base.instruments = first.instruments;
+  base.probes = first.probes;
   Trial longest;
   double seconds = 0;
   for (size_t steps = 32; growth && steps <= kLongestLook && seconds < kTimeToLook; steps *= 4) {
@@ -104,9 +137,8 @@ std::optional<Finding> find_growth(TrialRunner& runner, const Trial& sound) {
 
   Finding finding = describe_growth(*growth, longest);
   Trial released = going_round(base, base.batches.size(), 4 * std::max<size_t>(base.batches.size(), 4));
-  released.model.release = growth->holder.name;
-  if (released.model.release.empty()) return finding;
-  const TrialRun run = runner.run(released);
+  if (growth->holder.name.empty()) return finding;
+  const TrialRun run = runner.run(released.with({repair::kRelease, growth->holder.name}));
   finding.confirmed = !run.failure && !growth_in(run);
   if (finding.confirmed)
     finding.evidence.push_back(

@@ -10,7 +10,7 @@
 namespace dpcheck {
 namespace {
 
-constexpr int kMostProbes = 24;
+constexpr int kMostGuesses = 24;
 constexpr int64_t kMostElements = int64_t{1} << 29U;  // of a batch, which is really built
 constexpr int64_t kMostRowsTried = 1 << 20;
 
@@ -18,21 +18,22 @@ constexpr int64_t kMostRowsTried = 1 << 20;
 
 Trial for_measuring(Trial trial) {
   trial.precision = Precision::model;
-  trial.instruments = {.memory_only = true, .shapes_only = !is_real(trial.devices)};
+  trial.probes = {Probe::memory_only};
+  if (!is_real(trial.devices)) trial.probes.insert(Probe::shapes_only);
   return trial;
 }
 
 Trial without_limit(Trial trial, Devices devices) {
   trial.devices = devices;
   trial = for_measuring(trial);
-  trial.instruments.unlimited = true;
+  trial.probes.insert(Probe::unlimited);
   return trial;
 }
 
 TrialRun measure(TrialRunner& runner, Trial& trial) {
   TrialRun run = runner.run(trial);
-  if (!run.failure || run.failure->kind != Failure::Kind::exception || !trial.instruments.shapes_only) return run;
-  trial.instruments.shapes_only = false;
+  if (!run.failure || run.failure->kind != Failure::Kind::exception || !trial.has(Probe::shapes_only)) return run;
+  trial.probes.erase(Probe::shapes_only);
   return runner.run(trial);
 }
 
@@ -67,7 +68,7 @@ std::optional<int> most_rows(TrialRunner& runner, Trial trial, const BatchRecipe
   if (summary == nullptr || summary->rows == 0) return std::nullopt;
   trial = for_measuring(trial);
   // A real card also loses memory between its blocks, so only running within the limit shows what fits.
-  trial.instruments.unlimited = !is_real(trial.devices);
+  if (!is_real(trial.devices)) trial.probes.insert(Probe::unlimited);
   const int64_t unit = trial.has_ranks() ? trial.gpus : 1;
   const int64_t most =
       std::min(kMostRowsTried, kMostElements * summary->rows / std::max<int64_t>(summary->elements, 1));
@@ -75,7 +76,7 @@ std::optional<int> most_rows(TrialRunner& runner, Trial trial, const BatchRecipe
   int64_t too_many = std::max(most / unit, int64_t{summary->rows}) + 1;
   std::vector<std::pair<double, double>> measured;
   int64_t guess = std::max<int64_t>(summary->rows / unit, 1);
-  for (int probe = 0; probe < kMostProbes && too_many - fits > 1; ++probe) {
+  for (int tried = 0; tried < kMostGuesses && too_many - fits > 1; ++tried) {
     trial.batches = {{batch.index, some_rows(*summary, static_cast<int>(guess * unit)), batch.max_length}};
     const TrialRun run = runner.run(trial);
     if (run.failure && run.failure->kind != Failure::Kind::out_of_memory && !is_real(trial.devices))
@@ -85,7 +86,7 @@ std::optional<int> most_rows(TrialRunner& runner, Trial trial, const BatchRecipe
     const auto [rows, bytes] = measured.empty() ? std::pair(0.0, 0.0) : measured.back();
     const auto [rows_before, bytes_before] = measured.size() > 1 ? measured.end()[-2] : std::pair(0.0, 0.0);
     const double slope = (bytes - bytes_before) / (rows - rows_before);
-    const bool follows_line = !run.failure && slope > 0 && probe < kMostProbes / 3;
+    const bool follows_line = !run.failure && slope > 0 && tried < kMostGuesses / 3;
     const double next = follows_line ? rows + (static_cast<double>(capacity) - bytes) / slope
                                      : static_cast<double>(std::min((fits + too_many) / 2, 4 * guess));
     guess = static_cast<int64_t>(

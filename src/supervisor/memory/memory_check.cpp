@@ -2,10 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "supervisor/check/scenario_check.h"
 #include "supervisor/judge/derived.h"
 #include "supervisor/judge/wording.h"
 #include "supervisor/memory/growth.h"
+#include "supervisor/memory/out_of_memory.h"
+#include "supervisor/workers/gpu_setup.h"
 
 namespace dpcheck {
 namespace {
@@ -15,9 +16,8 @@ std::vector<Trial> memory_trials(const Options& options, const Declarations& dec
                                  int gpus_present) {
   Trial base;
   for (const BatchSummary& batch : description.batches) base.batches.push_back({batch.index});
-  std::vector<StrategyKind> strategies = options.strategies;
-  if (strategies.empty()) std::ranges::transform(declared.strategies, std::back_inserter(strategies), parse_strategy);
-  if (strategies.empty()) strategies = {StrategyKind::dp, StrategyKind::ddp};
+  const std::vector<StrategyKind> strategies =
+      options.strategies.empty() ? parse_strategies(declared.strategies) : options.strategies;
   std::vector<int> counts = options.gpus;
   if (counts.empty()) counts = {1, std::max(gpus_present, 2)};
 
@@ -38,7 +38,7 @@ std::vector<Trial> memory_trials(const Options& options, const Declarations& dec
 }
 
 Finding shortage_in(const MemoryProfile& profile) {
-  return {.code = "out-of-memory",
+  return {.code = kOutOfMemory.name(),
           .message = fmt::format("batch {} ({}) needs {}, and there is room for {}", profile.worst_batch,
                                  profile.worst_size, format_bytes(profile.peak), format_bytes(profile.capacity)),
           .fix = profile.most_rows > 0

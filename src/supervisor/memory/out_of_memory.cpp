@@ -5,8 +5,33 @@
 #include "supervisor/judge/derived.h"
 #include "supervisor/judge/wording.h"
 #include "supervisor/memory/measure.h"
+#include "supervisor/memory/out_of_memory.h"
 
-namespace dpcheck::experiments {
+namespace dpcheck {
+
+const Code kOutOfMemory({.name = "out-of-memory", .place = 280, .text = R"entry(
+A step needs more memory than the GPU has.
+
+Activations grow with the rows and the length of a batch, so one long batch can end a run that was going well.
+DataParallel also gathers all outputs on the first GPU. cuDNN may report a failed allocation as
+`CUDNN_STATUS_EXECUTION_FAILED`.
+
+Use fewer rows in a step and accumulate gradients, limit the length, or reduce large outputs to a loss inside `forward`.
+
+@@ --strategy dp --gpu-memory 16MiB
+ import torch
+ from torch import nn
+
+
+ def model():
+     return nn.Linear(3, 4096)
+
+
+ def batches():
+-    yield torch.randn(1280, 3)
++    yield torch.randn(32, 3)
+)entry"});
+
 namespace {
 
 constexpr double kNearlyFull = 0.7;  // cuDNN and the allocator's gaps may take the rest
@@ -45,7 +70,7 @@ int length_that_fits(const FailedTrial& given) {
 
 Diagnosis describe_shortage(const FailedTrial& given, int64_t need, const std::optional<int>& rows) {
   const BatchRecipe& batch = given.trial.batches.at(given.step());
-  Finding finding{.code = "out-of-memory",
+  Finding finding{.code = kOutOfMemory.name(),
                   .message = fmt::format("batch {} ({}) does not fit in the GPU's memory", batch.index,
                                          describe_batch(batch, given.runner().description())),
                   .where = given.failure().where,
@@ -75,8 +100,6 @@ std::optional<int> rows_that_fit(const FailedTrial& given) {
   return most_rows(given.runner(), given.trial, given.trial.batches.at(given.step()), room(given));
 }
 
-}  // namespace
-
 std::optional<Diagnosis> out_of_memory(const FailedTrial& given) {
   if (!given.raised(Failure::Kind::out_of_memory)) return std::nullopt;
   return describe_shortage(given, predict_need(given), rows_that_fit(given));
@@ -91,4 +114,9 @@ std::optional<Diagnosis> disguised_shortage(const FailedTrial& given) {
   return diagnosis.proven || need > room(given) ? std::optional(diagnosis) : std::nullopt;
 }
 
-}  // namespace dpcheck::experiments
+const Experiment kOutOfMemoryExperiment(Stage::seen, 20, out_of_memory);
+const Experiment kDisguisedShortageExperiment(Stage::obscure_error, 10, disguised_shortage);
+
+}  // namespace
+
+}  // namespace dpcheck

@@ -21,7 +21,7 @@ void apportion(std::vector<DeviceMemory>& devices, const std::vector<DeviceMemor
     DeviceMemory& device = devices[i];
     if (i < predicted.size())
       std::tie(device.reserve, device.workspace) = std::tie(predicted[i].reserve, predicted[i].workspace);
-    if (trial.has_ranks()) device.gradients *= 2;  // DDP's buckets are a second copy
+    if (trial.wrapping != Wrapping::whole) device.gradients *= trial.traits().gradient_copies;
     int64_t left = device.peak;
     for (int64_t* part : {&device.weights, &device.reserve, &device.workspace, &device.gradients})
       left -= * part = std::min(*part, left);
@@ -44,8 +44,7 @@ MemoryProfile profile_memory(TrialRunner& runner, Trial trial) {
   }
   TrialRun run = predicted;
   // Replicas on one card share its allocator, which cannot tell them apart.
-  if (trial.devices == Devices::shared && trial.strategy == StrategyKind::dp && trial.gpus > 1)
-    trial.devices = Devices::virtual_gpu;
+  if (trial.devices == Devices::shared && trial.has_replicas()) trial.devices = Devices::virtual_gpu;
   if (is_real(trial.devices)) {
     const TrialRun measured = run_unlimited(runner, trial, trial.devices);
     const CardMemory card = measured.ranks.empty() ? CardMemory() : measured.ranks[0].card;

@@ -2,13 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <map>
 #include <sstream>
-#include <string_view>
 #include <utility>
 
-#include "protocol/request.h"
-#include "protocol/spelling.h"
 #include "supervisor/input/codes.h"
 
 namespace dpcheck {
@@ -16,7 +12,7 @@ namespace {
 
 constexpr const char* kPageIntroduction = R"(# Findings
 
-<!-- Edit src/supervisor/report/catalog/, then run: dpcheck explain --markdown > docs/findings.md -->
+<!-- Edit the code's entry in its diagnosis, then run: dpcheck explain --markdown > docs/findings.md -->
 
 Every finding has one of these codes. `dpcheck explain CODE` prints the same entry in a terminal. Each wrong example is a
 complete scenario that you can save as `example.py`. The tests run it, and its right version, on two virtual GPUs.
@@ -42,12 +38,8 @@ void read_example(std::istream& text, CatalogEntry& entry) {
 }
 
 CatalogEntry catalog_entry(const std::string& code) {
-  static const std::map<std::string_view, const char*> texts{
-#include "catalog_texts.inc"
-  };
-  const auto found = texts.find(code);
-  if (found == texts.end()) throw BadScenario("unknown code `" + code + "`" + suggest(code, finding_codes()));
-  std::istringstream text(found->second);
+  std::istringstream text(code_named(code).entry().text);
+  text >> std::ws;
   std::string line;
   CatalogEntry entry;
   for (std::string* paragraph : {&entry.summary, &entry.cause, &entry.fix}) {

@@ -1,8 +1,4 @@
 // What each code means, for `dpcheck explain` and docs/findings.md.
-//
-// report/catalog/CODE.txt holds three paragraphs: summary, cause and fix. Then come `@@ OPTIONS` for `dpcheck run` and
-// a scenario as a diff, whose `-` lines make it wrong and whose `+` lines make it right. A code that nothing reports
-// has a summary alone.
 #pragma once
 
 #include <string>

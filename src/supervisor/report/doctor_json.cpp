@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "supervisor/hardware/machine.h"
 #include "supervisor/report/doctor.h"
 #include "supervisor/report/json.h"
 
@@ -16,8 +17,8 @@ Json place_of_check(const Check& check) {
 }  // namespace
 
 std::string format_doctor_json(const DoctorReport& report, const Results& results) {
-  Json report = Json::parse(format_json(results));
-  Json& scenario = report["scenarios"][0];
+  Json json = Json::parse(format_json(results));
+  Json& scenario = json["scenarios"][0];
   scenario["text"] = format_doctor_report(report, results);
   size_t next = 0;
   for (const auto& checks : group_failures(report)) scenario["findings"][next++].update(place_of_check(checks.front()));
@@ -29,13 +30,13 @@ std::string format_doctor_json(const DoctorReport& report, const Results& result
     checks.push_back({{"name", test.name},
                       {"status", to_string(test.status)},
                       {"detail", test.detail},
-                      {"code", test.code.empty() ? Json() : Json(test.code)},
+                      {"code", test.fault == HardwareTest::Fault::none ? Json() : Json(code_of(test.fault))},
                       {"facts", test.facts}});
     checks.back().update(place_of_check(check));
   }
-  report.update(
+  json.update(
       {{"devices", to_string(report.devices)}, {"rounds", report.rounds}, {"checks", checks}, {"findings", findings}});
-  return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace dpcheck

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "supervisor/hardware/machine.h"
 #include "supervisor/judge/wording.h"
 #include "supervisor/report/doctor.h"
 
@@ -9,17 +10,18 @@ namespace dpcheck {
 namespace {
 
 bool same_fault(const Check& one, const Check& other) {
-  return one.test.code == other.test.code && one.host == other.host &&
+  return one.test.fault == other.test.fault && one.host == other.host &&
          std::minmax(one.test.device, one.test.peer) == std::minmax(other.test.device, other.test.peer);
 }
 
 std::string fault_headline(const Check& check) {
   const HardwareTest& test = check.test;
-  if (test.code == "faulty-device") return fmt::format("GPU {} of {} is faulty", test.device, check.host);
-  if (test.code == "faulty-host-memory") return fmt::format("data is damaged in the memory of {}", check.host);
-  if (test.code == "faulty-link" && test.peer >= 0)
+  if (test.fault == HardwareTest::Fault::device) return fmt::format("GPU {} of {} is faulty", test.device, check.host);
+  if (test.fault == HardwareTest::Fault::host_memory)
+    return fmt::format("data is damaged in the memory of {}", check.host);
+  if (test.fault == HardwareTest::Fault::link && test.peer >= 0)
     return fmt::format("data is damaged between GPUs {} and {} of {}", test.device, test.peer, check.host);
-  if (test.code == "faulty-link")
+  if (test.fault == HardwareTest::Fault::link)
     return fmt::format("data is damaged on its way to or from GPU {} of {}", test.device, check.host);
   return fmt::format("{}{}: {}", test.device >= 0 ? describe_gpus(test) + " of " : "", check.host,
                      first_line(test.detail));
@@ -27,7 +29,7 @@ std::string fault_headline(const Check& check) {
 
 Finding finding_of_checks(const std::vector<Check>& checks, Devices devices) {
   const Check& first = checks.front();
-  Finding finding{.code = first.test.code,
+  Finding finding{.code = code_of(first.test.fault),
                   .message = fault_headline(first),
                   .subject = first.test.device >= 0 ? describe_gpus(first.test) : first.host,
                   .replica = first.rank};

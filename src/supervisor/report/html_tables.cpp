@@ -13,18 +13,18 @@
 namespace dpcheck {
 namespace {
 
-// Sorts the columns in the order of the runs: one device, DataParallel, DDP.
+// Sorts the columns in the order of the runs: one device, and then each strategy.
 using OverviewColumn = std::tuple<int, Devices, int>;
 
 OverviewColumn column_of(const RunResult& run) {
-  return {run.strategy == "single" ? 0 : run.strategy == "dp" ? 1 : 2, run.devices, run.gpus};
+  return {run.strategy ? static_cast<int>(*run.strategy) + 1 : 0, run.devices, run.gpus};
 }
 
 std::string column_heading(const OverviewColumn& column) {
   const auto& [stage, devices, gpus] = column;
   if (devices == Devices::cpu) return "<th>CPU<small>reference</small></th>";
   return fmt::format("<th>{}<small>{}</small></th>",
-                     stage == 0 ? "1 GPU" : fmt::format("{} × {}", stage == 1 ? "dp" : "ddp", gpus),
+                     stage == 0 ? "1 GPU" : fmt::format("{} × {}", kStrategies.at(stage - 1).name, gpus),
                      to_string(devices));
 }
 

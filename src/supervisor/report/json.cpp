@@ -21,7 +21,7 @@ Json run_json(const RunResult& run) {
     tensors.push_back({{"name", name},
                        {"error_over_bound", mismatch.empty() ? Json(excess) : Json()},
                        {"mismatch", or_null(mismatch)}});
-  return {{"strategy", run.strategy},
+  return {{"strategy", strategy_name(run)},
           {"devices", to_string(run.devices)},
           {"gpus", run.gpus},
           {"transport", or_null(run.transport)},

@@ -61,8 +61,8 @@ std::string describe_run(const RunResult& run) {
   std::string where = to_string(run.devices);
   if (run.cudnn) where += ", cuDNN";
   if (!run.transport.empty()) where += ", " + run.transport;
-  if (run.strategy == "single") return fmt::format("1 GPU ({})", where);
-  return fmt::format("{} on {} ({}{})", run.strategy, run.gpus, where,
+  if (!run.strategy) return fmt::format("1 GPU ({})", where);
+  return fmt::format("{} on {} ({}{})", strategy_name(run), run.gpus, where,
                      run.shard_rows.empty() ? "" : fmt::format(", rows {}", fmt::join(run.shard_rows, "+")));
 }
 

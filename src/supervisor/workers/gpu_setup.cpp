@@ -26,4 +26,18 @@ std::vector<GpuSetup> choose_setups(const Options& options, int gpus_present, in
   return setups;
 }
 
+std::vector<GpuSetup> setups_for_ranks(const Options& options, const Cluster& cluster, int gpus_present) {
+  return choose_setups(options, gpus_present, cluster.world(), [&](int gpus) {
+    int on_one_host = 0;
+    for (int rank = 0; rank < gpus; ++rank) on_one_host = std::max(on_one_host, cluster.local_rank(rank) + 1);
+    return on_one_host;
+  });
+}
+
+std::vector<GpuSetup> setups_for(StrategyKind strategy, const Options& options, const Cluster& cluster,
+                                 int gpus_present) {
+  if (traits_of(strategy).process_per_gpu) return setups_for_ranks(options, cluster, gpus_present);
+  return choose_setups(options, gpus_present, cluster.world(), [](int gpus) { return gpus; });
+}
+
 }  // namespace dpcheck

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "supervisor/input/options.h"
+#include "supervisor/workers/cluster.h"
 
 namespace dpcheck {
 
@@ -18,5 +19,10 @@ struct GpuSetup {
 // `--devices` asks for GPUs that are not there.
 std::vector<GpuSetup> choose_setups(const Options& options, int gpus_present, int world,
                                     const std::function<int(int)>& needed);
+
+// Ranks are spread over the launcher's hosts, so no strategy needs fewer GPUs here than they do.
+std::vector<GpuSetup> setups_for_ranks(const Options& options, const Cluster& cluster, int gpus_present);
+std::vector<GpuSetup> setups_for(StrategyKind strategy, const Options& options, const Cluster& cluster,
+                                 int gpus_present);
 
 }  // namespace dpcheck

@@ -17,8 +17,8 @@ std::string outline(const Trial& trial) {
   return fmt::format("{} {} {} x{} {}, {} steps{}{}{}", to_string(trial.strategy), wrapping, to_string(trial.devices),
                      trial.gpus, trial.precision == Precision::float64 ? "float64" : "own precision",
                      trial.batches.size(), trial.nudge != 0 ? ", nudged" : "",
-                     trial.instruments.provenance ? ", provenance" : "",
-                     trial.instruments.memory_only ? ", memory" : "");
+                     trial.has(Probe::provenance) ? ", provenance" : "",
+                     trial.has(Probe::memory_only) ? ", memory" : "");
 }
 
 std::string outline(const Request& request) {

@@ -111,7 +111,7 @@ int TrialRunner::card_of(const Trial& trial, int shard) const {
 
 RankPlacement TrialRunner::placement(WorkerPool& pool, const Trial& trial, int rank, int world) {
   RankPlacement placement = pool.placement(rank, world);
-  const bool replicas = trial.strategy == StrategyKind::dp && trial.wrapping == Wrapping::wrapper;
+  const bool replicas = trial.has_replicas();
   const int count = trial.devices == Devices::cpu ? 0 : replicas ? trial.gpus : 1;
   for (int i = 0; i < count; ++i) placement.device_indices.push_back(card_of(trial, replicas ? i : rank));
   placement.sharers = std::max(1, cluster_.scenarios_at_work.load());

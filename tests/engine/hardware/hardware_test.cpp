@@ -16,7 +16,7 @@ TEST(HostPatterns, StuckBitIsFoundWhicheverValueItHolds) {
   for (const bool high : {false, true}) {
     const HardwareTest test =
         probe_words({}, buffer, 1, [&] { buffer[100] = high ? buffer[100] | 4U : buffer[100] & ~4UL; });
-    EXPECT_EQ(test.code, "faulty-host-memory");
+    EXPECT_EQ(test.fault, HardwareTest::Fault::host_memory);
     EXPECT_TRUE(test.detail.starts_with("bits 0x4 changed at byte 800 ")) << test.detail;
   }
 }
@@ -38,7 +38,7 @@ TEST(CardState, RepairedErrorsAreAWarning) {
 TEST(CardState, LastingDamageAndOverheatingAreFaults) {
   for (const CardState& state : {CardState{.uncorrected_errors = 1}, CardState{.retirement_pending = true},
                                  CardState{.retirement_failed = true}, CardState{.throttling = 0x40}}) {
-    EXPECT_EQ(judge_card_state(state, 0).code, "faulty-device");
+    EXPECT_EQ(judge_card_state(state, 0).fault, HardwareTest::Fault::device);
   }
 }
 

@@ -49,8 +49,9 @@ TEST(Statistics, NearlyEqualAllowsOnlyTheDtypesRounding) {
   EXPECT_FALSE(nearly_equal(reals({-1e9, 1}), reals({-1e9, 1.01})));
 }
 
-TEST(Statistics, ValuesAreFoundInAPoolOfAnyLayout) {
-  EXPECT_TRUE(same(Pool(numbered({2, 3})).holds(reals({5 + 1e-12, 2.5, 0, 9})), integers({1, 0, 1, 0}).to(at::kBool)));
+TEST(Statistics, ValuesAreFoundInAValueSetOfAnyLayout) {
+  EXPECT_TRUE(
+      same(ValueSet(numbered({2, 3})).holds(reals({5 + 1e-12, 2.5, 0, 9})), integers({1, 0, 1, 0}).to(at::kBool)));
 }
 
 }  // namespace

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
-ENTRIES = {path.stem: path.read_text() for path in sorted((ROOT / "src/supervisor/report/catalog").glob("*.txt"))}
+SNAPSHOTS = Path(__file__).parent / "snapshots"
+SOURCES = "".join(file.read_text() for file in sorted((ROOT / "src/supervisor").rglob("*.cpp")))
+ENTRIES = dict(re.findall(r'\.name = "([\w-]+)",[^"]*R"entry\(\n(.*?)\)entry"', SOURCES, re.DOTALL))
 OF_THE_MACHINE = {"faulty-device", "faulty-link", "faulty-host-memory", "stack-mismatch"}
 
 
@@ -29,6 +31,11 @@ def read_example(entry):
 
 
 EXAMPLES = {code: read_example(entry) for code, entry in ENTRIES.items() if code not in OF_THE_MACHINE}
+
+
+def snapshot_of(finding):
+    fields = "".join(f"{key}: {finding[key]}\n" for key in ("message", "line", "subject", "fix", "confirmed"))
+    return re.sub(r"in \d+ s$", "in N s", fields, flags=re.M)  # how long a hang was waited for
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +58,10 @@ def result_of(check_files):
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_wrong_example_gives_its_code_first(code, result_of):
+def test_wrong_example_gives_its_snapshot(code, result_of):
     result = result_of("wrong", code)
     assert [finding["code"] for finding in result["findings"]][:1] == [code], result["text"]
+    assert snapshot_of(result["findings"][0]) == (SNAPSHOTS / f"{code}.txt").read_text()
 
 
 @pytest.mark.parametrize("code", EXAMPLES)

@@ -31,7 +31,7 @@ TEST(JsonReport, KeepsThePublishedNames) {
                         .confirmed = true,
                         .bundle = "out/tagger"};
   const auto report = report_of({.file = {"tagger", "tagger.py"},
-                                 .runs = {{"ddp", Devices::real, 2, RunResult::Status::failed, "nccl"}},
+                                 .runs = {{StrategyKind::ddp, Devices::real, 2, RunResult::Status::failed, "nccl"}},
                                  .findings = {finding},
                                  .torch_version = "2.11.0"});
   const auto& scenario = report.at("scenarios").at(0);

@@ -53,8 +53,9 @@ TEST(TerminalReport, TheUsersTextStaysText) {
 }
 
 TEST(TerminalReport, APassSaysWhatItCovered) {
-  const ScenarioResult result{.runs = {{"ddp", Devices::shared, 2, RunResult::Status::ok, "nccl", true, "", {4, 3}}},
-                              .coverage = {.batches = 3, .gradients = 14, .has_padding = true, .smallest_error = 2e-6}};
+  const ScenarioResult result{
+      .runs = {{StrategyKind::ddp, Devices::shared, 2, RunResult::Status::ok, "nccl", true, "", {4, 3}}},
+      .coverage = {.batches = 3, .gradients = 14, .has_padding = true, .smallest_error = 2e-6}};
   for (const char* part :
        {"cuDNN", "nccl", "rows 4+3", "14 gradients", "3 batches", "widths never differed", "2e-06"}) {
     EXPECT_TRUE(contains(format_scenario(result, false), part));

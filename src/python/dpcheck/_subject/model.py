@@ -5,22 +5,31 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel, scatter_gather
+from torch.nn.parallel import scatter_gather
 
-from . import draws, errors, frames, patches, state
+from . import draws, errors, frames, state
 from .entry import Entry
 from .holders import Holders
 from .values import Call
+from .wrappers import DEFAULT_WRAP, WRAPPERS
 
-if TYPE_CHECKING:
-    from .scenario import Scenario
 
-WRAPPERS = (nn.DataParallel, DistributedDataParallel)
+class ModelSource(Protocol):
+    """What a model needs of its scenario."""
+
+    batch_dim: int
+    entry: str
+    read_attributes: Sequence[tuple[str, str]]
+    step: Any
+    wrap: Any
+
+    def new_module(self, device: torch.device) -> nn.Module: ...
+    def take_step(self, model: Model, batch: Any) -> torch.Tensor | None: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +42,7 @@ class Settings:
     wrapped: bool
     float64: bool
     provenance: bool
-    cast_dtypes: bool
-    entry: str
-    replica_parameters: bool
-    find_unused: bool
-    static_graph: bool
-    keep_buffers: bool
+    repairs: dict[str, str]  # by the names of protocol/repair.h, each with its subject
     recorded: bool
 
 
@@ -65,7 +69,9 @@ class Unwrapped(nn.Module):
 
 
 class Model:
-    def __init__(self, scenario: Scenario, session: Any) -> None:
+    running: ClassVar[Model | None] = None  # the one that torch's patched methods report to
+
+    def __init__(self, scenario: ModelSource, session: Any) -> None:
         self.scenario, self.session = scenario, session
         self.settings = Settings(**session.settings())
         self.device = torch.device(self.settings.device)
@@ -73,10 +79,10 @@ class Model:
         self.wrapped: Any = None  # what the step gets
         self.wrapper: Any = None  # the wrapper that was called last, which may lie deeper
         self.carried: dict[str, Any] = {}
-        entry = self.settings.entry or scenario.entry
+        entry = self.settings.repairs.get("entry") or scenario.entry
         self.entry = Entry(self.module, entry, lambda: self.wrapped) if entry else None
         self._hooked: set[int] = set()
-        patches.running = self
+        Model.running = self
 
     def _build(self) -> nn.Module:
         places: dict[tuple[int, str], frames.Place | None] = {}
@@ -94,7 +100,7 @@ class Model:
         return (module.double() if self.settings.float64 else module).to(self.device)
 
     def close(self) -> None:
-        patches.running = None
+        Model.running = None
         # The model is part of reference cycles, and its memory must be free before the next trial.
         vars(self).clear()
 
@@ -104,10 +110,8 @@ class Model:
             self.wrapped = self.scenario.wrap(self.module, strategy, list(devices))
         elif not self.settings.wrapped:
             self.wrapped = Unwrapped(self)
-        elif strategy == "dp":
-            self.wrapped = nn.DataParallel(self.module, devices, dim=self.scenario.batch_dim)
         else:
-            self.wrapped = DistributedDataParallel(self.module, devices)
+            self.wrapped = DEFAULT_WRAP[strategy](self.module, devices, self.scenario.batch_dim)
         if self._is_wrapper(self.wrapped):
             self.wrapper = self.wrapped
             self._watch(self.wrapped.module)

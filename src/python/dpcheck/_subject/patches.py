@@ -6,18 +6,21 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from . import draws, dynamo, frames
+from .model import Model
 
-if TYPE_CHECKING:
-    from .model import Model
-
-running: Model | None = None
+# By repair, the argument of DDP's that carries it out.
+_DDP_ARGUMENTS = {
+    "find_unused": {"find_unused_parameters": True},
+    "static_graph": {"static_graph": True},
+    "keep_buffers": {"broadcast_buffers": False},
+}
 
 
 def _patch(owner: type, name: str, replacement: Callable[..., Any]) -> None:
@@ -26,6 +29,7 @@ def _patch(owner: type, name: str, replacement: Callable[..., Any]) -> None:
 
     @functools.wraps(original)
     def method(*args: Any, **kwargs: Any) -> Any:
+        running = Model.running
         return original(*args, **kwargs) if running is None else replacement(running, original, *args, **kwargs)
 
     setattr(owner, name, method)
@@ -48,13 +52,8 @@ def _parallel_apply(model: Model, original: Callable[..., Any], wrapper: Any, re
 
 def _init_ddp(model: Model, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     call = inspect.signature(original).bind(*args, **kwargs)
-    settings = model.settings
-    if settings.find_unused:
-        call.arguments["find_unused_parameters"] = True
-    if settings.static_graph:
-        call.arguments["static_graph"] = True
-    if settings.keep_buffers:
-        call.arguments["broadcast_buffers"] = False
+    for repair in model.settings.repairs:
+        call.arguments.update(_DDP_ARGUMENTS.get(repair, {}))
     with dynamo.standing_in():
         original(*call.args, **call.kwargs)
 
@@ -64,7 +63,7 @@ def _named_parameters(model: Model, original: Callable[..., Any], module: Any, *
         return original(module, *args, **kwargs)
     if model.settings.provenance:
         model.session.note("parameters_listed", vars(module).get(frames.MODULE_NAME, ""), frames.here())
-    return (_former_parameters if model.settings.replica_parameters else original)(module, *args, **kwargs)
+    return (_former_parameters if "replica_parameters" in model.settings.repairs else original)(module, *args, **kwargs)
 
 
 def _former_parameters(
@@ -87,7 +86,7 @@ def _set_attribute(model: Model, original: Callable[..., Any], module: Any, name
 
 def _check_rnn_input(model: Model, original: Callable[..., Any], rnn: Any, data: torch.Tensor, *rest: Any) -> None:
     # This check would raise before the engine gets to cast the operator's arguments.
-    casts = model.settings.cast_dtypes or model.settings.float64
+    casts = "cast_dtypes" in model.settings.repairs or model.settings.float64
     original(rnn, data.to(rnn._flat_weights[0].dtype) if casts else data, *rest)
 
 

@@ -19,7 +19,8 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from . import frames, initial_weights, state
 from .errors import ScenarioError
-from .model import WRAPPERS, Model
+from .model import Model
+from .wrappers import WRAPPERS
 
 
 def _seed(seed: int) -> None:

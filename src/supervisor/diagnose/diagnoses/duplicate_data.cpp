@@ -1,17 +1,45 @@
 // Ranks that were given the same rows.
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "supervisor/diagnose/experiment.h"
-#include "supervisor/judge/wording.h"
 
-namespace dpcheck::experiments {
+namespace dpcheck {
+
+const Code kDuplicateData({.name = "duplicate-data", .place = 250, .text = R"entry(
+Several ranks train on the same rows.
+
+DDP does not split data. Without a `DistributedSampler`, or with sharding that ignores the rank, the ranks compute the
+same gradient, and the extra GPUs add nothing.
+
+Choose each rank's rows by its rank, for example with a `DistributedSampler`.
+
+@@ --strategy ddp
+ import torch
+ from torch import nn
+
+
+ def model():
+     return nn.Linear(3, 2)
+
+
+ def batches():
+     yield torch.randn(8, 3)
+
+
+ def shard(batch, rank, world):
+-    return batch[::world]
++    return batch[rank::world]
+
+
+ def step(model, batch, device):
+     return model(batch.to(device)).square().mean()
+)entry"});
+
+namespace {
 
 std::optional<Diagnosis> duplicate_data(const FailedTrial& given) {
   if (!given.outcome.duplicate_rows) return std::nullopt;
-  Diagnosis diagnosis{{{.code = "duplicate-data",
+  Diagnosis diagnosis{{{.code = kDuplicateData.name(),
                         .message = "ranks 0 and 1 are given the same rows, so the second GPU adds nothing",
                         .where = given.runner().description().shard_place,
                         .subject = "shard",
@@ -21,14 +49,18 @@ std::optional<Diagnosis> duplicate_data(const FailedTrial& given) {
     // A script's data cannot be dealt anew, so the search goes on with the rows as they are.
     diagnosis.findings[0].subject.clear();
     diagnosis.tentative = true;
-    diagnosis.repaired.emplace(given.trial).spread.default_shard = true;
+    diagnosis.repaired = given.trial.with(repair::kDefaultShard);
     return diagnosis;
   }
   const std::vector<BatchSummary>& batches = given.runner().description().batches;
   const bool divides = std::ranges::all_of(
       batches, [&](const BatchSummary& one) { return one.rows > 0 && one.rows % given.trial.gpus == 0; });
-  if (divides && !given.trial.spread.default_shard) diagnosis.repaired.emplace(given.trial).spread.default_shard = true;
+  if (divides && !given.trial.has(repair::kDefaultShard)) diagnosis.repaired = given.trial.with(repair::kDefaultShard);
   return diagnosis;
 }
 
-}  // namespace dpcheck::experiments
+const Experiment kDuplicateDataExperiment(Stage::seen, 30, duplicate_data);
+
+}  // namespace
+
+}  // namespace dpcheck

@@ -1,13 +1,83 @@
 // A worker that died or stalled: seen, not inferred.
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <regex>
 
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
-#include "supervisor/judge/wording.h"
 
-namespace dpcheck::experiments {
+namespace dpcheck {
+
+const Code kHang({.name = "hang", .place = 350, .text = R"entry(
+A run did not finish in time, and no experiment showed why.
+
+The reference finished, and this run was still going at the time limit. Ranks that wait in different collectives are
+reported as `collective-mismatch` instead. In the example, a step queues one value and each replica waits for its own.
+
+Look for a lock, a queue or a loop that assumes one call of `forward` for each step. If the run is only slow, raise
+`--timeout`.
+
+@@ --strategy dp --timeout 10
+ import queue
+
+ import torch
+ from torch import nn
+
+ scales = queue.Queue()
+
+
+ class Net(nn.Linear):
+-    def forward(self, x):
+-        return super().forward(x) * scales.get()
++    def forward(self, x, scale):
++        return super().forward(x) * scale
+
+
+ def model():
+     return Net(3, 2)
+
+
+ def batches():
+     yield torch.randn(8, 3)
+
+
+ def step(model, batch, device):
+     scales.put(0.5)
+-    return model(batch.to(device)).square().mean()
++    return model(batch.to(device), scales.get()).square().mean()
+)entry"});
+
+const Code kCrash({.name = "crash", .place = 360, .text = R"entry(
+The process died without a Python exception.
+
+A signal or a call of `exit` ended the worker, usually in native code. In the example, `os.abort()` stands for an
+extension that asserts its input has a multiple of 8 rows.
+
+Check what the native code assumes about the shapes, strides and device of its inputs.
+
+@@ --strategy dp
+ import os
+
+ import torch
+ from torch import nn
+
+
+ class Net(nn.Linear):
+     def forward(self, x):
++        rows = len(x)
++        x = nn.functional.pad(x, (0, 0, 0, -rows % 8))
+         if len(x) % 8:
+             os.abort()
+-        return super().forward(x)
++        return super().forward(x)[:rows]
+
+
+ def model():
+     return Net(3, 2)
+
+
+ def batches():
+     yield torch.randn(8, 3)
+)entry"});
+
 namespace {
 
 // Python's fault handler prints the stacks, innermost frame first.
@@ -22,13 +92,11 @@ Location place_in_dump(const std::string& dump) {
   return {};
 }
 
-}  // namespace
-
 std::optional<Diagnosis> lost_worker(const FailedTrial& given) {
   const bool hung = given.raised(Failure::Kind::hang);
   if (!hung && !given.raised(Failure::Kind::crash)) return std::nullopt;
   const Failure failure = given.failure();
-  return Diagnosis{{{.code = hung ? "hang" : "crash",
+  return Diagnosis{{{.code = hung ? kHang.name() : kCrash.name(),
                      .message = failure.message,
                      .where = place_in_dump(failure.traceback),
                      .fix = hung ? "find what it waits for; if it is only slow, raise --timeout"
@@ -37,4 +105,8 @@ std::optional<Diagnosis> lost_worker(const FailedTrial& given) {
                      .traceback = failure.traceback}}};
 }
 
-}  // namespace dpcheck::experiments
+const Experiment kLostWorkerExperiment(Stage::seen, 10, lost_worker);
+
+}  // namespace
+
+}  // namespace dpcheck

@@ -1,14 +1,49 @@
 // Give every replica or rank at least two rows, by repeating the batch's own.
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
+#include "supervisor/diagnose/split/wordings.h"
 #include "supervisor/judge/derived.h"
 #include "supervisor/judge/wording.h"
 
-namespace dpcheck::experiments {
+namespace dpcheck {
+
+const Code kSmallShard({.name = "small-shard", .place = 80, .text = R"entry(
+A shard of one row, or a GPU with no shard, breaks the model.
+
+The last batch of an epoch is often short. With one row, a bare `squeeze()` removes the row axis too. With fewer shards
+than GPUs, a spare replica can be called with the keyword arguments and no tensors. dpcheck makes such batches from your
+rows, and marks the finding `derived`.
+
+Name the axis in `squeeze`, and pass options that are not tensors by position. Otherwise drop the short batch with
+`drop_last=True`.
+
+@@ --strategy dp
+ import torch
+ from torch import nn
+
+
+ class Net(nn.Linear):
+     def forward(self, x):
+-        return super().forward(x).squeeze()
++        return super().forward(x).squeeze(1)
+
+
+ def model():
+     return Net(4, 1)
+
+
+ def batches():
+     yield torch.randn(3, 4)
+)entry"});
+
+const SplitWording kLoneRow{
+    kSmallShard, "forward breaks on a shard of one row",
+    "drop the last batch with `drop_last=True`, or make forward take one row (a bare `squeeze()` and BatchNorm do not)",
+    "the lone row given twice"};
 
 std::optional<Diagnosis> small_shard(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.trial.recorded) return std::nullopt;
@@ -26,7 +61,7 @@ std::optional<Diagnosis> small_shard(const FailedTrial& given) {
       given.raised() && !after.reference_failed && (!after.run.failure || after.run.failure->step > given.step());
   if (!stops_raising && (after.reference_failed || after.step() <= given.step())) return std::nullopt;
   return Diagnosis{
-      {{.code = "small-shard",
+      {{.code = kSmallShard.name(),
         .message = too_few && each > 1 ? fmt::format("it breaks on {}, which leave some of the {} GPUs without a shard",
                                                      counted(count, "row"), trial.gpus)
                                        : fmt::format("it breaks on {} for {} GPUs, where one gets a single row or none",
@@ -38,4 +73,6 @@ std::optional<Diagnosis> small_shard(const FailedTrial& given) {
       trial};
 }
 
-}  // namespace dpcheck::experiments
+const Experiment kSmallShardExperiment(Stage::split, 80, small_shard);
+
+}  // namespace dpcheck

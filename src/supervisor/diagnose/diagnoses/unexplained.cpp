@@ -1,18 +1,47 @@
 // A wrong confident name is worse than none, so this only gathers evidence.
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
-#include <algorithm>
-
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
 #include "supervisor/judge/wording.h"
 
-namespace dpcheck::experiments {
+namespace dpcheck {
 
-std::optional<Diagnosis> unexplained(const FailedTrial& given) {
+const Code kUnexplained({.name = "unexplained", .place = 370, .text = R"entry(
+The runs really differ, and no experiment found the cause.
+
+The difference is larger than rounding, and none of the repairs that dpcheck tries removed it. The finding gives what
+was observed and does not guess. In the example, a hook stands for a custom kernel whose backward pass is 1% off on any
+GPU but the first.
+
+Start from the first tensor that the finding names, and replay its bundle while you simplify the model. Suspect custom
+autograd functions, hooks, and code that reads the device or the rank.
+
+@@ --strategy dp
+ import torch
+ from torch import nn
+
+
+ class Net(nn.Linear):
+     def forward(self, x):
+         y = super().forward(x)
+-        if x.device.index and y.requires_grad:
+-            y.register_hook(lambda gradient: gradient * 1.01)
+         return y
+
+
+ def model():
+     return Net(3, 2)
+
+
+ def batches():
+     yield torch.randn(8, 3)
+)entry"});
+
+Diagnosis unexplained(const FailedTrial& given) {
   const std::vector<JudgedTensor>& differences = given.outcome.differences;
   const bool raises_first = given.outcome.raises() && given.failure().step <= given.step();
-  Finding finding{.code = "unexplained",
+  Finding finding{.code = kUnexplained.name(),
                   .where = given.place(),
                   .fix = "no experiment established the cause; start from the evidence above",
                   .replica = given.failure().replica,
@@ -29,7 +58,8 @@ std::optional<Diagnosis> unexplained(const FailedTrial& given) {
   Trial series = given.on_one_gpu();
   series.wrapping = Wrapping::series;
   series.gpus = given.trial.gpus;
-  series.spread = given.trial.spread;
+  series.repairs = given.trial.repairs;
+  series.plan = given.trial.plan;
   try {
     const bool split_agrees = given.assess(series).agrees();
     finding.evidence.emplace_back(
@@ -44,4 +74,4 @@ std::optional<Diagnosis> unexplained(const FailedTrial& given) {
   return Diagnosis{{finding}};
 }
 
-}  // namespace dpcheck::experiments
+}  // namespace dpcheck

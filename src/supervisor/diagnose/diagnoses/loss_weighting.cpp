@@ -1,0 +1,170 @@
+// If the whole batch's gradient is a weighted sum of the shards' loss terms, then only the weights are wrong.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "supervisor/diagnose/diagnoses/shared.h"
+#include "supervisor/diagnose/experiment.h"
+#include "supervisor/diagnose/split/split_findings.h"
+
+namespace dpcheck {
+
+const Code kLossWeighting(
+    {.name = "loss-weighting", .place = 190, .may_be_intended = true, .lies_in_loss = true, .text = R"entry(
+The shards' losses do not add up to the loss of the batch.
+
+DDP averages the ranks' gradients, so a summed loss comes out N times too small. An average of the shards' means is off
+whenever they count different numbers of rows or tokens, and is NaN when one counts none. Under DataParallel, a scalar
+loss returned by `forward` arrives as a vector.
+
+Under DataParallel, return per-row losses, or a sum and a count, and divide outside. Under DDP, take a mean if all ranks
+count the same; otherwise divide each rank's sum by the count averaged over the ranks.
+
+@@ --strategy ddp
+ import torch
+ from torch import nn
+
+
+ def model():
+     return nn.Linear(3, 2)
+
+
+ def batches():
+     yield torch.randn(8, 3)
+
+
+ def step(model, batch, device):
+-    return model(batch.to(device)).square().sum()
++    return model(batch.to(device)).square().mean()
+)entry"});
+
+namespace {
+
+constexpr const char* kMeanOfMeans =
+    "sum the loss in each shard, and divide by the count of the whole batch (under DDP, by the count's mean over the "
+    "ranks)";
+
+Trial with_terms(const FailedTrial& given) {
+  Trial series = given.trial;
+  series.wrapping = Wrapping::series;
+  series.devices = given.judge.gpus_for_study();
+  series.probes.insert(Probe::terms);
+  return series;
+}
+
+Location place_of_term(const FailedTrial& given, const TrialRun& run, int ordinal) {
+  for (const Event& term : run.events(Event::Kind::reduction)) {
+    if (term.replica >= 0 && term.step == given.step() && term.subject == std::to_string(ordinal) && term.where.known())
+      return term.where;
+  }
+  return given.place();
+}
+
+std::string describe_weights(const Join& join) {
+  if (join.how == Join::How::same) return "taken once";
+  if (join.how == Join::How::sum) return "summed";
+  return "weighted by " + (join.weights == Join::Weights::rows
+                               ? "their shards' rows"
+                               : fmt::format("their shards' counts in `{}`", join.guide));
+}
+
+// DataParallel hands back a vector of the replicas' scalars.
+std::optional<Diagnosis> join_replicas_losses(const FailedTrial& given) {
+  const PlanSearch search = search_for(given);
+  Trial trial = given.trial;
+  if (trial.plan.rows_from.empty())
+    std::tie(trial.plan.rows_from, trial.plan.rows_axis) = std::tie(search.plan.rows_from, search.plan.rows_axis);
+  trial.plan.joins.insert(search.reductions.begin(), search.reductions.end());
+  if (trial.plan.joins == given.trial.plan.joins || !given.helps(trial)) return std::nullopt;
+
+  const auto& [path, join] = *search.reductions.begin();
+  const std::string& shape = search.seen.at(path);
+  if (shape != "shape ()" && shape != "shape (1)") {
+    return Diagnosis{
+        {{kWrongGatherAxis.name(),
+          fmt::format("`{}` has no batch axis, yet the wrapper joins one copy of it from each replica", path),
+          given.place(),
+          path,
+          {"on one GPU it has " + shape},
+          "take it from `model.module` in the step, or reduce the copies there",
+          "the copies " + describe_weights(join)}},
+        trial};
+  }
+  const bool raised = given.raised() && given.failure().step == given.step();
+  const Location term = place_of_term(given, given.watch(with_terms(given)), 0);
+  return Diagnosis{{{.code = kLossWeighting.name(),
+                     .message = fmt::format(
+                         fmt::runtime(raised ? "`{}` comes back as a vector, with one value from each replica"
+                                             : "the replicas' values of `{}` are not combined into the whole batch's"),
+                         path),
+                     .where = raised && given.failure().where.known() ? given.failure().where : term,
+                     .subject = path,
+                     .fix = "return the summed loss and its count from forward, and divide their totals in the step; "
+                            "`.mean()` of the vector is right only while every shard has the same count",
+                     .repair = "the replicas' values " + describe_weights(join)}},
+                   trial};
+}
+
+std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
+  if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole) return std::nullopt;
+  if (given.on_replicas()) {
+    if (std::optional<Diagnosis> joined = join_replicas_losses(given)) return joined;
+  }
+  const std::vector<JudgedTensor>& differences = given.outcome.differences;
+  if (differences.empty() || differences.front().error.role == TensorRole::output ||
+      differences.front().error.role == TensorRole::buffer)
+    return std::nullopt;
+  const TrialRun series = given.watch(with_terms(given));
+  if (series.records.empty()) return std::nullopt;
+  std::vector<Descriptor> records{
+      given.judge.run_kept(given.judge.reference_for(given.trial, Against::whole)).records.at(0),
+      given.outcome.run.records.at(0)};
+  records.insert(records.end(), series.records.begin(), series.records.end());
+  const TermFit fit = given.runner().compute(FitTerms{given.step()}, records);
+
+  const double tolerance = given.trial.precision == Precision::float64 ? 1e-7 : 1e-4;
+  const auto empty = std::ranges::find(fit.terms, false, &TermFit::Term::finite);
+  const bool not_finite = std::isnan(fit.candidate_residual) || empty != fit.terms.end();
+  if (!(fit.reference_residual < tolerance) || (!not_finite && !(fit.candidate_residual < tolerance)))
+    return std::nullopt;
+
+  const auto misweight = [](const TermFit::Term& term) {
+    return std::abs(term.got - term.wanted) / (std::abs(term.got) + std::abs(term.wanted) + 1e-9);
+  };
+  const TermFit::Term worst = empty != fit.terms.end() ? *empty : *std::ranges::max_element(fit.terms, {}, misweight);
+  const bool gradients_differ =
+      std::ranges::count(differences, TensorRole::gradient, [](const JudgedTensor& one) { return one.error.role; }) > 0;
+  if (!not_finite && gradients_differ && misweight(worst) < 10 * tolerance)
+    return std::nullopt;  // the weights are right
+  const std::string shard = given.on_ranks() ? "rank" : "replica";
+  Finding finding{.code = kLossWeighting.name(),
+                  .message = not_finite ? "a shard with nothing to average has a loss of 0/0"
+                                        : "the shards' losses are not weighted as the whole batch weights their rows",
+                  .where = place_of_term(given, series, worst.ordinal),
+                  .subject = "loss",
+                  .fix = kMeanOfMeans,
+                  .repair = "the shards' losses weighted anew"};
+  std::set<long> ratios;
+  for (const TermFit::Term& term : fit.terms) {
+    if (not_finite || term.ordinal != worst.ordinal || term.shard < 0) continue;
+    ratios.insert(std::lround(1e4 * term.wanted / term.got));
+    if (term.shard < 4)
+      finding.evidence.push_back(fmt::format("{} {}'s term counts {:.4g} times, and in the whole batch {:.4g} times",
+                                             shard, term.shard, term.got, term.wanted));
+  }
+  if (ratios.size() == 1 && *ratios.begin() != 10000) {
+    finding.message = fmt::format("the gradient is {:.3g} times the whole batch's", worst.got / worst.wanted);
+    finding.fix =
+        given.on_ranks()
+            ? "DDP averages the ranks' gradients: take a mean over rows, or multiply a summed loss by the world size"
+            : "take the mean of the replicas' means, or the sum of their sums";
+  }
+  return Diagnosis{.findings = {finding}, .repaired = given.trial, .against_series = true, .proven = true};
+}
+
+const Experiment kWeighLossesExperiment(Stage::split, 70, weigh_losses);
+
+}  // namespace
+
+}  // namespace dpcheck

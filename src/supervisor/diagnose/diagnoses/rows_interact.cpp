@@ -1,0 +1,109 @@
+// A row's result depends on the other rows of its shard.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "supervisor/diagnose/experiment.h"
+#include "supervisor/judge/derived.h"
+#include "supervisor/judge/wording.h"
+
+namespace dpcheck {
+
+const Code kRowsInteract({.name = "rows-interact", .place = 180, .may_be_intended = true, .text = R"entry(
+The result for a row depends on which rows are beside it.
+
+BatchNorm in training mode, negatives drawn from the batch and any statistic over the row axis see one shard instead of
+the batch. The model that is trained then depends on the number of GPUs.
+
+Use a per-row layer such as `LayerNorm` or `GroupNorm`, use `SyncBatchNorm` under DDP, or move the computation after the
+gather. If you intend the difference, copy the `accept` line from the finding into the scenario, and the rest is still
+checked.
+
+@@ --strategy dp
+ import torch
+ from torch import nn
+
+
+ def model():
+-    return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))
++    return nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4))
+
+
+ def batches():
+     yield torch.randn(8, 3)
+)entry"});
+
+namespace {
+
+// Take the batch's statistics out of BatchNorm, on both sides. Whatever still differs is another fault.
+std::optional<Diagnosis> freeze_norms(const FailedTrial& given) {
+  if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole ||
+      given.trial.has(repair::kFreezeNorms) || !given.outcome.run.any(&Observation::used_batch_statistics) ||
+      given.outcome.differences.empty()) {
+    return std::nullopt;
+  }
+  const std::vector<Event> norms = given.watch(given.on_one_gpu()).events(Event::Kind::batch_statistics);
+  const Trial trial = given.trial.with(repair::kFreezeNorms);
+  const Outcome frozen = given.assess(trial);
+  // Another fault may keep the step wrong, but then the norms' own statistics must have been wrong before.
+  const auto is_statistic = [](const JudgedTensor& one) { return one.error.role == TensorRole::buffer; };
+  const bool statistics_mended = std::ranges::count_if(frozen.differences, is_statistic) <
+                                 std::ranges::count_if(given.outcome.differences, is_statistic);
+  if (norms.empty() || frozen.reference_failed || (!frozen.moved_on_from(given.outcome) && !statistics_mended))
+    return std::nullopt;
+
+  const std::vector<std::string> modules = subjects_of(norms);
+  const bool several = modules.size() > 1;
+  return Diagnosis{
+      {{.code = kRowsInteract.name(),
+        .message = fmt::format("{} normalise{} each shard by that shard's own statistics",
+                               modules.empty() ? "BatchNorm" : quoted_list(modules), several ? "" : "s"),
+        .where = norms.front().where,
+        .subject = norms.front().subject,
+        .fix = given.on_ranks()
+                   ? "convert the model with `nn.SyncBatchNorm.convert_sync_batchnorm`, or use LayerNorm or GroupNorm"
+                   : "use LayerNorm or GroupNorm, or SyncBatchNorm under DDP",
+        .repair = "stored statistics in place of the batch's",
+        .modules = modules}},
+      trial};
+}
+
+// The split alone explains the failure, and some rows get other values without their neighbours: rows interact.
+std::optional<Diagnosis> first_divergence(const FailedTrial& given) {
+  if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole || given.outcome.differences.empty())
+    return std::nullopt;
+  // Rows that interact change the forward pass. A script's ranks have no loss that would show it.
+  const bool has_loss = given.runner().description().sees_loss || !given.on_ranks();
+  if (has_loss && given.outcome.differences.front().error.role == TensorRole::gradient) return std::nullopt;
+  const Trial whole = given.on_one_gpu();
+  if (std::ssize(rows_of(whole.batches.back(), given.runner().description())) < 2) return std::nullopt;
+  if (given.judge.assess(given.trial, Against::series).step() <= given.step()) return std::nullopt;
+
+  // The first rows of a batch keep their indices and their lists, so only their neighbours are gone.
+  const int shards = std::min<int>(
+      given.trial.gpus, static_cast<int>(rows_of(whole.batches.back(), given.runner().description()).size()));
+  const Divergence first = given.runner().experiment(FindDivergence{whole, {}, shards});
+  // Under DataParallel the step sees the whole batch, and only forward is split.
+  if (!first.found || ((given.on_replicas() || !has_loss) && !first.inside_call)) return std::nullopt;
+  return Diagnosis{
+      .findings = {{.code = kRowsInteract.name(),
+                    .message = fmt::format("`{}` gives a row another result when the other shards' rows are absent",
+                                           first.operation),
+                    .where = first.where,
+                    .subject = first.operation,
+                    .evidence = {fmt::format("every operator before it agrees, and {} after it do not", first.later)},
+                    .fix = given.on_ranks()
+                               ? "gather the rows of all ranks first, with `torch.distributed.nn.functional.all_gather`"
+                               : "return per-row values from forward, and combine the rows in the step",
+                    .repair = "the shards in series as the reference"}},
+      .repaired = given.trial,
+      .against_series = true,
+      .proven = true};
+}
+
+const Experiment kFreezeNormsExperiment(Stage::split, 40, freeze_norms);
+const Experiment kFirstDivergenceExperiment(Stage::elimination, 20, first_divergence);
+
+}  // namespace
+
+}  // namespace dpcheck
