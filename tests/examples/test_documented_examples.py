@@ -36,6 +36,7 @@ def test_the_readmes_training_script(command, tmp_path):
     assert (done.returncode, codes) == (1, ["error[index-out-of-shard]"]), done.stdout + done.stderr
 
 
+@pytest.mark.corpus
 def test_the_fix_in_getting_started(command, tmp_path):
     script = (EXAMPLES / "train.py").read_text()
     page = (EXAMPLES.parent / "getting-started.md").read_text()
@@ -51,6 +52,7 @@ def test_a_script(tmp_path):
     assert "error[rows-interact]" in printed_by(sys.executable, EXAMPLES / "in_a_script.py", cwd=tmp_path)
 
 
+@pytest.mark.corpus
 def test_a_pytest_test(tmp_path):
     line = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", EXAMPLES / "in_pytest.py"]
     assert " 1 passed" in printed_by(*line, cwd=tmp_path)

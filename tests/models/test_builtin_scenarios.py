@@ -4,17 +4,26 @@ import re
 from pathlib import Path
 
 import pytest
+from corpus import sampled
 
 SHIPPED = Path(__file__).resolve().parents[2] / "scenarios"
 TEXTS = {path.stem: path.read_text() for path in sorted(SHIPPED.rglob("*.yaml"))}
 EXPECT = re.compile(r"^expect:(.*)$", re.MULTILINE)
 FAULTY = {name: re.findall(r"[\w-]+", found[1]) for name, text in TEXTS.items() if (found := EXPECT.search(text))}
 SOUND = [name for name in TEXTS if name not in FAULTY]
+# The faults bring the other kinds of model.
+SAMPLE = ["crnn", "encoder_decoder", "lstm_classifier"]
 
 
 @pytest.fixture(scope="module")
 def virtual(run_dpcheck):
     return run_dpcheck("run", SHIPPED, "--devices", "virtual")
+
+
+@pytest.fixture(scope="module")
+def sample(run_dpcheck):
+    files = [SHIPPED / "healthy" / f"{name}.yaml" for name in SAMPLE]
+    return run_dpcheck("run", *files, SHIPPED / "faults/han_order.yaml", "--devices", "virtual")
 
 
 @pytest.fixture(scope="module")
@@ -29,21 +38,25 @@ def shared(real_gpu, run_dpcheck):
     return run_dpcheck("run", SHIPPED, "--devices", "shared", "--gpus", 2)
 
 
-def test_all_pass(virtual):
-    assert virtual.status == 0, virtual
-    assert virtual.stdout.splitlines()[-1] == f"{len(virtual.json['scenarios'])} passed, 0 failed"
-    assert set(TEXTS) <= set(virtual.scenarios)
-    assert virtual.stderr == ""
+@pytest.mark.parametrize(
+    ("which", "names"), [("sample", [*SAMPLE, "han_order"]), pytest.param("virtual", TEXTS, marks=pytest.mark.corpus)]
+)
+def test_all_pass(request, which, names):
+    report = request.getfixturevalue(which)
+    assert report.status == 0, report
+    assert report.stdout.splitlines()[-1] == f"{len(names)} passed, 0 failed"
+    assert set(report.scenarios) == set(names)
+    assert report.stderr == ""
 
 
 def test_every_fault_has_a_corrected_twin():
-    assert len(FAULTY) >= 5
+    assert len(FAULTY) == 9
     assert {f"{name}_fixed" for name in FAULTY if (SHIPPED / "faults" / f"{name}.yaml").exists()} <= set(SOUND)
 
 
-@pytest.mark.parametrize("name", SOUND)
-def test_a_sound_scenario_climbs_the_whole_ladder(virtual, name):
-    scenario = virtual[name]
+@pytest.mark.parametrize("name", sampled(SOUND, SAMPLE))
+def test_a_sound_scenario_climbs_the_whole_ladder(request, name):
+    scenario = request.getfixturevalue("sample" if name in SAMPLE else "virtual")[name]
     assert scenario["verdict"] == "consistent", scenario["text"]
     agreed = {(run["strategy"], run["gpus"]) for run in scenario["runs"] if run["status"] == "ok"}
     assert agreed == {("single", 0), ("single", 1), ("dp", 2), ("dp", 4), ("ddp", 2), ("ddp", 4)}
@@ -59,16 +72,17 @@ def test_a_fault_is_named_without_any_hint(anonymous, name):
     assert all(finding["confirmed"] for finding in scenario["findings"]), scenario["text"]
 
 
-def test_a_bundle_shows_its_fault_again(virtual, run_dpcheck):
-    replayed = run_dpcheck("replay", virtual["han_order"]["findings"][0]["bundle"], cwd=virtual.folder)
+def test_a_bundle_shows_its_fault_again(sample, run_dpcheck):
+    replayed = run_dpcheck("replay", sample["han_order"]["findings"][0]["bundle"], cwd=sample.folder)
     assert (replayed.status, replayed.codes("han_order")) == (1, ["index-out-of-shard"]), replayed
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
-def test_other_seeds_raise_no_alarm(run_dpcheck, seed):
-    report = run_dpcheck(
-        "run", SHIPPED / "healthy", "-k", "not wide_head", "--devices=virtual", "--gpus=2", "--seed", seed
-    )
+@pytest.mark.parametrize(
+    ("seed", "selection"),
+    [(4, "rnn_classifier"), *(pytest.param(seed, "not wide_head", marks=pytest.mark.corpus) for seed in (1, 2, 3))],
+)
+def test_other_seeds_raise_no_alarm(run_dpcheck, seed, selection):
+    report = run_dpcheck("run", SHIPPED / "healthy", "-k", selection, "--devices=virtual", "--gpus=2", "--seed", seed)
     assert (report.status, report.json["seed"]) == (0, seed), report
 
 

@@ -69,6 +69,7 @@ def test_assert_consistent_raises_with_the_report(batches):
         dpcheck.assert_consistent(normed, lambda: batches, **SMALL)
 
 
+@pytest.mark.corpus
 def test_a_finding_points_into_the_callers_file(batches):
     def step(model, batch, device):
         raise KeyError("label")

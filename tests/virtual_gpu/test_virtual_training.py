@@ -151,7 +151,7 @@ def test_save_and_load():
             assert str(loaded["base"].device) == device and loaded["base"].tolist() == [0, 1, 0, 0, 0, 0]
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.parametrize("backend", ["eager", pytest.param("aot_eager", marks=pytest.mark.corpus)])
 @on_virtual_gpus()
 def test_compile_without_code_generation(backend):
     model = nn.Sequential(nn.Conv1d(4, 4, 1), nn.RMSNorm(8), nn.TransformerEncoderLayer(8, 2, 8, 0.0)).to(1)

@@ -1,5 +1,7 @@
 """What a script does outside its model, and that `exec` must still take into account."""
 
+import pytest
+
 
 def test_switches_late_calls_and_attributes_that_the_script_reads(execute):
     done = execute("--steps", 3, "between_calls.py")
@@ -10,6 +12,7 @@ def test_switches_late_calls_and_attributes_that_the_script_reads(execute):
     }, done
 
 
+@pytest.mark.corpus
 def test_uneven_steps_under_join_pass(execute):
     execute("--nproc", 2, "--steps", 4, "by_hand.py", "join").assert_passed()
 

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 
 def test_a_silent_fault_is_found_and_a_local_class_cannot_be_saved_as_a_scenario(execute):
     done = execute("--save-scenario", "saved.py", "silent_penalty.py")
@@ -15,6 +17,7 @@ def test_an_unwrapped_model_is_tried_on_several_gpus(execute):
     execute("unwrapped.py", "forward").assert_found("shard-padded-length")
 
 
+@pytest.mark.corpus
 def test_entry_names_the_method_to_check(execute):
     execute("--entry", "Topics.losses", "unwrapped.py", "losses").assert_found("shard-padded-length")
 
@@ -31,16 +34,19 @@ def test_a_crash_in_backward_is_traced_to_a_vector_of_losses(execute):
     assert "grad can be implicitly created only for scalar outputs" in done.text
 
 
+@pytest.mark.corpus
 def test_a_healthy_gan_under_amp_passes(execute):
     done = execute("gan.py")
     done.assert_passed()
     assert set(done.said("dtype")) == {"torch.float16"}
 
 
+@pytest.mark.corpus
 def test_an_encoder_and_a_decoder_with_carried_state_and_accumulation_pass(execute):
     execute("translator.py").assert_passed()
 
 
+@pytest.mark.corpus
 def test_a_fault_in_the_second_of_two_models_is_found(execute):
     done = execute("translator.py", "--faulty")
     assert "state.mean(0)" in done.blamed(done.assert_found("rows-interact"))[1]

@@ -66,6 +66,7 @@ def test_the_saved_scenario_is_plain(failed):
     assert torch.load(failed.folder / "saved.tensors.pt", weights_only=True)["lengths"].tolist()[:3] == [9, 8, 8]
 
 
+@pytest.mark.corpus
 def test_a_script_without_a_guard_is_not_run_and_its_entry_is_called(execute, run_dpcheck):
     done = execute("--save-scenario", "tests/saved.py", "python", "unwrapped.py", "losses")
     code = done.findings[0]["code"]

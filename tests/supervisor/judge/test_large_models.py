@@ -1,6 +1,7 @@
 """A large model's tensors are compared as they are made, and its weights are watched in place of being copied."""
 
 import pytest
+from corpus import sampled, selected_names
 
 SCENARIO = """
 import torch
@@ -51,19 +52,22 @@ FILES = {
 def report(request, run_dpcheck, write_files):
     if request.param == "shared":
         request.getfixturevalue("real_gpu")
-    return run_dpcheck("run", write_files(FILES), "--devices", request.param, "--gpus", 2)
+    files = {f"{name}.py": FILES[f"{name}.py"] for name in selected_names(request)}
+    return run_dpcheck("run", write_files(files), "--devices", request.param, "--gpus", 2)
 
 
-@pytest.mark.parametrize("name", ["dp_healthy", "ddp_healthy", "dp_moving", "ddp_moving"])
+@pytest.mark.parametrize("name", sampled(["dp_healthy", "ddp_healthy", "dp_moving", "ddp_moving"], ["dp_moving"]))
 def test_a_healthy_one_passes(report, name):
     assert report[name]["verdict"] == "consistent", report[name]["text"]
 
 
-@pytest.mark.parametrize("name", ["dp_skewed", "ddp_skewed"])
+@pytest.mark.parametrize("name", sampled(["dp_skewed", "ddp_skewed"], ["dp_skewed"]))
 def test_an_error_in_the_last_row_of_a_large_gradient_is_caught(report, name):
     assert report[name]["verdict"] == "inconsistent"
     assert "the gradient of `head.weight`" in report[name]["text"]
 
 
-def test_ranks_that_part_in_one_entry_are_caught(report):
-    assert report.codes("ddp_parted")[0] == "ranks-out-of-sync", report["ddp_parted"]["text"]
+@pytest.mark.corpus
+@pytest.mark.parametrize("name", ["ddp_parted"])
+def test_ranks_that_part_in_one_entry_are_caught(report, name):
+    assert report.codes(name)[0] == "ranks-out-of-sync", report[name]["text"]

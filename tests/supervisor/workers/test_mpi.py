@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 from reports import outcomes
 
-SELECTION = "lstm_classifier or han_order or tagger_width or batch_norm"
+SELECTIONS = [
+    pytest.param("lstm_classifier or (tagger_width and not fixed)", id="few"),
+    pytest.param("lstm_classifier or han_order or tagger_width or batch_norm", id="many", marks=pytest.mark.corpus),
+]
 
 
 @pytest.fixture(scope="module")
@@ -16,11 +19,14 @@ def launcher(mpirun, command):
     return mpirun(2)
 
 
+@pytest.mark.parametrize("selection", SELECTIONS)
 @pytest.mark.parametrize("devices", ["virtual", "shared"])
-def test_two_ranks_give_the_verdicts_of_a_plain_run_in_one_report(run_dpcheck, scenarios, launcher, devices, request):
+def test_two_ranks_give_the_verdicts_of_a_plain_run_in_one_report(
+    run_dpcheck, scenarios, launcher, devices, selection, request
+):
     if devices == "shared":
         request.getfixturevalue("real_gpu")
-    line = ["run", scenarios, "-k", SELECTION, "--devices", devices]
+    line = ["run", scenarios, "-k", selection, "--devices", devices]
     launched = run_dpcheck(*line, launcher=launcher)
     assert launched.status == 0, launched
     assert outcomes(launched.json) == outcomes(run_dpcheck(*line, "--gpus", 2).json)

@@ -27,7 +27,7 @@ def test_a_clean_soak_says_what_it_covered(run_with):
     [
         ("flip:device=0,rate=0.02", "faulty-device", "cuda:0", 0),
         ("link:from=2,to=1,rate=0.02", "faulty-link", "cuda:1 - cuda:2", 1),
-        ("staging:rate=0.004", "faulty-host-memory", "host", None),
+        pytest.param("staging:rate=0.004", "faulty-host-memory", "host", None, marks=pytest.mark.corpus),
     ],
 )
 def test_a_rare_error_is_placed_and_the_model_is_not_blamed(run_with, fault, code, subject, replica):

@@ -79,6 +79,7 @@ def test_a_host_whose_scenario_differs_or_is_missing_is_named(cluster):
         assert "beta" in json.dumps(scenarios[name])
 
 
+@pytest.mark.corpus
 def test_a_host_with_another_torch_is_named(cluster, engine):
     # A second torch is gigabytes, so beta gets an engine that says it was built for one.
     version = re.match(r"\d+\.\d+\.\d+", importlib.metadata.version("torch"))[0]
@@ -91,12 +92,14 @@ def test_a_host_with_another_torch_is_named(cluster, engine):
     assert f"host beta has torch {other}" in cluster.alpha.log()
 
 
+@pytest.mark.corpus
 def test_doctor_examines_both_hosts(cluster):
     assert cluster.run("doctor", *VIRTUAL, "--gpus", 1) == 0
     examined = {check.get("host") for check in cluster.report()["checks"] if check["status"] == "ok"}
     assert examined >= {"alpha", "beta"}
 
 
+@pytest.mark.corpus
 def test_a_cut_link_ends_the_run_with_what_was_done(cluster):
     waits = LINEAR + (
         "import pathlib, socket, time\n"

@@ -55,6 +55,7 @@ def test_srun_gives_the_verdicts_of_a_plain_run_in_one_report(node, alone):
     assert (outcomes(report), report["environment"]["world"]) == (alone, 2)
 
 
+@pytest.mark.corpus
 def test_the_documented_batch_file_ends_with_the_checks_status(node, alone):
     line = ["sbatch", "--wait", "--parsable", "--output=job.log", "--nodes=1", "--ntasks-per-node=2"]
     line += [ROOT / "docs/examples/ci/dpcheck.sbatch", *BUILT_IN, "--devices", "virtual"]

@@ -3,10 +3,12 @@
 import json
 import sys
 
+import pytest
 from reports import outcomes
 from samples import BUILT_IN
 
 
+@pytest.mark.corpus
 def test_two_nodes_give_the_verdicts_of_a_plain_run(hosts, alone):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--no-python", "--nnodes=2", "--master-addr=alpha"]
     line = ["dpcheck", "run", *BUILT_IN, "--devices", "virtual", "--json", "report.json"]
