@@ -21,6 +21,10 @@ Frames = list[tuple[FrameType, int]]  # innermost first, each with its line
 # Replicas copy a module's __dict__, and with it this key.
 MODULE_NAME = "_dpcheck_name"
 
+_DPCHECK = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
+_TORCH = os.path.dirname(os.path.realpath(torch.__file__)) + os.sep
+_PYTHON = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
+
 
 class Owner(enum.Enum):
     USER = enum.auto()
@@ -29,16 +33,21 @@ class Owner(enum.Enum):
     DPCHECK = enum.auto()
 
 
+_real_folder = functools.cache(os.path.realpath)
+
+
 @functools.cache
 def owner_of(file: str) -> Owner:
-    path = os.path.realpath(file)
-    if path.startswith(os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep):
+    # Resolving a whole path takes a system call for each part, and torch alone has a thousand files.
+    folder, name = os.path.split(os.path.abspath(file))
+    path = os.path.realpath(file) if os.path.islink(file) else os.path.join(_real_folder(folder), name)
+    if path.startswith(_DPCHECK):
         return Owner.DPCHECK
-    if file.startswith("<frozen") or path.startswith(os.path.dirname(os.path.realpath(torch.__file__)) + os.sep):
+    if file.startswith("<frozen") or path.startswith(_TORCH):
         return Owner.TORCH
     if "site-packages" in path or "dist-packages" in path:
         return Owner.LIBRARY
-    return Owner.TORCH if path.startswith(os.path.realpath(sysconfig.get_path("stdlib")) + os.sep) else Owner.USER
+    return Owner.TORCH if path.startswith(_PYTHON) else Owner.USER
 
 
 def owner(frame: FrameType) -> Owner:
