@@ -4,7 +4,7 @@ find_package(CLI11 2 REQUIRED)
 find_package(fmt 8 REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
-file(GLOB_RECURSE supervisor_sources CONFIGURE_DEPENDS supervisor/*.cpp)
+file(GLOB_RECURSE supervisor_sources CONFIGURE_DEPENDS supervisor/*.cpp os/fence/*.cpp)
 list(FILTER supervisor_sources EXCLUDE REGEX "mpi\\.cpp$|/supervisor/cli/")
 # Objects, since nothing names a diagnosis and a linker would leave it out of an archive.
 add_library(dpcheck_supervisor OBJECT ${supervisor_sources})

@@ -9,7 +9,8 @@ target_compile_options(dpcheck_python PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-attr
 file(MAKE_DIRECTORY "${DPCHECK_ENGINE_DIR}/python")
 file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/python/dpcheck" "${DPCHECK_ENGINE_DIR}/python/dpcheck" SYMBOLIC)
 file(WRITE "${DPCHECK_ENGINE_DIR}/python.txt" "${Python_EXECUTABLE}\n")
+file(WRITE "${DPCHECK_ENGINE_DIR}/versions.txt" "${Python_VERSION} ${DPCHECK_TORCH_VERSION}\n")
 
 install(TARGETS dpcheck_python DESTINATION lib/dpcheck)
-install(FILES "${DPCHECK_ENGINE_DIR}/python.txt" DESTINATION lib/dpcheck)
+install(FILES "${DPCHECK_ENGINE_DIR}/python.txt" "${DPCHECK_ENGINE_DIR}/versions.txt" DESTINATION lib/dpcheck)
 install(DIRECTORY python/dpcheck DESTINATION lib/dpcheck/python PATTERN __pycache__ EXCLUDE)

@@ -5,6 +5,8 @@
 namespace dpcheck::models {
 namespace {
 
+constexpr int64_t kMostLayers = 1000;
+
 template <class Options>
 Options configured(int64_t inputs, const RecurrentOptions& options) {
   return Options(inputs, options.hidden)
@@ -20,6 +22,7 @@ RecurrentOptions RecurrentOptions::read(const Config& config, bool may_look_ahea
                         config.integer("model.layers", layers),
                         may_look_ahead && config.flag("model.bidirectional", bidirectional),
                         config.number("model.dropout", dropout, 0, 0.99)};
+  if (read.layers > kMostLayers) config.refuse("model.layers", "`model.layers` is 1000 at most");
   require_memory(config, "model.hidden", {8, read.layers, read.width(), read.width()});
   return read;
 }

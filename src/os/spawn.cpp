@@ -11,15 +11,12 @@
 #include "protocol/request.h"
 
 namespace dpcheck {
-namespace {
 
 std::vector<char*> c_strings(std::vector<std::string>& words) {
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
   return pointers;
 }
-
-}  // namespace
 
 pid_t spawn(Spawn child) {
   std::set<std::string> names;

@@ -21,6 +21,9 @@ struct Spawn {
 // Throws CannotCheck.
 pid_t spawn(Spawn child);
 
+// As exec takes them. They point into `words`.
+std::vector<char*> c_strings(std::vector<std::string>& words);
+
 std::vector<std::string> current_environment();
 
 struct Finished {

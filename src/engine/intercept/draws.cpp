@@ -66,8 +66,9 @@ bool turn_off(c10::IValue* rate) {
 
 }  // namespace
 
-Interceptor fix_draws(Traits& traits) {
-  return [&drew = traits.drew_random](OpCall& call) {
+Interceptor fix_draws(DrawCounter& draws, UserCode& code) {
+  return [&draws, &code](OpCall& call) {
+    if (draws.drew() && std::ranges::any_of(call.tensors(), &at::Tensor::requires_grad)) draws.note_progress();
     if (!call.op().hasTag(at::Tag::nondeterministic_seeded)) return call.proceed();
     const std::string_view name = call.name();
     const bool is_dropout = name.find("dropout") != std::string_view::npos;
@@ -77,14 +78,14 @@ Interceptor fix_draws(Traits& traits) {
     call.proceed();
 
     c10::IValue& result = call.values()[0];
-    if (dropped) drew = true;
+    if (dropped) draws.count(code);
     // Dropout of nothing returns its input, which later in-place code would then overwrite.
     if (dropped && is_dropout && !call.writes(0)) result = result.toTensor().clone();
     if (!result.isTensor()) return;
     const at::NoGradGuard no_grad;
     const at::Tensor typical = typical_draw(name, given, result.toTensor());
     if (!typical.defined()) return;
-    drew = true;
+    draws.count(code);
     result.toTensor().variable_data().copy_(typical);
   };
 }

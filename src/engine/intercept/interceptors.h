@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "engine/intercept/draw_counter.h"
 #include "engine/intercept/event_log.h"
 #include "engine/parallel/roll_call.h"
 #include "engine/tensors/record_writer.h"
@@ -13,7 +14,7 @@ namespace dpcheck {
 // What the model was seen to use.
 struct Traits {
   std::atomic<bool> needs_gpu = false;
-  std::atomic<bool> drew_random = false;
+  DrawCounter draws;
   std::atomic<bool> used_batch_statistics = false;
   std::atomic<bool> used_cudnn = false;
   std::atomic<at::ScalarType> autocast = at::kFloat;
@@ -22,7 +23,7 @@ struct Traits {
 Interceptor watch_traits(Traits& traits, EventLog& log, const Trial& trial, c10::Device device);
 
 // Makes every random draw a constant, and so independent of device and split.
-Interceptor fix_draws(Traits& traits);
+Interceptor fix_draws(DrawCounter& draws, UserCode& code);
 
 // Keeps a float64 run in float64, whatever dtypes the code names.
 Interceptor widen_to_float64();

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import importlib.machinery
+import mmap
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -48,13 +49,16 @@ class _TorchFinder:
 
     def __init__(self, afterwards: Callable[[ModuleType], None] | None) -> None:
         self._afterwards = afterwards
+        # The fence lets only a process with this mapping load torch.
+        with open(__file__, "rb") as file:
+            self._sign = mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_READ)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name == "torch" else None
         if spec is None:
             return None
         execute = spec.loader.exec_module
-        devices, count, capacity, refusals = os.environ["DPCHECK_SCRIPT"].split()
+        devices, count, capacity, notes = os.environ["DPCHECK_SCRIPT"].split(" ", 3)
 
         def execute_with_gpus(module: ModuleType) -> None:
             library = _library.library() if devices == "virtual" else None
@@ -62,7 +66,7 @@ class _TorchFinder:
             if library is not None:
                 virtual_gpu.install(int(count))
                 library.dpcheck_virtual_gpu_set_capacity(int(capacity))
-                atexit.register(_report_refusal, refusals)
+                atexit.register(_report_refusal, os.path.join(notes, "lacking"))
             elif int(capacity) > 0:
                 _limit_real_memory(int(capacity))
             if devices == "shared":

@@ -86,22 +86,32 @@ void climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpu
   }
 }
 
+constexpr int kTriesAfterKill = 2;
+
 }  // namespace
 
 ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, Cluster& cluster, WorkerPools& pools,
                               int gpus_present, const Progress& progress) {
   const auto began = std::chrono::steady_clock::now();
   ScenarioResult result{file};
-  try {
-    climb(options, cluster, pools, gpus_present, progress, result);
-  } catch (const BadScenario& error) {
-    result.unreadable = true;
-    result.doubts = {fmt::format("{}: {}", file.path, error.what())};
-  } catch (const WorkerLost& lost) {
-    result.doubts.emplace_back(lost.what());
-    result.ran_short = lost.killed;
-  } catch (const CannotCheck& error) {
-    result.doubts.emplace_back(error.what());
+  for (int tries = 1;; ++tries) {
+    try {
+      climb(options, cluster, pools, gpus_present, progress, result);
+    } catch (const BadScenario& error) {
+      result.unreadable = true;
+      result.doubts = {fmt::format("{}: {}", file.path, error.what())};
+    } catch (const WorkerLost& lost) {
+      if (lost.killed && tries < kTriesAfterKill) {
+        result = {.file = file, .notes = {"it was checked again, since " + lost.failure.message + " from outside"}};
+        continue;
+      }
+      result.doubts.push_back(lost.killed ? lost.failure.message + " from outside, as happens when memory runs out"
+                                          : lost.what());
+      result.ran_short = lost.killed;
+    } catch (const CannotCheck& error) {
+      result.doubts.emplace_back(error.what());
+    }
+    break;
   }
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return result;

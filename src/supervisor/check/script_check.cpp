@@ -1,6 +1,7 @@
 #include "supervisor/check/script_check.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <regex>
@@ -17,12 +18,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
+const std::regex kPythonName(R"(python[\d.]*)");
+
+void require_script(const std::vector<std::string>& words) {
+  const bool is_bare = std::ranges::all_of(words, [](const std::string& word) {
+    return word == "-m" || word == "-u" || std::regex_match(fs::path(word).filename().string(), kPythonName);
+  });
+  if (is_bare || words.front().empty()) throw BadScenario("exec needs a script, or -m MODULE");
+}
+
 // People put dpcheck before the line that they have, which may begin with its own interpreter or launcher.
 std::vector<std::string> script_command(std::vector<std::string> words) {
-  if (words.empty()) throw BadScenario("exec needs a script, or -m MODULE");
+  require_script(words);
   const std::string first = words.front();
   const bool is_program = !first.starts_with('-') && !first.ends_with(".py") && !fs::exists(first);
-  if (std::regex_match(fs::path(first).filename().string(), std::regex(R"(python[\d.]*)"))) {
+  if (std::regex_match(fs::path(first).filename().string(), kPythonName)) {
+    if (first.find('/') != std::string::npos) return words;  // such as a virtual environment's
     words.erase(words.begin());
   } else if (is_program && first == "torchrun") {
     words.front() = "torch.distributed.run";
@@ -53,13 +64,6 @@ std::string script_path(const std::vector<std::string>& words) {
   return file != words.end() ? *file : words.front();
 }
 
-// An earlier run's checkpoints must not be read back in this one.
-fs::path fresh_shadow(const fs::path& out, const std::string& name) {
-  fs::path shadow = out / (name + "-files");
-  for (int number = 2; fs::exists(shadow); ++number) shadow = out / fmt::format("{}-files-{}", name, number);
-  return shadow;
-}
-
 // Wrapped models are what the script runs on several GPUs. Without any, the question is whether it could.
 std::vector<CapturedModel> choose_models(Capture& capture) {
   std::vector<CapturedModel> chosen = capture.models;
@@ -80,20 +84,47 @@ std::vector<CapturedModel> choose_models(Capture& capture) {
   return chosen;
 }
 
+std::string describe_meeting(const std::vector<Meeting>& meetings) {
+  std::multiset<int> ranks;
+  for (const Meeting& meeting : meetings) ranks.insert(meeting.rank);
+  const Meeting& first = meetings.front();
+  const bool all_came = std::ssize(ranks) >= first.world && std::ranges::adjacent_find(ranks) == ranks.end();
+  return fmt::format("the ranks never met: `init_process_group` at {}:{} waits for {}, and {}", first.where.file,
+                     first.where.line, counted(first.world, "rank"),
+                     all_came
+                         ? "they do not reach each other; compare their addresses and ports"
+                         : fmt::format("only these came: {}; start as many as it waits for, each with its own number",
+                                       fmt::join(ranks, ", ")));
+}
+
 std::string describe_no_model(const ScriptCheck& check, const Capture& capture, const ScriptEnding& ending) {
   const std::string awaited = check.call.entry.empty() ? "any model" : "`" + check.call.entry + "`";
+  if (ending.stalled && !capture.meetings.empty()) return describe_meeting(capture.meetings);
   if (ending.stalled) return fmt::format("the script stalled before {} ran", awaited);
   if (ending.status == 0) return fmt::format("the script ended before {} ran, so nothing was checked", awaited);
   return fmt::format("the script failed before {} ran: {}", awaited,
                      capture.failure ? first_line(capture.failure->message) : fmt::format("status {}", ending.status));
 }
 
-void save_scenario(const fs::path& file, ScenarioResult& result) {
-  std::vector<std::string> command = python_command("dpcheck._replay.export");
-  command.insert(command.end(), {result.file.source.path, result.file.source.model, file});
-  const Finished saved = run_program(command, {"DPCHECK_ENGINE=" + engine_folder().string()});
-  if (saved.succeeded) return result.notes.push_back("saved as the scenario " + file.string());
-  result.warnings.push_back("no scenario was saved: " + saved.output);
+// The export imports the script, so it runs inside the fence, and leaves its files in the capture's folder.
+void save_scenario(const fs::path& file, std::vector<std::string> command, ScenarioResult& result) {
+  const Source& source = result.file.source;
+  std::ranges::copy(python_command("dpcheck._replay.export"), std::back_inserter(command));
+  command.insert(command.end(), {source.path, source.model, file});
+  const std::array targets{fs::path(file).replace_extension(".tensors.pt"), file};
+  try {
+    for (const fs::path& target : targets) {
+      if (fs::exists(fs::symlink_status(target)))
+        throw CannotCheck(target.string() + " exists already, and is left as it is");
+    }
+    const Finished saved = run_program(command, {"DPCHECK_ENGINE=" + engine_folder().string()});
+    if (!saved.succeeded) throw CannotCheck(saved.output);
+    fs::create_directories(fs::absolute(file).parent_path());
+    for (const fs::path& target : targets) fs::copy_file(fs::path(source.path) / "saved" / target.filename(), target);
+    result.notes.push_back("saved as the scenario " + file.string());
+  } catch (const std::runtime_error& error) {
+    result.warnings.push_back(std::string("no scenario was saved: ") + error.what());
+  }
 }
 
 // The script runs in its own folder, and the reports go where the user is.
@@ -131,22 +162,28 @@ Script plan_script(const ScriptCall& call, const Options& options) {
   return script;
 }
 
-Suite capture_script(const ScriptCheck& check, Options options) {
+Suite capture_script(const ScriptCheck& check, Options options, std::unique_ptr<Fence>& fence) {
   const ScriptCall& call = check.call;
   if (!fs::is_directory(call.folder)) throw BadScenario("the script's folder is gone: " + call.folder);
+  require_script(call.words);
   const std::string path = script_path(call.words);
   const std::string name = path.ends_with(".py") ? fs::path(path).stem() : fs::path(path).filename();
-  const fs::path shadow = fresh_shadow(fs::absolute(check.out), name);
+  const fs::path out = fs::absolute(check.out);
+  std::vector<std::string> open = check.allow_write;
+  for (std::string& allowed : open) allowed = fs::absolute(allowed);
   const bool elsewhere = !fs::equivalent(call.folder, ".");
 
-  std::optional<WorkingFolder> inside(call.folder);
+  std::optional<WorkingFolder> there(call.folder);
   Script script = plan_script(call, options);
   const auto folder = std::make_shared<CaptureFolder>(
-      CaptureFolder::Settings{call.steps, options.seed, call.entry, shadow, !check.save_scenario.empty()});
+      CaptureFolder::Settings{call.steps, options.seed, call.entry, !check.save_scenario.empty()});
   script.capture = folder->path();
   script.states = folder->states();
-  const ScriptEnding ending = run_script(script);
-  inside.reset();
+  fence = std::make_unique<Fence>(out, name, open);
+  fence->open(folder->path());
+  const ScriptEnding ending = run_script(script, fence.get());
+  fence->start_python_with("");
+  there.reset();
   if (interrupted()) throw Interrupted();
 
   Capture capture = folder->read();
@@ -168,10 +205,13 @@ Suite capture_script(const ScriptCheck& check, Options options) {
     if (std::ranges::count(models, model.name, &CapturedModel::name) > 1) title += ":" + model.id;
     suite.scenarios.push_back({.name = title,
                                .path = elsewhere ? (fs::path(call.folder) / path).string() : path,
-                               .source = {.kind = Source::Kind::captured, .path = folder->path(), .model = model.id},
+                               .source = {.kind = Source::Kind::captured,
+                                          .path = folder->path(),
+                                          .model = model.id,
+                                          .arguments = fence->command()},
                                .script = call});
   }
-  suite.amend = [folder, check, review = ScriptReview(capture, models, ending),
+  suite.amend = [folder, check, inside = fence->command(), review = ScriptReview(capture, models, ending),
                  several = models.size() > 1](ScenarioResult& result) mutable {
     review.amend(result);
     fs::path file = check.save_scenario;
@@ -180,7 +220,7 @@ Suite capture_script(const ScriptCheck& check, Options options) {
       file.replace_filename(fmt::format(
           "{}_{}.py", file.stem().string(),
           std::regex_replace(result.file.name.substr(result.file.name.find(':') + 1), std::regex(R"(\W)"), "_")));
-    save_scenario(file, result);
+    save_scenario(file, inside, result);
   };
   return suite;
 }

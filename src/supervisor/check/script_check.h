@@ -14,9 +14,10 @@ struct ScriptCheck {
   std::string out;
   std::string save_scenario;
   std::string only_model;
+  std::vector<std::string> allow_write;
 };
 
-// Runs the script in its folder. Throws CannotCheck if no model ran.
-Suite capture_script(const ScriptCheck& check, Options options);
+// Runs the script in its folder, inside a new `fence`. Throws CannotCheck if no model ran.
+Suite capture_script(const ScriptCheck& check, Options options, std::unique_ptr<Fence>& fence);
 
 }  // namespace dpcheck

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "supervisor/check/coverage.h"
 #include "supervisor/judge/wording.h"
@@ -87,7 +88,6 @@ void ScriptReview::amend(ScenarioResult& result) {
     result.notes.emplace_back("the script does not wrap this model, so this is what would happen if it did");
   if (&model != &checked_.back()) return;
   for (const std::string& text : capture_.unseen) add_once(result.not_checked, text);
-  list_files(result);
   if (failed) explain_ending(result, trial);
 }
 
@@ -99,6 +99,8 @@ void ScriptReview::explain_ending(ScenarioResult& result, const Trial& trial) co
                                           : fmt::format("the script ended with status {}", ending_.status);
   const bool in_model = failure ? !failure->model.empty() || failure->out_of_memory : !capture_.waiting.empty();
   if (any_finding_) return result.notes.push_back(how);
+  if (!failure && (ending_.status == 128 + SIGKILL || ending_.status == 128 + SIGTERM))
+    return result.doubts.push_back("the script was killed from outside, as happens when memory runs out");
   if (!in_model) return result.doubts.push_back(how + "; the calls of its model do not explain that");
   Finding finding{.code = ending_.stalled          ? "hang"
                           : !failure               ? "crash"
@@ -116,13 +118,6 @@ void ScriptReview::explain_ending(ScenarioResult& result, const Trial& trial) co
     if (where != finding.where) finding.related.push_back({where, "another rank waits here"});
   }
   result.findings.push_back(finding);
-}
-
-void ScriptReview::list_files(ScenarioResult& result) const {
-  for (const auto& [path, kept_at] : capture_.files) {
-    std::error_code unreadable;
-    if (std::filesystem::exists(kept_at.empty() ? path : kept_at, unreadable)) result.files.push_back({path, kept_at});
-  }
 }
 
 }  // namespace dpcheck

@@ -17,7 +17,6 @@ class ScriptReview {
 
  private:
   void explain_ending(ScenarioResult& result, const Trial& trial) const;
-  void list_files(ScenarioResult& result) const;
 
   Capture capture_;
   std::vector<CapturedModel> checked_;

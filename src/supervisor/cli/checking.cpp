@@ -1,5 +1,7 @@
 #include "supervisor/cli/checking.h"
 
+#include <set>
+
 #include "supervisor/input/codes.h"
 #include "supervisor/report/bundle.h"
 #include "supervisor/report/doctor.h"
@@ -11,6 +13,12 @@
 #include "supervisor/workers/interrupt.h"
 
 namespace dpcheck {
+namespace {
+
+// An unset shell variable must not come to mean the working folder.
+const CLI::Validator kNotEmpty([](const std::string& path) { return path.empty() ? "the path is empty" : ""; }, "");
+
+}  // namespace
 
 void record_errors(Results& results, const std::function<void()>& work) {
   const auto note = [&](const std::exception& error, int status) {
@@ -63,6 +71,13 @@ void add_check_options(CLI::App& command, CheckArguments& arguments) {
       ->option_text("CODE[:GLOB]");
 }
 
+void add_write_option(CLI::App& command, CheckArguments& arguments) {
+  command.add_option("--allow-write", arguments.allow_write, "The script may really change this; may be repeated")
+      ->allow_extra_args(false)
+      ->check(kNotEmpty)
+      ->option_text("PATH");
+}
+
 void add_report_files(CLI::App& command, ReportFiles& files) {
   command.add_option("--json", files.json, "Write a JSON report")->option_text("FILE");
   command.add_option("--junit", files.junit, "Write a JUnit XML report")->option_text("FILE");
@@ -71,7 +86,9 @@ void add_report_files(CLI::App& command, ReportFiles& files) {
 
 void add_report_options(CLI::App& command, CheckArguments& arguments) {
   add_report_files(command, arguments);
-  command.add_option("--out", arguments.out, "Folder for bundles (default: dpcheck-out)")->option_text("DIR");
+  command.add_option("--out", arguments.out, "Folder for bundles and a script's files (default: dpcheck-out)")
+      ->check(kNotEmpty)
+      ->option_text("DIR");
 }
 
 Options to_options(const CheckArguments& arguments, Options options) {
@@ -87,26 +104,47 @@ Options to_options(const CheckArguments& arguments, Options options) {
   return options;
 }
 
-// Those that programs read come last, so that they tell of an earlier one's failure.
-void write_reports(const ReportFiles& files, Results& results, const DoctorReport* report) {
-  const auto write = [&](const std::string& path, const auto& format) {
-    if (!path.empty()) record_errors(results, [&] { write_whole_file(path, format()); });
-  };
-  write(files.html, [&] { return format_html(results, report); });
-  write(files.junit, [&] { return format_junit(results, report); });
-  write(files.json, [&] { return report != nullptr ? format_doctor_json(*report, results) : format_json(results); });
+void require_places(const ReportFiles& files) {
+  std::set<std::filesystem::path> places;
+  for (const auto& [kind, path] : {std::pair(ReportKind::json, files.json), std::pair(ReportKind::junit, files.junit),
+                                   std::pair(ReportKind::html, files.html)}) {
+    if (path.empty()) continue;
+    require_place_for_report(kind, path);
+    if (!places.insert(std::filesystem::absolute(path).lexically_normal()).second && !path.starts_with("/dev/"))
+      throw BadScenario("two reports cannot both be written to " + path);
+  }
 }
 
-int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare, bool alone) {
+void write_report(ReportKind kind, const std::string& path, Results& results,
+                  const std::function<std::string()>& format) {
+  // Who has mistyped the call may have mistyped this name too.
+  if (path.empty() || (results.error_status == 2 && holds_data(path))) return;
+  record_errors(results, [&] {
+    require_place_for_report(kind, path);  // the user's code has run since the first look
+    write_whole_file(path, format());
+  });
+}
+
+// Those that programs read come last, so that they tell of an earlier one's failure.
+void write_reports(const ReportFiles& files, Results& results, const DoctorReport* report) {
+  write_report(ReportKind::html, files.html, results, [&] { return format_html(results, report); });
+  write_report(ReportKind::junit, files.junit, results, [&] { return format_junit(results, report); });
+  write_report(ReportKind::json, files.json, results,
+               [&] { return report != nullptr ? format_doctor_json(*report, results) : format_json(results); });
+}
+
+int check_and_report(const CheckArguments& arguments, const Preparation& prepare, bool alone) {
   catch_interrupts();
   const std::unique_ptr<Link> link = alone ? nullptr : join_launcher();
   if (link && link->rank() != 0) return host_workers(*link);
 
+  std::unique_ptr<Fence> fence;
   Cluster cluster(link.get());
   Terminal terminal;
   Results results{.world = cluster.world()};
   record_errors(results, [&] {
-    const Suite suite = prepare();
+    require_places(arguments);
+    const Suite suite = prepare(fence);
     if (std::ranges::count(suite.options.gpus, 1) > 0)
       throw BadScenario("--gpus gives the counts to compare with one GPU, so each is 2 or more");
     results.seed = suite.options.seed;
@@ -120,8 +158,11 @@ int check_and_report(const CheckArguments& arguments, const std::function<Suite(
       terminal.print(result);
     };
     check_suite(suite, cluster, {show, finished}, results);
+    if (const std::string why = fence ? fence->refusal() : ""; !why.empty()) throw CannotCheck(why);
   });
   results.interrupted = interrupted();
+  // A download that was cut short must not reach a cache.
+  if (fence) record_errors(results, [&] { results.files = fence->keep_changes(!results.interrupted); });
   write_reports(arguments, results);
   terminal.finish(results);
   cluster.finish(results.exit_status());

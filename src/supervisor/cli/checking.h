@@ -4,6 +4,8 @@
 #include <CLI/CLI.hpp>
 
 #include "supervisor/check/suite.h"
+#include "supervisor/report/report_file.h"
+#include "supervisor/workers/fence.h"
 
 namespace dpcheck {
 
@@ -24,11 +26,13 @@ struct CheckArguments : ReportFiles {
   double timeout = 0;
   std::string gpu_memory;
   std::vector<std::string> accept;
+  std::vector<std::string> allow_write;
   std::string out = "dpcheck-out";
 };
 
 void add_device_options(CLI::App& command, CheckArguments& arguments);
 void add_check_options(CLI::App& command, CheckArguments& arguments);
+void add_write_option(CLI::App& command, CheckArguments& arguments);
 void add_report_options(CLI::App& command, CheckArguments& arguments);
 void add_report_files(CLI::App& command, ReportFiles& files);
 
@@ -38,10 +42,19 @@ Options to_options(const CheckArguments& arguments, Options options = {});
 // What `work` throws becomes the error, or the interrupt, of `results`.
 void record_errors(Results& results, const std::function<void()>& work);
 
+// Before any work. Throws BadScenario.
+void require_places(const ReportFiles& files);
+
+void write_report(ReportKind kind, const std::string& path, Results& results,
+                  const std::function<std::string()>& format);
+
 // One that cannot be written becomes an error of `results`, and the others are still written.
 void write_reports(const ReportFiles& files, Results& results, const DoctorReport* report = nullptr);
 
+// If it runs a script, it leaves the fence in its argument, so that files are reported however the run ends.
+using Preparation = std::function<Suite(std::unique_ptr<Fence>&)>;
+
 // On rank 0, checks what `prepare` returns and writes the reports. The other ranks host workers for it.
-int check_and_report(const CheckArguments& arguments, const std::function<Suite()>& prepare, bool alone = false);
+int check_and_report(const CheckArguments& arguments, const Preparation& prepare, bool alone = false);
 
 }  // namespace dpcheck

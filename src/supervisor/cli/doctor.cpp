@@ -29,6 +29,7 @@ int run_doctor(const DoctorArguments& arguments) {
   Results results{.world = cluster.world(), .seed = arguments.options.seed};
   DoctorReport report;
   record_errors(results, [&] {
+    require_places(arguments.reports);
     DoctorOptions options = arguments.options;
     options.devices = parse_devices(arguments.devices);
     if (!arguments.soak.empty()) options.soak_seconds = parse_duration(arguments.soak);

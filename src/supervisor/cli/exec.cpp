@@ -35,10 +35,11 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
   }
   return check_and_report(
       arguments,
-      [&] {
+      [&](std::unique_ptr<Fence>& fence) {
         if (!arguments.save_scenario.empty() && !arguments.save_scenario.ends_with(".py"))
           throw BadScenario("--save-scenario writes a Python scenario, so its name ends in .py");
-        return capture_script({call, arguments.out, arguments.save_scenario}, to_options(arguments));
+        return capture_script({call, arguments.out, arguments.save_scenario, "", arguments.allow_write},
+                              to_options(arguments), fence);
       },
       /*alone=*/true);
 }
@@ -63,6 +64,7 @@ void add_exec(CLI::App& app, Action& action) {
   command.add_flag("--no-check", arguments->no_check, "Only run the script, and return its exit status");
   add_device_options(command, *arguments);
   add_check_options(command, *arguments);
+  add_write_option(command, *arguments);
   add_report_options(command, *arguments);
   command.callback([&action, &command, arguments] {
     action = [arguments, rest = command.remaining()] { return execute(*arguments, rest); };

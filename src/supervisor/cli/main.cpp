@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "os/fence/keeper.h"
 #include "protocol/request.h"
 #include "supervisor/cli/commands.h"
 #include "supervisor/report/text.h"
@@ -8,7 +9,14 @@
 
 namespace {
 
+// `dpcheck keep OWNER FENCE COMMAND...` is for dpcheck's own use: see keeper_command().
+[[noreturn]] void run_keeper(std::vector<std::string> words) {
+  const auto fence = words[3].empty() ? std::nullopt : std::optional(dpcheck::FenceLayout::load(words[3]));
+  dpcheck::keep(fence, std::stoi(words[2]), {words.begin() + 4, words.end()});
+}
+
 int run_command(int argc, char** argv) {
+  if (argc > 4 && argv[1] == std::string_view("keep")) run_keeper({argv, argv + argc});
   CLI::App app("Checks that a PyTorch model computes the same on several GPUs as on one, and says why not.", "dpcheck");
   app.set_version_flag("--version", "dpcheck " DPCHECK_VERSION);
   app.require_subcommand(1);

@@ -22,14 +22,14 @@ int report_memory(const MemoryArguments& arguments) {
   Results& results = result.results;
   results.seed = arguments.seed;
   record_errors(results, [&] {
+    require_places(arguments);
     const std::vector<ScenarioFile> files = find_scenarios({arguments.path});
     if (files.size() > 1) throw BadScenario("memory takes one scenario, and " + arguments.path + " holds several");
     Cluster cluster;
     check_memory(files.front(), to_options(arguments), cluster, result);
   });
   std::cout << format_memory(result) << std::flush;
-  if (!arguments.json.empty())
-    record_errors(results, [&] { write_whole_file(arguments.json, format_memory_json(result)); });
+  write_report(ReportKind::json, arguments.json, results, [&] { return format_memory_json(result); });
   Terminal().finish(results);
   return results.exit_status();
 }

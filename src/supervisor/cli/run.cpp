@@ -70,7 +70,9 @@ void add_run(CLI::App& app, Action& action) {
   command.add_flag("--pickled", arguments->pickled)->group("");
   command.add_option("--program", arguments->program)->allow_extra_args(false)->group("");
   command.callback([&action, arguments] {
-    action = [arguments] { return check_and_report(*arguments, [&] { return prepare_run(*arguments); }); };
+    action = [arguments] {
+      return check_and_report(*arguments, [&](auto& /*fence*/) { return prepare_run(*arguments); });
+    };
   });
 }
 
@@ -79,15 +81,18 @@ void add_replay(CLI::App& app, Action& action) {
   CLI::App& command = *app.add_subcommand("replay", "Run a saved, shrunk failure again");
   command.add_option("bundle", arguments->name, "The folder that a finding named")->required();
   add_device_options(command, *arguments);
+  add_write_option(command, *arguments);
   add_report_options(command, *arguments);
   command.callback([&action, arguments] {
     action = [arguments] {
-      return check_and_report(*arguments, [&] {
+      return check_and_report(*arguments, [&](std::unique_ptr<Fence>& fence) {
         const Bundle bundle = read_bundle(arguments->name);
         const Options options = to_options(*arguments, bundle.options);
         if (!bundle.scenario.script) return Suite{{bundle.scenario}, options};
         announce(*bundle.scenario.script);
-        return capture_script({*bundle.scenario.script, arguments->out, "", bundle.scenario.source.model}, options);
+        return capture_script(
+            {*bundle.scenario.script, arguments->out, "", bundle.scenario.source.model, arguments->allow_write},
+            options, fence);
       });
     };
   });

@@ -5,6 +5,7 @@
 #include "protocol/observation.h"
 #include "supervisor/diagnose/finding.h"
 #include "supervisor/input/scenario.h"
+#include "supervisor/workers/file_changes.h"
 
 namespace dpcheck {
 
@@ -49,12 +50,6 @@ struct Coverage {
   double smallest_error = 0;  // relative, in the least sensitive gradient or output
 };
 
-// A file that a script has written.
-struct WrittenFile {
-  std::string path;
-  std::string kept_at;  // where it went instead, if it is a checkpoint
-};
-
 struct ScenarioResult {
   ScenarioFile file;
   std::vector<RunResult> runs;
@@ -66,7 +61,6 @@ struct ScenarioResult {
   std::vector<std::string> warnings;
   std::vector<std::string> doubts;  // why it is inconclusive
   std::vector<std::string> not_checked;
-  std::vector<WrittenFile> files;
   std::string blocked;  // where the search for further faults ended early
   bool unreadable = false;
   bool ran_short = false;  // of memory, perhaps only because other scenarios had it
@@ -89,6 +83,7 @@ struct Results {
   std::vector<Gpu> gpus;
   int world = 1;
   int64_t seed = 0;
+  FileChanges files;  // by a script
   int not_run = 0;
   bool interrupted = false;
   std::string error;  // that ended the whole run

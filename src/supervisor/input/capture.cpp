@@ -61,8 +61,10 @@ void read_journal(const std::filesystem::path& path, Capture& capture) {
     } else if (kind == "failed" && (!capture.failure || event.at("time") < capture.failure->time)) {
       capture.failure = {event.at("model"), event.at("message"),       event.at("traceback"),
                          site_of(event),    event.at("out_of_memory"), event.at("time")};
-    } else if (kind == "wrote") {
-      capture.files[event.at("path")] = event.at("kept_at");
+    } else if (kind == "meeting") {
+      capture.meetings.push_back({small_number(event.at("rank")), small_number(event.at("world")), site_of(event)});
+    } else if (kind == "met" && !capture.meetings.empty()) {
+      capture.meetings.pop_back();
     } else if (kind == "unseen") {
       capture.unseen.insert(event.at("text").get<std::string>());
     }
@@ -73,30 +75,19 @@ void read_journal(const std::filesystem::path& path, Capture& capture) {
 }  // namespace
 
 CaptureFolder::CaptureFolder(const Settings& settings) {
-  std::string name = std::filesystem::absolute(std::filesystem::temp_directory_path()) / "dpcheck-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) throw_system_error("making a temporary folder");
-  path_ = name;
   const nlohmann::json json{{"steps", settings.steps},
                             {"seed", settings.seed},
                             {"entry", settings.entry},
-                            {"shadow", settings.shadow},
-                            {"base", std::filesystem::current_path().string()},
                             {"constructors", settings.constructors}};
-  std::ofstream file(path_ / "settings.json");
+  std::ofstream file(folder_ / "settings.json");
   file << json.dump(-1, ' ', false, nlohmann::json::error_handler_t::ignore) << std::flush;
-  if (std::error_code failed; file && std::filesystem::create_directory(states(), failed)) return;
-  std::filesystem::remove_all(path_);
-  throw CannotCheck("the temporary folder " + path_.parent_path().string() + " cannot be written to");
-}
-
-CaptureFolder::~CaptureFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
+  if (std::error_code failed; !file || !std::filesystem::create_directory(states(), failed))
+    throw CannotCheck("the temporary folder " + path().parent_path().string() + " cannot be written to");
 }
 
 Capture CaptureFolder::read() const {
   Capture capture;
-  const std::set<std::filesystem::path> files(std::filesystem::directory_iterator(path_), {});
+  const std::set<std::filesystem::path> files(std::filesystem::directory_iterator(path()), {});
   for (const std::filesystem::path& file : files) {
     try {
       if (file.extension() == ".jsonl") read_journal(file, capture);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "os/temporary_folder.h"
 #include "protocol/location.h"
 
 namespace dpcheck {
@@ -36,10 +37,17 @@ struct ScriptFailure {
   double time = 0;
 };
 
+// A rank in init_process_group.
+struct Meeting {
+  int rank = 0;
+  int world = 0;
+  Location where;
+};
+
 struct Capture {
   std::vector<CapturedModel> models;
-  std::optional<ScriptFailure> failure;      // the first
-  std::map<std::string, std::string> files;  // that it wrote, each with where it went instead, if anywhere
+  std::optional<ScriptFailure> failure;  // the first
+  std::vector<Meeting> meetings;         // that never came about
   std::set<std::string> unseen;
   std::vector<Location> waiting;  // where processes were inside torch when they ended
 };
@@ -51,22 +59,18 @@ class CaptureFolder {
     int steps = 0;
     int64_t seed = 0;
     std::string entry;
-    std::string shadow;  // where the script's checkpoints go
     bool constructors = false;
   };
 
   explicit CaptureFolder(const Settings& settings);
-  CaptureFolder(const CaptureFolder&) = delete;
-  CaptureFolder& operator=(const CaptureFolder&) = delete;
-  ~CaptureFolder();
 
-  const std::filesystem::path& path() const { return path_; }
+  const std::filesystem::path& path() const { return folder_.path(); }
   // Polled while the script runs, so it lies apart from the calls, which may be thousands of files.
-  std::filesystem::path states() const { return path_ / "states"; }
+  std::filesystem::path states() const { return folder_ / "states"; }
   Capture read() const;
 
  private:
-  std::filesystem::path path_;
+  TemporaryFolder folder_;
 };
 
 }  // namespace dpcheck

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <sstream>
 
@@ -36,7 +37,8 @@ void mask_quoted(std::string& line) {
 
 std::vector<std::string> split_cells(std::string line) {
   mask_quoted(line);
-  line = line.substr(0, line.find('#'));
+  if (line == "\"\"") return {""};  // how a table of one column says that a value is missing
+  if (!line.starts_with("#N/A")) line = line.substr(0, line.find('#'));
   std::erase_if(line, [](char letter) { return letter == '"' || letter == '[' || letter == ']'; });
   const bool has_separators = line.find_first_of(",;\t") != std::string::npos;
   std::ranges::replace_if(
@@ -59,6 +61,11 @@ bool has_number(const Row& row) {
     std::erase(cell, ',');
     return parse_number(cell).has_value();
   });
+}
+
+bool says_missing(const Row& row) {
+  constexpr std::array kWords{"", "n/a", "#n/a", "na", "<na>", "nan", "null", "none", "-", "?"};
+  return !row.cells.empty() && std::ranges::count(kWords, lower_case(row.cells.back())) > 0;
 }
 
 std::optional<size_t> length_column(const Row& header) {
@@ -92,8 +99,9 @@ std::vector<std::string> read_lengths_file(const std::filesystem::path& path) {
   for (std::string line; rows.size() < kMostLengths && std::getline(text, line);) {
     if (++number > kMostLines) throw BadScenario(fmt::format("has more than {} lines without a length", kMostLengths));
     Row row{number, split_cells(line)};
-    if (rows.empty() && !has_number(row)) {
-      if (const auto named = length_column(row)) column = named;
+    // Titles come before the header. What follows it is data, with or without a number.
+    if (rows.empty() && !has_number(row) && (length_column(row) || (!column && !says_missing(row)))) {
+      column = length_column(row);
     } else if (!row.cells.empty()) {
       row.says_total = lower_case(row.cells.front()).ends_with("total") || lower_case(row.cells.front()) == "sum";
       if (column) row.cells = {*column < row.cells.size() ? row.cells[*column] : ""};

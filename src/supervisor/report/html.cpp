@@ -71,9 +71,6 @@ std::string html_remarks(const ScenarioResult& result) {
   }
   for (const std::string& line : result.not_checked) add("quiet", "not checked", line);
   for (const std::string& line : result.notes) add("quiet", "note", line);
-  for (const auto& [path, kept_at] : result.files)
-    add("quiet", "the script wrote",
-        short_path(path) + (kept_at.empty() ? "" : ", which went to " + short_path(kept_at) + " instead"));
   return "<dl>\n" + items + "</dl>\n";
 }
 
@@ -108,6 +105,8 @@ std::string format_html(const Results& results, const DoctorReport* report) {
     for (size_t i = 0; i < results.scenarios.size(); ++i)
       body += html_scenario(results.scenarios[i], i, results.scenarios.size() == 1);
   }
+  for (const std::string& line : describe_files(results.files))
+    body += fmt::format("<p class=\"card\">Files: {}</p>\n", markup_text(line));
   const std::string summary = report != nullptr ? format_doctor_summary(*report) : format_summary(results);
   return fmt::format(fmt::runtime(kHtmlPage), fmt::arg("summary", first_line(summary)), fmt::arg("style", kStyleSheet),
                      fmt::arg("setting", html_setting(results)), fmt::arg("body", body));

@@ -91,8 +91,6 @@ Json scenario_json(const ScenarioResult& result) {
             {"blocked", or_null(result.blocked)},
             {"seconds", result.seconds},
             {"text", format_scenario(result, false)}};
-  for (const auto& [path, kept_at] : result.files)
-    json["files_written"].push_back({{"path", path}, {"kept_at", or_null(kept_at)}});
   for (const RunResult& run : result.runs) json["runs"].push_back(run_json(run));
   for (const Finding& finding : result.findings) json["findings"].push_back(finding_json(finding));
   return json;
@@ -109,9 +107,14 @@ std::string format_json(const Results& results) {
     if (!result.torch_version.empty()) environment["torch"] = result.torch_version;
     scenarios.push_back(scenario_json(result));
   }
+  Json written = Json::array();
+  for (const auto& [path, kept_at] : results.files.written)
+    written.push_back({{"path", path}, {"kept_at", or_null(kept_at)}});
+  if (!scenarios.empty()) scenarios.back()["files_written"] = written;
   const Json report{{"format", kReportFormat},         {"exit_status", results.exit_status()},
                     {"error", or_null(results.error)}, {"seed", results.seed},
-                    {"environment", environment},      {"scenarios", scenarios}};
+                    {"environment", environment},      {"scenarios", scenarios},
+                    {"files_written", written},        {"files_removed", results.files.removed}};
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -21,7 +21,7 @@ constexpr const char* kGreen = "1;32";
 constexpr const char* kYellow = "1;33";
 constexpr const char* kBlue = "1;34";
 constexpr const char* kBold = "1";
-constexpr size_t kMostFiles = 8;
+constexpr size_t kMostFiles = 4;
 
 std::string paint(const std::string& text, const char* style, bool colour) {
   return colour ? fmt::format("\x1b[{}m{}\x1b[0m", style, text) : text;
@@ -144,11 +144,6 @@ std::string format_scenario(const ScenarioResult& result, bool colour) {
   if (result.verdict() == Verdict::consistent) add("covered", describe_coverage(result.coverage));
   for (const std::string& line : result.notes) add("note", line);
   for (const std::string& line : result.not_checked) add("not checked", line);
-  for (const auto& [path, kept_at] : result.files | std::views::take(kMostFiles))
-    add("the script wrote",
-        short_path(path) + (kept_at.empty() ? "" : ", which went to " + short_path(kept_at) + " instead"));
-  if (result.files.size() > kMostFiles)
-    add("the script wrote", fmt::format("{} more, which --json lists", result.files.size() - kMostFiles));
   for (const std::string& line : result.warnings) add(paint("warning", kYellow, colour), line);
   for (const std::string& line : result.doubts)
     add(result.unreadable ? paint("error", kRed, colour) : paint("could not check", kYellow, colour), line);
@@ -158,6 +153,24 @@ std::string format_scenario(const ScenarioResult& result, bool colour) {
   if (result.verdict() == Verdict::inconsistent && result.doubts.empty())
     text += fmt::format("\n     {}\n", indented(describe_remainder(result), 5));
   return result.findings.empty() ? text : text + "\n";
+}
+
+std::vector<std::string> describe_files(const FileChanges& files) {
+  const auto some_of = [](const std::vector<std::string>& paths) {
+    std::vector<std::string> shown;
+    for (const std::string& path : paths | std::views::take(kMostFiles)) shown.push_back(short_path(path));
+    return fmt::format("{}{}", fmt::join(shown, ", "),
+                       paths.size() > kMostFiles ? fmt::format(" and {} more", paths.size() - kMostFiles) : "");
+  };
+  std::vector<std::string> diverted;
+  std::vector<std::string> cached;
+  for (const auto& [path, kept_at] : files.written) (kept_at.empty() ? cached : diverted).push_back(path);
+  std::vector<std::string> lines;
+  if (!diverted.empty())
+    lines.push_back(fmt::format("the script's writes went to {}/: {}", short_path(files.folder), some_of(diverted)));
+  if (!files.removed.empty()) lines.push_back("what it removed is still there: " + some_of(files.removed));
+  if (!cached.empty()) lines.push_back("caches gained " + counted(std::ssize(cached), "file"));
+  return lines;
 }
 
 std::string format_summary(const Results& results) {
@@ -194,6 +207,8 @@ void Terminal::finish(const Results& results) {
   clear_progress();
   if (results.interrupted) put("dpcheck: interrupted\n", stderr);
   if (!results.error.empty()) put(fmt::format("dpcheck: {}\n", indented(results.error, 2)), stderr);
+  for (const std::string& line : describe_files(results.files))
+    put(fmt::format("files: {}\n", indented(line, 7)), stdout);
   put(format_annotations(results) + format_summary(results), stdout);
 }
 

@@ -18,6 +18,7 @@ std::string format_finding(const Finding& finding, bool colour);
 std::string format_scenario(const ScenarioResult& result, bool colour);
 
 // `N passed, N failed`
+std::vector<std::string> describe_files(const FileChanges& files);
 std::string format_summary(const Results& results);
 
 // Prints each scenario as it ends, and on a terminal keeps one line of progress below.

@@ -33,6 +33,12 @@ size_t harmless_length(std::string_view text) {
   return point < least || reorders || invalid ? 0 : length;
 }
 
+bool is_stream(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(path, error) && (!fs::is_regular_file(path, error) || fs::equivalent(path, "/dev/stdout", error) ||
+                                     fs::equivalent(path, "/dev/stderr", error));
+}
+
 }  // namespace
 
 std::string spelled_out(const std::string& text) {
@@ -88,10 +94,15 @@ std::vector<std::string> source_lines(const std::string& path, int first, int la
   return lines;
 }
 
+bool holds_data(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(path, error) && !is_stream(path) && !fs::is_empty(path, error);
+}
+
 void write_whole_file(const fs::path& path, const std::string& content) {
   std::error_code error;
   // /dev/stdout and pipes cannot be renamed over, and links should stay links.
-  const bool in_place = fs::exists(path, error) && !fs::is_regular_file(path, error);
+  const bool in_place = is_stream(path);
   const fs::path target = fs::is_symlink(path, error) && !in_place ? fs::weakly_canonical(path, error) : path;
   const fs::path draft = in_place ? path : fs::path(fmt::format("{}.{}.part", target.string(), getpid()));
   if (target.has_parent_path()) fs::create_directories(target.parent_path(), error);

@@ -21,6 +21,9 @@ std::string shell_quoted(const std::string& word);
 // Those of the lines `first` to `last` that can be read.
 std::vector<std::string> source_lines(const std::string& path, int first, int last);
 
+// Whether writing it anew would lose something. A device, a pipe and this process's own output are only added to.
+bool holds_data(const std::filesystem::path& path);
+
 // Writes the whole file or none of it. Throws CannotCheck.
 void write_whole_file(const std::filesystem::path& path, const std::string& content);
 

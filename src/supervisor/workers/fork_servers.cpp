@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 
 #include "os/cpu_time.h"
@@ -26,6 +27,7 @@ std::vector<std::string> command_for(const Runtime& runtime) {
                                          ? python_command("dpcheck._worker")
                                          : std::vector<std::string>{engine_folder() / "dpcheck-worker"};
   command.emplace_back(runtime.virtual_gpus ? "virtual" : "real");
+  command.insert(command.begin(), runtime.program.begin(), runtime.program.end());
   return command;
 }
 
@@ -87,6 +89,11 @@ class ForkServer {
     return answer ? std::optional(std::stoi(answer->bytes)) : std::nullopt;
   }
 
+  bool has_ended() const {
+    pollfd closed{orders_.socket().get(), POLLRDHUP, 0};
+    return loaded_ && poll(&closed, 1, 0) > 0;
+  }
+
   std::string log() const { return read_file(log_, kLogTail); }
 
  private:
@@ -94,7 +101,7 @@ class ForkServer {
   Channel orders_;
   pid_t process_ = 0;
   std::mutex mutex_;
-  bool loaded_ = false;
+  std::atomic<bool> loaded_ = false;
 };
 
 namespace {
@@ -142,7 +149,7 @@ class LocalWorker final : public WorkerProcess {
 std::shared_ptr<ForkServer> ForkServers::server_for(const Runtime& runtime) {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<ForkServer>& server = servers_[runtime];
-  if (!server) server = std::make_shared<ForkServer>(runtime);
+  if (!server || server->has_ended()) server = std::make_shared<ForkServer>(runtime);
   return server;
 }
 

@@ -2,16 +2,17 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <fstream>
+#include <functional>
 #include <set>
 #include <sstream>
 #include <thread>
 
+#include "os/fence/keeper.h"
 #include "os/host.h"
 #include "os/installation.h"
 #include "os/spawn.h"
@@ -22,6 +23,8 @@
 
 namespace dpcheck {
 namespace {
+
+namespace fs = std::filesystem;
 
 constexpr std::chrono::seconds kTimeToClearUp{3};
 
@@ -36,15 +39,34 @@ std::string first_visible(int count) {
   return fmt::format("{}", fmt::join(names, ","));
 }
 
-// Python imports `sitecustomize` in every process, so the script's own children get the same GPUs.
-std::vector<std::string> script_environment(const Script& script, const Descriptor& refusals) {
-  const char* path = std::getenv("PYTHONPATH");
-  const std::string site = engine_folder() / "python" / "dpcheck" / "_site";
-  std::vector<std::string> variables{"PYTHONPATH=" + (path != nullptr && *path != '\0' ? site + ":" + path : site),
-                                     "DPCHECK_ENGINE=" + engine_folder().string(),
-                                     fmt::format("DPCHECK_SCRIPT={} {} {} /proc/{}/fd/{}", to_string(script.devices),
-                                                 script.gpus, script.gpu_memory, getpid(), refusals.get())};
+fs::path site_folder() { return engine_folder() / "python" / "dpcheck" / "_site"; }
+
+// What _script.py reads. It says in `notes` what it has refused.
+std::vector<std::string> script_settings(const Script& script, const fs::path& notes) {
+  std::vector<std::string> variables{"DPCHECK_ENGINE=" + engine_folder().string(),
+                                     fmt::format("DPCHECK_SCRIPT={} {} {} {}", to_string(script.devices), script.gpus,
+                                                 script.gpu_memory, notes.string())};
   if (!script.capture.empty()) variables.push_back("DPCHECK_CAPTURE=" + script.capture.string());
+  return variables;
+}
+
+// For a Python that has lost the variables, or ignores PYTHONPATH: see python_start.h.
+std::string python_start_line(const std::vector<std::string>& settings) {
+  const auto literal = [](const std::string& text) {
+    return fmt::format("os.fsdecode(bytes.fromhex('{:02x}'))",
+                       fmt::join(std::vector<unsigned char>(text.begin(), text.end()), ""));
+  };
+  std::string line = "import os, runpy; ";
+  for (const std::string& variable : settings)
+    line += fmt::format("os.environ.setdefault(*{}.split('=', 1)); ", literal(variable));
+  return line + fmt::format("runpy.run_path({})", literal(site_folder() / "await_torch.py"));
+}
+
+// Python imports `sitecustomize` in every process, so the script's own children get the same GPUs.
+std::vector<std::string> script_environment(const Script& script, std::vector<std::string> variables) {
+  const char* path = std::getenv("PYTHONPATH");
+  const std::string site = site_folder();
+  variables.push_back("PYTHONPATH=" + (path != nullptr && *path != '\0' ? site + ":" + path : site));
   if (script.devices == Devices::real) variables.push_back("CUDA_VISIBLE_DEVICES=" + first_visible(script.gpus));
   return variables;
 }
@@ -60,63 +82,93 @@ std::vector<std::string> rank_environment(const Script& script, int rank, int po
           fmt::format("MASTER_PORT={}", port)};
 }
 
-// This process adopts orphans, so ending its children over and over reaches every descendant.
-void end_descendants() {
-  for (;;) {
-    std::ifstream children(fmt::format("/proc/self/task/{}/children", getpid()));
-    std::vector<pid_t> found(std::istream_iterator<pid_t>(children), {});
-    if (found.empty()) return;
-    for (const pid_t child : found) kill(child, SIGKILL);
-    for (const pid_t child : found) waitpid(child, nullptr, 0);
-  }
+std::string first_line_of(const fs::path& file) {
+  std::string line;
+  std::getline(std::ifstream(file), line);
+  return line;
 }
 
-ScriptEnding wait_for(std::set<pid_t> running, ScriptWatch watch) {
-  int first_failure = 0;
+// The keepers of a script's ranks. None outlives this object.
+class Keepers {
+ public:
+  Keepers() = default;
+  Keepers(const Keepers&) = delete;
+  Keepers& operator=(const Keepers&) = delete;
+  ~Keepers() {
+    send(kEndScriptSignal);
+    for (const pid_t keeper : running_) TEMP_FAILURE_RETRY(waitpid(keeper, nullptr, 0));
+  }
+
+  void start(Spawn child) { running_.insert(spawn(std::move(child))); }
+  bool any_runs() const { return !running_.empty(); }
+
+  void send(int signal) const {
+    for (const pid_t keeper : running_) kill(keeper, signal);
+  }
+
+  // The status of the first that has failed so far, or 0.
+  int reap() {
+    std::erase_if(running_, [&](pid_t keeper) {
+      int status = 0;
+      if (waitpid(keeper, &status, WNOHANG) == 0) return false;
+      if (failure_ == 0) failure_ = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+      return true;
+    });
+    return failure_;
+  }
+
+ private:
+  std::set<pid_t> running_;
+  int failure_ = 0;
+};
+
+ScriptEnding wait_for(Keepers& keepers, ScriptWatch watch, const std::function<std::string()>& refusal) {
   std::optional<std::chrono::steady_clock::time_point> deadline;
-  while (!running.empty() && (!deadline || std::chrono::steady_clock::now() < *deadline)) {
-    int status = 0;
-    if (running.erase(waitpid(-1, &status, WNOHANG)) == 0) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    } else if (first_failure == 0) {
-      first_failure = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-    }
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+    const int failure = keepers.reap();
+    if (const std::string why = refusal(); !why.empty()) throw CannotCheck(why);
+    if (!keepers.any_runs() || (deadline && std::chrono::steady_clock::now() > *deadline))
+      return {interrupted() ? 130 : failure};
     if (deadline) continue;
-    if (first_failure == 0 && !interrupted()) {
+    if (failure == 0 && !interrupted()) {
       if (const auto state = watch.look(); state != ScriptWatch::State::running)
         return {0, state == ScriptWatch::State::stalled};
       continue;
     }
     // Ctrl-C has reached the script already, and it may be saving its work.
-    for (const pid_t process : interrupted() ? std::set<pid_t>() : running) kill(process, SIGTERM);
+    if (!interrupted()) keepers.send(SIGTERM);
     deadline = std::chrono::steady_clock::now() + kTimeToClearUp;
   }
-  return {interrupted() ? 130 : first_failure};
 }
 
 }  // namespace
 
-ScriptEnding run_script(const Script& script) {
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const Descriptor refusals = memory_file();
+ScriptEnding run_script(const Script& script, Fence* fence) {
+  const TemporaryFolder notes;
+  const std::vector<std::string> settings = script_settings(script, notes.path());
+  std::vector<std::string> command = fence != nullptr ? fence->command() : keeper_command();
+  std::ranges::copy(script.command, std::back_inserter(command));
+  if (fence != nullptr) {
+    fence->open(notes.path());
+    fence->start_python_with(python_start_line(settings));
+  }
   const int port = script.processes > 0 ? bind_free_port(true).second : 0;
-  std::set<pid_t> running;
+  Keepers keepers;
   for (int rank = 0; rank < std::max(script.processes, 1); ++rank) {
-    std::vector<std::string> variables = script_environment(script, refusals);
+    std::vector<std::string> variables = script_environment(script, settings);
     if (script.processes > 0) std::ranges::copy(rank_environment(script, rank, port), std::back_inserter(variables));
     std::ranges::copy(script.processes > 0 ? child_environment() : current_environment(),
                       std::back_inserter(variables));
     if (script.processes > 1) variables.emplace_back("OMP_NUM_THREADS=1");
-    running.insert(spawn({script.command, variables}));
+    keepers.start({command, variables});
   }
-  const ScriptEnding ending = wait_for(running, ScriptWatch(script.states, script.timeout));
-  end_descendants();
-  prctl(PR_SET_CHILD_SUBREAPER, 0);
-  const std::string refused = read_file(refusals);
-  if (ending.status != 0 && ending.status != 130 && !refused.empty()) {
-    throw CannotCheck("virtual GPUs cannot provide " + refused.substr(0, refused.find('\n')) +
-                      "; this script needs real ones");
-  }
+  const ScriptEnding ending = wait_for(keepers, ScriptWatch(script.states, script.timeout), [&] {
+    const std::string why = first_line_of(notes / "refusals");
+    return why.empty() && fence != nullptr ? fence->refusal() : why;
+  });
+  const std::string lacking = first_line_of(notes / "lacking");
+  if (ending.status != 0 && ending.status != 130 && !lacking.empty())
+    throw CannotCheck("virtual GPUs cannot provide " + lacking + "; this script needs real ones");
   return ending;
 }
 

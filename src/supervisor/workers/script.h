@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "protocol/trial.h"
+#include "supervisor/workers/fence.h"
 
 namespace dpcheck {
 
@@ -27,8 +28,8 @@ struct ScriptEnding {
   bool stalled = false;
 };
 
-// Leaves no descendant behind.
-// Throws CannotCheck if the script failed for something that virtual GPUs lack.
-ScriptEnding run_script(const Script& script);
+// Leaves no descendant behind. Without a fence, the script changes files as it would by itself.
+// Throws CannotCheck if the script was refused something, or failed for something that virtual GPUs lack.
+ScriptEnding run_script(const Script& script, Fence* fence = nullptr);
 
 }  // namespace dpcheck

@@ -1,5 +1,7 @@
 #include "supervisor/workers/script_watch.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <fstream>
 #include <utility>
@@ -11,6 +13,7 @@ namespace {
 
 constexpr double kTimeForLastRank = 10;
 constexpr double kIdleRanks = 8;      // every rank waits for another, and none computes
+constexpr double kIdleMeeting = 30;   // a late rank may be fetching something
 constexpr double kIdleAlone = 120;    // it may be fetching something
 constexpr double kLongestCall = 600;  // NCCL keeps a core busy while it waits
 
@@ -29,6 +32,9 @@ ScriptWatch::State ScriptWatch::look() {
     states += state;
     cpu_seconds += *used;
   }
+  // Ranks that have not come yet have no letter.
+  const bool meeting = letters.find('m') != std::string::npos;
+  if (meeting) cpu_seconds = cpu_seconds_of_tree(getpid()) - cpu_seconds_of(getpid()).value_or(0);
   const Clock::time_point now = Clock::now();
   if (std::exchange(last_states_, states) != states) changed_ = computed_ = now;
   if (std::abs(cpu_seconds - last_cpu_seconds_) > 0.5)
@@ -40,8 +46,8 @@ ScriptWatch::State ScriptWatch::look() {
   if (stopped > 0)
     return stopped == std::ssize(letters) || unchanged > kTimeForLastRank ? State::stopped : State::running;
   if (letters.empty() || letters.find('r') != std::string::npos) return State::running;
-  const bool stalled = timeout_ ? unchanged > *timeout_
-                                : unchanged > kLongestCall || idle > (letters.size() > 1 ? kIdleRanks : kIdleAlone);
+  const double patience = meeting ? kIdleMeeting : letters.size() > 1 ? kIdleRanks : kIdleAlone;
+  const bool stalled = timeout_ ? unchanged > *timeout_ : unchanged > kLongestCall || idle > patience;
   return stalled ? State::stalled : State::running;
 }
 

@@ -7,7 +7,8 @@
 
 namespace dpcheck {
 
-// Each process that has met a model keeps one letter in FOLDER/PID: it runs, waits in torch, or has stopped.
+// Each process that takes part keeps one letter in FOLDER/PID: it runs, waits in torch, waits to meet
+// the other ranks, or has stopped.
 class ScriptWatch {
  public:
   enum class State { running, stopped, stalled };

@@ -42,7 +42,7 @@ Runtime runtime_for(const Source& source, bool virtual_gpus) {
   using Kind = Source::Kind;
   if (source.kind == Kind::program) return {Runtime::Language::program, virtual_gpus, true, source.arguments};
   const bool is_python = source.kind == Kind::python || source.kind == Kind::pickled || source.kind == Kind::captured;
-  return {is_python ? Runtime::Language::python : Runtime::Language::cpp, virtual_gpus};
+  return {is_python ? Runtime::Language::python : Runtime::Language::cpp, virtual_gpus, true, source.arguments};
 }
 
 std::vector<Gpu> find_gpus(Cluster& cluster) {
@@ -152,8 +152,9 @@ TrialRun TrialRunner::run_once(const Trial& trial, const std::vector<int>& cards
         reference_seconds_ = std::max(reference_seconds_, seen.seconds);
     }
   } catch (const WorkerLost& lost) {
+    if (lost.killed) throw;
     run.failure = lost.failure;
-    ran_short_ = ran_short_ || lost.killed || is_real(trial.devices);
+    ran_short_ = ran_short_ || is_real(trial.devices);
   }
   if (run.any(&Observation::worker_ruined)) pool.shut_down();
   if (run.any(&Observation::lost_weights) && !std::exchange(moves_weights_, true))

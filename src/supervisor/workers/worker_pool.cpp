@@ -101,7 +101,8 @@ void WorkerPool::lose(int rank) {
                     {},
                     0,
                     several ? rank : -1},
-                   WIFSIGNALED(ending.wait_status) && WTERMSIG(ending.wait_status) == SIGKILL);
+                   WIFSIGNALED(ending.wait_status) &&
+                       (WTERMSIG(ending.wait_status) == SIGKILL || WTERMSIG(ending.wait_status) == SIGTERM));
 }
 
 // A rank that has lost its peer may say so before the peer's own end shows.

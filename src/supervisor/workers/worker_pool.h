@@ -21,7 +21,7 @@ struct WorkerLost : CannotCheck {
         failure(std::move(what_happened)),
         killed(was_killed) {}
   Failure failure;
-  bool killed;  // as the kernel does when memory runs out
+  bool killed;  // from outside, as by the kernel when memory runs out: no fault of the model's
 };
 
 struct Response {

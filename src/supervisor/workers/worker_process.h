@@ -15,7 +15,8 @@ struct Runtime {
   Language language = Language::cpp;
   bool virtual_gpus = true;
   bool one_host = true;
-  std::vector<std::string> program;  // for Language::program: the command that becomes a fork server
+  // For Language::program, the command that becomes a fork server. For others, words that come before theirs.
+  std::vector<std::string> program;
 
   auto operator<=>(const Runtime&) const = default;
 };

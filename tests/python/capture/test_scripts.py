@@ -42,7 +42,8 @@ def test_a_checkpoint_is_saved_elsewhere_and_loads_back(checked):
 
 
 def test_other_files_written_are_listed(checked):
-    assert (checked.folder / "history.log").read_text() == "trained\n"
+    assert (checked.folder / "out/project.train-files/history.log").read_text() == "trained\n"
+    assert not (checked.folder / "history.log").exists()
     assert "history.log" in checked.text
 
 

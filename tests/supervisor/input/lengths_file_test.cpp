@@ -6,7 +6,7 @@ namespace dpcheck {
 namespace {
 
 std::vector<std::string> lengths_in(const std::string& text) {
-  const TemporaryFolder folder;
+  const TestFolder folder;
   return read_lengths_file(folder.write("lengths.txt", text));
 }
 
@@ -30,6 +30,12 @@ TEST(LengthsFile, MistakesAreNamedWithTheirLine) {
       {"4\n-2\n", "line 2: "},
       {"4\n2.5\n", "line 2: "},
       {"4\nfive\n", "line 2: "},
+      {"utterance,length\na01,n/a\na02,3\n", "line 2: a length is a whole number from 1 on, not `n/a`"},
+      {"utterance,length\na01,\na02,3\n", "line 2: "},
+      {"length,utterance\n,a01\n3,a02\n", "line 2: "},
+      {"length\n\"\"\n3\n", "line 2: "},
+      {"n/a\n3\n", "line 1: "},
+      {"tokens\n4\n#N/A\n3\n", "line 3: "},
       {"0,4\n1,5\n", "line 1: has 2 values"},
       {"id,length\n0,4\n1\n", "line 3: "},
       {std::string(2'000'001, '\n'), "lines without a length"},

@@ -6,7 +6,7 @@ namespace dpcheck {
 namespace {
 
 std::string decoded(const std::string& bytes) {
-  const TemporaryFolder folder;
+  const TestFolder folder;
   return read_text_file(folder.write("text", bytes), 1 << 20);
 }
 
@@ -30,7 +30,7 @@ TEST(TextFile, TheLimitItselfIsAllowed) {
 }
 
 TEST(TextFile, AFolderOrNothingCannotBeRead) {
-  const TemporaryFolder folder;
+  const TestFolder folder;
   EXPECT_TRUE(contains(error_of([&] { read_text_file(folder.path(), 100); }), "cannot be read"));
   EXPECT_TRUE(contains(error_of([&] { read_text_file(folder / "gone", 100); }), "No such file"));
 }

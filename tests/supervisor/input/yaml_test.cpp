@@ -8,7 +8,7 @@ namespace {
 using Words = std::vector<std::string>;
 
 ScenarioFile read_as_yaml(const std::string& text) {
-  const TemporaryFolder folder;
+  const TestFolder folder;
   return read_scenario(folder.write("tagger.yaml", text));
 }
 
@@ -99,7 +99,7 @@ TEST(Yaml, ALongValueCannotBeMultiplied) {
 }
 
 TEST(Yaml, OtherFilesAreFoundBesideIt) {
-  const TemporaryFolder folder;
+  const TestFolder folder;
   folder.write("sub/lengths.txt", "4\n9\n");
   const ScenarioFile file = read_scenario(
       folder.write("sub/a.yml", "model: {kind: own, plugin: own.so}\ndata: {lengths: {file: lengths.txt}}\n"));

@@ -28,7 +28,7 @@ class Bundles : public testing::Test {
     return error_of([&] { read_bundle(out_ / "han"); });
   }
 
-  const TemporaryFolder folder_;
+  const TestFolder folder_;
   const std::filesystem::path out_ = folder_ / "project/out";
   const std::vector<BatchRecipe> smallest_{{2, {5, 0}, 1, "a shard of one row"}};
 };

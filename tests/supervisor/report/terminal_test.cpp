@@ -6,7 +6,7 @@ namespace dpcheck {
 namespace {
 
 TEST(TerminalReport, AFindingReadsLikeACompilersError) {
-  const TemporaryFolder folder;
+  const TestFolder folder;
   const std::string file = folder.write("han.py", "def forward():\r\n    sentences = encoded[order]\r\n");
   const Finding finding{.code = "index-out-of-shard",
                         .message = "`order` is too large",

@@ -28,7 +28,7 @@ TEST(ShellQuoted, QuotesOnlyWhereAShellWouldMisread) {
 }
 
 TEST(WholeFile, MakesItsFolderAndLeavesNoDraft) {
-  const TemporaryFolder folder;
+  const TestFolder folder;
   write_whole_file(folder / "new/report.json", "a longer first one");
   write_whole_file(folder / "new/report.json", "second");
   EXPECT_EQ(content_of(folder / "new/report.json"), "second");
@@ -36,7 +36,7 @@ TEST(WholeFile, MakesItsFolderAndLeavesNoDraft) {
 }
 
 TEST(WholeFile, ALinkStaysALink) {
-  const TemporaryFolder folder;
+  const TestFolder folder;
   std::filesystem::create_symlink(folder.write("target", "old"), folder / "link");
   write_whole_file(folder / "link", "new");
   EXPECT_TRUE(std::filesystem::is_symlink(folder / "link"));
@@ -44,7 +44,7 @@ TEST(WholeFile, ALinkStaysALink) {
 }
 
 TEST(WholeFile, AFailureNamesTheFile) {
-  const TemporaryFolder folder;
+  const TestFolder folder;
   const std::string path = folder.write("file", "") / "report.json";
   EXPECT_TRUE(contains(error_of<CannotCheck>([&] { write_whole_file(path, ""); }), path + " could not be written"));
 }

@@ -48,7 +48,6 @@ def report(check_files):
     [
         ("exits", "crash", "status 0"),
         ("exits_on_cpu", "crash", "status 0"),
-        ("killed", "crash", "signal 9"),
         ("rank_exits", "crash", "rank 1 exited with status 7"),
         ("hangs", "hang", "hangs.py"),
     ],
@@ -56,6 +55,11 @@ def report(check_files):
 def test_a_lost_worker_is_a_finding(report, name, code, words):
     assert report.codes(name) == [code], report[name]["text"]
     assert words in report[name]["text"]
+
+
+def test_a_worker_that_is_killed_each_time_is_no_finding(report):
+    assert (report["killed"]["verdict"], report.codes("killed")) == ("inconclusive", [])
+    assert "from outside" in report["killed"]["errors"][0]
 
 
 @pytest.mark.parametrize("name", ["exits_on_import", "raises_system_exit"])
@@ -91,9 +95,13 @@ def test_an_interrupt_reports_what_is_done_and_leaves_no_worker(command, write_f
     assert json.loads((folder / "report.json").read_text())["exit_status"] == 130
 
 
-def test_a_scenario_that_is_killed_beside_others_is_checked_again_alone_and_keeps_its_place(check_files):
-    once = "open('killed', 'w').close(); os.kill(os.getpid(), signal.SIGKILL)"
-    files = {"first.py": scenario(once, f"{WRAPPED} and not os.path.exists('killed')"), "second.py": scenario("pass")}
-    report = check_files(files, "-j", 2)
+@pytest.mark.parametrize(
+    ("victim", "when", "strategy"),
+    [("os.getpid()", "torch.distributed.get_rank() == 1", "ddp"), ("os.getppid()", WRAPPED, "dp")],
+    ids=["rank", "fork server"],
+)
+def test_a_scenario_whose_worker_is_killed_once_is_checked_again(check_files, victim, when, strategy):
+    once = f"open('killed', 'w').close(); os.kill({victim}, signal.SIGKILL); {WAIT}"
+    report = check_files({"first.py": scenario(once, f"{when} and not os.path.exists('killed')", strategy)})
     assert (report.folder / "killed").exists()
-    assert (report.status, list(report.scenarios)) == (0, ["first", "second"]), report
+    assert (report.status, "checked again" in report.stdout) == (0, True), report

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -164,9 +165,27 @@ def _watch_collective(recorder: Recorder, name: str) -> None:
     _around(dist, name, collective)
 
 
+def _watch_meeting(journal: Journal) -> None:
+    signature = inspect.signature(dist.init_process_group)
+
+    def meet(proceed: Callable[[], Any], *args: Any, **kwargs: Any) -> None:
+        given = signature.bind(*args, **kwargs).arguments
+        rank, world = (
+            int(given[name] if given.get(name, -1) != -1 else os.getenv(name.upper()) or 0)
+            for name in ("rank", "world_size")
+        )
+        journal.note("meeting", rank=rank, world=world, site=failures.site(frames.here()))
+        with journal.waiting("m"):
+            proceed()
+        journal.note("met")
+
+    _around(dist, "init_process_group", meet)
+
+
 def install(journal: Journal, settings: dict[str, Any]) -> None:
     recorder = Recorder(journal, settings)
     failures.install(journal, recorder.note_fatal)
+    _watch_meeting(journal)
     _watch_calls(recorder, settings)
     _watch_wrappers(recorder)
     _watch_lost_state(recorder)

@@ -17,11 +17,10 @@ class Journal:
         self._states = os.path.join(folder, "states")
         self._descriptors: dict[str, int] = {}
         self._count = 0
-        self._plain_open = os.open  # before it is patched to list what the script writes
         os.register_at_fork(after_in_child=self._descriptors.clear)
 
     def _open(self, folder: str, suffix: str, flags: int = 0) -> int:
-        return self._plain_open(os.path.join(folder, f"{os.getpid()}{suffix}"), os.O_WRONLY | os.O_CREAT | flags, 0o600)
+        return os.open(os.path.join(folder, f"{os.getpid()}{suffix}"), os.O_WRONLY | os.O_CREAT | flags, 0o600)
 
     def _kept_open(self, folder: str, suffix: str = "", flags: int = 0) -> int:
         if suffix not in self._descriptors:
@@ -41,9 +40,9 @@ class Journal:
         os.pwrite(self._kept_open(self._states), f"{letter}{self._count:012}\n".encode(), 0)
 
     @contextlib.contextmanager
-    def waiting(self) -> Iterator[None]:
+    def waiting(self, letter: str = "w") -> Iterator[None]:
         """Around whatever may wait for another rank."""
-        self._show("w")
+        self._show(letter)
         try:
             yield
         finally:

@@ -11,9 +11,8 @@ from collections.abc import Callable
 from types import ModuleType
 
 from ..virtual_gpu._rebind import when_imported
-from . import file_functions, savers, tracebacks
+from . import tracebacks
 from .journal import Journal
-from .shadow_tree import ShadowTree
 
 
 def _own_seed(seed: int) -> int:
@@ -31,11 +30,6 @@ def prepare(folder: str) -> Callable[[ModuleType], None]:
     tracebacks.install()
     # A compiled model runs as the eager one that it stands for, since compiled code hides its calls.
     os.environ["TORCHDYNAMO_DISABLE"] = "1"
-    shadow = ShadowTree(
-        settings["shadow"], lambda path, kept_at: journal.note("wrote", path=path, kept_at=kept_at), settings["base"]
-    )
-    file_functions.protect(shadow)
-    savers.protect_libraries(shadow)
     when_imported("numpy.random", lambda module: module.seed(_own_seed(settings["seed"])))
     unseeded = random.getstate()
 
@@ -45,7 +39,6 @@ def prepare(folder: str) -> Callable[[ModuleType], None]:
         if random.getstate() == unseeded:
             random.seed(_own_seed(settings["seed"]))
         torch.manual_seed(_own_seed(settings["seed"]))
-        savers.protect_torch(shadow, torch)
         hooks.install(journal, settings)
 
     return with_torch

@@ -78,27 +78,9 @@ def _verify(text: str, file: Path, tensors: Path, data: bytes, sample: Sample) -
         raise CannotSave(f"{problem} ({_first_line(error)})") from error
 
 
-def _write_all(contents: dict[Path, bytes]) -> None:
-    written = []
-    try:
-        for path, content in contents.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(path, "xb") as file:
-                written.append(path)
-                file.write(content)
-    except BaseException:
-        for path in written:
-            path.unlink()
-        raise
-
-
 def save(folder: str, model: str, name: str) -> None:
     file = Path(name).parent.resolve() / Path(name).name
-    if file.suffix != ".py":
-        raise CannotSave(f"the name of a scenario ends in .py, and {name!r} does not")
     tensors = file.with_suffix(".tensors.pt")
-    for path in filter(os.path.lexists, (file, tensors)):
-        raise CannotSave(f"{path} exists already, and is left as it is")
     own_path = list(sys.path)
     sample = Sample(Replay(os.path.abspath(folder), model))
     first, *rest = sample.about["search_path"]
@@ -112,7 +94,10 @@ def save(folder: str, model: str, name: str) -> None:
     torch.save(scenario.saved, data)
     sys.path[:] = own_path
     _verify(text, file, tensors, data.getvalue(), sample)
-    _write_all({tensors: data.getvalue(), file: text.encode()})
+    saved = Path(folder, "saved")
+    saved.mkdir(exist_ok=True)
+    (saved / tensors.name).write_bytes(data.getvalue())
+    (saved / file.name).write_bytes(text.encode())
 
 
 def main(arguments: list[str]) -> None:

@@ -13,9 +13,7 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _FOLDER]
-    if "DPCHECK_SCRIPT" in os.environ:
-        runpy.run_path(os.path.join(os.path.dirname(_FOLDER), "_start.py"))["import_package"]()
-        importlib.import_module("dpcheck._script").watch_for_torch()
+    runpy.run_path(os.path.join(_FOLDER, "await_torch.py"))
     # This module shadows the installation's own sitecustomize, so run that too.
     own = importlib.machinery.PathFinder.find_spec("sitecustomize")
     if own is not None and own.loader is not None:

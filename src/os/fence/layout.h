@@ -1,0 +1,39 @@
+// Note [The fence]
+// A seccomp filter stops every system call that names a file, in every process of a script. A tracer then points the
+// call at the script's own copy, so that the script sees its changes and nothing else does. Landlock, where the kernel
+// has it, refuses any write that gets past the tracer. None of the three needs root or a namespace.
+//
+// The view's state is all on disk, so that several tracers (one for each rank) can share it.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace dpcheck {
+
+inline constexpr std::string_view kSharedMemory = "/dev/shm";
+
+struct FenceLayout {
+  std::string scratch;            // small, fast, and with a path that is short enough for a socket
+  std::string written;            // what is written to /a/b goes to WRITTEN/a/b
+  std::vector<std::string> own;   // folders through which the script's processes report to dpcheck
+  std::vector<std::string> open;  // files and folders that are really changed
+
+  // A file MARKS/a/b says that the original /a/b, and all below it, has been removed.
+  std::string marks() const { return scratch + "/marks"; }
+  // Stands in for `written` below /dev/shm, which must stay in memory.
+  std::string written_in_memory() const { return scratch + "/memory"; }
+  // Each line says why the script cannot go on.
+  std::string refusals() const { return scratch + "/refusals"; }
+  // If it exists, every site-packages folder seems to hold it: see python_start.h.
+  std::string python_start() const { return scratch + "/start.pth"; }
+
+  void save() const;
+  static FenceLayout load(const std::string& scratch);
+};
+
+// Whether `path` is `folder` or lies below it. Both are absolute and normal.
+bool is_within(std::string_view path, std::string_view folder);
+
+}  // namespace dpcheck

@@ -1,0 +1,91 @@
+#include "supervisor/workers/fence.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "os/fence/file_view.h"
+#include "os/fence/keeper.h"
+#include "protocol/request.h"
+
+namespace dpcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kStaging = ".running";
+
+std::string normal(const fs::path& path) {
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(path));
+  return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
+bool can_trace(const std::vector<std::string>& open) {
+  const std::string obstacle = fence_obstacle();
+  if (!obstacle.empty() && std::ranges::none_of(open, [](const std::string& path) { return normal(path) == "/"; })) {
+    throw CannotCheck("the script was not started, because your files could not be protected from it: " + obstacle +
+                      ". To let it change them, as it would without dpcheck, use --allow-write /");
+  }
+  return obstacle.empty();
+}
+
+fs::path fastest_folder() {
+  return access(kSharedMemory.data(), W_OK) == 0 ? fs::path(kSharedMemory) : fs::temp_directory_path();
+}
+
+}  // namespace
+
+std::vector<std::string> keeper_command() {
+  return {fs::read_symlink("/proc/self/exe"), "keep", std::to_string(getpid()), ""};
+}
+
+Fence::Fence(const fs::path& out, std::string name, const std::vector<std::string>& open)
+    : out_(normal(out)),
+      name_(std::move(name)),
+      is_traced_(can_trace(open)),
+      had_out_(fs::exists(out_)),
+      scratch_(fastest_folder()),
+      staging_(out_ / kStaging, {out_ / kStaging, had_out_ ? out_ / kStaging : out_}),
+      layout_{scratch_.path(), staging_.path()} {
+  std::ranges::transform(open, std::back_inserter(layout_.open), normal);
+  layout_.save();
+  fs::create_directory(layout_.marks());
+  fs::create_directory(layout_.written_in_memory());
+  // A script that looks for its newest checkpoint must not find another run's.
+  const FileView view(layout_);
+  view.hide(scratch_.path());
+  for (const fs::directory_entry& entry : fs::directory_iterator(out_)) {
+    if (entry.path().filename() == kStaging || is_folder_of_changes(entry.path())) view.hide(entry.path());
+  }
+  if (!had_out_) view.hide(out_);
+}
+
+std::vector<std::string> Fence::command() const {
+  std::vector<std::string> words = keeper_command();
+  if (is_traced_) words.back() = layout_.scratch;
+  return words;
+}
+
+void Fence::open(const fs::path& folder) {
+  layout_.own.push_back(normal(folder));
+  layout_.save();
+}
+
+void Fence::start_python_with(const std::string& line) const {
+  fs::remove(layout_.python_start());
+  if (!line.empty()) std::ofstream(layout_.python_start()) << line << '\n';
+}
+
+std::string Fence::refusal() const {
+  std::string why;
+  std::getline(std::ifstream(layout_.refusals()), why);
+  return why;
+}
+
+FileChanges Fence::keep_changes(bool fill_caches) const {
+  return dpcheck::keep_changes(layout_, {out_, name_, working_folder_, fill_caches});
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,45 @@
+// The fence around the processes that run a script's code: see Note [The fence].
+#pragma once
+
+#include "os/fence/layout.h"
+#include "os/temporary_folder.h"
+#include "supervisor/workers/file_changes.h"
+
+namespace dpcheck {
+
+// The start of a command line whose processes end with dpcheck, and may change any file.
+std::vector<std::string> keeper_command();
+
+class Fence {
+ public:
+  // What is written lies under `out` from the start, so that keeping it costs no copy. `open` may really be changed.
+  // Throws CannotCheck if the system allows no fence, unless everything is open.
+  Fence(const std::filesystem::path& out, std::string name, const std::vector<std::string>& open);
+
+  // The start of a command line that runs inside.
+  std::vector<std::string> command() const;
+
+  // The processes started from now on may really write in this folder of dpcheck's.
+  void open(const std::filesystem::path& folder);
+
+  // Every Python that is started from now on first runs this line. An empty one ends that.
+  void start_python_with(const std::string& line) const;
+
+  // Why a process was refused something that it needs, or nothing.
+  std::string refusal() const;
+
+  // Moves what was written to its lasting place. With `fill_caches`, a cache's new files go to the cache itself.
+  FileChanges keep_changes(bool fill_caches) const;
+
+ private:
+  std::filesystem::path out_;
+  std::string name_;
+  std::filesystem::path working_folder_ = std::filesystem::current_path();
+  bool is_traced_;
+  bool had_out_;
+  TemporaryFolder scratch_;
+  TemporaryFolder staging_;
+  FenceLayout layout_;
+};
+
+}  // namespace dpcheck

@@ -1,0 +1,150 @@
+#include "supervisor/workers/file_changes.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <regex>
+
+#include "protocol/request.h"
+
+namespace dpcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A folder that holds the user's work is no cache, whatever a variable says.
+std::vector<std::string> cache_folders(const fs::path& working_folder) {
+  std::vector<std::string> folders;
+  const auto add = [&](const char* variable, const char* below) {
+    const char* value = std::getenv(variable);
+    std::error_code unreadable;
+    if (value != nullptr && *value != '\0')
+      folders.push_back(fs::weakly_canonical(working_folder / value / below / "_", unreadable).parent_path());
+  };
+  for (const char* variable :
+       {"XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TRANSFORMERS_CACHE", "TORCH_HOME",
+        "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "PYTHONPYCACHEPREFIX"})
+    add(variable, "");
+  for (const char* below : {".cache", ".triton", ".nv"}) add("HOME", below);
+  std::erase_if(
+      folders, [&](const std::string& folder) { return folder.empty() || is_within(working_folder.string(), folder); });
+  return folders;
+}
+
+// Files and links, in order. A script may have taken away its own rights to a folder.
+std::vector<fs::path> files_below(const fs::path& root) {
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root)) {
+    if (entry.is_symlink() || entry.is_regular_file()) {
+      files.push_back(entry.path());
+    } else if (entry.is_directory()) {
+      fs::permissions(entry.path(), fs::perms::owner_all, fs::perm_options::add);
+    }
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+// It was opened for writing, as SQLite and memory maps do, and then only read; or it is a lock.
+bool is_unchanged(const std::string& copy, const std::string& original) {
+  struct stat ours{};
+  struct stat theirs{};
+  if (lstat(copy.c_str(), &ours) != 0 || lstat(original.c_str(), &theirs) != 0) return false;
+  const bool same_time = ours.st_mtim.tv_sec == theirs.st_mtim.tv_sec && ours.st_mtim.tv_nsec == theirs.st_mtim.tv_nsec;
+  return ours.st_size == theirs.st_size && ours.st_mode == theirs.st_mode && (same_time || ours.st_size == 0);
+}
+
+// Never over another file. Across file systems it is copied first, so that it appears whole.
+bool move_file(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::create_directories(to.parent_path(), error);
+  if (error || fs::exists(fs::symlink_status(to, error))) return false;
+  if (fs::rename(from, to, error); !error) return true;
+  const fs::path draft = fmt::format("{}.{}.part", to.string(), getpid());
+  if (fs::copy(from, draft, fs::copy_options::copy_symlinks, error); !error) fs::rename(draft, to, error);
+  const bool moved = !error;
+  fs::remove(draft, error);
+  return moved;
+}
+
+class ChangeSorter {
+ public:
+  ChangeSorter(const FenceLayout& layout, const Keeping& keeping)
+      : layout_(layout), keeping_(keeping), caches_(cache_folders(keeping.working_folder)) {}
+
+  void keep(const fs::path& copy, const fs::path& path) {
+    if (is_plumbing(copy, path) || is_unchanged(copy, path)) return;
+    if (path.parent_path().filename() == "__pycache__" && path.extension() == ".pyc") {
+      if (keeping_.fill_caches && fs::exists(path.parent_path().parent_path())) move_file(copy, path);
+    } else if (keeping_.fill_caches && is_cached(path) && move_file(copy, path)) {
+      changes_.written.push_back({path, ""});
+    } else {
+      const bool is_local = is_within(path.string(), keeping_.working_folder.string());
+      const fs::path kept =
+          folder() / (is_local ? path.lexically_relative(keeping_.working_folder) : "@outside" / path.relative_path());
+      if (!move_file(copy, kept))
+        throw CannotCheck(fmt::format("the script's {} could not be kept at {}", path.string(), kept.string()));
+      changes_.written.push_back({path, kept});
+    }
+  }
+
+  void note_removal(const fs::path& path) {
+    const bool is_ours = path == layout_.scratch || path == keeping_.out ||
+                         path == fs::path(layout_.written).parent_path() ||
+                         (path.parent_path() == keeping_.out && is_folder_of_changes(path));
+    if (!is_ours && !(is_cached(path) && path.extension() == ".lock")) changes_.removed.push_back(path);
+  }
+
+  const FileChanges& changes() const { return changes_; }
+
+ private:
+  bool is_cached(const fs::path& path) const {
+    return std::ranges::any_of(caches_, [&](const std::string& cache) { return is_within(path.string(), cache); });
+  }
+
+  // Sockets, semaphores and shared segments, which a killed process had no time to remove.
+  bool is_plumbing(const fs::path& copy, const fs::path& path) const {
+    static const std::regex segment(R"((sem\.|torch_|nccl-|cuda\.shm|__KMP_|psm_).*)");
+    return (fs::is_symlink(copy) && is_within(fs::read_symlink(copy).string(), layout_.scratch)) ||
+           (path.parent_path() == kSharedMemory && std::regex_match(path.filename().string(), segment));
+  }
+
+  fs::path folder() {
+    for (int number = 1; changes_.folder.empty(); ++number) {
+      const fs::path place = keeping_.out / (keeping_.name + "-files" + (number > 1 ? fmt::format("-{}", number) : ""));
+      if (!fs::exists(fs::symlink_status(place)) && fs::create_directory(place)) changes_.folder = place;
+    }
+    return changes_.folder;
+  }
+
+  const FenceLayout& layout_;
+  const Keeping& keeping_;
+  std::vector<std::string> caches_;
+  FileChanges changes_;
+};
+
+}  // namespace
+
+bool is_folder_of_changes(const fs::path& path) {
+  return std::regex_match(path.filename().string(), std::regex(R"(.*-files(-\d+)?)"));
+}
+
+FileChanges keep_changes(const FenceLayout& layout, const Keeping& keeping) {
+  ChangeSorter sorter(layout, keeping);
+  for (const fs::path& mark : files_below(layout.marks()))
+    sorter.note_removal("/" / mark.lexically_relative(layout.marks()));
+  for (const auto& [root, seen] :
+       {std::pair<fs::path, fs::path>(layout.written, "/"), {layout.written_in_memory(), kSharedMemory}}) {
+    for (const fs::path& copy : files_below(root)) sorter.keep(copy, seen / copy.lexically_relative(root));
+  }
+  FileChanges changes = sorter.changes();
+  std::erase_if(changes.removed, [&](const std::string& path) {
+    return std::ranges::count(changes.written, path, &WrittenFile::path) > 0;
+  });
+  return changes;
+}
+
+}  // namespace dpcheck
