@@ -15,7 +15,7 @@ target_include_directories(dpcheck_engine PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}/in
 target_compile_definitions(dpcheck_engine INTERFACE DPCHECK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dpcheck_engine PUBLIC dpcheck::torch Threads::Threads
                       PRIVATE dpcheck_common nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-dpcheck_compile_by_folder(dpcheck_engine tensors+parallel hardware+devices+memory intercept+strategies run+search+worker)
+dpcheck_compile_by_folder(dpcheck_engine tensors+parallel hardware+devices+memory intercept+strategies run+search+worker+script)
 # GCC misreads LibTorch's null-tensor singleton.
 target_compile_options(dpcheck_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
 

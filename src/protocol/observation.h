@@ -51,6 +51,7 @@ struct Event {
     state_written,
     bypass,  // parameters used outside any call of the wrapper
     parameter_defined,
+    model_moved,  // to another device, after it was wrapped
   };
   Kind kind = Kind::wrapper_call;
   int step = 0;
@@ -89,6 +90,10 @@ struct Holder {
   Location where;
 };
 
+// The entries of some tensors, whatever their order: of the few values with the least hashes, how often each occurs.
+using ValueCounts = std::map<int64_t, int64_t>;
+constexpr size_t kCountedValues = 64;
+
 struct StepSummary {
   std::vector<CallSummary> calls;
   int64_t rows = 0;
@@ -101,6 +106,9 @@ struct StepSummary {
   int64_t output_bytes = 0;
   bool has_loss = false;
   double seconds = 0;  // of the step itself
+  ValueCounts model_inputs;  // in a script: the first argument of each training call, and of its first layer
+  ValueCounts layer_inputs;
+  int64_t argument_elements = 0;  // of all its calls
 };
 
 // Where a rank was when the ranks did not meet.

@@ -70,7 +70,7 @@ struct Description {
   std::string torch_version;
   std::vector<std::string> models;  // of a plugin, where none was named; the first is the one described
   bool sees_loss = true;            // a script's loss lies outside its model, and a stand-in takes its place
-  int recorded_ranks = 0;           // how many ranks of a script have left their own steps
+  bool is_script = false;           // each trial is a run of the script, and each batch one of its updates
 };
 
 struct Gpu {

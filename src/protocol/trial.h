@@ -38,6 +38,8 @@ enum class Probe {
   memory_only,  // no tensor is recorded, and what the model keeps between steps is listed
   shapes_only,  // virtual GPUs neither compute large results nor fill their memory
   unlimited,    // --gpu-memory does not apply
+  watch,        // a script runs as it is, with its own draws, weights and data, and no tensor is recorded
+  printed,      // what a script writes is noted, and no tensor is recorded
 };
 
 struct Trial {
@@ -53,7 +55,6 @@ struct Trial {
   std::set<Probe> probes;
   int rotation = 0;       // shard i runs on the GPU that shard i + rotation would
   int64_t reseed = 0;     // added to the seed of the weights
-  bool recorded = false;  // each rank repeats the steps of a script's rank, in place of taking a share of the batch
 
   bool has(Probe probe) const { return probes.contains(probe); }
   bool has(RepairKind kind) const;

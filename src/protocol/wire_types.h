@@ -76,7 +76,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Probe, {{kUnknown<Probe>, nullptr},
                                      {Probe::terms, "terms"},
                                      {Probe::memory_only, "memory_only"},
                                      {Probe::shapes_only, "shapes_only"},
-                                     {Probe::unlimited, "unlimited"}})
+                                     {Probe::unlimited, "unlimited"},
+{Probe::watch, "watch"}, {Probe::printed, "printed"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Failure::Kind, {{kUnknown<Failure::Kind>, nullptr},
                                              {Failure::Kind::exception, "exception"},
                                              {Failure::Kind::out_of_memory, "out_of_memory"},
@@ -104,7 +105,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Event::Kind, {{kUnknown<Event::Kind>, nullptr},
                                            {Event::Kind::parameters_listed, "parameters_listed"},
                                            {Event::Kind::state_written, "state_written"},
                                            {Event::Kind::bypass, "bypass"},
-                                           {Event::Kind::parameter_defined, "parameter_defined"}})
+                                           {Event::Kind::parameter_defined, "parameter_defined"},
+{Event::Kind::model_moved, "model_moved"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(TensorRole, {{kUnknown<TensorRole>, nullptr},
                                           {TensorRole::output, "output"},
                                           {TensorRole::loss, "loss"},
@@ -153,7 +155,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Join, how, axis, weights, guide, gatherable)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SplitPlan, rows_from, rows_axis, cuts, joins, filler, whole_widths)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchRecipe, index, rows, max_length, derived)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, strategy, wrapping, devices, gpus, precision, nudge, batches, repairs, plan,
-                                   probes, rotation, reseed, recorded)
+                                   probes, rotation, reseed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankPlacement, rank, world, device_indices, group, serial, store_host, store_port,
                                    sharers, moves_weights)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, message, traceback, where, step, replica)
@@ -163,7 +165,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceMemory, peak, held, weights, gradients,
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CardMemory, total, foreign)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Holder, name, bytes, nodes, where)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSummary, calls, rows, row_digests, digests, without_gradient, padded_widths,
-                                   memory, holders, output_bytes, has_loss, seconds)
+                                   memory, holders, output_bytes, has_loss, seconds, model_inputs, layer_inputs, argument_elements)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CollectiveCall, operation, arguments, where, in_backward)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Observation, failure, steps, events, unmet, transport, weights_digest, record_bytes,
                                    tensor_bytes, lost_weights, needs_gpu, drew_random, used_batch_statistics,
@@ -180,7 +182,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RowKey, name, values)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchSummary, index, rows, elements, max_length, keys)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Declarations, strategies, accept, expect, steps, hard_splits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Description, declared, batches, batches_scanned, has_wrap, has_shard, has_collate,
-                                   batch_axis, shard_place, digest, torch_version, models, sees_loss, recorded_ranks)
+                                   batch_axis, shard_place, digest, torch_version, models, sees_loss, is_script)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, name, memory_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HardwareTest, name, status, detail, fault, fix, device, peer, facts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Examine, part, devices, gpus, placement, seconds, most_bytes, seed)

@@ -13,6 +13,11 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
+#include <unistd.h>
+
+#include <mutex>
+#include <set>
+
 #include "virtual_gpu/aliases.h"
 #include "virtual_gpu/faults.h"
 #include "virtual_gpu/kernels.h"
@@ -94,6 +99,29 @@ class Call {
     for (const at::Tensor& sum : tensors_in(arguments_[0])) {
       sum.div_(group()->getSize(), sum.is_floating_point() ? std::nullopt : std::optional<std::string_view>("trunc"));
     }
+  }
+
+  /// NCCL looks at the ranks' devices when a group first communicates.
+  void refuse_shared_device(c10::Device device) {
+    static std::mutex mutex;
+    static std::set<c10::weak_intrusive_ptr<c10d::Backend>> checked;
+    const auto backend = group();
+    if (const std::scoped_lock lock(mutex); !checked.emplace(backend).second) return;
+    std::array<char, 256> host{};
+    gethostname(host.data(), host.size() - 1);
+    std::string card = host.data() + device.str();
+    for (const char* variable : {"CUDA_VISIBLE_DEVICES", "NCCL_HOSTID"}) {
+      const char* value = std::getenv(variable);
+      card += value != nullptr ? value : "";
+    }
+    const auto own = static_cast<int64_t>(std::hash<std::string>()(card));
+    std::vector<int64_t> cards(backend->getSize());
+    cards.at(backend->getRank()) = own;
+    Tensors summed{at::from_blob(cards.data(), {std::ssize(cards)}, at::kLong)};
+    backend->allreduce(summed)->wait();
+    TORCH_CHECK_WITH(DistBackendError, std::set(cards.begin(), cards.end()).size() == cards.size(),
+                     "NCCL error: invalid usage. Duplicate GPU detected: two ranks are on the same CUDA device, and rank ",
+                     backend->getRank(), " is on ", device);
   }
 
   /// Injects the link fault into the results, if the devices at both ends of that link take part.
@@ -186,6 +214,8 @@ void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack*
   if (schema.name() == "c10d::send" || schema.name().starts_with("c10d::recv")) {
     work = c10::make_intrusive<Transfer>(call.start(), tensors_in(outputs));
   } else {
+    // NCCL picks the device of a barrier by the rank.
+    if (device.is_cuda() && schema.name() != "c10d::barrier") call.refuse_shared_device(device);
     if (!skipped) call.run();
     if (injected_fault == FaultKind::link) call.cross_faulty_link(device);
     aliases.write_back();  // a sparse sum has new indices

@@ -14,11 +14,8 @@ auto in_user_code(const Body& body) {
   try {
     return body();
   } catch (const py::error_already_set& error) {
-    const py::tuple told = py::module_::import("dpcheck._subject.errors")
-                               .attr("explain")(error.value(), error.trace() ? error.trace() : py::none());
-    throw UserError({told[0].cast<bool>() ? Failure::Kind::out_of_memory : Failure::Kind::exception,
-                     told[1].cast<std::string>(), told[2].cast<std::string>(), to_location(told[3]), 0,
-                     told[4].cast<int>()});
+    throw UserError(to_failure(py::module_::import("dpcheck._subject.errors")
+.attr("explain")(error.value(), error.trace() ? error.trace() : py::none())));
   }
 }
 
@@ -120,11 +117,10 @@ class PythonSubject final : public Subject {
     return {.declared = {get<Words>("strategies"), get<Words>("accept"), get<Words>("expect"),
                          get<std::optional<int>>("steps"), get<std::optional<bool>>("hard_splits")},
             .has_wrap = !scenario_->attr("wrap").is_none(),
-            .has_shard = !scenario_->attr("shard").is_none() && get<int>("recorded_ranks") == 0,
+            .has_shard = !scenario_->attr("shard").is_none(),
             .has_collate = !scenario_->attr("collate").is_none(),
             .shard_place = to_location(scenario_->attr("shard_place")),
-            .sees_loss = get<bool>("sees_loss"),
-            .recorded_ranks = get<int>("recorded_ranks")};
+            .sees_loss = get<bool>("sees_loss")};
   }
 
   int64_t batch_axis() const override {
@@ -196,6 +192,13 @@ class PythonSubject final : public Subject {
 };
 
 }  // namespace
+
+Failure to_failure(const py::tuple& told) {
+  return {told[0].cast<bool>() ? Failure::Kind::out_of_memory : Failure::Kind::exception,
+          told[1].cast<std::string>(), told[2].cast<std::string>(), to_location(told[3]), 0, told[4].cast<int>()};
+}
+
+std::unique_ptr<Model> python_model(py::object model) { return std::make_unique<PythonModel>(std::move(model)); }
 
 Location to_location(py::handle place) {
   if (place.is_none()) return {};

@@ -8,6 +8,11 @@ namespace dpcheck {
 
 std::unique_ptr<Subject> load_python_subject(const Source& source);
 
+std::unique_ptr<Model> python_model(py::object model);
+
+// From what `errors.explain` returns.
+Failure to_failure(const py::tuple& told);
+
 // From (file, line, function, module), or None.
 Location to_location(py::handle place);
 

@@ -2,53 +2,12 @@
 #include <fmt/format.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "engine/intercept/collective_call.h"
 #include "engine/intercept/interceptors.h"
 #include "engine/parallel/collectives.h"
 
 namespace dpcheck {
 namespace {
-
-GroupPtr group_of(OpCall& call) { return call.argument("process_group")->toCustomClass<c10d::ProcessGroup>(); }
-
-// Sends, receives and smaller groups involve only some ranks, so only the deadline guards them.
-bool involves_all_ranks(OpCall& call, int world) {
-  return call.is_collective() && call.name() != "send" && !call.name().starts_with("recv") &&
-         call.argument("process_group") != nullptr && group_of(call)->getSize() == world;
-}
-
-std::string user_name(std::string_view name) {
-  const std::vector<std::pair<std::string_view, std::string_view>> spellings{{"allreduce", "all_reduce"},
-                                                                             {"allgather", "all_gather"},
-                                                                             {"alltoall", "all_to_all"},
-                                                                             {"reduce_scatter", "reduce_scatter"}};
-  for (const auto& [inner, outer] : spellings) {
-    if (name.find(inner) != std::string_view::npos) return std::string(outer);
-  }
-  return std::string(name.substr(0, name.find_last_not_of('_') + 1));
-}
-
-// What must be the same on every rank.
-std::string describe_arguments(OpCall& call) {
-  const std::string name = user_name(call.name());
-  if (name.ends_with("barrier") || name == "all_to_all" || name == "scatter") return "";
-  int64_t elements = 0;
-  std::string dtype;
-  for_each_tensor(call.values()[name == "gather" ? 1 : 0], [&](const at::Tensor& tensor) {
-    elements += tensor.numel();
-    dtype = c10::getDtypeNames(tensor.scalar_type()).first;
-  });
-  const c10::IValue* root = call.argument("root_rank");
-  return fmt::format("{} x {}", elements, dtype) + (root != nullptr ? fmt::format(", root {}", root->toInt()) : "");
-}
-
-void return_untouched(OpCall& call) {
-  auto done = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
-  done->markCompleted(c10::List<at::Tensor>(call.tensors()));
-  const size_t count = call.op().schema().returns().size();
-  std::vector<c10::IValue> results(call.values().begin(), call.values().begin() + static_cast<ptrdiff_t>(count));
-  if (count > 0) results.back() = c10d::Work::create_from_future(done);
-  call.replace(results);
-}
 
 // `shared` is the same on every rank, and was made from each rank's `own`: side by side, or summed.
 struct SharedByRanks : torch::autograd::Function<SharedByRanks> {
@@ -89,12 +48,13 @@ void attach_gradient(const at::Tensor& own, const std::vector<at::Tensor>& outpu
 Interceptor check_collectives(EventLog& log, const Trial& trial, RollCall& roll_call,
                               std::optional<CollectiveCall>& unmet) {
   return [&, skips = trial.has(repair::kSkipCollective)](OpCall& call) {
-    if (!involves_all_ranks(call, roll_call.world())) return call.proceed();
+    // Only the deadline guards smaller groups.
+    if (!involves_group(call) || group_of(call)->getSize() != roll_call.world()) return call.proceed();
     const LazyLocation site = log.code().here();
     if (skips && !in_backward() && trial.repairs.contains({repair::kSkipCollective, "", site()}))
       return return_untouched(call);
 
-    const std::string name = user_name(call.name());
+    const std::string name = collective_name(call.name());
     const std::string arguments = describe_arguments(call);
     const bool met_so_far = roll_call.answer() == RollCall::Answer::agreed;
     if (roll_call.announce(name + arguments) == RollCall::Answer::agreed) return call.proceed();
@@ -114,7 +74,7 @@ Interceptor differentiate_collectives(EventLog& log, bool attach) {
       *last_detached = {call.values()[0].toTensor(), source};
       return;
     }
-    const std::string name = call.is_collective() ? user_name(call.name()) : "";
+    const std::string name = call.is_collective() ? collective_name(call.name()) : "";
     if (name != "all_gather" && name != "all_reduce") return call.proceed();
 
     std::vector<at::Tensor> outputs = call.tensors();

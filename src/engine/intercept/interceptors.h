@@ -41,6 +41,9 @@ Interceptor trace_provenance(EventLog& log);
 Interceptor record_terms(EventLog& log, RecordWriter& writer, const NamedTensors& parameters,
                          std::function<int()> shard);
 
+// Scales the gradients of those terms, as the trial's repairs say.
+Interceptor weigh_terms(EventLog& log, const Trial& trial, std::function<int()> shard);
+
 // See Note [Roll call]. `unmet` gets the call that the other ranks did not make. It also skips the collectives that
 // the trial's repairs name.
 Interceptor check_collectives(EventLog& log, const Trial& trial, RollCall& roll_call,

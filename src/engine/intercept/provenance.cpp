@@ -77,7 +77,7 @@ Interceptor trace_provenance(EventLog& log) {
       } else if (origin.kind == Kind::parameter && !log.inside_call && bypassed->exchange(log.step) != log.step) {
         Location line = log.code().step_line();
         const std::string method = std::exchange(line.function, "");
-        log.note_at(Event::Kind::bypass, method, origin.name, [line] { return line; });
+        if (line.known()) log.note_at(Event::Kind::bypass, method, origin.name, [line] { return line; });
       }
     }
     const bool is_view = !inputs.empty() && call.aliases(0) && call.name() != "to";

@@ -1,13 +1,15 @@
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include <sstream>
+
 #include "engine/intercept/interceptors.h"
 #include "engine/tensors/compare.h"
 
 namespace dpcheck {
 namespace {
 
-constexpr int kMostTerms = 24;  // for each shard and step
+constexpr int kMostTerms = 64;  // for each shard and step
 
 at::Tensor sample_gradient_of(const at::Tensor& term, const NamedTensors& parameters) {
   std::vector<at::Tensor> gradients(parameters.size());
@@ -24,13 +26,17 @@ at::Tensor sample_gradient_of(const at::Tensor& term, const NamedTensors& parame
   return sample;
 }
 
-}  // namespace
+// Returns whether it wants the shard's further terms of this step.
+using TermVisitor = std::function<bool(const at::Tensor& term, int shard, int ordinal, std::string_view operation)>;
 
-// Terms are recorded only where shards run in series, so this needs no lock.
-Interceptor record_terms(EventLog& log, RecordWriter& writer, const NamedTensors& parameters,
-                         std::function<int()> shard) {
-  return [&, running_shard = std::move(shard),
-          counts = std::make_shared<std::map<std::pair<int, int>, int>>()](OpCall& call) {
+struct TermCounts {
+  std::mutex mutex;
+  std::map<std::pair<int, int>, int> seen;  // by step and shard
+};
+
+Interceptor for_each_term(EventLog& log, std::function<int()> shard, TermVisitor visit_term) {
+  return [&log, running_shard = std::move(shard), visit = std::move(visit_term),
+          counts = std::make_shared<TermCounts>()](OpCall& call) {
     const bool may_reduce = at::GradMode::is_enabled() && !in_backward() && !call.is_collective() &&
                             std::ranges::any_of(call.tensors(), [](const at::Tensor& input) {
                               return input.requires_grad() && input.dim() > 0;
@@ -39,19 +45,40 @@ Interceptor record_terms(EventLog& log, RecordWriter& writer, const NamedTensors
     if (!may_reduce || call.values().empty() || !call.values()[0].isTensor()) return;
     const at::Tensor& term = call.values()[0].toTensor();
     if (!term.requires_grad() || term.dim() != 0) return;
-
-    const int step = log.step;
-    const int shard = running_shard();
-    const int ordinal = (*counts)[{step, shard}]++;
-    if (ordinal >= kMostTerms) return;
-    log.note(Event::Kind::reduction, std::to_string(ordinal), std::string(call.name()));
-    try {
-      writer.add(term_name(step, shard, ordinal), sample_gradient_of(term, parameters));
-    } catch (const std::exception&) {
-      // Reentrant checkpoints refuse this. The shard's whole gradient is recorded as a term in any case.
-      (*counts)[{step, shard}] = kMostTerms;
-    }
+    const std::scoped_lock lock(counts->mutex);
+    int& count = counts->seen[{log.step, running_shard()}];
+    if (count < kMostTerms && !visit(term, running_shard(), count++, call.name())) count = kMostTerms;
   };
+}
+
+}  // namespace
+
+Interceptor record_terms(EventLog& log, RecordWriter& writer, const NamedTensors& parameters,
+                         std::function<int()> shard) {
+  return for_each_term(log, std::move(shard), [&](const at::Tensor& term, int own, int ordinal, std::string_view name) {
+    log.note(Event::Kind::reduction, std::to_string(ordinal), std::string(name));
+    try {
+      writer.add(term_name(log.step, own, ordinal), sample_gradient_of(term, parameters));
+    } catch (const std::exception&) {
+      return false;  // Reentrant checkpoints refuse this. The shard's whole gradient is recorded as a term in any case.
+    }
+    return true;
+  });
+}
+
+Interceptor weigh_terms(EventLog& log, const Trial& trial, std::function<int()> shard) {
+  std::map<std::array<int, 3>, double> factors;
+  for (const std::string& subject : trial.subjects_of(repair::kWeighTerm)) {
+    std::istringstream words(subject);
+    std::array<int, 3> term{};
+    words >> term[0] >> term[1] >> term[2];
+    words >> factors[term];
+  }
+  return for_each_term(log, std::move(shard), [&log, factors](const at::Tensor& term, int own, int ordinal, auto) {
+    if (const auto found = factors.find({log.step, own, ordinal}); found != factors.end())
+      term.register_hook([factor = found->second](const at::Tensor& gradient) { return gradient * factor; });
+    return true;
+  });
 }
 
 }  // namespace dpcheck

@@ -110,7 +110,7 @@ BatchSummary Batches::summarise(int index) {
 Value Batches::make(const BatchRecipe& recipe, Part part) {
   const RawBatch& source = raw(recipe.index);
   const int64_t axis = subject_.batch_axis();
-  const bool own_shard = part.recorded || (part.count > 1 && has_shard_ && !part.default_cut);
+  const bool own_shard = part.count > 1 && has_shard_ && !part.default_cut;
   const bool cuts_part = part.count > 1 && !own_shard;
   Value batch;
   if (recipe.rows.empty() && !cuts_part) {

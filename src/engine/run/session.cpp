@@ -29,7 +29,7 @@ int64_t leading_rows(const Value& arguments, int64_t axis) {
 
 void Session::begin_step() {
   calls_.clear();
-  output_bytes_ = 0;
+  argument_elements_ = output_bytes_ = 0;
 }
 
 void Session::note(Event::Kind kind, const std::string& subject, const Location& where) {
@@ -53,6 +53,7 @@ Value Session::route(const Value& arguments, const std::function<Value()>& wrapp
   rows_seen_.clear();
   got_whole_ = 0;
   whole_size_ = count_elements(arguments);
+  argument_elements_ += whole_size_;
   return strategy_.call(*model_, arguments, wrapper);
 }
 
@@ -88,7 +89,7 @@ void Session::returned(const Value& output) {
   const int call = static_cast<int>(calls_.size());
   close_call();
   visit(output, "output", [&](const Value& value, const std::string& path) {
-    if (!value.has_tensor() || trial().has(Probe::memory_only)) return;
+    if (!value.has_tensor() || trial().has(Probe::memory_only) || trial().has(Probe::printed)) return;
     if (options_.small_outputs_only && value.tensor.numel() > kSmallOutput) return;
     const int64_t before = context_.writer.whole_bytes();
     context_.writer.add(record_name(context_.log.step, TensorRole::output, path, call), value.tensor);

@@ -46,6 +46,7 @@ class Session {
   // Ends the call that is under way.
   void close_call();
   const std::vector<CallSummary>& calls() const { return calls_; }
+  int64_t argument_elements() const { return argument_elements_; }
   int64_t output_bytes() const { return output_bytes_; }
 
  private:
@@ -57,6 +58,7 @@ class Session {
 
   // Of this step.
   std::vector<CallSummary> calls_;
+  int64_t argument_elements_ = 0;
   int64_t output_bytes_ = 0;
 
   // Of this call. Replicas write them from their threads.

@@ -1,7 +1,6 @@
 #include "engine/run/step_runner.h"
 
 #include <ATen/ATen.h>
-#include <ATen/CPUGeneratorImpl.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/ScopeExit.h>
 
@@ -9,6 +8,7 @@
 
 #include "engine/devices/devices.h"
 #include "engine/tensors/compare.h"
+#include "engine/tensors/nudge.h"
 #include "engine/tensors/rows.h"
 #include "engine/tensors/tree.h"
 
@@ -21,18 +21,6 @@ std::vector<c10::Device> devices_of(const RankPlacement& placement) {
   for (const int index : placement.device_indices)
     devices.emplace_back(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
   return devices;
-}
-
-// One rounding step of float32, or of the weights or what they are autocast to, if that is coarser.
-void nudge(const NamedTensors& parameters, int seed, at::ScalarType autocast) {
-  const at::Generator generator = at::detail::createCPUGenerator(seed);
-  for (const auto& [name, parameter] : parameters) {
-    if (!parameter.is_floating_point()) continue;
-    const at::ScalarType dtype = parameter.scalar_type() == at::kFloat ? autocast : parameter.scalar_type();
-    const double step = std::ldexp(1, dtype == at::kHalf ? -10 : dtype == at::kBFloat16 ? -7 : -23);
-    const at::Tensor signs = at::randint(2, parameter.sizes(), generator, at::kChar).mul_(2).sub_(1);
-    parameter.variable_data().mul_(signs.to(parameter.options()).mul_(step).add_(1));
-  }
 }
 
 }  // namespace
@@ -120,7 +108,7 @@ StepSummary StepRunner::step(int index, std::optional<Part> part) {
   Value batch = scenario_.batches.make(trial_.batches.at(index), part.value_or(strategy_->part()));
   StepSummary summary;
   summary.rows = rows_ = count_rows(batch, scenario_.subject->batch_axis());
-  if (trial_.recorded ? count_elements(batch) > 0 : scenario_.description.has_shard && trial_.traits().deals_rows)
+  if (scenario_.description.has_shard && trial_.traits().deals_rows)
     summary.row_digests = scenario_.batches.row_digests(batch);
   const bool wide = trial_.precision == Precision::float64;
   if (wide) {

@@ -217,19 +217,22 @@ class CallSearch {
 
 }  // namespace
 
-PlanSearch search_plan(LoadedScenario& scenario, const SearchPlan& request) {
+void StepSearch::before_call(const TrialContext& context, Model& model, const Value& arguments, int shards) {
   constexpr int kMostCalls = 4;
+  const bool settled = calls_ > 0 && (!result_.found || !result_.plan.empty());
+  if (context.log.step + 1 != std::ssize(context.trial.batches) || settled || calls_++ >= kMostCalls) return;
+  const at::NoGradGuard no_grad;
+  const Location call = context.log.code().here()();
+  result_ = CallSearch(context, model, arguments, shards).run();
+  result_.call = call;
+}
+
+PlanSearch search_plan(LoadedScenario& scenario, const SearchPlan& request) {
   const int last = static_cast<int>(request.trial.batches.size()) - 1;
-  PlanSearch result;
-  int calls = 0;
+  StepSearch step;
   std::optional<StepRunner> runner;
   const auto search = [&](const Value& arguments) {
-    const bool settled = calls > 0 && (!result.found || !result.plan.empty());
-    if (runner->context().log.step != last || settled || calls++ >= kMostCalls) return;
-    const at::NoGradGuard no_grad;
-    const Location call = scenario.subject->here()();
-    result = CallSearch(runner->context(), runner->model(), arguments, request.shards).run();
-    result.call = call;
+    step.before_call(runner->context(), runner->model(), arguments, request.shards);
   };
   runner.emplace(scenario, request.trial, request.placement, RunOptions{.before_call = search});
   try {
@@ -238,7 +241,7 @@ PlanSearch search_plan(LoadedScenario& scenario, const SearchPlan& request) {
   } catch (const UserError&) {
     return {};  // the model cannot run without gradients, so nothing was learnt
   }
-  return result;
+  return step.result();
 }
 
 }  // namespace dpcheck

@@ -21,7 +21,7 @@ std::vector<at::Tensor> tensors_of(const NamedTensors& named) {
 
 Part DistributedDataParallel::part() const {
   const Trial& trial = context().trial;
-  return {shard(), context().placement.world, trial.has(repair::kDefaultShard), trial.recorded};
+  return {shard(), context().placement.world, trial.has(repair::kDefaultShard)};
 }
 
 std::vector<Interceptor> DistributedDataParallel::interceptors() {

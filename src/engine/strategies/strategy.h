@@ -16,7 +16,6 @@ struct Part {
   int index = 0;
   int count = 1;
   bool default_cut = false;  // even if the scenario has its own `shard`
-  bool recorded = false;
 };
 
 // The parts of a running trial that a strategy works with. All outlive it.

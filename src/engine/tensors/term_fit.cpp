@@ -13,6 +13,15 @@ at::Tensor find_sample(const NamedTensors& record, int step) {
   return {};
 }
 
+// Gram-Schmidt. False if the orthonormal `basis` spans the column already.
+bool extend_basis(std::vector<at::Tensor>& basis, const at::Tensor& column) {
+  at::Tensor rest = column.clone();
+  for (const at::Tensor& direction : basis) rest -= direction * direction.dot(rest);
+  if (rest.norm().item<double>() <= 1e-6 * column.norm().item<double>()) return false;
+  basis.push_back(rest / rest.norm());
+  return true;
+}
+
 }  // namespace
 
 std::string term_name(int step, int shard, int ordinal) { return fmt::format("term/{}/{}/{}", step, shard, ordinal); }
@@ -37,6 +46,7 @@ TermFit fit_terms(const NamedTensors& reference, const NamedTensors& candidate, 
                   int step) {
   TermFit fit;
   std::vector<at::Tensor> columns;
+  std::vector<at::Tensor> spanned;
   for (const NamedTensors& record : terms) {
     for (const auto& [name, tensor] : record) {
       TermFit::Term term;
@@ -48,6 +58,8 @@ TermFit fit_terms(const NamedTensors& reference, const NamedTensors& candidate, 
       term.finite = tensor.isfinite().all().item<bool>();
       fit.terms.push_back(term);
       columns.push_back(tensor.nan_to_num(0, 0, 0));
+      // A sum of earlier terms would share their weight, so it gets none.
+      if (!extend_basis(spanned, columns.back())) columns.back() = at::zeros_like(tensor);
     }
   }
   const at::Tensor wanted = find_sample(reference, step);

@@ -22,6 +22,7 @@ class Finding:
     fix: str
     confirmed: bool
     accepted: bool
+    severity: str = "error"
 
     def __repr__(self) -> str:
         place = f" at {self.file}:{self.line}" if self.line else ""
@@ -38,7 +39,7 @@ class Run:
 
 
 def _records(kind: type[_Record], entries: list[dict[str, Any]]) -> list[_Record]:
-    return [kind(**{field.name: entry[field.name] for field in dataclasses.fields(kind)}) for entry in entries]
+    return [kind(**{field.name: entry[field.name] for field in dataclasses.fields(kind) if field.name in entry}) for entry in entries]
 
 
 class Result:

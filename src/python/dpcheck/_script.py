@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import importlib.machinery
 import mmap
 import os
@@ -13,6 +14,8 @@ from types import ModuleType
 from typing import Any
 
 from . import virtual_gpu
+from ._live import fork_client
+from ._live.start import Start
 from .virtual_gpu import _library
 
 
@@ -44,10 +47,22 @@ def _limit_real_memory(capacity: int) -> None:
     cuda._lazy_call(limit)  # A script may still fork, so CUDA must not start before it is used.
 
 
+def _show_gpus() -> None:
+    devices, count, capacity, notes = os.environ["DPCHECK_SCRIPT"].split(" ", 3)
+    if devices == "virtual":
+        virtual_gpu.install(int(count))
+        _library.library().dpcheck_virtual_gpu_set_capacity(int(capacity))
+        atexit.register(_report_refusal, os.path.join(notes, "lacking"))
+    elif int(capacity) > 0:
+        _limit_real_memory(int(capacity))
+    if devices == "shared":
+        _share_gpus(int(count))
+
+
 class _TorchFinder:
     """An import hook that loads virtual GPUs just before torch is imported, and installs them just after."""
 
-    def __init__(self, afterwards: Callable[[ModuleType], None] | None) -> None:
+    def __init__(self, afterwards: Callable[[], None]) -> None:
         self._afterwards = afterwards
         # The fence lets only a process with this mapping load torch.
         with open(__file__, "rb") as file:
@@ -58,30 +73,45 @@ class _TorchFinder:
         if spec is None:
             return None
         execute = spec.loader.exec_module
-        devices, count, capacity, notes = os.environ["DPCHECK_SCRIPT"].split(" ", 3)
 
         def execute_with_gpus(module: ModuleType) -> None:
-            library = _library.library() if devices == "virtual" else None
+            if os.environ["DPCHECK_SCRIPT"].startswith("virtual"):
+                _library.library()
             execute(module)
-            if library is not None:
-                virtual_gpu.install(int(count))
-                library.dpcheck_virtual_gpu_set_capacity(int(capacity))
-                atexit.register(_report_refusal, os.path.join(notes, "lacking"))
-            elif int(capacity) > 0:
-                _limit_real_memory(int(capacity))
-            if devices == "shared":
-                _share_gpus(int(count))
-            if self._afterwards is not None:
-                self._afterwards(module)
+            _show_gpus()
+            self._afterwards()
 
         spec.loader.exec_module = execute_with_gpus
         return spec
 
 
-def watch_for_torch() -> None:
-    afterwards = None
-    if "DPCHECK_CAPTURE" in os.environ:
-        from ._capture import start
+def _begin(start: Start) -> None:
+    start.install()
+    start.begin()
+    if start.run.settings.first:
+        from ._capture import hooks
 
-        afterwards = start.prepare(os.environ["DPCHECK_CAPTURE"])
-    sys.meta_path.insert(0, _TorchFinder(afterwards))
+        start.before_failing.append(hooks.install(start.run))
+
+
+def watch_for_torch() -> None:
+    if "DPCHECK_FORK_SERVER" in os.environ:
+        fork_client.hand_over(os.environ["DPCHECK_FORK_SERVER"])
+    checks = "DPCHECK_CAPTURE" in os.environ
+    sys.meta_path.insert(0, _TorchFinder(functools.partial(_begin, Start()) if checks else lambda: None))
+
+
+def main(arguments: list[str]) -> None:
+    """The fork server of the reruns. Takes its address, and the file that lists what to import."""
+    from ._live import fork_server
+
+    start = Start()
+
+    def begin() -> None:
+        _show_gpus()
+        if "OMP_NUM_THREADS" in os.environ:
+            sys.modules["torch"].set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
+        start.begin(is_fork=True)
+
+    sys.meta_path.insert(0, _TorchFinder(start.install))
+    fork_server.serve(arguments[0], arguments[1], begin)

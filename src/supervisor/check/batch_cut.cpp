@@ -34,8 +34,8 @@ BatchCut cut_of(const Finding& finding, const TrialRun& run, const Description& 
   if (trial.wrapping == Wrapping::whole || recipe == trial.batches.end()) return {};
   BatchCut cut{shard_rows(run, static_cast<int>(recipe - trial.batches.begin()))};
 
-  // The user's `shard` deals rows as it likes, and a script's ranks have their own.
-  const bool in_order = !trial.has_ranks() || (!description.has_shard && !trial.recorded);
+  // The user's `shard` deals rows as it likes.
+  const bool in_order = !trial.has_ranks() || !description.has_shard;
   const std::vector<int> rows = rows_of(*recipe, description);
   const BatchSummary* summary = summary_of(recipe->index, description);
   if (!in_order || summary == nullptr || std::reduce(cut.shard_rows.begin(), cut.shard_rows.end()) != std::ssize(rows))

@@ -21,24 +21,8 @@ bool ParallelRung::check(const Trial& base, GpuSetup setup) {
   trial.wrapping = Wrapping::wrapper;
   trial.devices = setup.devices;
   trial.gpus = setup.gpus;
-  if (!trial.has_ranks() || check_.description().recorded_ranks != trial.gpus) {
-    const std::string reason = check_shares(trial, run);
-    reason.empty() ? log_.add_run(run) : log_.skip(run, reason);
-    return log_.faults() > faults_before;
-  }
-  // A script's ranks each have rows of their own, which make no whole batch. So they are held against ranks that
-  // average by hand, and then one rank's batch is dealt out to see whether its rows are independent.
-  Trial recorded = trial;
-  recorded.recorded = true;
-  if (const std::optional<Investigation> sound = check_precisions(recorded, Against::series, run)) {
-    RunResult dealt = run;
-    trial.repairs = sound->trial.reference_repairs();
-    if (const std::string reason = check_shares(trial, dealt); !reason.empty())
-      add_once(check_.result.not_checked, "whether a row's result depends on its rank's other rows: " +
-                                              reason.substr(0, reason.find("; give the")));
-    if (dealt.status == Status::failed) run.status = Status::failed;
-  }
-  log_.add_run(run);
+  const std::string reason = check_shares(trial, run);
+  reason.empty() ? log_.add_run(run) : log_.skip(run, reason);
   return log_.faults() > faults_before;
 }
 

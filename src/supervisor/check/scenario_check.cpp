@@ -113,6 +113,8 @@ ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, 
     }
     break;
   }
+  result.fail_on_warnings = options.fail_on_warnings;
+  result.order_findings();
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return result;
 }

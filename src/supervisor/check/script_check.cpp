@@ -3,226 +3,146 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-#include <regex>
+#include <chrono>
 
-#include "os/installation.h"
-#include "os/spawn.h"
-#include "supervisor/check/script_review.h"
+#include "supervisor/check/script_calls.h"
+#include "supervisor/check/script_command.h"
+#include "supervisor/check/script_rung.h"
+#include "supervisor/input/codes.h"
 #include "supervisor/judge/wording.h"
-#include "supervisor/workers/gpu_setup.h"
-#include "supervisor/workers/interrupt.h"
 
 namespace dpcheck {
 namespace {
 
-namespace fs = std::filesystem;
+constexpr int kUpdatesCompared = 8;
+constexpr int64_t kLongestFullPass = 400;  // batches
 
-const std::regex kPythonName(R"(python[\d.]*)");
-
-void require_script(const std::vector<std::string>& words) {
-  const bool is_bare = std::ranges::all_of(words, [](const std::string& word) {
-    return word == "-m" || word == "-u" || std::regex_match(fs::path(word).filename().string(), kPythonName);
-  });
-  if (is_bare || words.front().empty()) throw BadScenario("exec needs a script, or -m MODULE");
-}
-
-// People put dpcheck before the line that they have, which may begin with its own interpreter or launcher.
-std::vector<std::string> script_command(std::vector<std::string> words) {
-  require_script(words);
-  const std::string first = words.front();
-  const bool is_program = !first.starts_with('-') && !first.ends_with(".py") && !fs::exists(first);
-  if (std::regex_match(fs::path(first).filename().string(), kPythonName)) {
-    if (first.find('/') != std::string::npos) return words;  // such as a virtual environment's
-    words.erase(words.begin());
-  } else if (is_program && first == "torchrun") {
-    words.front() = "torch.distributed.run";
-    words.insert(words.begin(), "-m");
-  } else if (is_program || first.ends_with(".sh")) {
-    return words;
-  } else if (first != "-m" && first != "-u" && !fs::exists(first)) {
-    throw BadScenario(first + ": no such script or option");
-  }
-  words.insert(words.begin(), python_interpreter());
-  return words;
-}
-
-int ranks_asked_of_torchrun(const std::vector<std::string>& words) {
-  const std::regex option(R"( --nproc[-_]per[-_]node[ =](\d{1,2}) )");
-  std::string line;
-  for (const std::string& word : words) line += " " + word.substr(0, 100);
-  line += ' ';
-  std::smatch found;
-  return std::regex_search(line, found, option) ? std::stoi(found[1]) : 0;
-}
-
-// The user's file, or else the module.
-std::string script_path(const std::vector<std::string>& words) {
-  const auto file = std::ranges::find_if(words, [](const std::string& word) { return word.ends_with(".py"); });
-  const auto flag = std::ranges::find(words, "-m");
-  if (flag < file && flag + 1 != words.end() && !flag[1].starts_with("torch.")) return flag[1];
-  return file != words.end() ? *file : words.front();
-}
-
-// Wrapped models are what the script runs on several GPUs. Without any, the question is whether it could.
-std::vector<CapturedModel> choose_models(Capture& capture) {
-  std::vector<CapturedModel> chosen = capture.models;
-  std::erase_if(chosen, [](const CapturedModel& model) { return !model.called; });
-  const auto leave_out = [&](const auto& is_minor, const char* why) {
-    if (std::ranges::all_of(chosen, is_minor)) return;
-    std::erase_if(chosen, [&](const CapturedModel& model) {
-      if (is_minor(model)) capture.unseen.insert(fmt::format("`{}`, which {}", model.name, why));
-      return is_minor(model);
-    });
-  };
-  leave_out([](const CapturedModel& model) { return model.wrapper.empty(); }, "runs outside any wrapper");
-  leave_out(
-      [](const CapturedModel& model) {
-        return !model.trained && !model.raised && (model.wrapper.empty() || !model.entry.empty());
-      },
-      "is not trained");
-  return chosen;
-}
-
-std::string describe_meeting(const std::vector<Meeting>& meetings) {
+std::string describe_meeting(const std::vector<MeetingNote>& meetings) {
   std::multiset<int> ranks;
-  for (const Meeting& meeting : meetings) ranks.insert(meeting.rank);
-  const Meeting& first = meetings.front();
+  for (const MeetingNote& meeting : meetings) ranks.insert(meeting.rank);
+  const MeetingNote& first = meetings.front();
   const bool all_came = std::ssize(ranks) >= first.world && std::ranges::adjacent_find(ranks) == ranks.end();
-  return fmt::format("the ranks never met: `init_process_group` at {}:{} waits for {}, and {}", first.where.file,
-                     first.where.line, counted(first.world, "rank"),
+  return fmt::format("the ranks never met: `init_process_group` at {}:{} waits for {}, and {}", first.site.file,
+                     first.site.line, counted(first.world, "rank"),
                      all_came
                          ? "they do not reach each other; compare their addresses and ports"
                          : fmt::format("only these came: {}; start as many as it waits for, each with its own number",
                                        fmt::join(ranks, ", ")));
 }
 
-std::string describe_no_model(const ScriptCheck& check, const Capture& capture, const ScriptEnding& ending) {
-  const std::string awaited = check.call.entry.empty() ? "any model" : "`" + check.call.entry + "`";
-  if (ending.stalled && !capture.meetings.empty()) return describe_meeting(capture.meetings);
-  if (ending.stalled) return fmt::format("the script stalled before {} ran", awaited);
-  if (ending.status == 0) return fmt::format("the script ended before {} ran, so nothing was checked", awaited);
-  return fmt::format("the script failed before {} ran: {}", awaited,
-                     capture.failure ? first_line(capture.failure->message) : fmt::format("status {}", ending.status));
+std::string describe_no_model(const ScriptRun& first) {
+  const std::optional<Failure>& failure = first.run.failure;
+  if (!failure) return "the script ended before any model ran, so nothing was checked";
+  if (failure->kind != Failure::Kind::hang) return "the script failed before any model ran: " + first_line(failure->message);
+  return first.meetings.empty() ? "the script stalled before any model ran" : describe_meeting(first.meetings);
 }
 
-// The export imports the script, so it runs inside the fence, and leaves its files in the capture's folder.
-void save_scenario(const fs::path& file, std::vector<std::string> command, ScenarioResult& result) {
-  const Source& source = result.file.source;
-  std::ranges::copy(python_command("dpcheck._replay.export"), std::back_inserter(command));
-  command.insert(command.end(), {source.path, source.model, file});
-  const std::array targets{fs::path(file).replace_extension(".tensors.pt"), file};
-  try {
-    for (const fs::path& target : targets) {
-      if (fs::exists(fs::symlink_status(target)))
-        throw CannotCheck(target.string() + " exists already, and is left as it is");
+// A script that counts its batches by the size of its dataset may trip over a shortened pass, or never fill a window of
+// accumulation. Then its passes are left whole.
+void undo_harmful_shortening(ScriptRunner& runner, ScenarioResult& result) {
+  int64_t longest = 0;
+  for (const RankNotes& notes : runner.notes()) {
+    for (const OrderNote& order : notes.orders) longest = std::max(longest, order.shortened ? order.length : 0);
+  }
+  if (longest == 0) return;
+  const std::optional<Failure> failure = runner.run(runner.watched()).failure;
+  const bool no_update = runner.notes()[0].updates.empty() && !runner.notes()[0].backwards.empty();
+  const bool at_an_end = failure && std::ranges::any_of(runner.notes(), [](const RankNotes& notes) { return !notes.pass_ends.empty(); });
+  const bool is_too_long = longest > kLongestFullPass;
+  if (!no_update && (!at_an_end || (is_too_long && failure->kind == Failure::Kind::collective)))
+    return result.notes.push_back(fmt::format("long passes over the data were shortened; the longest has {} batches", longest));
+  runner.watch_full_passes(is_too_long || !at_an_end ? 0 : static_cast<int>(longest) + failure->step + 2);
+  result.notes.emplace_back("the script does not bear shortened passes over its data, so it was run again with whole ones");
+}
+
+// Lines that no rank has run.
+std::vector<Location> lines_not_reached(const std::vector<RankNotes>& ranks) {
+  const auto all = [&](std::vector<int> LinesNote::* list) {
+    std::set<Location> lines_of_kind;
+    for (const RankNotes& notes : ranks) {
+      for (const LinesNote& file : notes.lines) {
+        for (const int line : file.*list) lines_of_kind.insert({file.file, line});
+      }
     }
-    const Finished saved = run_program(command, {"DPCHECK_ENGINE=" + engine_folder().string()});
-    if (!saved.succeeded) throw CannotCheck(saved.output);
-    fs::create_directories(fs::absolute(file).parent_path());
-    for (const fs::path& target : targets) fs::copy_file(fs::path(source.path) / "saved" / target.filename(), target);
-    result.notes.push_back("saved as the scenario " + file.string());
-  } catch (const std::runtime_error& error) {
-    result.warnings.push_back(std::string("no scenario was saved: ") + error.what());
-  }
+    return lines_of_kind;
+  };
+  std::vector<Location> lines;
+  std::ranges::set_difference(all(&LinesNote::statements), all(&LinesNote::ran), std::back_inserter(lines));
+  return lines;
 }
 
-// The script runs in its own folder, and the reports go where the user is.
-class WorkingFolder {
- public:
-  explicit WorkingFolder(const fs::path& folder) { fs::current_path(folder); }
-  WorkingFolder(const WorkingFolder&) = delete;
-  WorkingFolder& operator=(const WorkingFolder&) = delete;
-  ~WorkingFolder() {
-    std::error_code ignored;
-    fs::current_path(before_, ignored);
-  }
+void describe_loop(const Loop& loop) {
+  const RankNotes& seen = loop.ranks()[0];
+  loop.result.not_reached = lines_not_reached(loop.ranks());
+  if (!seen.finished.empty()) loop.result.torch_version = seen.finished.front().torch;
+  if (loop.failure()) return;
+  if (loop.world() > 1) loop.checked(fmt::format("that the ranks' {} pair up", counted(std::ssize(seen.collectives), "collective")));
+  if (seen.ended_by_itself()) return;
+  loop.not_checked(fmt::format("what follows update {}, where the script was stopped{}", seen.updates.size(),
+                               !seen.passes.empty() && seen.passes.size() < 2 && seen.pass_ends.empty() ? " before the end of its first epoch" : ""));
+}
 
- private:
-  fs::path before_ = fs::current_path();
-};
+ScriptSettings settings_of(const ScriptCheck& check, const Options& options, const std::string& name) {
+  const ScriptCall& call = check.call;
+  ScriptSettings settings{call.steps > 0 ? call.steps : kUpdatesCompared, call.steps > 0, options.seed, call.entry, !check.save_scenario.empty(),
+                          call.folder, std::filesystem::absolute(check.out), name, check.allow_write};
+  for (std::string& allowed : settings.allow_write) allowed = std::filesystem::absolute(allowed);
+  return settings;
+}
+
+ScenarioResult check_script(const ScriptCheck& check, const Options& options, const Progress& progress, Results& results) {
+  namespace fs = std::filesystem;
+  const auto began = std::chrono::steady_clock::now();
+  const ScriptCall& call = check.call;
+  if (!fs::is_directory(call.folder)) throw BadScenario("the script's folder is gone: " + call.folder);
+  const std::string path = script_path(call.words);
+  ScenarioResult result{{.name = path.ends_with(".py") ? fs::path(path).stem() : fs::path(path).filename(),
+                         .path = fs::equivalent(call.folder, ".") ? path : (fs::path(call.folder) / path).string(),
+                         .script = call}};
+  result.fail_on_warnings = options.fail_on_warnings;
+  Cluster cluster;
+  if (options.devices != Devices::virtual_gpu) results.gpus = find_gpus(cluster);
+  ScriptRunner runner(cluster, plan_script(call, options, static_cast<int>(results.gpus.size())), settings_of(check, options, result.file.name));
+  const ScriptRun& first = runner.watch(results.files);
+  if (runner.notes().empty()) throw CannotCheck(describe_no_model(first));
+  undo_harmful_shortening(runner, result);
+
+  Loop loop{runner, result, options.accept};
+  progress("the loop");
+  check_loop(loop);
+  const auto has_model = [](const RankNotes& notes) { return !notes.roots.empty() || !notes.wrappers.empty(); };
+  const bool parted = first.run.failure && first.run.failure->kind == Failure::Kind::collective;
+  if (std::ranges::none_of(runner.notes(), has_model) && !parted && result.findings.empty()) throw CannotCheck(describe_no_model(first));
+
+  Judge judge(runner);
+  judge.reference_devices = runner.watched().devices;
+  Options live = options;
+  live.shrink = false;
+  const Declarations declared{.accept = options.accept, .steps = call.steps > 0 ? std::optional(call.steps) : std::nullopt};
+  const CheckContext context{runner, judge, live, declared, result, progress};
+  ScriptRung rung(context, loop, declared.steps.value_or(kUpdatesCompared));
+  rung.check();
+  describe_loop(loop);
+
+  const CallReplay replay{check, runner, options, progress};
+  const bool has_error = std::ranges::any_of(result.findings, [](const Finding& finding) { return !finding.accepted && !finding.warning; });
+  if (rung.calls_differ() && !runner.has_ranks()) {
+    loop.not_checked("hard splits, since the script calls its model with other arguments on one GPU");
+  } else if (!runner.has_ranks() || (!rung.compared() && !has_error && result.doubts.empty())) {
+    replay_calls(replay, !rung.compared() && result.coverage.batches == 0 && !has_error, result);
+  }
+  if (!check.save_scenario.empty()) save_scenarios(replay, result);
+  if (result.findings.empty() && result.doubts.empty() && result.coverage.batches == 0) result.doubts.emplace_back("nothing was compared");
+  for (Finding& finding : result.findings) finding.of_script = true;
+  result.order_findings();
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  return result;
+}
 
 }  // namespace
 
-Script plan_script(const ScriptCall& call, const Options& options) {
-  Script script{script_command(call.words)};
-  if (options.devices != Devices::virtual_gpu) {
-    Cluster cluster;
-    script.gpus_present = static_cast<int>(find_gpus(cluster).size());
-  }
-  const int ranks = std::max(call.processes, ranks_asked_of_torchrun(call.words));
-  Options placed = options;
-  placed.gpus = {call.gpus > 0 ? call.gpus : ranks > 1 ? ranks : std::max(script.gpus_present, 2)};
-  const GpuSetup setup = choose_setups(placed, script.gpus_present, 1, [](int gpus) { return gpus; }).front();
-  script.devices = setup.devices;
-  script.gpus = setup.gpus;
-  script.processes = call.processes;
-  script.gpu_memory = options.gpu_memory;
-  script.timeout = options.timeout;
-  return script;
-}
-
-Suite capture_script(const ScriptCheck& check, Options options, std::unique_ptr<Fence>& fence) {
-  const ScriptCall& call = check.call;
-  if (!fs::is_directory(call.folder)) throw BadScenario("the script's folder is gone: " + call.folder);
-  require_script(call.words);
-  const std::string path = script_path(call.words);
-  const std::string name = path.ends_with(".py") ? fs::path(path).stem() : fs::path(path).filename();
-  const fs::path out = fs::absolute(check.out);
-  std::vector<std::string> open = check.allow_write;
-  for (std::string& allowed : open) allowed = fs::absolute(allowed);
-  const bool elsewhere = !fs::equivalent(call.folder, ".");
-
-  std::optional<WorkingFolder> there(call.folder);
-  Script script = plan_script(call, options);
-  const auto folder = std::make_shared<CaptureFolder>(
-      CaptureFolder::Settings{call.steps, options.seed, call.entry, !check.save_scenario.empty()});
-  script.capture = folder->path();
-  script.states = folder->states();
-  fence = std::make_unique<Fence>(out, name, open);
-  fence->open(folder->path());
-  const ScriptEnding ending = run_script(script, fence.get());
-  fence->start_python_with("");
-  there.reset();
-  if (interrupted()) throw Interrupted();
-
-  Capture capture = folder->read();
-  std::vector<CapturedModel> models = choose_models(capture);
-  if (models.empty()) throw CannotCheck(describe_no_model(check, capture, ending));
-  if (std::ranges::count(models, check.only_model, &CapturedModel::id) > 0) {
-    std::erase_if(models, [&](const CapturedModel& model) { return model.id != check.only_model; });
-  } else {
-    options.replayed.clear();  // the model of the bundle is no more, and its rows mean nothing to the others
-  }
-
-  if (options.replayed.empty()) options.steps.reset();  // a step may hold several calls, and the replay counts them
-  if (!capture.failure) options.gpu_memory = 0;         // the script itself has shown that it fits
-  Suite suite{{}, options};
-  suite.options.gpus = {std::max(script.gpus, 2)};
-  for (const CapturedModel& model : models) {
-    if (model.world > 1) suite.options.gpus = {model.world};
-    std::string title = models.size() > 1 ? name + ":" + model.name : name;
-    if (std::ranges::count(models, model.name, &CapturedModel::name) > 1) title += ":" + model.id;
-    suite.scenarios.push_back({.name = title,
-                               .path = elsewhere ? (fs::path(call.folder) / path).string() : path,
-                               .source = {.kind = Source::Kind::captured,
-                                          .path = folder->path(),
-                                          .model = model.id,
-                                          .arguments = fence->command()},
-                               .script = call});
-  }
-  suite.amend = [folder, check, inside = fence->command(), review = ScriptReview(capture, models, ending),
-                 several = models.size() > 1](ScenarioResult& result) mutable {
-    review.amend(result);
-    fs::path file = check.save_scenario;
-    if (file.empty()) return;
-    if (several)
-      file.replace_filename(fmt::format(
-          "{}_{}.py", file.stem().string(),
-          std::regex_replace(result.file.name.substr(result.file.name.find(':') + 1), std::regex(R"(\W)"), "_")));
-    save_scenario(file, inside, result);
-  };
-  return suite;
+Suite script_suite(const ScriptCheck& check, const Options& options) {
+  return {.options = options, .script = std::bind_front(check_script, check, options)};
 }
 
 }  // namespace dpcheck

@@ -1,4 +1,4 @@
-// A script as a source of scenarios: it runs once, and each of its models then climbs the ladder.
+// Checks a script: its loop as the user sees it run, its updates against one GPU, and its calls on hard splits.
 #pragma once
 
 #include "supervisor/check/suite.h"
@@ -6,18 +6,15 @@
 
 namespace dpcheck {
 
-// The command and the GPUs for it. Throws BadScenario.
-Script plan_script(const ScriptCall& call, const Options& options);
-
 struct ScriptCheck {
   ScriptCall call;
   std::string out;
   std::string save_scenario;
-  std::string only_model;
+  std::string only_model;  // of a bundle
   std::vector<std::string> allow_write;
 };
 
-// Runs the script in its folder, inside a new `fence`. Throws CannotCheck if no model ran.
-Suite capture_script(const ScriptCheck& check, Options options, std::unique_ptr<Fence>& fence);
+// Checking it runs the script in its folder, and throws CannotCheck if no model ran.
+Suite script_suite(const ScriptCheck& check, const Options& options);
 
 }  // namespace dpcheck

@@ -15,7 +15,7 @@ struct Suite {
   Options options;
   bool stop_at_failure = false;
   int jobs = 0;                                // 0: as many as there are cores
-  std::function<void(ScenarioResult&)> amend;  // adds what the ladder cannot know, before a result is reported
+  std::function<ScenarioResult(const Progress&, Results&)> script;  // if set, it is checked in place of scenarios
 };
 
 void check_suite(const Suite& suite, Cluster& cluster, const Listener& listener, Results& results);

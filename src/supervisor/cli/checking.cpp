@@ -69,6 +69,8 @@ void add_check_options(CLI::App& command, CheckArguments& arguments) {
   command.add_option("--accept", arguments.accept, "An intended difference; may be repeated")
       ->allow_extra_args(false)
       ->option_text("CODE[:GLOB]");
+  command.add_option("--fail-on", arguments.fail_on, "The least severity that gives exit 1 (default: warning)")
+      ->option_text("warning|error");
 }
 
 void add_write_option(CLI::App& command, CheckArguments& arguments) {
@@ -100,6 +102,7 @@ Options to_options(const CheckArguments& arguments, Options options) {
   if (arguments.seed != 0) options.seed = arguments.seed;
   if (arguments.timeout > 0) options.timeout = arguments.timeout;
   if (!arguments.gpu_memory.empty()) options.gpu_memory = parse_bytes(arguments.gpu_memory);
+  if (!arguments.fail_on.empty()) options.fail_on_warnings = fails_on_warnings(arguments.fail_on);
   for (const std::string& entry : arguments.accept) require_code(options.accept.emplace_back(entry));
   return options;
 }
@@ -138,13 +141,12 @@ int check_and_report(const CheckArguments& arguments, const Preparation& prepare
   const std::unique_ptr<Link> link = alone ? nullptr : join_launcher();
   if (link && link->rank() != 0) return host_workers(*link);
 
-  std::unique_ptr<Fence> fence;
   Cluster cluster(link.get());
   Terminal terminal;
   Results results{.world = cluster.world()};
   record_errors(results, [&] {
     require_places(arguments);
-    const Suite suite = prepare(fence);
+    const Suite suite = prepare();
     if (std::ranges::count(suite.options.gpus, 1) > 0)
       throw BadScenario("--gpus gives the counts to compare with one GPU, so each is 2 or more");
     results.seed = suite.options.seed;
@@ -153,16 +155,15 @@ int check_and_report(const CheckArguments& arguments, const Preparation& prepare
       terminal.show_progress(file.name, doing);
     };
     const auto finished = [&](ScenarioResult& result) {
-      if (suite.amend) suite.amend(result);
       bundles.save(result);
       terminal.print(result);
     };
-    check_suite(suite, cluster, {show, finished}, results);
-    if (const std::string why = fence ? fence->refusal() : ""; !why.empty()) throw CannotCheck(why);
+    if (!suite.script) return check_suite(suite, cluster, {show, finished}, results);
+    ScenarioResult result = suite.script([&](const std::string& doing) { terminal.show_progress("the script", doing); }, results);
+    finished(result);
+    results.scenarios.push_back(std::move(result));
   });
   results.interrupted = interrupted();
-  // A download that was cut short must not reach a cache.
-  if (fence) record_errors(results, [&] { results.files = fence->keep_changes(!results.interrupted); });
   write_reports(arguments, results);
   terminal.finish(results);
   cluster.finish(results.exit_status());

@@ -4,8 +4,8 @@
 #include <CLI/CLI.hpp>
 
 #include "supervisor/check/suite.h"
+#include "supervisor/input/project.h"
 #include "supervisor/report/report_file.h"
-#include "supervisor/workers/fence.h"
 
 namespace dpcheck {
 
@@ -26,6 +26,7 @@ struct CheckArguments : ReportFiles {
   double timeout = 0;
   std::string gpu_memory;
   std::vector<std::string> accept;
+  std::string fail_on;
   std::vector<std::string> allow_write;
   std::string out = "dpcheck-out";
 };
@@ -37,7 +38,7 @@ void add_report_options(CLI::App& command, CheckArguments& arguments);
 void add_report_files(CLI::App& command, ReportFiles& files);
 
 // `options`, with what the command line gives in place of its own. Throws BadScenario.
-Options to_options(const CheckArguments& arguments, Options options = {});
+Options to_options(const CheckArguments& arguments, Options options = project_options());
 
 // What `work` throws becomes the error, or the interrupt, of `results`.
 void record_errors(Results& results, const std::function<void()>& work);
@@ -51,8 +52,7 @@ void write_report(ReportKind kind, const std::string& path, Results& results,
 // One that cannot be written becomes an error of `results`, and the others are still written.
 void write_reports(const ReportFiles& files, Results& results, const DoctorReport* report = nullptr);
 
-// If it runs a script, it leaves the fence in its argument, so that files are reported however the run ends.
-using Preparation = std::function<Suite(std::unique_ptr<Fence>&)>;
+using Preparation = std::function<Suite()>;
 
 // On rank 0, checks what `prepare` returns and writes the reports. The other ranks host workers for it.
 int check_and_report(const CheckArguments& arguments, const Preparation& prepare, bool alone = false);

@@ -1,9 +1,11 @@
 #include <filesystem>
 
 #include "supervisor/check/script_check.h"
+#include "supervisor/check/script_command.h"
 #include "supervisor/cli/checking.h"
 #include "supervisor/cli/commands.h"
 #include "supervisor/workers/interrupt.h"
+#include "supervisor/workers/trial_runner.h"
 
 namespace dpcheck {
 namespace {
@@ -26,7 +28,10 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
                   arguments.entry};
   if (arguments.no_check) {
     catch_interrupts();
-    return run_script(plan_script(call, to_options(arguments))).status;
+    const Options options = to_options(arguments);
+    Cluster cluster;
+    const size_t gpus = options.devices == Devices::virtual_gpu ? 0 : find_gpus(cluster).size();
+    return run_script(plan_script(call, options, static_cast<int>(gpus))).status;
   }
   // Under a launcher, the first rank starts the script's ranks itself, so that one process sees them all.
   if (const Launcher launcher = find_launcher(); launcher.kind != Launcher::Kind::none) {
@@ -35,11 +40,14 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
   }
   return check_and_report(
       arguments,
-      [&](std::unique_ptr<Fence>& fence) {
+      [&] {
         if (!arguments.save_scenario.empty() && !arguments.save_scenario.ends_with(".py"))
           throw BadScenario("--save-scenario writes a Python scenario, so its name ends in .py");
-        return capture_script({call, arguments.out, arguments.save_scenario, "", arguments.allow_write},
-                              to_options(arguments), fence);
+        const Options options = to_options(arguments);
+        // Of the project's counts, the first serves, unless the script has ranks of its own.
+        if (call.gpus == 0 && call.processes == 0 && !options.gpus.empty()) call.gpus = options.gpus.front();
+        call.steps = options.steps.value_or(0);
+        return script_suite({call, arguments.out, arguments.save_scenario, "", arguments.allow_write}, options);
       },
       /*alone=*/true);
 }

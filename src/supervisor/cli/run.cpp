@@ -71,7 +71,7 @@ void add_run(CLI::App& app, Action& action) {
   command.add_option("--program", arguments->program)->allow_extra_args(false)->group("");
   command.callback([&action, arguments] {
     action = [arguments] {
-      return check_and_report(*arguments, [&](auto& /*fence*/) { return prepare_run(*arguments); });
+      return check_and_report(*arguments, [&] { return prepare_run(*arguments); });
     };
   });
 }
@@ -85,14 +85,14 @@ void add_replay(CLI::App& app, Action& action) {
   add_report_options(command, *arguments);
   command.callback([&action, arguments] {
     action = [arguments] {
-      return check_and_report(*arguments, [&](std::unique_ptr<Fence>& fence) {
+      return check_and_report(*arguments, [&] {
         const Bundle bundle = read_bundle(arguments->name);
         const Options options = to_options(*arguments, bundle.options);
         if (!bundle.scenario.script) return Suite{{bundle.scenario}, options};
         announce(*bundle.scenario.script);
-        return capture_script(
+        return script_suite(
             {*bundle.scenario.script, arguments->out, "", bundle.scenario.source.model, arguments->allow_write},
-            options, fence);
+            options);
       });
     };
   });

@@ -16,6 +16,7 @@ struct FailedTrial {
   mutable std::optional<PlanSearch> search;  // several experiments want it
 
   TrialRunner& runner() const { return judge.runner(); }
+  bool is_script() const { return judge.is_script(); }
   bool on_replicas() const { return trial.has_replicas(); }
   bool on_ranks() const { return trial.has_ranks(); }
 

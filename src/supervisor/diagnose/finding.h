@@ -33,6 +33,8 @@ struct Finding {
   std::vector<std::string> modules;  // all that it concerns, the first one first
   int replica = -1;
   std::string traceback;
+  bool warning = false;  // a true difference that is common practice, and still trains
+  std::vector<std::vector<std::string>> collectives;  // each rank's last few, up to the one where they part
 
   // Filled in by the investigation.
   Trial trial;  // that shows it
@@ -44,6 +46,8 @@ struct Finding {
   bool accepted = false;
   bool of_stand_in = false;  // it concerns the loss that stands in for a script's own, and is not reported
   std::string accept_line;
+  bool of_script = false;
+  std::string model;  // of a script's, if the replay of its calls shows it
 
   // Filled in by shrinking and saving.
   std::vector<BatchRecipe> smallest;

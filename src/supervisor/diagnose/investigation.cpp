@@ -34,6 +34,12 @@ FailedTrial unmasked(const FailedTrial& given) {
 
 std::string describe_trial(const FailedTrial& given) {
   const Trial& trial = given.trial;
+  if (given.is_script()) {
+    const std::string step = given.outcome.step() < 0 ? "before the first update" : fmt::format("in update {}", given.step() + 1);
+    if (trial.wrapping == Wrapping::whole) return "it fails on one GPU, " + step;
+    return fmt::format("{}on {} GPUs ({}) it {} {}", given.against == Against::whole ? "against one GPU with the same rows, " : "",
+                       trial.gpus, to_string(trial.devices), given.outcome.raises() ? "fails" : "differs", step);
+  }
   const std::string batch = fmt::format("batch {}", trial.batches.at(given.step()).index);
   if (given.against == Against::nothing) return "fails on one device, " + batch;
   const char* passes = trial.reference_repairs().empty() ? "passes" : "with the repairs so far, passes";
@@ -69,7 +75,7 @@ std::string accept_line_for(const Finding& finding) {
 }
 
 void complete(Finding& finding, const FailedTrial& given, bool shows, const std::vector<std::string>& accept) {
-  const BatchRecipe& batch = given.trial.batches.at(given.step());
+  const BatchRecipe& batch = given.trial.batches.at(std::min<size_t>(given.step(), given.trial.batches.size() - 1));
   finding.trial = given.trial;
   finding.batch = batch.index;
   finding.raised = given.outcome.raises();
@@ -85,7 +91,7 @@ void complete(Finding& finding, const FailedTrial& given, bool shows, const std:
   const Code::Entry& code = code_named(finding.code).entry();
   finding.of_stand_in = code.lies_in_loss && !given.runner().description().sees_loss && !finding.raised;
   finding.accepted = finding.accepted || finding.of_stand_in;
-  if (code.may_be_intended) finding.accept_line = accept_line_for(finding);
+  if (code.may_be_intended || finding.warning) finding.accept_line = accept_line_for(finding);
 }
 
 struct Round {

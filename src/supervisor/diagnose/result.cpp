@@ -1,6 +1,8 @@
 #include "supervisor/diagnose/result.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 namespace dpcheck {
 
@@ -17,14 +19,32 @@ std::vector<std::string> ScenarioResult::missing_expected() const {
 }
 
 bool ScenarioResult::is_unexpected(const Finding& finding) const {
-  return !finding.accepted && std::ranges::count(expect, finding.code) == 0;
+  return !finding.accepted && (fail_on_warnings || !finding.warning) && std::ranges::count(expect, finding.code) == 0;
+}
+
+void ScenarioResult::order_findings() {
+  std::vector<bool> late;
+  for (const Finding& finding : findings)
+    late.push_back(finding.warning || (finding.behind && *finding.behind < std::ssize(late) && late[*finding.behind]));
+  std::vector<int> order(findings.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](int index) { return !late[index]; });
+  batches.resize(findings.size());
+  const auto old_findings = std::exchange(findings, {});
+  const auto old_batches = std::exchange(batches, {});
+  for (const int index : order) {
+    std::optional<int>& behind = findings.emplace_back(old_findings[index]).behind;
+    if (behind) behind = std::ranges::find(order, *behind) - order.begin();
+    batches.push_back(old_batches[index]);
+  }
 }
 
 int ScenarioResult::status() const {
   if (unreadable) return 2;
   const bool unexpected = std::ranges::any_of(findings, [&](const Finding& finding) { return is_unexpected(finding); });
   if (unexpected || !missing_expected().empty()) return 1;
-  return doubts.empty() ? 0 : 3;
+  const bool left_unchecked = !fail_on_warnings && expect.empty() && !blocked.empty();
+  return doubts.empty() && !left_unchecked ? 0 : 3;
 }
 
 int Results::exit_status() const {
@@ -36,6 +56,8 @@ int Results::exit_status() const {
 }
 
 std::string strategy_name(const RunResult& run) { return run.strategy ? to_string(*run.strategy) : "single"; }
+
+std::string severity_of(const Finding& finding) { return finding.warning ? "warning" : "error"; }
 
 std::string to_string(Verdict verdict) {
   return verdict == Verdict::consistent     ? "consistent"

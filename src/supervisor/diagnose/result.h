@@ -50,6 +50,12 @@ struct Coverage {
   double smallest_error = 0;  // relative, in the least sensitive gradient or output
 };
 
+// Which rows of its training data each rank of a script gets in the first pass.
+struct RowsSeen {
+  int64_t size = 0;
+  std::vector<std::vector<int64_t>> by_rank;
+};
+
 struct ScenarioResult {
   ScenarioFile file;
   std::vector<RunResult> runs;
@@ -60,7 +66,11 @@ struct ScenarioResult {
   std::vector<std::string> notes;
   std::vector<std::string> warnings;
   std::vector<std::string> doubts;  // why it is inconclusive
+  std::vector<std::string> checked;  // of a script
   std::vector<std::string> not_checked;
+  std::vector<Location> not_reached;
+  RowsSeen rows_seen;
+  bool fail_on_warnings = true;
   std::string blocked;  // where the search for further faults ended early
   bool unreadable = false;
   bool ran_short = false;  // of memory, perhaps only because other scenarios had it
@@ -71,7 +81,9 @@ struct ScenarioResult {
   Verdict verdict() const;
   std::vector<std::string> missing_expected() const;
 
-  // Neither accepted nor expected.
+  // Errors first, unless they lie behind a warning.
+  void order_findings();
+  // Neither accepted nor expected, and severe enough to fail.
   bool is_unexpected(const Finding& finding) const;
 
   // 0 to 3, as the command's.
@@ -93,6 +105,7 @@ struct Results {
 };
 
 std::string strategy_name(const RunResult& run);  // "single" on one device
+std::string severity_of(const Finding& finding);
 std::string to_string(Verdict verdict);
 std::string to_string(RunResult::Status status);
 

@@ -28,7 +28,7 @@ class Shrinker {
     best_.resize(last + 1);
     if (last > 0 && !keep_if_fails({best_[given_.step()]}) && last > 1) keep_if_fails({best_[last - 1], best_[last]});
     // With fewer rows, a shortage of memory would only come closer to fitting.
-    if (given_.trial.recorded || given_.raised(Failure::Kind::out_of_memory)) return best_;
+    if (given_.raised(Failure::Kind::out_of_memory)) return best_;
     for (size_t index = 0; index < best_.size(); ++index) drop_rows(index);
     const BatchSummary* summary = summary_of(best_.back().index, given_.runner().description());
     for (int length = 1; summary != nullptr && length < summary->max_length; length *= 2) {

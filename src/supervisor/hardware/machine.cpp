@@ -69,12 +69,12 @@ std::optional<Diagnosis> examine_machine(const FailedTrial& given) {
 
 // A failure stays on real GPUs only if virtual ones do not show it. Turning cuDNN off would hide a broken card.
 std::optional<Diagnosis> examine_real_machine(const FailedTrial& given) {
-  return is_real(given.trial.devices) ? examine_machine(given) : std::nullopt;
+  return is_real(given.trial.devices) && !given.is_script() ? examine_machine(given) : std::nullopt;
 }
 
 // Virtual GPUs are this host's memory and cores.
 std::optional<Diagnosis> examine_virtual_machine(const FailedTrial& given) {
-  return given.trial.devices == Devices::virtual_gpu && !given.raised() ? examine_machine(given) : std::nullopt;
+  return given.trial.devices == Devices::virtual_gpu && !given.raised() && !given.is_script() ? examine_machine(given) : std::nullopt;
 }
 
 }  // namespace

@@ -19,6 +19,7 @@ struct Options {
   double soak_seconds = 0;
   int64_t gpu_memory = 0;
   std::vector<std::string> accept;
+  bool fail_on_warnings = true;
   bool shrink = true;
   std::vector<BatchRecipe> replayed;  // if given, the only batches
 };

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "supervisor/judge/ranks.h"
+#include "supervisor/judge/script_steps.h"
 
 namespace dpcheck {
 namespace {
@@ -20,7 +21,7 @@ constexpr size_t kMostKept = 24;
 
 int64_t record_bytes(const TrialRun& run) { return run.ranks.empty() ? 0 : run.ranks[0].record_bytes; }
 
-std::vector<JudgedTensor> differences_among(const std::vector<JudgedTensor>& tensors, const Trial& trial) {
+std::vector<JudgedTensor> differences_among(const std::vector<JudgedTensor>& tensors, const Trial& trial, bool is_script) {
   // A rank's outputs may be scaled or padded for that rank alone, so they decide only where there is no loss.
   std::set<int> with_loss;
   for (const auto& [error, bound] : tensors) {
@@ -31,6 +32,12 @@ std::vector<JudgedTensor> differences_among(const std::vector<JudgedTensor>& ten
   std::ranges::copy_if(tensors, std::back_inserter(differences), [&](const JudgedTensor& one) {
     return one.differs() && (one.error.role != TensorRole::output || !with_loss.contains(one.error.step));
   });
+  // A script may scale its gradients after backward, so its loss only shows where a difference begins.
+  std::set<int> beyond_loss;
+  for (const JudgedTensor& one : differences) {
+    if (one.error.role != TensorRole::loss) beyond_loss.insert(one.error.step);
+  }
+  if (is_script) std::erase_if(differences, [&](const JudgedTensor& one) { return !beyond_loss.contains(one.error.step); });
   return differences;
 }
 
@@ -49,14 +56,13 @@ Trial Judge::reference_for(const Trial& trial, Against against) const {
     reference.gpus = trial.gpus;
     reference.repairs = trial.repairs;
     reference.plan = trial.plan;
-    reference.recorded = trial.recorded;
   }
   return reference;
 }
 
 // A run that is only ever held against `reference` need not keep its large tensors, and so it is cheaper.
 RecordOptions Judge::recording_for(const Trial& trial, const std::optional<Trial>& reference) {
-  if (!reference || !large_ || trial == *reference) return {};
+  if (!reference || !large_ || trial == *reference || is_script()) return {};
   const TrialRun run = run_kept(*reference);
   if (run.failure) return {};
   // The ranks' outputs decide nothing where there is a loss, and pooling them means sorting them.
@@ -111,6 +117,7 @@ std::vector<TensorError> Judge::compare(const TrialRun& reference, const TrialRu
                     static_cast<int>(reference.records.size())};
   std::vector<TensorError> errors = runner_.compute(how, records);
   std::erase_if(errors, [&](const TensorError& error) { return run.failure && error.step >= run.failure->step; });
+  if (is_script()) keep_comparable(errors, reference, run, trial);
   return errors;
 }
 
@@ -149,7 +156,7 @@ std::vector<JudgedTensor> Judge::judge_errors(const std::vector<TensorError>& er
     judged.reserve(errors.size());
     const Noise& known = noise();
     for (const TensorError& error : errors) judged.push_back({error, known.bound(error, scales.at(error.step))});
-    const std::vector<JudgedTensor> differences = differences_among(judged, trial);
+    const std::vector<JudgedTensor> differences = differences_among(judged, trial, is_script());
     const bool certain = std::ranges::any_of(differences, [&](const JudgedTensor& one) {
       const bool in_first_step = one.error.step == differences.front().error.step;
       if (one.error.mismatch != TensorError::Mismatch::none) return in_first_step;
@@ -226,7 +233,8 @@ Outcome Judge::assess(const Trial& trial, Against against) {
   outcome.run =
       run_against(trial, against == Against::nothing ? std::nullopt : std::optional(reference_for(trial, against)));
   outcome.desync = find_desync(outcome.run);
-  if (trial.has_replicas() && !outcome.raises()) {
+  // The replay of a script's calls looks for these two.
+  if (trial.has_replicas() && !outcome.raises() && !is_script()) {
     const std::vector<CallSummary> calls = outcome.run.calls();
     outcome.bypassed = calls.empty();
     outcome.uncut = !calls.empty() && std::ranges::all_of(calls, &CallSummary::uncut);
@@ -235,15 +243,13 @@ Outcome Judge::assess(const Trial& trial, Against against) {
   if (outcome.run.failure && outcome.run.failure->step == 0 && !outcome.desync) return outcome;
 
   const TrialRun reference = run_kept(reference_for(trial, against));
-  // A script's own ranks need no wrapper to miss each other, and that is then the fault.
-  if (trial.recorded && reference.failure && outcome.raises()) return outcome;
+  // A script may fail in both runs, and that is then the fault.
+  if (is_script() && reference.failure && outcome.raises()) return outcome;
   outcome.reference_failed = reference.failure.has_value();
   if (outcome.reference_failed) return outcome;
-  if (!trial.has(repair::kDefaultShard))
-    outcome.duplicate_rows =
-        trial.recorded ? find_duplicate_steps(outcome.run) : find_duplicate_rows(outcome.run, reference);
+  if (!trial.has(repair::kDefaultShard)) outcome.duplicate_rows = find_duplicate_rows(outcome.run, reference);
   outcome.tensors = judge_errors(compare(reference, outcome.run, trial), trial, against);
-  outcome.differences = differences_among(outcome.tensors, trial);
+  outcome.differences = differences_among(outcome.tensors, trial, is_script());
   if (trial.precision != Precision::model || outcome.raises() || outcome.desync) return outcome;
   excuse_kernels(outcome, trial, against);
   excuse_rounding(outcome, trial, against);

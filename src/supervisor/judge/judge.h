@@ -31,6 +31,7 @@ class Judge {
   void forget_reseeded();
 
   TrialRunner& runner() const { return runner_; }
+  bool is_script() const { return runner_.description().is_script; }
 
   // For a rerun that needs GPUs, of any kind. A batch that is too large for the CPU is so for virtual ones too.
   Devices gpus_for_study() const { return is_real(reference_devices) ? reference_devices : Devices::virtual_gpu; }

@@ -42,17 +42,4 @@ std::optional<int> find_duplicate_rows(const TrialRun& run, const TrialRun& whol
   return std::nullopt;
 }
 
-// A script has no whole batch to tell a repeated row from a shared one, and its ranks may all evaluate on the same
-// rows. So there it must be so in every step that trains.
-std::optional<int> find_duplicate_steps(const TrialRun& run) {
-  std::optional<int> found;
-  for (size_t step = 0; step < std::min(run.ranks[0].steps.size(), run.ranks[1].steps.size()); ++step) {
-    const StepSummary& first = run.ranks[0].steps[step];
-    if (first.digests.empty()) continue;
-    if (!shares_rows(first, run.ranks[1].steps[step], first)) return std::nullopt;
-    found = found.value_or(step);
-  }
-  return found;
-}
-
 }  // namespace dpcheck

@@ -7,8 +7,7 @@ namespace dpcheck {
 
 std::optional<Desync> find_desync(const TrialRun& run);
 
-// The first step in which the ranks were given the same rows: of a scenario, and of a script.
+// The first step in which the ranks were given the same rows.
 std::optional<int> find_duplicate_rows(const TrialRun& run, const TrialRun& whole);
-std::optional<int> find_duplicate_steps(const TrialRun& run);
 
 }  // namespace dpcheck

@@ -96,17 +96,23 @@ Diagnosis describe_shortage(const FailedTrial& given, int64_t need, const std::o
 }
 
 std::optional<int> rows_that_fit(const FailedTrial& given) {
-  if (room(given) <= 0 || given.failure().step < 0 || given.trial.recorded) return std::nullopt;
+  if (room(given) <= 0 || given.failure().step < 0) return std::nullopt;
   return most_rows(given.runner(), given.trial, given.trial.batches.at(given.step()), room(given));
 }
 
 std::optional<Diagnosis> out_of_memory(const FailedTrial& given) {
   if (!given.raised(Failure::Kind::out_of_memory)) return std::nullopt;
+  if (given.is_script()) {
+    return Diagnosis{{{.code = kOutOfMemory.name(),
+                       .message = "the script runs out of GPU memory",
+                       .where = given.failure().where,
+                       .fix = "use fewer or shorter rows in each batch, and accumulate gradients to make up for it"}}};
+  }
   return describe_shortage(given, predict_need(given), rows_that_fit(given));
 }
 
 std::optional<Diagnosis> disguised_shortage(const FailedTrial& given) {
-  if (!given.raised() || room(given) <= 0 || given.trial.devices == Devices::cpu) return std::nullopt;
+  if (!given.raised() || room(given) <= 0 || given.trial.devices == Devices::cpu || given.is_script()) return std::nullopt;
   const int64_t need = predict_need(given);
   if (static_cast<double>(need) < kNearlyFull * static_cast<double>(room(given))) return std::nullopt;
   const std::optional<int> rows = rows_that_fit(given);

@@ -44,7 +44,7 @@ std::string annotation_of(const ScenarioResult& result, const Finding& finding) 
   }
   for (const std::string& line : finding.evidence) message += "\n" + line;
   if (!finding.fix.empty()) message += "\nfix: " + finding.fix;
-  return fmt::format("::error {}title={}::{}\n", place,
+  return fmt::format("::{} {}title={}::{}\n", severity_of(finding), place,
                      for_runner(fmt::format("{} in {}", finding.code, result.file.name), kSpecialInProperty),
                      for_runner(message, kSpecialInMessage));
 }
@@ -57,7 +57,7 @@ std::string format_annotations(const Results& results) {
   std::string lines;
   for (const ScenarioResult& result : results.scenarios) {
     for (const Finding& finding : result.findings) {
-      if (result.is_unexpected(finding)) lines += annotation_of(result, finding);
+      if (!finding.accepted && std::ranges::count(result.expect, finding.code) == 0) lines += annotation_of(result, finding);
     }
   }
   return lines;

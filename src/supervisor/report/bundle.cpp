@@ -42,7 +42,7 @@ Json manifest_of(const ScenarioResult& result, const Finding& finding, const Opt
                 {"code", finding.code},
                 {"scenario", scenario.string()},
                 {"scenario_from_bundle", from_bundle(scenario, folder)},
-                {"model", result.file.source.model},
+                {"model", result.file.script ? finding.model : result.file.source.model},
                 {"seed", options.seed},
                 {"strategy", to_string(trial.strategy)},
                 {"gpus", std::max(trial.gpus, 2)},

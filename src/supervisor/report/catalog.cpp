@@ -15,7 +15,8 @@ constexpr const char* kPageIntroduction = R"(# Findings
 <!-- Edit the code's entry in its diagnosis, then run: dpcheck explain --markdown > docs/findings.md -->
 
 Every finding has one of these codes. `dpcheck explain CODE` prints the same entry in a terminal. Each wrong example is a
-complete scenario that you can save as `example.py`. The tests run it, and its right version, on two virtual GPUs.
+complete scenario or script that you can save as `example.py`. The tests run it, and its right version, on two virtual
+GPUs.
 
 | Code | Meaning |
 |---|---|
@@ -45,7 +46,9 @@ CatalogEntry catalog_entry(const std::string& code) {
   for (std::string* paragraph : {&entry.summary, &entry.cause, &entry.fix}) {
     while (std::getline(text, line) && !line.empty()) *paragraph += (paragraph->empty() ? "" : " ") + line;
   }
-  if (std::getline(text, line)) entry.command = "dpcheck run example.py --gpus 2" + line.substr(2);
+  if (std::getline(text, line)) {
+    entry.command = line.starts_with("@@ exec") ? "dpcheck" + line.substr(2) + " example.py" : "dpcheck run example.py --gpus 2" + line.substr(2);
+  }
   read_example(text, entry);
   return entry;
 }

@@ -69,7 +69,9 @@ std::string html_remarks(const ScenarioResult& result) {
   for (const RunResult& run : result.runs) {
     if (run.status == RunResult::Status::skipped) add("quiet", "skipped", describe_run(run) + ": " + run.reason);
   }
+  for (const std::string& line : result.checked) add("good", "checked", line);
   for (const std::string& line : result.not_checked) add("quiet", "not checked", line);
+  for (const std::string& line : describe_not_reached(result)) add("quiet", "not reached", line);
   for (const std::string& line : result.notes) add("quiet", "note", line);
   return "<dl>\n" + items + "</dl>\n";
 }
@@ -86,7 +88,7 @@ std::string html_scenario(const ScenarioResult& result, size_t number, bool alon
       "<span class=\"aside\">{} · {} · {:.1f} s</span></summary>\n{}{}<div class=\"charts\">\n{}{}</div>\n</details>\n",
       number, alone || result.status() != 0 || !result.findings.empty() ? " open" : "", markup_text(result.file.name),
       html_status(result), describe_verdict(result), markup_text(short_path(result.file.path)), result.seconds,
-      html_findings(result), html_remarks(result), html_margins(result.runs), html_memory(result.runs));
+      html_findings(result), html_remarks(result), html_margins(result.runs), html_memory(result.runs) + html_rows_seen(result.rows_seen));
 }
 
 }  // namespace

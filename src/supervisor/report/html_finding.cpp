@@ -4,6 +4,7 @@
 
 #include "supervisor/report/html_parts.h"
 #include "supervisor/report/markup.h"
+#include "supervisor/report/terminal.h"
 #include "supervisor/report/text.h"
 
 namespace dpcheck {
@@ -34,7 +35,7 @@ std::string html_evidence(const Finding& finding) {
   for (const std::string& line : finding.evidence) add(line);
   for (const auto& [where, note] : finding.related)
     add(fmt::format("{}:{}: {}", short_path(where.file), where.line, note));
-  if (finding.accepted) add("everything else was checked against the shards in series");
+  if (finding.accepted && !finding.of_script) add("everything else was checked against the shards in series");
   std::string html = "<ul>\n" + items + "</ul>\n";
   if (!finding.traceback.empty())
     html += fmt::format("<details><summary>Traceback</summary><pre class=\"log\">{}</pre></details>\n",
@@ -46,7 +47,7 @@ std::string html_advice(const Finding& finding) {
   if (finding.accepted) return "";
   std::string html = fmt::format("<p><b>Fix</b> {}</p>", markup_prose(finding.fix));
   if (!finding.accept_line.empty())
-    html += fmt::format("<p><b>If intended</b> <code>accept = [\"{}\"]</code></p>", markup_text(finding.accept_line));
+    html += fmt::format("<p><b>If intended</b> <code>{}</code></p>", markup_text(describe_acceptance(finding)));
   if (!finding.bundle.empty())
     html += fmt::format("<p><b>Replay</b> <code>dpcheck replay {}</code> (shrunk to {})</p>",
                         markup_text(shell_quoted(finding.bundle)), markup_text(finding.shrunk_to));
@@ -56,15 +57,16 @@ std::string html_advice(const Finding& finding) {
 }  // namespace
 
 std::string html_finding(const Finding& finding, const ScenarioResult& result) {
-  std::string badges = html_badge(finding.accepted ? "unsure" : "bad", finding.code);
+  std::string badges = html_badge(finding.accepted || finding.warning ? "unsure" : "bad", finding.code);
   const auto add = [&](const std::string& word) { badges += " " + html_badge("quiet", word); };
-  if (!result.is_unexpected(finding)) add(finding.accepted ? "accepted" : "expected");
+  add(finding.accepted ? "accepted" : severity_of(finding));
+  if (!finding.accepted && std::ranges::count(result.expect, finding.code) > 0) add("expected");
   if (finding.confirmed) add("confirmed by a rerun");
   if (finding.behind && *finding.behind < std::ssize(result.findings))
     add("behind " + result.findings[*finding.behind].code);
   return fmt::format(
       "<article>\n<p>{}</p>\n<h3>{}</h3>\n{}<div class=\"beside\"><div>{}</div>\n{}</div>\n{}</article>\n", badges,
-      markup_prose(finding.message), html_source(finding.where), html_evidence(finding), html_shards(finding),
+      markup_prose(finding.message), html_source(finding.where), html_evidence(finding), html_shards(finding) + html_collectives(finding),
       html_advice(finding));
 }
 

@@ -20,6 +20,8 @@ std::string html_checks(const DoctorReport& report);
 std::string html_finding(const Finding& finding, const ScenarioResult& result);
 
 std::string html_shards(const Finding& finding);
+std::string html_collectives(const Finding& finding);
+std::string html_rows_seen(const RowsSeen& rows);
 std::string html_margins(const std::vector<RunResult>& runs);
 std::string html_memory(const std::vector<RunResult>& runs);
 

@@ -41,6 +41,7 @@ Json finding_json(const Finding& finding) {
     related.push_back({{"file", short_path(where.file)}, {"line", where.line}, {"note", note}});
   const Trial& trial = finding.trial;
   return {{"code", finding.code},
+          {"severity", severity_of(finding)},
           {"message", finding.message},
           {"strategy", trial.wrapping == Wrapping::whole ? "single" : to_string(trial.strategy)},
           {"devices", to_string(trial.devices)},
@@ -86,11 +87,14 @@ Json scenario_json(const ScenarioResult& result) {
             {"notes", result.notes},
             {"warnings", result.warnings},
             {"errors", result.doubts},
+            {"checked", result.checked},
             {"not_checked", result.not_checked},
+            {"not_reached", Json::array()},
             {"files_written", Json::array()},
             {"blocked", or_null(result.blocked)},
             {"seconds", result.seconds},
             {"text", format_scenario(result, false)}};
+  for (const Location& line : result.not_reached) json["not_reached"].push_back({{"file", short_path(line.file)}, {"line", line.line}});
   for (const RunResult& run : result.runs) json["runs"].push_back(run_json(run));
   for (const Finding& finding : result.findings) json["findings"].push_back(finding_json(finding));
   return json;

@@ -87,11 +87,34 @@ std::string describe_remainder(const ScenarioResult& result) {
   return result.blocked.empty() ? "with these repairs in memory, nothing else was found" : result.blocked;
 }
 
+std::string describe_acceptance(const Finding& finding) {
+  return finding.of_script ? "--accept " + shell_quoted(finding.accept_line) : fmt::format("accept = [\"{}\"]", finding.accept_line);
+}
+
+std::vector<std::string> describe_not_reached(const ScenarioResult& result) {
+  constexpr size_t kMostRanges = 8;
+  std::map<std::string, std::vector<std::pair<int, int>>> files;
+  for (const Location& where : result.not_reached) {
+    auto& ranges = files[where.file];
+    if (ranges.empty() || ranges.back().second + 1 < where.line) ranges.emplace_back(where.line, where.line);
+    ranges.back().second = where.line;
+  }
+  std::vector<std::string> lines;
+  for (const auto& [file, ranges] : files | std::views::take(kMostFiles)) {
+    std::vector<std::string> shown;
+    for (const auto& [first, last] : ranges | std::views::take(kMostRanges))
+      shown.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
+    lines.push_back(fmt::format("{}:{}{}", short_path(file), fmt::join(shown, ", "), ranges.size() > kMostRanges ? " and more" : ""));
+  }
+  if (files.size() > kMostFiles) lines.push_back(fmt::format("lines of {}", counted(std::ssize(files) - static_cast<int64_t>(kMostFiles), "more file")));
+  return lines;
+}
+
 std::string format_finding(const Finding& finding, bool colour) {
   const std::string number = std::to_string(finding.where.line);
   const std::string margin(std::max<size_t>(number.size(), 2), ' ');
-  std::string text = paint(fmt::format("{}[{}]", finding.accepted ? "accepted" : "error", finding.code),
-                           finding.accepted ? kYellow : kRed, colour) +
+  std::string text = paint(fmt::format("{}[{}]", finding.accepted ? "accepted" : severity_of(finding), finding.code),
+                           finding.accepted || finding.warning ? kYellow : kRed, colour) +
                      paint(": " + indented(finding.message, 4), kBold, colour) + "\n";
   if (finding.where.known()) {
     const std::string function = finding.where.function.empty() ? "" : " in " + finding.where.function;
@@ -106,7 +129,7 @@ std::string format_finding(const Finding& finding, bool colour) {
     text += fmt::format("{} {} {}\n", margin, paint("=", kBlue, colour), indented(line, margin.size() + 3));
   };
   if (finding.accepted) {
-    add("everything else was checked against the shards in series");
+    if (!finding.of_script) add("everything else was checked against the shards in series");
     return text;
   }
   if (!finding.derived.empty()) add("your batches pass, but not one made from their rows: " + finding.derived);
@@ -114,7 +137,7 @@ std::string format_finding(const Finding& finding, bool colour) {
   for (const Related& related : finding.related) add(describe_place(related.where) + ": " + related.note);
   if (!finding.traceback.empty()) add(finding.traceback);
   add("fix: " + finding.fix);
-  if (!finding.accept_line.empty()) add(fmt::format("if this is intended: accept = [\"{}\"]", finding.accept_line));
+  if (!finding.accept_line.empty()) add("if this is intended: " + describe_acceptance(finding));
   if (!finding.bundle.empty())
     add(fmt::format("replay: dpcheck replay {}      (shrunk to {})", shell_quoted(finding.bundle), finding.shrunk_to));
   return text;
@@ -142,8 +165,10 @@ std::string format_scenario(const ScenarioResult& result, bool colour) {
     if (run.status == RunResult::Status::skipped) add("skipped " + describe_run(run), run.reason);
   }
   if (result.verdict() == Verdict::consistent) add("covered", describe_coverage(result.coverage));
+  for (const std::string& line : result.checked) add("checked", line);
   for (const std::string& line : result.notes) add("note", line);
   for (const std::string& line : result.not_checked) add("not checked", line);
+  for (const std::string& line : describe_not_reached(result)) add("not reached", line);
   for (const std::string& line : result.warnings) add(paint("warning", kYellow, colour), line);
   for (const std::string& line : result.doubts)
     add(result.unreadable ? paint("error", kRed, colour) : paint("could not check", kYellow, colour), line);

@@ -14,6 +14,10 @@ std::string describe_verdict(const ScenarioResult& result);
 // The outcome of the search for further faults: that none was found, or why it stopped early.
 std::string describe_remainder(const ScenarioResult& result);
 
+// As the command in use takes it.
+std::string describe_acceptance(const Finding& finding);
+std::vector<std::string> describe_not_reached(const ScenarioResult& result);
+
 std::string format_finding(const Finding& finding, bool colour);
 std::string format_scenario(const ScenarioResult& result, bool colour);
 

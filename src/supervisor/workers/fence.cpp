@@ -31,6 +31,14 @@ bool can_trace(const std::vector<std::string>& open) {
   return obstacle.empty();
 }
 
+// A script may have taken away its own rights to a folder.
+void empty_folder(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (!entry.is_symlink() && entry.is_directory()) fs::permissions(entry, fs::perms::owner_all, fs::perm_options::add);
+  }
+  for (const fs::path& entry : std::vector<fs::path>(fs::directory_iterator(folder), {})) fs::remove_all(entry);
+}
+
 fs::path fastest_folder() {
   return access(kSharedMemory.data(), W_OK) == 0 ? fs::path(kSharedMemory) : fs::temp_directory_path();
 }
@@ -51,6 +59,14 @@ Fence::Fence(const fs::path& out, std::string name, const std::vector<std::strin
       layout_{scratch_.path(), staging_.path()} {
   std::ranges::transform(open, std::back_inserter(layout_.open), normal);
   layout_.save();
+  reset();
+}
+
+void Fence::reset() const {
+  for (const std::string& layer : {layout_.marks(), layout_.written_in_memory(), layout_.written}) {
+    if (fs::exists(layer)) empty_folder(layer);
+  }
+  fs::remove(layout_.refusals());
   fs::create_directory(layout_.marks());
   fs::create_directory(layout_.written_in_memory());
   // A script that looks for its newest checkpoint must not find another run's.

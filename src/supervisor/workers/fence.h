@@ -16,6 +16,7 @@ class Fence {
   // Throws CannotCheck if the system allows no fence, unless everything is open.
   Fence(const std::filesystem::path& out, std::string name, const std::vector<std::string>& open);
 
+  bool is_traced() const { return is_traced_; }
   // The start of a command line that runs inside.
   std::vector<std::string> command() const;
 
@@ -25,6 +26,8 @@ class Fence {
   // Every Python that is started from now on first runs this line. An empty one ends that.
   void start_python_with(const std::string& line) const;
 
+  // Forgets what was written and removed, while no process inside is at work.
+  void reset() const;
   // Why a process was refused something that it needs, or nothing.
   std::string refusal() const;
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -46,7 +47,9 @@ std::vector<std::string> script_settings(const Script& script, const fs::path& n
   std::vector<std::string> variables{"DPCHECK_ENGINE=" + engine_folder().string(),
                                      fmt::format("DPCHECK_SCRIPT={} {} {} {}", to_string(script.devices), script.gpus,
                                                  script.gpu_memory, notes.string())};
-  if (!script.capture.empty()) variables.push_back("DPCHECK_CAPTURE=" + script.capture.string());
+  if (!script.folder.empty()) variables.push_back("DPCHECK_CAPTURE=" + script.folder.string());
+  if (!script.fork_server.empty())
+    variables.insert(variables.end(), {"DPCHECK_FORK_SERVER=" + script.fork_server.string(), "PYTHONHASHSEED=0"});
   return variables;
 }
 
@@ -88,6 +91,13 @@ std::string first_line_of(const fs::path& file) {
   return line;
 }
 
+std::map<int, Descriptor> no_streams() {
+  // DPCHECK_RERUN_OUTPUT is for finding out why a rerun fails.
+  if (std::getenv("DPCHECK_RERUN_OUTPUT") != nullptr) return {{STDIN_FILENO, Descriptor(open("/dev/null", O_RDONLY | O_CLOEXEC))}};
+  const Descriptor nowhere(open("/dev/null", O_RDWR | O_CLOEXEC));
+  return {{STDIN_FILENO, nowhere}, {STDOUT_FILENO, nowhere}, {STDERR_FILENO, nowhere}};
+}
+
 // The keepers of a script's ranks. None outlives this object.
 class Keepers {
  public:
@@ -124,7 +134,7 @@ class Keepers {
 
 ScriptEnding wait_for(Keepers& keepers, ScriptWatch watch, const std::function<std::string()>& refusal) {
   std::optional<std::chrono::steady_clock::time_point> deadline;
-  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
     const int failure = keepers.reap();
     if (const std::string why = refusal(); !why.empty()) throw CannotCheck(why);
     if (!keepers.any_runs() || (deadline && std::chrono::steady_clock::now() > *deadline))
@@ -143,15 +153,31 @@ ScriptEnding wait_for(Keepers& keepers, ScriptWatch watch, const std::function<s
 
 }  // namespace
 
-ScriptEnding run_script(const Script& script, Fence* fence) {
-  const TemporaryFolder notes;
-  const std::vector<std::string> settings = script_settings(script, notes.path());
+class ScriptForkServer::Process : public Keepers {};
+
+ScriptForkServer::ScriptForkServer(const Script& script, const Fence& fence, const fs::path& imports)
+    : process_(std::make_unique<Process>()) {
+  std::vector<std::string> command = fence.command();
+  std::ranges::copy(python_command("dpcheck._script"), std::back_inserter(command));
+  command.insert(command.end(), {script.fork_server, imports});
+  std::vector<std::string> variables = script_settings(script, script.folder);
+  // Asking the driver whether there is a GPU would start it, and no fork could use it then.
+  variables.emplace_back("PYTORCH_NVML_BASED_CUDA_CHECK=1");
+  std::ranges::copy(child_environment(), std::back_inserter(variables));
+  process_->start({command, variables, no_streams()});
+  while (process_->reap() == 0 && process_->any_runs() && !interrupted() && !fs::exists(script.fork_server))
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+}
+
+ScriptForkServer::~ScriptForkServer() = default;
+
+ScriptEnding run_script(const Script& script, const Fence* fence) {
+  std::optional<TemporaryFolder> own_folder;
+  const fs::path notes = script.folder.empty() ? own_folder.emplace().path() : script.folder;
+  const std::vector<std::string> settings = script_settings(script, notes);
   std::vector<std::string> command = fence != nullptr ? fence->command() : keeper_command();
   std::ranges::copy(script.command, std::back_inserter(command));
-  if (fence != nullptr) {
-    fence->open(notes.path());
-    fence->start_python_with(python_start_line(settings));
-  }
+  if (fence != nullptr) fence->start_python_with(python_start_line(settings));
   const int port = script.processes > 0 ? bind_free_port(true).second : 0;
   Keepers keepers;
   for (int rank = 0; rank < std::max(script.processes, 1); ++rank) {
@@ -160,12 +186,13 @@ ScriptEnding run_script(const Script& script, Fence* fence) {
     std::ranges::copy(script.processes > 0 ? child_environment() : current_environment(),
                       std::back_inserter(variables));
     if (script.processes > 1) variables.emplace_back("OMP_NUM_THREADS=1");
-    keepers.start({command, variables});
+    keepers.start({command, variables, script.fork_server.empty() ? std::map<int, Descriptor>() : no_streams()});
   }
-  const ScriptEnding ending = wait_for(keepers, ScriptWatch(script.states, script.timeout), [&] {
+  const ScriptEnding ending = wait_for(keepers, ScriptWatch(script.folder.empty() ? "" : script.folder / "states", script.timeout, script.longest), [&] {
     const std::string why = first_line_of(notes / "refusals");
     return why.empty() && fence != nullptr ? fence->refusal() : why;
   });
+  if (fence != nullptr) fence->start_python_with("");
   const std::string lacking = first_line_of(notes / "lacking");
   if (ending.status != 0 && ending.status != 130 && !lacking.empty())
     throw CannotCheck("virtual GPUs cannot provide " + lacking + "; this script needs real ones");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,9 +19,10 @@ struct Script {
   int gpus_present = 0;
   int processes = 0;  // 0: one, which is no rank
   int64_t gpu_memory = 0;
-  std::filesystem::path capture;  // where its processes note their models' calls; empty if they only run
-  std::filesystem::path states;   // and where they show what they are doing
+  std::filesystem::path folder;       // of a run that is checked, which its fence must leave open
+  std::filesystem::path fork_server;  // of a rerun, which has no input and shows no output
   std::optional<double> timeout;
+  std::optional<double> longest;  // seconds, after which it counts as stalled
 };
 
 struct ScriptEnding {
@@ -30,6 +32,20 @@ struct ScriptEnding {
 
 // Leaves no descendant behind. Without a fence, the script changes files as it would by itself.
 // Throws CannotCheck if the script was refused something, or failed for something that virtual GPUs lack.
-ScriptEnding run_script(const Script& script, Fence* fence = nullptr);
+ScriptEnding run_script(const Script& script, const Fence* fence = nullptr);
+
+// The parent of the Python processes of reruns: see _live/fork_server.py. They end with it.
+class ScriptForkServer {
+ public:
+  // Returns once it serves, or has failed to, and then each process starts by itself.
+  ScriptForkServer(const Script& script, const Fence& fence, const std::filesystem::path& imports);
+  ScriptForkServer(const ScriptForkServer&) = delete;
+  ScriptForkServer& operator=(const ScriptForkServer&) = delete;
+  ~ScriptForkServer();
+
+ private:
+  class Process;
+  std::unique_ptr<Process> process_;
+};
 
 }  // namespace dpcheck

@@ -11,7 +11,7 @@
 namespace dpcheck {
 namespace {
 
-constexpr double kTimeForLastRank = 10;
+constexpr double kTimeForLastRank = 120;
 constexpr double kIdleRanks = 8;      // every rank waits for another, and none computes
 constexpr double kIdleMeeting = 30;   // a late rank may be fetching something
 constexpr double kIdleAlone = 120;    // it may be fetching something
@@ -44,7 +44,8 @@ ScriptWatch::State ScriptWatch::look() {
 
   const auto stopped = std::ranges::count(letters, 's');
   if (stopped > 0)
-    return stopped == std::ssize(letters) || unchanged > kTimeForLastRank ? State::stopped : State::running;
+    return stopped == std::ssize(letters) || idle > kIdleRanks || unchanged > kTimeForLastRank ? State::stopped : State::running;
+  if (longest_ && std::chrono::duration<double>(now - began_).count() > *longest_) return State::stalled;
   if (letters.empty() || letters.find('r') != std::string::npos) return State::running;
   const double patience = meeting ? kIdleMeeting : letters.size() > 1 ? kIdleRanks : kIdleAlone;
   const bool stalled = timeout_ ? unchanged > *timeout_ : unchanged > kLongestCall || idle > patience;

@@ -8,13 +8,13 @@
 namespace dpcheck {
 
 // Each process that takes part keeps one letter in FOLDER/PID: it runs, waits in torch, waits to meet
-// the other ranks, or has stopped.
+// the other ranks, delays a write, is ending with an error, or has stopped.
 class ScriptWatch {
  public:
   enum class State { running, stopped, stalled };
 
-  ScriptWatch(std::filesystem::path folder, std::optional<double> timeout)
-      : folder_(std::move(folder)), timeout_(timeout) {}
+  ScriptWatch(std::filesystem::path folder, std::optional<double> timeout, std::optional<double> longest)
+      : folder_(std::move(folder)), timeout_(timeout), longest_(longest) {}
 
   State look();
 
@@ -23,8 +23,10 @@ class ScriptWatch {
 
   std::filesystem::path folder_;
   std::optional<double> timeout_;
+  std::optional<double> longest_;
   std::string last_states_;
   double last_cpu_seconds_ = 0;
+  Clock::time_point began_ = Clock::now();
   Clock::time_point changed_ = Clock::now();
   Clock::time_point computed_ = Clock::now();
 };

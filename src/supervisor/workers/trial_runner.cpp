@@ -36,6 +36,12 @@ std::vector<CallSummary> TrialRun::calls() const {
   return all;
 }
 
+void TrialRun::add(Observation seen, Descriptor record) {
+  if (seen.failure && (!failure || blame(*seen.failure) > blame(*failure))) failure = seen.failure;
+  ranks.push_back(std::move(seen));
+  records.push_back(std::move(record));
+}
+
 bool TrialRun::any(bool Observation::* trait) const { return std::ranges::any_of(ranks, trait); }
 
 Runtime runtime_for(const Source& source, bool virtual_gpus) {
@@ -71,6 +77,9 @@ TrialRunner::TrialRunner(Cluster& cluster, WorkerPools& shared, Load load, int g
   loaded_pool(Devices::cpu, false, 1);
   load_.scan = false;
 }
+
+TrialRunner::TrialRunner(Cluster& cluster, Description description, int gpus_present, int64_t gpu_memory)
+    : cluster_(cluster), pools_(own_), load_{.gpu_memory = gpu_memory}, key_(++last_key), gpus_present_(gpus_present), description_(std::move(description)) {}
 
 WorkerPool& TrialRunner::pool_for(Devices devices, bool ranks) {
   // The CPU's trials run beside virtual GPUs, so that a model which names a GPU finds one.
@@ -125,7 +134,20 @@ std::chrono::duration<double> TrialRunner::deadline(const Trial& trial) const {
   return std::chrono::duration<double>(timeout_.value_or(start_up + (20 + trial.gpus) * reference_seconds_));
 }
 
-TrialRun TrialRunner::run_once(const Trial& trial, const std::vector<int>& cards, const RecordOptions& recording) {
+Reply TrialRunner::ask_experiment(Request request) {
+  return std::visit(
+      [&]<class Question>(Question& question) -> Reply {
+        if constexpr (requires { question.trial; }) {
+          WorkerPool& pool = loaded_pool(question.trial.devices, false, 1);
+          question.placement = placement(pool, question.trial, 0, 1);
+          return pool.ask({question}, {}, {deadline(question.trial), std::chrono::minutes(20)})[0].reply;
+        }
+        throw CannotCheck("this request has no trial");
+      },
+      request);
+}
+
+TrialRun TrialRunner::run_trial(const Trial& trial, const std::vector<int>& cards, const RecordOptions& recording) {
   const int world = trial.has_ranks() ? trial.gpus : 1;
   std::vector<int> bound;
   for (int rank = 0; trial.has_ranks() && is_real(trial.devices) && rank < world; ++rank)
@@ -145,9 +167,8 @@ TrialRun TrialRunner::run_once(const Trial& trial, const std::vector<int>& cards
   TrialRun run;
   try {
     for (Response& answered : pool.ask(requests, recording.reference, {deadline(trial), while_busy})) {
-      const Observation& seen = run.ranks.emplace_back(std::get<Observation>(std::move(answered.reply)));
-      run.records.push_back(answered.record);
-      if (seen.failure && (!run.failure || blame(*seen.failure) > blame(*run.failure))) run.failure = seen.failure;
+      run.add(std::get<Observation>(std::move(answered.reply)), answered.record);
+      const Observation& seen = run.ranks.back();
       if (is_reference || (trial.wrapping == Wrapping::whole && trial.precision == Precision::float64))
         reference_seconds_ = std::max(reference_seconds_, seen.seconds);
     }
@@ -158,7 +179,7 @@ TrialRun TrialRunner::run_once(const Trial& trial, const std::vector<int>& cards
   }
   if (run.any(&Observation::worker_ruined)) pool.shut_down();
   if (run.any(&Observation::lost_weights) && !std::exchange(moves_weights_, true))
-    return run_once(trial, cards, recording);
+    return run_trial(trial, cards, recording);
   if (run.failure && run.failure->kind == Failure::Kind::out_of_memory && is_real(trial.devices)) ran_short_ = true;
   if (run.failure && run.failure->kind == Failure::Kind::unsupported) {
     throw CannotCheck("virtual GPUs cannot run this model, because it uses " + run.failure->message +

@@ -1,6 +1,7 @@
 // One scenario's workers: runs its trials wherever they belong, and turns a lost worker into a trial's failure.
 #pragma once
 
+#include "supervisor/input/script_notes.h"
 #include "supervisor/workers/worker_pool.h"
 
 namespace dpcheck {
@@ -9,7 +10,10 @@ struct TrialRun {
   std::vector<Observation> ranks;  // one, unless the trial has ranks; none if a worker was lost
   std::vector<Descriptor> records;
   std::optional<Failure> failure;  // of the rank that failed of its own accord, if there is one
+  std::shared_ptr<const std::vector<RankNotes>> notes;  // of a script, by rank
 
+  // Adds the next rank.
+  void add(Observation seen, Descriptor record);
   std::vector<Event> events(Event::Kind kind) const;
   std::vector<CallSummary> calls() const;  // of the first rank, in all steps
   bool any(bool Observation::* trait) const;
@@ -33,6 +37,9 @@ class TrialRunner {
  public:
   // Built-in models use `shared`, from one scenario to the next. Anything else is user code, and gets fresh workers.
   TrialRunner(Cluster& cluster, WorkerPools& shared, Load load, int gpus_present, std::optional<double> timeout);
+  TrialRunner(const TrialRunner&) = delete;
+  TrialRunner& operator=(const TrialRunner&) = delete;
+  virtual ~TrialRunner() = default;
 
   const Description& description() const { return description_; }
 
@@ -43,7 +50,8 @@ class TrialRunner {
   TrialRun run(const Trial& trial, const RecordOptions& recording = {});
 
   // Without `run_instead`. `cards`, if given, has the GPU of each replica or rank.
-  TrialRun run_once(const Trial& trial, const std::vector<int>& cards = {}, const RecordOptions& recording = {});
+  TrialRun run_once(const Trial& trial, const std::vector<int>& cards = {}, const RecordOptions& recording = {}) {
+ return run_trial(trial, cards, recording); }
 
   // If set, it runs trials in place of run_once().
   std::function<TrialRun(const Trial&)> run_instead;
@@ -56,18 +64,14 @@ class TrialRunner {
 
   // A request that runs on one device, as `request.trial` says.
   template <class Question>
-  typename Question::Answer experiment(Question request) {
-    WorkerPool& pool = loaded_pool(request.trial.devices, false, 1);
-    request.placement = placement(pool, request.trial, 0, 1);
-    return std::get<typename Question::Answer>(
-        pool.ask({request}, {}, {deadline(request.trial), std::chrono::minutes(20)})[0].reply);
+  typename Question::Answer experiment(const Question& request) {
+    return std::get<typename Question::Answer>(ask_experiment(request));
   }
-
   // A request that only computes on records or batches.
   template <class Question>
   typename Question::Answer compute(const Question& request, const std::vector<Descriptor>& records,
                                     Descriptor* made = nullptr) {
-    Response answered = loaded_pool(Devices::cpu, false, 1).ask({request}, records, {std::chrono::minutes(10)})[0];
+    Response answered = computing_pool().ask({request}, records, {std::chrono::minutes(10)})[0];
     if (made != nullptr) *made = answered.record;
     return std::get<typename Question::Answer>(std::move(answered.reply));
   }
@@ -77,6 +81,14 @@ class TrialRunner {
 
   // Whether a trial may have failed for want of memory that another scenario had.
   bool ran_short() const { return ran_short_; }
+
+ protected:
+  // For trials that no worker runs.
+  TrialRunner(Cluster& cluster, Description description, int gpus_present, int64_t gpu_memory);
+
+  virtual TrialRun run_trial(const Trial& trial, const std::vector<int>& cards, const RecordOptions& recording);
+  virtual Reply ask_experiment(Request request);
+  virtual WorkerPool& computing_pool() { return loaded_pool(Devices::cpu, false, 1); }
 
  private:
   WorkerPool& pool_for(Devices devices, bool ranks);

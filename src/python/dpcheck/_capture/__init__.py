@@ -1,1 +1,1 @@
-"""Runs inside the processes of a script, and notes each call of its models."""
+"""In a script's first run, copies some calls of its models, for what needs rows that the script never makes."""

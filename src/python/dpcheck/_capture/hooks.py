@@ -4,32 +4,20 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import nn
-from torch.distributed.algorithms.join import Join
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from .._subject import frames
-from . import failures
-from .journal import Journal
-from .leaves import tensors
+from .._live.run import Run
 from .recorder import Recorder
 
 # With --save-scenario, each module keeps its constructor's arguments under this name.
 BUILT_WITH = "_dpcheck_built_with"
-
-_SIZED_COLLECTIVES = ("all_reduce", "broadcast", "reduce", "all_gather", "all_gather_into_tensor")
-_OTHER_COLLECTIVES = (
-    *("barrier", "gather", "scatter", "reduce_scatter", "reduce_scatter_tensor", "all_to_all", "all_to_all_single"),
-    *("all_gather_object", "broadcast_object_list", "gather_object", "scatter_object_list"),
-)
 
 
 def _around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
@@ -79,27 +67,16 @@ def _watch_wrappers(recorder: Recorder) -> None:
 
     def build_ddp(proceed: Callable[[], Any], wrapper: Any, /, *args: Any, **kwargs: Any) -> None:
         before = set(vars(wrapper)) - set(vars(nn.Module()))
-        with recorder.journal.waiting():
-            proceed()
+        proceed()
         options = dict(signature.bind(wrapper, *args, **kwargs).arguments)
         for name in ("self", "module", "process_group", "device_mesh"):
             options.pop(name, None)
         # Which parameters are trainable now decides what it will average, so the model is saved at once.
-        recorder.models.add_wrapper(wrapper, (options, set(vars(wrapper)) - before)).announce()
+        if recorder.run.rank == 0:
+            recorder.models.add_wrapper(wrapper, (options, set(vars(wrapper)) - before)).announce()
 
-    def note_hook(proceed: Callable[[], Any], *_: Any, **__: Any) -> Any:
-        recorder.journal.note("unseen", text="DDP's communication hook")
-        return proceed()
-
-    def note_join(proceed: Callable[[], Any], *_: Any) -> Any:
-        recorder.journal.note("joined")
-        recorder.journal.note("unseen", text="the steps after the first rank has left `join`")
-        return proceed()
-
-    _around(Join, "__exit__", note_join)
     _around(nn.DataParallel, "__init__", build_dp)
     _around(DistributedDataParallel, "__init__", build_ddp)
-    _around(DistributedDataParallel, "register_comm_hook", note_hook)
 
 
 def _watch_lost_state(recorder: Recorder) -> None:
@@ -133,62 +110,14 @@ def _watch_training(recorder: Recorder) -> None:
     def backward(proceed: Callable[[], Any], tensors: Any, *_: Any, **__: Any) -> Any:
         return recorder.backward(list(tensors) if isinstance(tensors, (list, tuple)) else [tensors], proceed)
 
-    def build_optimizer(proceed: Callable[[], Any], *_: Any, **__: Any) -> Any:
-        recorder.pace.has_optimizer = True
-        return proceed()
-
     _around(torch.autograd, "backward", backward)
-    _around(Optimizer, "__init__", build_optimizer)
-    register_optimizer_step_post_hook(lambda optimizer, *_: recorder.update(optimizer))
 
 
-def _watch_collective(recorder: Recorder, name: str) -> None:
-    signature = inspect.signature(getattr(dist, name))
-
-    def collective(proceed: Callable[[], Any], *args: Any, **kwargs: Any) -> Any:
-        given = signature.bind(*args, **kwargs).arguments
-        # torch's own, as in `join`, belong to the wrapper.
-        if not dist.is_initialized() or frames.owner(sys._getframe(2)) is frames.Owner.TORCH:
-            return proceed()
-        if dist.get_world_size(given.get("group")) != dist.get_world_size():
-            recorder.journal.note("unseen", text="collectives among only some of the ranks")
-            return proceed()
-        sized = list(tensors(next(iter(given.values()))).values()) if name in _SIZED_COLLECTIVES else []
-        description = {
-            "operation": name if sized else "barrier",
-            "elements": sum(one.numel() for one in sized),
-            "dtype": str(sized[0].dtype).removeprefix("torch.") if sized else None,
-            "root": given.get("src") or given.get("dst") or 0,
-        }
-        return recorder.collective(description, proceed)
-
-    _around(dist, name, collective)
-
-
-def _watch_meeting(journal: Journal) -> None:
-    signature = inspect.signature(dist.init_process_group)
-
-    def meet(proceed: Callable[[], Any], *args: Any, **kwargs: Any) -> None:
-        given = signature.bind(*args, **kwargs).arguments
-        rank, world = (
-            int(given[name] if given.get(name, -1) != -1 else os.getenv(name.upper()) or 0)
-            for name in ("rank", "world_size")
-        )
-        journal.note("meeting", rank=rank, world=world, site=failures.site(frames.here()))
-        with journal.waiting("m"):
-            proceed()
-        journal.note("met")
-
-    _around(dist, "init_process_group", meet)
-
-
-def install(journal: Journal, settings: dict[str, Any]) -> None:
-    recorder = Recorder(journal, settings)
-    failures.install(journal, recorder.note_fatal)
-    _watch_meeting(journal)
-    _watch_calls(recorder, settings)
+def install(run: Run) -> Callable[[BaseException], None]:
+    """Returns what must be told of the error that ends the script."""
+    recorder = Recorder(run)
+    _watch_calls(recorder, vars(run.settings))
     _watch_wrappers(recorder)
     _watch_lost_state(recorder)
     _watch_training(recorder)
-    for name in (*_SIZED_COLLECTIVES, *_OTHER_COLLECTIVES):
-        _watch_collective(recorder, name)
+    return recorder.note_fatal

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from .journal import Journal
+from .._live.journal import Journal
 from .methods import Methods, redirected_method
 from .watched import Watched
 

@@ -1,10 +1,9 @@
-"""Notes calls, backward passes, updates and collectives. It only looks: the script computes what it would alone."""
+"""Notes calls and backward passes. It only looks: the script computes what it would alone."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,19 +13,16 @@ from torch import nn
 
 from .._subject import frames
 from .._subject.values import Call
-from . import failures, graph, snapshot
-from .journal import Journal
-from .leaves import leaves, tensors
+from . import graph, snapshot
+from .._live.run import Run, here, site
+from .._live.leaves import leaves, tensors
 from .methods import Methods
 from .models import Models
-from .pace import Pace
-from .watched import Watched, digest
+from .watched import Watched
 
-_TIME_FOR_OTHER_RANKS = 5.0
-
-
-def _here() -> list[Any] | None:
-    return failures.site(frames.here())
+_EVALUATIONS = 2  # of each model between two steps
+_STEPS_OF_RANKS = 3
+_STEPS_SCANNED = 2  # times those that are checked
 
 
 def _autocast() -> str | None:
@@ -41,11 +37,10 @@ def _kind_of(call: Call) -> list[str]:
 
 
 class Recorder:
-    def __init__(self, journal: Journal, settings: dict[str, Any]) -> None:
-        self.journal = journal
+    def __init__(self, run: Run) -> None:
+        self.run, self.journal = run, run.journal
         self.methods = Methods(self.call)
-        self.models = Models(journal, self.methods, settings["entry"])
-        self.pace = Pace(settings["steps"])
+        self.models = Models(run.journal, self.methods, run.settings.entry)
         self.running: Watched | None = None
         self.busy = False  # not for each thread, since replicas and backward run in threads of their own
         self.replica_outputs: list[Any] = []
@@ -53,7 +48,7 @@ class Recorder:
 
     def _is_aside(self) -> bool:
         in_backward = torch._C._current_graph_task_id() != -1
-        return self.busy or in_backward or torch.utils.data.get_worker_info() is not None
+        return self.busy or in_backward or not self.run.active or self.run.rank > 0
 
     def _write(self, value: Any, parts: dict[int, str] | None = None) -> str:
         name, file = self.journal.new_file()
@@ -68,20 +63,22 @@ class Recorder:
     def _inside(self, models: list[Watched]) -> Iterator[None]:
         self.busy = True
         try:
-            with self.journal.waiting():
-                yield
-                if any(model.kind == "ddp" for model in models) and torch.cuda.is_initialized():
-                    torch.cuda.synchronize()  # or a collective that never ends would stall some later line
-        except Exception as error:
-            self._note_raised(error, models)
-            # A launcher ends the other ranks at once, and their step is wanted too.
-            deadline = time.monotonic() + _TIME_FOR_OTHER_RANKS
-            while self.journal.others_run() and time.monotonic() < deadline:
-                time.sleep(0.02)
+            yield
+        except Exception:
+            self.journal.note("raised", models=[model.name for model in models])
             raise
         finally:
             self.busy, self.running = False, None
-            self.journal.note("done")
+
+    def _wants(self, model: Watched, training: bool, kind: Callable[[], str]) -> bool:
+        """The first calls, and later ones of a new kind. Ranks are compared live, so few of theirs are needed."""
+        steps = self.run.settings.steps
+        model.evaluations = 0 if training else model.evaluations + 1
+        if model.evaluations > (_EVALUATIONS if model.backwards else steps):
+            return False
+        if model.kind == "ddp":
+            return model.backwards < min(steps, _STEPS_OF_RANKS)
+        return kind() not in model.kinds or model.backwards < _STEPS_SCANNED * steps
 
     def call(self, called: nn.Module, method: str, proceed: Callable[[], Any], args: Any, kwargs: Any) -> Any:
         if self._is_aside() or torch._C._get_tracing_state():
@@ -90,12 +87,11 @@ class Recorder:
             return proceed()
         model, direct = found
         training = torch.is_grad_enabled()
-        if self.pace.is_enough(self.models.all(), training):
-            self.journal.stop()
-        model.wants_gradients |= training and any(one.requires_grad for one in model.module.parameters())
-        noted = self.pace.wants(model, training)
         target = method or model.entry or "forward"
         call = Call.of(getattr(model.module if direct is None else called, target), args, kwargs)
+        kind = functools.cache(lambda: repr([here(), _kind_of(call), model.choices(), training, model.module.training]))
+        if noted := self._wants(model, training, kind):
+            model.kinds.add(kind())
         inputs = graph.edges(leaves(call).values()) if training else []
         number = self._note_call(model, direct, call) if noted else -1
         with self._inside([model]):
@@ -108,24 +104,23 @@ class Recorder:
                 raise
             finally:
                 replicas, self.replica_outputs = self.replica_outputs, []
-                model.mark()
+                if noted:
+                    model.mark()
         if noted:
             graph.tag(number, tensors(output), inputs)
             self.journal.note("returned", call=number, copies=_copies(model, call, replicas))
         return output
 
-    def _note_call(self, model: Watched, direct: str | None, call: Call, site: list[Any] | None = None) -> int:
+    def _note_call(self, model: Watched, direct: str | None, call: Call, caller: list[Any] | None = None) -> int:
         changes = model.changes()
         training = torch.is_grad_enabled()
-        weighed = training and model.kind == "ddp" and model.updated
-        model.updated &= not weighed
         self._callers.append(model)
         self.journal.note(
             "call",
             model=model.name,
             call=len(self._callers) - 1,
             direct=direct,
-            site=site or _here(),
+            site=caller or here(),
             arguments=self._write(call),
             devices={path: one.device.index for path, one in tensors(call).items() if one.is_cuda},
             changes=self._write(changes, model.parts(changes)) if changes else None,
@@ -135,8 +130,6 @@ class Recorder:
             frozen=[name for name, one in model.module.named_parameters() if not one.requires_grad],
             gradients=training,
             autocast=_autocast(),
-            synchronised=getattr(model.wrapper, "require_backward_grad_sync", True),
-            weights=digest(list(model.shared_parameters())) if weighed else None,
         )
         return len(self._callers) - 1
 
@@ -151,12 +144,8 @@ class Recorder:
                 stack = list(traceback.walk_tb(error.__traceback__))
                 caller = frames.choose(stack[: [frame for frame, _ in stack].index(missed.frame)][::-1])
                 call = Call.of(getattr(missed.module, name), missed.args, missed.kwargs)
-                self._note_call(*found, call, failures.site(caller))
-                self._note_raised(error, [found[0]])
-
-    def _note_raised(self, error: BaseException, models: list[Watched]) -> None:
-        self.journal.note("raised", models=[model.name for model in models])
-        failures.blame(error, models[0].name if models else "")
+                self._note_call(*found, call, site(caller))
+                self.journal.note("raised", models=[found[0].name])
 
     def backward(self, roots: list[Any], proceed: Callable[[], Any]) -> Any:
         self.methods.note_backward()
@@ -168,6 +157,8 @@ class Recorder:
         used: dict[int, list[str]] = {}
         for _, output in reached:
             used.setdefault(output.call, []).append(output.path)
+        if not used:
+            return proceed()
         ids = set(map(id, outside))
         direct = {
             model.name: [name for name, one in model.module.named_parameters() if id(one) in ids]
@@ -175,7 +166,7 @@ class Recorder:
         }
         models = list(dict.fromkeys(self._callers[call] for call in used))
         self._count_backward(models)
-        self.journal.note("backward", models=[one.name for one in models], used=used, outside=direct, site=_here())
+        self.journal.note("backward", models=[one.name for one in models], used=used, outside=direct, site=here())
 
         arrived: dict[tuple[int, str], torch.Tensor] = {}
 
@@ -195,25 +186,6 @@ class Recorder:
     def _count_backward(self, models: list[Watched]) -> None:
         for model in models:
             model.backwards += 1
-            model.has_gradients = True
-            model.updated |= not self.pace.has_optimizer  # the script updates by hand
-            self.pace.note_backward()
-
-    def update(self, optimizer: torch.optim.Optimizer) -> None:
-        ids = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
-        for model in self.models.all():
-            if model.has_gradients and any(id(parameter) in ids for parameter in model.module.parameters()):
-                model.has_gradients, model.updated = False, True
-                model.updates += 1
-                gradients = [one.grad for one in model.shared_parameters()] if model.kind == "ddp" else []
-                self.journal.note("update", model=model.name, gradients=digest(gradients), site=_here())
-
-    def collective(self, description: dict[str, Any], proceed: Callable[[], Any]) -> Any:
-        if self._is_aside():
-            return proceed()
-        self.journal.note("collective", site=_here(), **description)
-        with self._inside([model for model in self.models.all() if model.kind == "ddp"]):
-            return proceed()
 
 
 def _copies(model: Watched, call: Call, replicas: list[Any]) -> dict[str, list[int]]:

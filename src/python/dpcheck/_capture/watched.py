@@ -15,18 +15,11 @@ from torch import nn
 
 from .._subject.state import OF_EVERY_MODULE
 from . import snapshot
-from .journal import Journal
-from .leaves import leaves
+from .._live.journal import Journal
+from .._live.leaves import leaves
 from .switches import plain_values
 
 _LONGEST_WATCHED = 64  # a longer container counts as changed only when it is replaced
-_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-def digest(named: list[torch.Tensor | None]) -> str:
-    """A sum of bit patterns, which no order of summing changes."""
-    flat = [one.detach().to_dense().contiguous().view(-1) for one in named if one is not None]
-    return str(sum(int(one.view(_BITS[min(one.element_size(), 8)]).sum()) for one in flat))
 
 
 def _mark(value: Any) -> list[tuple[Any, Any]]:
@@ -66,8 +59,8 @@ class Watched:
         self.kind = "" if wrapper is None else "dp" if isinstance(wrapper, nn.DataParallel) else "ddp"
         self.entry = ""
         self.built_with = built_with
-        self.backwards = self.updates = self.evaluations = 0
-        self.wants_gradients = self.updated = self.has_gradients = False
+        self.backwards = self.evaluations = 0
+        self.kinds: set[str] = set()  # of the calls that were noted
         self._plain: dict[str, Any] = {}
         self._switched: dict[str, Any] = {}
         self._saved: dict[str, Any] | None = None
@@ -77,7 +70,7 @@ class Watched:
         """The same model, for the calls that go to this method."""
         other = copy.copy(self)
         other.name, other.entry = f"{self.name}.{entry}", entry
-        other.backwards = other.updates = other.evaluations = 0
+        other.backwards, other.evaluations, other.kinds = 0, 0, set()
         other.announce()
         return other
 
@@ -130,6 +123,10 @@ class Watched:
         self._switched = self._switched | {key: one for key, one in now.items() if one != self._plain.get(key, one)}
         return self._switched
 
+    def choices(self) -> dict[str, Any]:
+        """Those of them that may send a call another way, which numbers seldom do."""
+        return {key: one for key, one in self.switched().items() if isinstance(one, (bool, str, type(None)))}
+
     def changes(self) -> dict[tuple[str, str], Any]:
         """What the script has set since `mark`. What `forward` sets is left to the replay, where it may get lost."""
         if self._saved is None:
@@ -145,7 +142,3 @@ class Watched:
         new = tuple(f"{path}.{name}.".lstrip(".") for path, name in changes)
         named = [*self.module.named_modules(), *self.module.named_parameters()]
         return {id(part): path for path, part in named if not (path + ".").startswith(new)}
-
-    def shared_parameters(self) -> list[nn.Parameter]:
-        ignored = getattr(self.wrapper, "parameters_to_ignore", ())
-        return [parameter for name, parameter in self.module.named_parameters() if name not in ignored]

@@ -1,11 +1,10 @@
-"""Makes a script's calls, backward passes and collectives again, on the model of one trial."""
+"""Makes a script's calls and backward passes again, on the model of one trial."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
 import functools
-import math
 import operator
 import os
 from collections.abc import Callable
@@ -16,11 +15,11 @@ import torch.distributed as dist
 from torch import nn
 
 from .._capture import snapshot
-from .._capture.leaves import map_leaves, tensors
+from .._live.leaves import map_leaves, tensors
 from .._capture.switches import switches
 from .._subject.model import Model
 from .._subject.values import Call
-from .steps import Event, Step
+from .recording import Event
 
 Place = Callable[[torch.device], torch.device]
 
@@ -37,10 +36,6 @@ def _caller_at(file: str, line: int, function: str) -> Any:
 def _at(event: Event) -> Any:
     """Calls its first argument from a frame that has the script's own file and line, so that findings name them."""
     return _caller_at(*event["site"] or (__file__, 1, ""))
-
-
-def _fail(message: str) -> None:
-    raise RuntimeError(message.removeprefix("RuntimeError: "))
 
 
 def on_cpu(_: torch.device) -> torch.device:
@@ -103,16 +98,9 @@ class Player:
                 stack.enter_context(torch.autocast("cuda", getattr(torch, event["autocast"])))
             if not synchronised:
                 stack.enter_context(model.wrapped.no_sync())
-            output = _at(event)(callee if way or event["direct"] == "" else model.wrapped, *call.args, **call.kwargs)
-        # The script's loss is not here to fail, so its failure is tied to the one thing that the gather changed.
-        if "crash" in event:
-            joined = slice(model.split_axis(), model.split_axis() + 1)
-            sizes = {path: list(one.shape)[joined] for path, one in tensors(output).items()}
-            if any(sizes.get(path) not in (None, shape[joined]) for path, shape in event["copies"].items()):
-                _at(event["crash"])(_fail, event["crash"]["message"])
-        return output
+            return _at(event)(callee if way or event["direct"] == "" else model.wrapped, *call.args, **call.kwargs)
 
-    def backward(self, event: Event, outputs: dict[int, Any], arrived: Any, keep_graph: bool = False) -> None:
+    def backward(self, event: Event, outputs: dict[int, Any], arrived: Any) -> None:
         """`arrived` has the gradients that the script's loss gave. Where they do not fit, fixed weights stand in."""
         terms = []
         for number, output in outputs.items():
@@ -130,20 +118,7 @@ class Player:
             if name in parameters and parameters[name].requires_grad:
                 terms.append((parameters[name], torch.zeros_like(parameters[name])))
         if terms:
-            _at(event)(torch.autograd.backward, *zip(*terms, strict=True), retain_graph=keep_graph or None)
-
-    def collective(self, event: Event) -> None:
-        """With a tensor of the same size, which is all that ranks must agree on."""
-        name, world = event["operation"], dist.get_world_size()
-        if name == "barrier":
-            return _at(event)(dist.barrier)  # type: ignore[no-any-return]
-        count = math.ceil(event["elements"] / world) if name.startswith("all_gather") else event["elements"]
-        own = torch.zeros(count, dtype=getattr(torch, event["dtype"]), device=self._model.device)
-        if name.startswith("all_gather"):
-            _at(event)(dist.all_gather, [torch.empty_like(own) for _ in range(world)], own)
-        else:
-            _at(event)(getattr(dist, name), own, *([] if name == "all_reduce" else [event["root"]]))
-        return None
+            _at(event)(torch.autograd.backward, *zip(*terms, strict=True))
 
     def average_gradients(self) -> None:
         for parameter in self._model.module.parameters() if dist.get_world_size() > 1 else ():
@@ -151,19 +126,6 @@ class Player:
                 total = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.to_dense()
                 dist.all_reduce(total)
                 parameter.grad = total / dist.get_world_size()
-
-    def play(self, step: Step, load_call: Callable[[Event], Call], arrived: Callable[[Event], Any]) -> None:
-        outputs: dict[int, Any] = {}
-        for index, event in enumerate(step.events):
-            later = {call for one in step.events[index + 1 :] for call in one.get("used", ())}
-            if event["event"] == "collective":
-                self.collective(event)
-            elif event["event"] == "call":
-                outputs[event["call"]] = self.call(event, load_call(event), event["synchronised"])
-            else:
-                reached = {call: outputs[call] for call in event["used"] if call in outputs}
-                self.backward(event, reached, arrived(event), keep_graph=not later.isdisjoint(reached))
-            outputs = {call: output for call, output in outputs.items() if call in later}
 
 
 def _has_history(value: Any) -> bool:

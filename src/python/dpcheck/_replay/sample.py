@@ -11,11 +11,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .._capture import snapshot
-from .._capture.leaves import tensors
+from .._live.leaves import tensors
 from .._subject.values import Call
 from .origins import CannotSave
-from .scenario import Replay, Turn
-from .steps import Event, went_wrong
+from .scenario import Replay
+from .recording import Event, went_wrong
 
 
 class OnCpu(TorchFunctionMode):
@@ -32,20 +32,18 @@ class OnCpu(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _interest(turn: Turn) -> tuple[bool, ...]:
-    return not went_wrong(turn.call), turn.call["direct"] is not None, not turn.call["gradients"]
+def _interest(call: Event) -> tuple[bool, ...]:
+    return not went_wrong(call), call["direct"] is not None, not call["gradients"]
 
 
 class Sample:
     def __init__(self, replay: Replay) -> None:
-        if not replay.turns:
+        if not replay.calls:
             raise CannotSave("the model was never called")
         self._replay, self.about, self.batch_dim = replay, replay.about, replay.batch_dim
         self._gpus: dict[int, tuple[int, Any]] = {}  # by a storage's address, which stays its own while it is held
-        self.homes = [rank.model["device"] for rank in replay.ranks]
-        self.sites = [turn.call["site"][0] for turn in replay.turns if turn.call["site"]]
-        chosen = min(replay.turns, key=_interest)
-        self.event, self.rank = chosen.call, chosen.rank
+        self.sites = [call["site"][0] for call in replay.calls if call["site"]]
+        self.event = min(replay.calls, key=_interest)
         self.module, self.wrapper = self._load(self.about["file"])
         self.runs_on_cpu, self.has_rowless_output = False, bool(self.event.get("copies"))
         # The call may need its ranks, or be broken on any number of GPUs.
@@ -83,8 +81,8 @@ class Sample:
         call: Call = self._load(event["arguments"])
         return call
 
-    def like_turns(self) -> list[Turn]:
+    def like_calls(self) -> list[Event]:
         """The other calls that were made in the same mode."""
         modes = ("gradients", "autocast", "evaluating", "frozen")
-        others = (turn for turn in self._replay.turns if turn.call is not self.event)
-        return [turn for turn in others if all(turn.call[mode] == self.event[mode] for mode in modes)]
+        others = (call for call in self._replay.calls if call is not self.event)
+        return [call for call in others if all(call[mode] == self.event[mode] for mode in modes)]

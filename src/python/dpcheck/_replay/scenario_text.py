@@ -15,12 +15,12 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils.rnn import PackedSequence
 
 from .._capture.hooks import BUILT_WITH
-from .._capture.leaves import leaves
+from .._live.leaves import leaves
 from . import templates
 from .expressions import ATOMS, Expressions, called, listed
 from .origins import CannotSave, Origins, is_name
 from .sample import Sample
-from .steps import Event
+from .recording import Event
 
 _MOST_BATCHES = 3
 _PLACEMENT = ("device_ids", "output_device")
@@ -44,9 +44,9 @@ class ScenarioText:
         self._functions = [*self._model(), *self._wrap(), *self._batches_and_step()]
         self._before, self._after = self._globals()
 
-    def _expressions(self, own: str, rank: int = 0, places: bool = True) -> Expressions:
-        """`own` names the GPU that this rank's model was on."""
-        home = self._sample.homes[rank]
+    def _expressions(self, own: str, places: bool = True) -> Expressions:
+        """`own` names the GPU that the model was on."""
+        home = self._sample.about["device"]
 
         def device(index: int) -> str:
             return own if index == home and own else f"torch.device('cuda', {index})"
@@ -102,10 +102,10 @@ class ScenarioText:
         wrapper = called(self._origins.name_of(cls), args, named)
         return [_block("def wrap(model, strategy, devices)", [*values.statements, f"return {wrapper}"])]
 
-    def _call(self, event: Event, rank: int) -> tuple[str, dict[str, Any]]:
+    def _call(self, event: Event) -> tuple[str, dict[str, Any]]:
         """The call as `step` makes it, and the batch that it takes its data from."""
-        values, call, gpu_of = self._expressions("device", rank), self._sample.call(event), self._sample.gpu_of
-        home: int | None = self._sample.homes[rank]
+        values, call, gpu_of = self._expressions("device"), self._sample.call(event), self._sample.gpu_of
+        home: int | None = self._sample.about["device"]
         batch: dict[str, Any] = {}
 
         def place(one: Any) -> int | None:
@@ -140,8 +140,8 @@ class ScenarioText:
 
     def _batches_and_step(self) -> list[str]:
         event, values = self._sample.event, self._expressions("device", places=False)
-        text, first = self._call(event, self._sample.rank)
-        others = (self._call(turn.call, turn.rank) for turn in self._sample.like_turns())
+        text, first = self._call(event)
+        others = map(self._call, self._sample.like_calls())
         batches = [first, *(batch for call, batch in others if call == text)][:_MOST_BATCHES]
         written = [
             listed("{", [f"{name!r}: {values.write(one, name)}" for name, one in batch.items()], "}")
@@ -163,7 +163,7 @@ class ScenarioText:
         after: list[str] = []
         if self._origins.script is not None and self._origins.runs_definitions:
             # Under DDP each rank has its own value, which is its current GPU.
-            values = self._expressions("torch.device('cuda')" if len(self._sample.homes) > 1 else "")
+            values = self._expressions("torch.device('cuda')" if self._sample.about["world"] > 1 else "")
             for name, value in self._origins.script.computed_globals().items():
                 count = len(self._origins.owners)
                 text = values.write(value, name)

@@ -48,7 +48,9 @@ class _Guard:
             os._exit(3)
 
 
-if "DPCHECK_SCRIPT" in os.environ and not any(type(one).__name__ == "_Guard" for one in sys.meta_path):
+_is_fork_server = "dpcheck._script" in getattr(sys, "orig_argv", ())
+_has_run = any(type(one).__name__ == "_Guard" for one in sys.meta_path)
+if "DPCHECK_SCRIPT" in os.environ and not _is_fork_server and not _has_run:
     if _is_supported():
         runpy.run_path(os.path.join(_PACKAGE, "_start.py"))["import_package"]()
         importlib.import_module("dpcheck._script").watch_for_torch()

@@ -76,7 +76,7 @@ def _constants(numpy: Any, fresh: Callable[[], Any]) -> dict[str, Callable[..., 
     }
 
 
-def _install_numpy(numpy: Any) -> None:
+def _install_numpy(numpy: Any, unseeded: Callable[[], int]) -> None:
     for name, constant in _constants(numpy, lambda: numpy.random.RandomState(0)).items():
         setattr(numpy.random, name, _during_steps(getattr(numpy.random, name), constant))
 
@@ -88,16 +88,15 @@ def _install_numpy(numpy: Any) -> None:
 
     methods = {name: method(name, constant) for name, constant in _constants(numpy, lambda: default_rng(0)).items()}
     generator = type("Generator", (numpy.random.Generator,), methods)
-    # Without a seed of the user's, it takes one from the generator that dpcheck has seeded.
     numpy.random.default_rng = lambda seed=None: generator(
-        default_rng(random.getrandbits(64) if seed is None else seed).bit_generator
+        default_rng(unseeded() if seed is None else seed).bit_generator
     )
 
 
-def install() -> None:
+def install(unseeded: Callable[[], int]) -> None:
     """Call it before the scenario's imports, which may bind these functions by name."""
     for name in _SCALAR:
         setattr(random, name, _during_steps(getattr(random, name), _first_draw(lambda: random.Random(0), name)))
     random.shuffle = _during_steps(random.shuffle, lambda _: None)
     if "numpy" in sys.modules:
-        _install_numpy(sys.modules["numpy"])
+        _install_numpy(sys.modules["numpy"], unseeded)

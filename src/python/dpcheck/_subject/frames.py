@@ -20,6 +20,8 @@ Frames = list[tuple[FrameType, int]]  # innermost first, each with its line
 
 # Replicas copy a module's __dict__, and with it this key.
 MODULE_NAME = "_dpcheck_name"
+# There dpcheck's frames lie between any two modules, and do not mark the model's edge.
+in_script = False
 
 _DPCHECK = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _TORCH = os.path.dirname(os.path.realpath(torch.__file__)) + os.sep
@@ -66,7 +68,7 @@ def _place(frame: FrameType, line: int, module: str) -> Place:
 
 
 def choose(frames: Frames) -> Place | None:
-    """The user's innermost frame, unless the model itself is a library's."""
+    """The user's innermost frame, unless a scenario's model itself is a library's."""
     module, library = None, None
     for frame, line in frames:
         if module is None and (found := _module_of(frame)) is not None:
@@ -76,7 +78,7 @@ def choose(frames: Frames) -> Place | None:
             return _place(frame, line, module or "")
         if whose is Owner.LIBRARY and library is None:
             library = frame, line
-        if whose is Owner.DPCHECK and library is not None and module is not None:
+        if whose is Owner.DPCHECK and library is not None and module is not None and not in_script:
             break
     return None if library is None else _place(*library, module or "")
 

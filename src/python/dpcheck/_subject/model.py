@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import nn
-from torch.nn.parallel import scatter_gather
 
 from . import draws, errors, frames, state
 from .entry import Entry
 from .holders import Holders
-from .values import Call
+from .routing import RoutedModel
 from .wrappers import DEFAULT_WRAP, WRAPPERS
 
 
@@ -30,20 +28,6 @@ class ModelSource(Protocol):
 
     def new_module(self, device: torch.device) -> nn.Module: ...
     def take_step(self, model: Model, batch: Any) -> torch.Tensor | None: ...
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """What the adapter must know of the trial."""
-
-    strategy: str
-    device: str
-    devices: list[int]
-    wrapped: bool
-    float64: bool
-    provenance: bool
-    repairs: dict[str, str]  # by the names of protocol/repair.h, each with its subject
-    recorded: bool
 
 
 class Unwrapped(nn.Module):
@@ -68,21 +52,18 @@ class Unwrapped(nn.Module):
         return contextlib.nullcontext()
 
 
-class Model:
-    running: ClassVar[Model | None] = None  # the one that torch's patched methods report to
-
+class Model(RoutedModel):
     def __init__(self, scenario: ModelSource, session: Any) -> None:
-        self.scenario, self.session = scenario, session
-        self.settings = Settings(**session.settings())
+        super().__init__(session)
+        self.scenario = scenario
         self.device = torch.device(self.settings.device)
         self.module = self._build()
         self.wrapped: Any = None  # what the step gets
-        self.wrapper: Any = None  # the wrapper that was called last, which may lie deeper
         self.carried: dict[str, Any] = {}
         entry = self.settings.repairs.get("entry") or scenario.entry
         self.entry = Entry(self.module, entry, lambda: self.wrapped) if entry else None
         self._hooked: set[int] = set()
-        Model.running = self
+        RoutedModel.running = self
 
     def _build(self) -> nn.Module:
         places: dict[tuple[int, str], frames.Place | None] = {}
@@ -100,7 +81,7 @@ class Model:
         return (module.double() if self.settings.float64 else module).to(self.device)
 
     def close(self) -> None:
-        Model.running = None
+        RoutedModel.running = None
         # The model is part of reference cycles, and its memory must be free before the next trial.
         vars(self).clear()
 
@@ -153,58 +134,16 @@ class Model:
             self.session.returned(output)
         return output
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        return Call.of(self.entry.method if self.entry else self.wrapper.module.forward, tuple(args), dict(kwargs))
+    def _forward_method(self) -> Callable[..., Any]:
+        return self.entry.method if self.entry else super()._forward_method()
 
     def _enter(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.entry is not None and self.entry.inside():
             return None
-        call = self.session.enter(self._call(args, kwargs))
-        return call.args, call.kwargs
-
-    def as_replica(self, index: int, replica: nn.Module) -> Callable[..., Any]:
-        def forward(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            if isinstance(replica, torch.jit.ScriptModule):
-                self._enter(replica, args, kwargs)
-            return replica(*args, **kwargs)
-
-        def run(*args: Any, **kwargs: Any) -> Any:
-            try:
-                return self.session.as_replica(index, lambda: forward(args, kwargs))
-            except Exception as error:
-                errors.from_replicas[index] = error
-                raise
-
-        return run
-
-    def forward(self, call: Call) -> Any:
-        if not self.settings.provenance:
-            return self.wrapper.module(*call.args, **call.kwargs)
-        output, place = frames.with_return_line(lambda: self.wrapper.module(*call.args, **call.kwargs))
-        self.session.note("output_returned", "output", place)
-        return output
-
-    def scatter(self, call: Call, devices: list[int]) -> list[Call]:
-        if isinstance(self.wrapper, nn.DataParallel):
-            args, kwargs = self.wrapper.scatter(call.args, call.kwargs, devices)
-        else:
-            args, kwargs = scatter_gather.scatter_kwargs(call.args, call.kwargs, devices, self.split_axis())
-        return [self._call(*shard) for shard in zip(args, kwargs, strict=True)]
-
-    def forward_replicas(self, calls: list[Call]) -> Any:
-        replicas = self.wrapper.replicate(self.wrapper.module, self.wrapper.device_ids[: len(calls)])
-        return self.wrapper.parallel_apply(replicas, [call.args for call in calls], [call.kwargs for call in calls])
-
-    def gather(self, outputs: list[Any], device: int) -> Any:
-        if isinstance(self.wrapper, nn.DataParallel):
-            return self.wrapper.gather(outputs, device)
-        return scatter_gather.gather(outputs, device, self.split_axis())
+        return self.enter(args, kwargs)
 
     def split_axis(self) -> int:
         return int(self.wrapper.dim if isinstance(self.wrapper, nn.DataParallel) else self.scenario.batch_dim)
-
-    def moves_arguments(self) -> bool:
-        return bool(self.wrapper.device_ids)
 
     def _root(self) -> nn.Module:
         """`wrap` may have converted the module into another, as SyncBatchNorm does."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import random
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,7 +14,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from . import draws, dynamo, frames
-from .model import Model
+from .routing import RoutedModel
 
 # By repair, the argument of DDP's that carries it out.
 _DDP_ARGUMENTS = {
@@ -29,19 +30,19 @@ def _patch(owner: type, name: str, replacement: Callable[..., Any]) -> None:
 
     @functools.wraps(original)
     def method(*args: Any, **kwargs: Any) -> Any:
-        running = Model.running
+        running = RoutedModel.running
         return original(*args, **kwargs) if running is None else replacement(running, original, *args, **kwargs)
 
     setattr(owner, name, method)
 
 
-def _forward(model: Model, original: Callable[..., Any], wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _forward(model: RoutedModel, original: Callable[..., Any], wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
     if model.session.inside_call():
         return original(wrapper, *args, **kwargs)
     return model.route(wrapper, args, kwargs, lambda: original(wrapper, *args, **kwargs))
 
 
-def _parallel_apply(model: Model, original: Callable[..., Any], wrapper: Any, replicas: Any, *rest: Any) -> Any:
+def _parallel_apply(model: RoutedModel, original: Callable[..., Any], wrapper: Any, replicas: Any, *rest: Any) -> Any:
     # Replicas that share a card would share their buffers too, as those on cards of their own never do.
     for index, replica in enumerate(replicas):
         for part in replica.modules() if wrapper.device_ids[index] in wrapper.device_ids[:index] else ():
@@ -50,7 +51,7 @@ def _parallel_apply(model: Model, original: Callable[..., Any], wrapper: Any, re
     return original(wrapper, [model.as_replica(index, replica) for index, replica in enumerate(replicas)], *rest)
 
 
-def _init_ddp(model: Model, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+def _init_ddp(model: RoutedModel, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     call = inspect.signature(original).bind(*args, **kwargs)
     for repair in model.settings.repairs:
         call.arguments.update(_DDP_ARGUMENTS.get(repair, {}))
@@ -58,7 +59,7 @@ def _init_ddp(model: Model, original: Callable[..., Any], /, *args: Any, **kwarg
         original(*call.args, **call.kwargs)
 
 
-def _named_parameters(model: Model, original: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
+def _named_parameters(model: RoutedModel, original: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
     if not getattr(module, "_is_replica", False):
         return original(module, *args, **kwargs)
     if model.settings.provenance:
@@ -75,7 +76,7 @@ def _former_parameters(
     return members
 
 
-def _set_attribute(model: Model, original: Callable[..., Any], module: Any, name: str, value: Any) -> None:
+def _set_attribute(model: RoutedModel, original: Callable[..., Any], module: Any, name: str, value: Any) -> None:
     if model.settings.provenance and model.session.inside_call():
         writer = frames.owner(sys._getframe(2))
         if writer in (frames.Owner.USER, frames.Owner.LIBRARY):
@@ -84,13 +85,14 @@ def _set_attribute(model: Model, original: Callable[..., Any], module: Any, name
     original(module, name, value)
 
 
-def _check_rnn_input(model: Model, original: Callable[..., Any], rnn: Any, data: torch.Tensor, *rest: Any) -> None:
+def _check_rnn_input(model: RoutedModel, original: Callable[..., Any], rnn: Any, data: torch.Tensor, *rest: Any) -> None:
     # This check would raise before the engine gets to cast the operator's arguments.
     casts = "cast_dtypes" in model.settings.repairs or model.settings.float64
     original(rnn, data.to(rnn._flat_weights[0].dtype) if casts else data, *rest)
 
 
-def install() -> None:
+def install(unseeded: Callable[[], int] = lambda: random.getrandbits(64)) -> None:
+    """`unseeded` seeds NumPy's generators where the user does not."""
     _patch(nn.DataParallel, "forward", _forward)
     _patch(nn.DataParallel, "parallel_apply", _parallel_apply)
     _patch(DistributedDataParallel, "forward", _forward)
@@ -98,7 +100,7 @@ def install() -> None:
     _patch(nn.Module, "named_parameters", _named_parameters)
     _patch(nn.Module, "__setattr__", _set_attribute)
     _patch(nn.RNNBase, "check_input", _check_rnn_input)
-    draws.install()
+    draws.install(unseeded)
     dynamo.leave_undecorated()
     # TorchScript's optimised graphs fuse dropout into kernels that no longer show it.
     internals: Any = torch._C

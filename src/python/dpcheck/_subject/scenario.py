@@ -43,7 +43,6 @@ def _has_own_examples(source: Any) -> bool:
 class Scenario:
     # Only the replay of a script changes these.
     sees_loss = True
-    recorded_ranks = 0
     entry = ""
     read_attributes: Sequence[tuple[str, str]] = ()  # of submodules; compared as buffers are
 

@@ -1,6 +1,7 @@
 // Turn off the broadcast of buffers with which DDP begins each forward.
 #include <fmt/format.h>
 
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
 
 namespace dpcheck {

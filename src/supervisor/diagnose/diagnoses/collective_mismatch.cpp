@@ -3,6 +3,7 @@
 
 #include <ranges>
 
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
 
 namespace dpcheck {
@@ -43,6 +44,7 @@ namespace {
 
 std::optional<Diagnosis> unmet_collective(const FailedTrial& given) {
   if (!given.raised(Failure::Kind::collective)) return std::nullopt;
+  if (given.is_script()) return explain_parting(given);
   Finding finding{
       .code = kCollectiveMismatch.name(),
       .message = "the ranks do not call the same collective, which NCCL answers with a hang or with wrong numbers",

@@ -1,6 +1,7 @@
 // Ranks that were given the same rows.
 #include <algorithm>
 
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
 
 namespace dpcheck {
@@ -45,13 +46,6 @@ std::optional<Diagnosis> duplicate_data(const FailedTrial& given) {
                         .subject = "shard",
                         .fix = "give each rank rows of its own, as DistributedSampler does",
                         .repair = "equal runs of rows for each rank"}}};
-  if (given.trial.recorded) {
-    // A script's data cannot be dealt anew, so the search goes on with the rows as they are.
-    diagnosis.findings[0].subject.clear();
-    diagnosis.tentative = true;
-    diagnosis.repaired = given.trial.with(repair::kDefaultShard);
-    return diagnosis;
-  }
   const std::vector<BatchSummary>& batches = given.runner().description().batches;
   const bool divides = std::ranges::all_of(
       batches, [&](const BatchSummary& one) { return one.rows > 0 && one.rows % given.trial.gpus == 0; });

@@ -31,14 +31,14 @@ Correct the error that is shown, then check again: nothing behind it could be co
 namespace {
 
 std::optional<Diagnosis> fails_on_cpu(const FailedTrial& given) {
-  if (!given.raised() || given.against != Against::nothing) return std::nullopt;
+  if (!given.raised() || given.against != Against::nothing || given.trial.wrapping != Wrapping::whole) return std::nullopt;
   // The reference may be on a virtual GPU, which has rules that the CPU has not.
   Trial on_cpu = given.trial;
   on_cpu.devices = Devices::cpu;
   if (!given.runner().description().has_wrap && !given.judge.run_kept(on_cpu).failure) return std::nullopt;
   const Failure failure = given.failure();
   Finding finding{.code = kFailsOnCpu.name(),
-                  .message = "it fails on the CPU as well: " + first_line(failure.message),
+                  .message = (given.is_script() ? "it fails on one device as well: " : "it fails on the CPU as well: ") + first_line(failure.message),
                   .where = failure.where,
                   .fix =
                       "this has nothing to do with several GPUs, although a GPU may report it far less clearly; fix "

@@ -3,6 +3,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <numeric>
+#include <set>
 
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
@@ -69,6 +72,14 @@ std::string describe_weights(const Join& join) {
                                : fmt::format("their shards' counts in `{}`", join.guide));
 }
 
+// A mean of means is, and a sum of them is not.
+bool is_near_reference(const FailedTrial& given) {
+  return std::ranges::all_of(given.outcome.differences, [](const JudgedTensor& one) {
+    return one.error.mismatch == TensorError::Mismatch::none &&
+           (one.error.role != TensorRole::loss || one.error.error_l2 < 0.4 * one.error.norm_l2);
+  });
+}
+
 // DataParallel hands back a vector of the replicas' scalars.
 std::optional<Diagnosis> join_replicas_losses(const FailedTrial& given) {
   const PlanSearch search = search_for(given);
@@ -102,8 +113,63 @@ std::optional<Diagnosis> join_replicas_losses(const FailedTrial& given) {
                      .subject = path,
                      .fix = "return the summed loss and its count from forward, and divide their totals in the step; "
                             "`.mean()` of the vector is right only while every shard has the same count",
-                     .repair = "the replicas' values " + describe_weights(join)}},
+                     .repair = "the replicas' values " + describe_weights(join),
+                     .warning = !raised && join.how == Join::How::mean && is_near_reference(given)}},
                    trial};
+}
+
+double fit_tolerance(const FailedTrial& given) { return given.trial.precision == Precision::float64 ? 1e-7 : 1e-4; }
+
+// A script's terms are wanted for all its steps, so that a rerun can weigh them.
+TrialRun run_with_terms(const FailedTrial& given) {
+  Trial series = with_terms(given);
+  series.probes.insert(Probe::provenance);
+  return given.is_script() ? given.judge.run_kept(series) : given.watch(series);
+}
+
+TermFit fit_step(const FailedTrial& given, const Trial& reference, int step) {
+  const TrialRun series = run_with_terms(given);
+  const TrialRun wanted = given.judge.run_kept(reference);
+  if (series.records.empty() || wanted.records.empty()) return {};
+  std::vector<Descriptor> records{wanted.records.front(), given.outcome.run.records.at(0)};
+  records.insert(records.end(), series.records.begin(), series.records.end());
+  TermFit fit = given.runner().compute(FitTerms{step}, records);
+  // These are sums of the others, or no part of the loss.
+  const double largest = fit.terms.empty() ? 0 : std::abs(std::ranges::max(fit.terms, {}, [](const TermFit::Term& term) { return std::abs(term.wanted); }).wanted);
+  std::erase_if(fit.terms, [&](const TermFit::Term& term) {
+    return term.finite && std::abs(term.wanted) < 1e-6 * largest && !(std::abs(term.got) > 1e-6 * largest);
+  });
+  return fit;
+}
+
+TermFit fit_step(const FailedTrial& given, int step) {
+  return fit_step(given, given.judge.reference_for(given.trial, Against::whole), step);
+}
+
+// A loss that is divided by the script's own batch size grows with the rows that the reference was given.
+bool has_fixed_divisor(const FailedTrial& given, const TermFit::Term& term) {
+  Trial alone = given.judge.reference_for(given.trial, Against::whole);
+  const TrialRun joined = given.judge.run_kept(alone);
+  if (joined.notes->empty() || joined.notes->front().enlarged.empty() || given.trial.has(repair::kMeanOfRanks)) return false;
+  // Ranks that all have the whole batch cannot show a factor at all.
+  if (alone.subjects_of(repair::kDeal).contains("every")) return std::abs(term.wanted / term.got - given.trial.gpus) < 1e-4;
+  if (alone.repairs.erase({repair::kDeal, "joined"}) == 0 || std::abs(term.wanted - 1) < 1e-4) return false;
+  return std::ranges::any_of(fit_step(given, alone.with({repair::kDeal, "first"}), given.step()).terms, [&](const TermFit::Term& own) {
+    return own.shard == 0 && own.ordinal == term.ordinal && std::abs(own.wanted / term.wanted - 1) < 1e-4;
+  });
+}
+
+// The script itself is run again, with each term's gradient scaled to what the reference gives it.
+Diagnosis weigh_again(const FailedTrial& given, const Finding& finding) {
+  Trial trial = given.trial;
+  for (int step = given.step(); step < std::ssize(trial.batches); ++step) {
+    for (const TermFit::Term& term : fit_step(given, step).terms) {
+      if (std::isfinite(term.wanted / term.got))
+        trial.repairs.insert({repair::kWeighTerm, fmt::format("{} {} {} {}", step, term.shard, term.ordinal, term.wanted / term.got)});
+    }
+  }
+  if (trial != given.trial && given.assess(trial).agrees()) return {{finding}, trial};
+  return {.findings = {finding}, .repaired = given.trial, .against_series = true, .tentative = true};
 }
 
 std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
@@ -111,37 +177,26 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
   if (given.on_replicas()) {
     if (std::optional<Diagnosis> joined = join_replicas_losses(given)) return joined;
   }
-  const std::vector<JudgedTensor>& differences = given.outcome.differences;
-  if (differences.empty() || differences.front().error.role == TensorRole::output ||
-      differences.front().error.role == TensorRole::buffer)
-    return std::nullopt;
-  const TrialRun series = given.watch(with_terms(given));
-  if (series.records.empty()) return std::nullopt;
-  std::vector<Descriptor> records{
-      given.judge.run_kept(given.judge.reference_for(given.trial, Against::whole)).records.at(0),
-      given.outcome.run.records.at(0)};
-  records.insert(records.end(), series.records.begin(), series.records.end());
-  const TermFit fit = given.runner().compute(FitTerms{given.step()}, records);
-
-  const double tolerance = given.trial.precision == Precision::float64 ? 1e-7 : 1e-4;
+  if (!is_only_weighting(given)) return std::nullopt;
+  const TermFit fit = fit_step(given, given.step());
   const auto empty = std::ranges::find(fit.terms, false, &TermFit::Term::finite);
   const bool not_finite = std::isnan(fit.candidate_residual) || empty != fit.terms.end();
-  if (!(fit.reference_residual < tolerance) || (!not_finite && !(fit.candidate_residual < tolerance)))
-    return std::nullopt;
-
   const auto misweight = [](const TermFit::Term& term) {
     return std::abs(term.got - term.wanted) / (std::abs(term.got) + std::abs(term.wanted) + 1e-9);
   };
   const TermFit::Term worst = empty != fit.terms.end() ? *empty : *std::ranges::max_element(fit.terms, {}, misweight);
-  const bool gradients_differ =
-      std::ranges::count(differences, TensorRole::gradient, [](const JudgedTensor& one) { return one.error.role; }) > 0;
-  if (!not_finite && gradients_differ && misweight(worst) < 10 * tolerance)
+  const bool gradients_differ = std::ranges::count(given.outcome.differences, TensorRole::gradient,
+                                                   [](const JudgedTensor& one) { return one.error.role; }) > 0;
+  if (!not_finite && gradients_differ && misweight(worst) < 10 * fit_tolerance(given))
     return std::nullopt;  // the weights are right
+  if (given.is_script() && given.on_ranks() && !not_finite && has_fixed_divisor(given, worst))
+    return Diagnosis{.repaired = given.trial.with({repair::kMeanOfRanks, std::to_string(given.trial.gpus)})};
+
   const std::string shard = given.on_ranks() ? "rank" : "replica";
   Finding finding{.code = kLossWeighting.name(),
                   .message = not_finite ? "a shard with nothing to average has a loss of 0/0"
                                         : "the shards' losses are not weighted as the whole batch weights their rows",
-                  .where = place_of_term(given, series, worst.ordinal),
+                  .where = place_of_term(given, run_with_terms(given), worst.ordinal),
                   .subject = "loss",
                   .fix = kMeanOfMeans,
                   .repair = "the shards' losses weighted anew"};
@@ -153,6 +208,11 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
       finding.evidence.push_back(fmt::format("{} {}'s term counts {:.4g} times, and in the whole batch {:.4g} times",
                                              shard, term.shard, term.got, term.wanted));
   }
+  // In a mean of means, what one shard has too much another has too little.
+  const auto total = [&](double TermFit::Term::* weight) {
+    return std::transform_reduce(fit.terms.begin(), fit.terms.end(), 0.0, std::plus(), std::mem_fn(weight));
+  };
+  finding.warning = !not_finite && std::abs(total(&TermFit::Term::got) / total(&TermFit::Term::wanted) - 1) < 0.3 && ratios.size() > 1;
   if (ratios.size() == 1 && *ratios.begin() != 10000) {
     finding.message = fmt::format("the gradient is {:.3g} times the whole batch's", worst.got / worst.wanted);
     finding.fix =
@@ -160,11 +220,22 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
             ? "DDP averages the ranks' gradients: take a mean over rows, or multiply a summed loss by the world size"
             : "take the mean of the replicas' means, or the sum of their sums";
   }
+  if (given.is_script()) return weigh_again(given, finding);
   return Diagnosis{.findings = {finding}, .repaired = given.trial, .against_series = true, .proven = true};
 }
 
 const Experiment kWeighLossesExperiment(Stage::split, 70, weigh_losses);
 
 }  // namespace
+
+bool is_only_weighting(const FailedTrial& given) {
+  const std::vector<JudgedTensor>& differences = given.outcome.differences;
+  if (differences.empty() || differences.front().error.role == TensorRole::output ||
+      differences.front().error.role == TensorRole::buffer)
+    return false;
+  const TermFit fit = fit_step(given, given.step());
+  const bool not_finite = std::isnan(fit.candidate_residual) || !std::ranges::all_of(fit.terms, &TermFit::Term::finite);
+  return !fit.terms.empty() && fit.reference_residual < fit_tolerance(given) && (not_finite || fit.candidate_residual < fit_tolerance(given));
+}
 
 }  // namespace dpcheck

@@ -98,7 +98,7 @@ std::optional<Diagnosis> lost_worker(const FailedTrial& given) {
   const Failure failure = given.failure();
   return Diagnosis{{{.code = hung ? kHang.name() : kCrash.name(),
                      .message = failure.message,
-                     .where = place_in_dump(failure.traceback),
+                     .where = failure.where.known() ? failure.where : place_in_dump(failure.traceback),
                      .fix = hung ? "find what it waits for; if it is only slow, raise --timeout"
                                  : "start from what the process printed last",
                      .replica = failure.replica,

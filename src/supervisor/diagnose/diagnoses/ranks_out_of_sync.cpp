@@ -3,6 +3,7 @@
 
 #include <climits>
 
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
 
 namespace dpcheck {
@@ -53,14 +54,19 @@ std::optional<Diagnosis> average_by_hand(const FailedTrial& given) {
                   .repair = "the gradients averaged after the step",
                   .replica = desync->rank};
   const std::vector<Event> bypasses = watched.events(Event::Kind::bypass);
-  if (step.calls.empty() && !bypasses.empty()) {
+  const std::vector<Event> moves = watched.events(Event::Kind::model_moved);
+  if (!moves.empty() && moves.front().step <= desync->step && moves.front().step > 0) {
+    finding.where = moves.front().where;
+    finding.evidence.emplace_back("moving a wrapped model to another device and back leaves DDP's hooks behind");
+    finding.fix = "wrap the model again after it has been moved, or leave it on its GPU";
+  } else if ((step.calls.empty() || given.is_script()) && !bypasses.empty()) {
     finding.where = bypasses.front().where;
     finding.evidence.emplace_back("the step never calls the wrapper, so no reduction is prepared");
     finding.fix = "move this work into `forward`, and call the wrapped model itself";
   } else if (desync->what.size() < step.digests.size()) {
     finding.fix =
-        "DDP averages only the parameters that were trainable when it was built: wrap the model again after adding or "
-        "unfreezing any";
+        "DDP averages only the parameters that were in the model and trainable when it was built: put every parameter "
+        "inside it, and wrap it again after adding or unfreezing any";
     for (const Event& made : watched.events(Event::Kind::parameter_defined)) {
       if (!made.where.known() || !desync->what.front().ends_with("`" + made.subject + "`")) continue;
       finding.subject = made.subject;

@@ -64,27 +64,38 @@ std::optional<Diagnosis> freeze_norms(const FailedTrial& given) {
                    ? "convert the model with `nn.SyncBatchNorm.convert_sync_batchnorm`, or use LayerNorm or GroupNorm"
                    : "use LayerNorm or GroupNorm, or SyncBatchNorm under DDP",
         .repair = "stored statistics in place of the batch's",
-        .modules = modules}},
+        .modules = modules,
+ .warning = true}},
       trial};
+}
+
+Divergence diverging_operator(const FailedTrial& given) {
+  Trial whole = given.on_one_gpu();
+  if (given.is_script()) {
+    Trial shards = given.trial;
+    shards.batches = whole.batches;
+    if (given.on_replicas()) shards.wrapping = Wrapping::series;
+    return given.runner().experiment(FindDivergence{shards});
+  }
+  // The first rows of a batch keep their indices and their lists, so only their neighbours are gone.
+  const int rows = static_cast<int>(rows_of(whole.batches.back(), given.runner().description()).size());
+  return rows < 2 ? Divergence() : given.runner().experiment(FindDivergence{whole, {}, std::min(given.trial.gpus, rows)});
 }
 
 // The split alone explains the failure, and some rows get other values without their neighbours: rows interact.
 std::optional<Diagnosis> first_divergence(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole || given.outcome.differences.empty())
     return std::nullopt;
-  // Rows that interact change the forward pass. A script's ranks have no loss that would show it.
+  // Rows that interact change the forward pass. Replayed calls have no loss that would show it.
   const bool has_loss = given.runner().description().sees_loss || !given.on_ranks();
   if (has_loss && given.outcome.differences.front().error.role == TensorRole::gradient) return std::nullopt;
-  const Trial whole = given.on_one_gpu();
-  if (std::ssize(rows_of(whole.batches.back(), given.runner().description())) < 2) return std::nullopt;
   if (given.judge.assess(given.trial, Against::series).step() <= given.step()) return std::nullopt;
-
-  // The first rows of a batch keep their indices and their lists, so only their neighbours are gone.
-  const int shards = std::min<int>(
-      given.trial.gpus, static_cast<int>(rows_of(whole.batches.back(), given.runner().description()).size()));
-  const Divergence first = given.runner().experiment(FindDivergence{whole, {}, shards});
+  const Divergence first = diverging_operator(given);
   // Under DataParallel the step sees the whole batch, and only forward is split.
   if (!first.found || ((given.on_replicas() || !has_loss) && !first.inside_call)) return std::nullopt;
+  // Where a script's ranks can each be given the whole batch, no row lacks its neighbours.
+  const Trial together = given.trial.with(repair::kWholeBatches);
+  const bool can_join = given.on_ranks() && given.trial.has(repair::kDeal) && given.assess(together).agrees();
   return Diagnosis{
       .findings = {{.code = kRowsInteract.name(),
                     .message = fmt::format("`{}` gives a row another result when the other shards' rows are absent",
@@ -95,7 +106,8 @@ std::optional<Diagnosis> first_divergence(const FailedTrial& given) {
                     .fix = given.on_ranks()
                                ? "gather the rows of all ranks first, with `torch.distributed.nn.functional.all_gather`"
                                : "return per-row values from forward, and combine the rows in the step",
-                    .repair = "the shards in series as the reference"}},
+                    .repair = can_join ? "the rows of all ranks on each" : "the shards in series as the reference",
+ .warning = given.on_ranks() && (!first.inside_call || first.operation.starts_with("cross_entropy"))}},
       .repaired = given.trial,
       .against_series = true,
       .proven = true};

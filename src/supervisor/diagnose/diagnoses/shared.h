@@ -8,11 +8,20 @@ namespace dpcheck {
 extern const Code kSmallShard;
 extern const Code kWrongGatherAxis;
 extern const Code kLossWeighting;
+extern const Code kDuplicateData;
+extern const Code kRanksOutOfSync;
+extern const Code kTensorOnOtherGpu;
+extern const Code kBufferBroadcast;
+extern const Code kCollectiveMismatch;
 extern const Code kHang;
 extern const Code kCrash;
 extern const Code kUnexplained;
 
 std::optional<Diagnosis> small_shard(const FailedTrial& given);
+// Whether other weights for the shards' loss terms would give the reference's gradient.
+bool is_only_weighting(const FailedTrial& given);
+// Why a script's ranks did not meet.
+Diagnosis explain_parting(const FailedTrial& given);
 Diagnosis unexplained(const FailedTrial& given);
 
 }  // namespace dpcheck

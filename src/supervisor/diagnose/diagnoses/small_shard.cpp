@@ -46,7 +46,7 @@ const SplitWording kLoneRow{
     "the lone row given twice"};
 
 std::optional<Diagnosis> small_shard(const FailedTrial& given) {
-  if (given.trial.wrapping != Wrapping::wrapper || given.trial.recorded) return std::nullopt;
+  if (given.trial.wrapping != Wrapping::wrapper || given.is_script()) return std::nullopt;
   Trial trial = given.trial;
   BatchRecipe& batch = trial.batches.at(given.step());
   const std::vector<int> rows = rows_of(batch, given.runner().description());

@@ -1,6 +1,7 @@
 // A tensor on another device than the operator that uses it.
 #include <algorithm>
 
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/rescue.h"
 #include "supervisor/diagnose/split/split_findings.h"
 

@@ -70,6 +70,8 @@ std::optional<Diagnosis> on_ranks(const FailedTrial& given, const PlanSearch& se
   const bool cut_across = plan.rows_axis != description.batch_axis && !plan.cuts.empty();
   const bool narrow = plan.whole_widths || plan.filler == Filler::longest;
   if (!narrow && !holds_indices && !cut_across) return std::nullopt;
+  // A script's loss may well mask the padding, and then its weights are what differs.
+  if (given.is_script() && !given.raised() && is_only_weighting(given)) return std::nullopt;
   // The step may have made those arguments rightly from each rank's rows.
   const bool outputs_differ = std::ranges::any_of(given.outcome.tensors, [](const JudgedTensor& one) {
     return one.error.role == TensorRole::output && one.differs();
@@ -96,7 +98,7 @@ std::optional<Diagnosis> on_ranks(const FailedTrial& given, const PlanSearch& se
 }
 
 std::optional<Diagnosis> search_split(const FailedTrial& given) {
-  if (given.trial.wrapping != Wrapping::wrapper || given.trial.recorded) return std::nullopt;
+  if (given.trial.wrapping != Wrapping::wrapper || given.against == Against::nothing || (given.is_script() && given.on_ranks() && given.against != Against::whole)) return std::nullopt;
   const PlanSearch search = search_for(given);
   if (!search.found || search.plan.empty()) return std::nullopt;
   if (given.on_ranks()) return on_ranks(given, search);

@@ -17,6 +17,7 @@ class Journal:
         self._states = os.path.join(folder, "states")
         self._descriptors: dict[str, int] = {}
         self._count = 0
+        self._letter = "r"
         os.register_at_fork(after_in_child=self._descriptors.clear)
 
     def _open(self, folder: str, suffix: str, flags: int = 0) -> int:
@@ -35,30 +36,35 @@ class Journal:
         self._count += 1
         return f"{os.getpid()}-{self._count}", open(self._open(self.folder, f"-{self._count}"), "wb")
 
-    def _show(self, letter: str) -> None:
+    def show(self, letter: str) -> str:
+        """What the process is doing, for script_watch.h. Returns the letter that it replaces."""
+        before, self._letter = self._letter, letter
         self._count += 1
         os.pwrite(self._kept_open(self._states), f"{letter}{self._count:012}\n".encode(), 0)
+        return before
 
     @contextlib.contextmanager
     def waiting(self, letter: str = "w") -> Iterator[None]:
         """Around whatever may wait for another rank."""
-        self._show(letter)
+        before = self.show(letter)
         try:
             yield
         finally:
-            self._show("r")
+            self.show(before)
 
-    def others_run(self) -> bool:
+    def wait_for_others(self, while_in: str, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and any(letter in while_in for letter in self._letters_of_others()):
+            time.sleep(0.02)
+
+    def _letters_of_others(self) -> Iterator[str]:
         for process in os.listdir(self._states):
             if int(process) != os.getpid() and os.path.exists(f"/proc/{process}"):
-                with open(os.path.join(self._states, process), "rb") as file:
-                    if file.read(1) == b"r":
-                        return True
-        return False
+                with open(os.path.join(self._states, process), encoding="ascii") as file:
+                    yield file.read(1)
 
     def stop(self) -> NoReturn:
         """Waits to be killed, which no handler of the script's can catch."""
-        self.note("stopped")
         for stream in (sys.stdout, sys.stderr, sys.__stdout__):
             with contextlib.suppress(Exception):
                 stream.flush()  # type: ignore[union-attr]
@@ -66,7 +72,7 @@ class Journal:
         for finalizer in list(getattr(sys.modules.get("multiprocessing.util"), "_finalizer_registry", {}).values()):
             if "SemLock" in getattr(finalizer._callback, "__qualname__", ""):
                 finalizer()
-        self._show("s")
+        self.show("s")
         while os.path.isdir(self.folder):
             with contextlib.suppress(BaseException):
                 time.sleep(1)

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "engine/intercept/user_code.h"
+#include "protocol/observation.h"
+
+namespace dpcheck {
+
+// The script's side of a live run, which notes what only the dispatcher sees.
+class ScriptObserver : public UserCode {
+ public:
+  virtual void before_collective(const CollectiveCall& call, bool of_activations) = 0;
+  virtual void after_collective(const CollectiveCall& call, bool of_whole_world) = 0;
+  // Returns how many more times to draw.
+  virtual int drew(std::string_view operation, const at::Tensor& result) = 0;
+  virtual void first_use_of_gpu(int index) = 0;
+  // The run is over. This does not return.
+  virtual void stop() = 0;
+};
+
+}  // namespace dpcheck

@@ -1,0 +1,222 @@
+"""The script's calls of its models: the outermost modules with parameters, in a wrapper or not."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from .._subject import errors, frames
+from .._subject.routing import RoutedModel
+from .._subject.wrappers import WRAPPERS
+from .leaves import tensors
+from .model import LiveModel, unwrapped
+from .patching import around
+from .run import Run, here
+from .weights import Named, Weights, is_plain
+
+_MOST_ROWS_NOTED = 512  # of one call
+_CONSTRUCTOR_SITE = "_dpcheck_defined"
+
+
+@dataclasses.dataclass
+class _Root:
+    key: str
+    step: int = -1  # of its last call
+    restore: Callable[[], None] | None = None
+
+
+def _state_of(module: nn.Module) -> Named:
+    return [*module.named_parameters(), *module.named_buffers()]
+
+
+def _row_digests(rows: torch.Tensor) -> list[int]:
+    """Zeros add nothing, so padding with them changes no digest."""
+    flat = rows.detach()[:_MOST_ROWS_NOTED].cpu().reshape(min(len(rows), _MOST_ROWS_NOTED), -1)
+    bits = (flat.float().view(torch.int32) if flat.is_floating_point() else flat).long()
+    places = torch.arange(1, bits.size(1) + 1, device="cpu") * 0x1E3779B97F4A7C15
+    mixed = bits * (places ^ (places >> 29) | 1)
+    return list((mixed ^ (mixed >> 31)).sum(1).tolist())
+
+
+class Calls:
+    def __init__(self, run: Run, weights: Weights) -> None:
+        self._run, self._weights = run, weights
+        self._roots: weakref.WeakKeyDictionary[nn.Module, _Root] = weakref.WeakKeyDictionary()
+        self._wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._inside = False  # not for each thread, since replicas run in threads of their own
+        self._awaits_input = True  # until the first training call after a backward
+        self.awaits_layer = True  # likewise, until the first module with parameters of its own
+        self._in_first_call = False
+        self.called: dict[nn.Module, Any] = {}  # in this step, each with its wrapper
+        self.before_call: list[Callable[[bool], None]] = []  # told whether it trains
+        self.steps_at_backward = True
+        run.at_begin.append(self._begin)
+        around(nn.Module, "_call_impl", self._call_module)
+        around(nn.Module, "_apply", self._convert)
+        around(nn.DataParallel, "__init__", self._build_dp)
+        around(DistributedDataParallel, "__init__", self._build_ddp)
+        nn.modules.module.register_module_parameter_registration_hook(self._note_definition)
+
+    def _begin(self) -> None:
+        self._model = RoutedModel.running = LiveModel(self._run.session, self._route, self._run.settings.split_axis)
+        self._run.engine.attach(self._model)
+
+    def after_backward(self) -> None:
+        self._awaits_input = self.awaits_layer = True
+
+    def named_parameters(self) -> Named:
+        return [named for root in list(self._roots) for named in root.named_parameters()]
+
+    def named_buffers(self) -> Named:
+        """Of the models that this step has called."""
+        named = [
+            (name if len(self.called) == 1 else f"{type(root).__name__}.{name}", buffer)
+            for root in self.called
+            for name, buffer in root.named_buffers()
+        ]
+        return [one for one in dict(named).items() if is_plain(one[1])]
+
+    def _note_definition(self, module: nn.Module, name: str, _: Any) -> None:
+        if self._run.active and self._run.trial.provenance:
+            vars(module).setdefault(_CONSTRUCTOR_SITE, {})[name] = frames.here()
+
+    def _adopt(self, module: nn.Module) -> None:
+        for path, part in module.named_modules():
+            vars(part).setdefault(frames.MODULE_NAME, path)
+            for name, place in vars(part).pop(_CONSTRUCTOR_SITE, {}).items():
+                self._run.session.note("parameter_defined", f"{path}.{name}".lstrip("."), place)
+        narrow = (one.is_floating_point() and one.dtype != torch.float64 for _, one in _state_of(module))
+        if self._run.trial.float64 and any(narrow):
+            self._run.aside(module.double)
+
+    def _build_dp(self, original: Callable[..., None], wrapper: Any, /, *args: Any, **kwargs: Any) -> None:
+        if not self._run.active or self._inside:
+            return original(wrapper, *args, **kwargs)
+        if self._run.settings.one_gpu:
+            args, kwargs = args[:1], {name: one for name, one in kwargs.items() if name == "module"} | {"dim": args[3] if len(args) > 3 else kwargs.get("dim", 0)}
+            kwargs["device_ids"] = [0]
+        original(wrapper, *args, **kwargs)
+        self._wrappers.add(wrapper)
+        self._adopt(wrapper.module)
+        return self._run.note("wrapper", kind="dp", gpus=len(wrapper.device_ids), axis=wrapper.dim, buffers=[], site=here())
+
+    def _build_ddp(self, original: Callable[..., None], wrapper: Any, /, module: Any, *args: Any, **kwargs: Any) -> None:
+        if not self._run.active:
+            return original(wrapper, module, *args, **kwargs)
+        self._adopt(module)  # its buckets take the weights' dtype for good
+        buffers = [name for name, _ in module.named_buffers()]
+        self._run.note("wrapper", kind="ddp", gpus=self._run.world, axis=0, buffers=buffers, site=here())
+        with self._run.journal.waiting():
+            original(wrapper, module, *args, **kwargs)
+        return self._wrappers.add(wrapper)
+
+    def _is_wrapped(self, module: nn.Module) -> bool:
+        return any(part is module for wrapper in list(self._wrappers) for part in wrapper.modules())
+
+    def _convert(self, original: Callable[..., Any], module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if not self._run.active or not self._run.trial.provenance or not self._is_wrapped(module):
+            return original(module, *args, **kwargs)
+        before = [one.device for one in module.parameters()]
+        converted = original(module, *args, **kwargs)
+        if before != [one.device for one in module.parameters()]:
+            self._run.session.note("model_moved", "", frames.here())
+        return converted
+
+    def _call_module(self, original: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._run.active or torch._C._current_graph_task_id() != -1 or torch._C._get_tracing_state():
+            return original(module, *args, **kwargs)
+        if self._inside:
+            root = self._model.wrapper.module
+            is_root = type(module) is type(root) and vars(module).get(frames.MODULE_NAME) == vars(root)[frames.MODULE_NAME]
+            if is_root and self._run.session.inside_call():
+                args, kwargs = self._model.enter(args, kwargs)
+            if self.awaits_layer and self._in_first_call and module._parameters:
+                self._note_layer(args, kwargs)
+            return original(module, *args, **kwargs)
+        if module not in self._roots and (
+            next(module.parameters(), None) is None or any(isinstance(part, WRAPPERS) for part in module.modules())
+        ):
+            return original(module, *args, **kwargs)
+        if self._run.trial.provenance and torch.is_grad_enabled() and self._is_wrapped(module):
+            self._run.session.note("bypass", "", frames.here())
+        return self._route(unwrapped(module), args, kwargs, lambda: self._call_module(original, module, *args, **kwargs))
+
+    def _note_layer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.awaits_layer = False
+        if (first := _first_data(args, kwargs)) is None:
+            return
+        self._run.engine.note_input(first, True)
+        if self._run.watches and (self._run.world > 1 or self._run.settings.ranks > 1) and first.dim() > 0 and first.numel() > 0:
+            digests = self._run.aside(lambda: _row_digests(first))
+            self._run.note("rows", digests=digests, shape=list(first.shape), site=here())
+
+    def _prepare(self, module: nn.Module, wrapper: Any) -> None:
+        run = self._run
+        if (root := self._roots.get(module)) is None:
+            self._adopt(module)
+            root = self._roots[module] = _Root(self._weights.key_for(_state_of(module)))
+            self._weights.match(root.key, _state_of(module))
+            gpus = sorted({one.device.index for one in module.parameters() if one.is_cuda})
+            sharded = any(not is_plain(one) and not nn.parameter.is_lazy(one) for one in module.parameters())
+            run.note("root", gpus=gpus, sharded=sharded or hasattr(module, "_fsdp_wrapped_module"), site=here())
+            root.restore = self._model.save_state() if run.repair("hold_state") is not None else None
+        elif root.step != run.step and self.steps_at_backward:
+            self._weights.match(f"{root.key}.{run.step}", list(module.named_parameters()))
+        if root.step != run.step and root.restore is not None:
+            root.restore()
+        root.step = run.step
+        self.called[module] = wrapper
+        ids = wrapper.device_ids if isinstance(wrapper, nn.DataParallel) else []
+        run.engine.set_gpus(ids or [one.device.index for one in module.parameters() if one.is_cuda][:1])
+
+    def _route(self, wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any], original: Callable[[], Any]) -> Any:
+        run, trains = self._run, torch.is_grad_enabled()
+        if self._inside or not run.active:
+            return original()
+        run.begin_steps()
+        self._model.wrapper = wrapper
+        self._prepare(wrapper.module, wrapper)
+        for work in self.before_call:
+            work(trains)
+        counts = trains or not run.settings.trains
+        self._in_first_call = counts and (self._awaits_input or not trains)
+        if self._in_first_call and (first := _first_data(args, kwargs)) is not None:
+            run.engine.note_input(first, False)
+        self._awaits_input &= not counts
+        errors.from_replicas.clear()
+        self._inside = True
+        try:
+            with run.journal.waiting(), run.constant_draws(), self._as_repaired(wrapper, trains):
+                if run.watches and not run.trial.provenance and run.repair("keep_on_cpu") is None:
+                    return original()
+                output = self._model.through_session(args, kwargs, original)
+        finally:
+            self._inside = False
+        if run.compares and (counts or run.settings.ranks == 1):
+            run.session.returned(output)
+        return output
+
+    @contextlib.contextmanager
+    def _as_repaired(self, wrapper: Any, trains: bool) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self._run.settings.by_hand and isinstance(wrapper, DistributedDataParallel):
+                # Buffers are still broadcast.
+                stack.callback(setattr, wrapper, "require_forward_param_sync", trains and wrapper.require_backward_grad_sync)
+                stack.enter_context(wrapper.no_sync())
+            if not trains and self._run.repair("upset_evaluation") is not None:
+                for parameter in wrapper.module.parameters():
+                    stack.callback(setattr, parameter, "data", parameter.data)
+                    parameter.data = parameter.data.flatten().roll(1).view_as(parameter) * -1.5
+            yield
+
+
+def _first_data(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor | None:
+    first = next(iter(tensors((args, kwargs)).values()), None)
+    return first if first is not None and is_plain(first) and not first.requires_grad and first.layout == torch.strided else None

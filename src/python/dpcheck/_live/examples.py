@@ -1,0 +1,118 @@
+"""A batch's examples as they are before `collate_fn`, kept by one run and dealt to the others."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import io
+import os
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .run import Run
+
+_MOST_BYTES = 1 << 30  # of one rank
+
+
+def _tensor(data: bytes, dtype: torch.dtype, shape: tuple[int, ...], on_gpu: bool) -> torch.Tensor:
+    flat = torch.frombuffer(bytearray(data), dtype=dtype) if data else torch.empty(0, dtype=dtype, device="cpu")
+    return flat.reshape(shape).cuda() if on_gpu else flat.reshape(shape)
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # torch would write all the storage that a row is a view of, and name it by its address.
+        if type(value) is not torch.Tensor or value.layout != torch.strided:
+            return NotImplemented
+        flat = value.detach().cpu().clone(memory_format=torch.contiguous_format).reshape(-1)
+        return _tensor, (flat.view(torch.uint8).numpy().tobytes(), value.dtype, tuple(value.shape), value.is_cuda)
+
+
+def pack(example: Any) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file).dump(example)
+    return file.getvalue()
+
+
+def digest(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little", signed=True)
+
+
+@dataclasses.dataclass
+class Keeping:
+    """Stands for `collate_fn`, in a worker or not. It returns the batch, and its packed examples if it can."""
+
+    collate: Callable[[Any], Any]
+    takes_list: bool
+    store_is_full: str  # if this file exists
+
+    def __call__(self, examples: Any) -> tuple[Any, bytes]:
+        packed = b""
+        if not os.path.exists(self.store_is_full) and (isinstance(examples, list) or not self.takes_list):
+            try:
+                packed = pickle.dumps([pack(one) for one in (examples if self.takes_list else [examples])])
+            except Exception:  # the script must go on, and the report will say that its rows could not be matched
+                packed = b""
+        return self.collate(examples), packed
+
+
+class Missing(Exception):
+    """The first run did not get to this batch."""
+
+
+class Examples:
+    """Files in a private folder that this user's own `exec` has filled. A pass is named by its dataset and number."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._room = _MOST_BYTES
+
+    def _path(self, rank: int, *name: object) -> str:
+        return self._run.stored("rank", rank, *name)
+
+    def write(self, data: bytes, *name: object) -> None:
+        self._room -= len(data)
+        with open(self._path(self._run.rank, *name) if self._room >= 0 else self._run.stored("full"), "wb") as file:
+            file.write(data if self._room >= 0 else b"")
+
+    def read(self, rank: int, *name: object) -> bytes | None:
+        try:
+            with open(self._path(rank, *name), "rb") as file:
+                return file.read()
+        except FileNotFoundError:
+            return None
+
+    def _way(self) -> str:
+        """How this run gets its batches: see kDeal."""
+        run = self._run
+        if run.repair("whole_batches") is not None:
+            return "joined"
+        if run.settings.is_reference:
+            return {"every": "joined", "unsplit": "first"}.get(way := run.repair("deal") or "first", way)
+        return "own"
+
+    def _ranks(self) -> list[int]:
+        return {"own": [self._run.rank], "first": [0]}.get(self._way(), list(range(self._run.settings.ranks)))
+
+    def length(self, dataset: int) -> int | None:
+        lengths = [int(data) for rank in self._ranks() if (data := self.read(rank, dataset, "length")) is not None]
+        return None if not lengths else sum(lengths) if self._way() == "turns" else max(lengths)
+
+    def has(self, dataset: int, number: int) -> bool:
+        return any(self.read(rank, dataset, number, 0) for rank in self._ranks())
+
+    def deal(self, dataset: int, number: int, index: int) -> list[Any]:
+        """Nothing at the end of the pass."""
+        ranks = [rank for rank in self._ranks() if os.path.exists(self._path(rank, dataset, number, 0))]
+        if self._way() == "turns":
+            ranks, index = [ranks[index % len(ranks)]], index // len(ranks)
+        batches: dict[bytes, None] = {}  # ranks that all read one batch have it once between them
+        for rank in ranks:
+            if data := self.read(rank, dataset, number, index):
+                batches[data] = None
+            elif not 0 < int(self.read(rank, dataset, number, "end") or 0) <= index:
+                raise Missing
+        return [pickle.loads(one) for data in batches for one in pickle.loads(data)]

@@ -1,0 +1,102 @@
+"""Notes which files the user's code reads and writes, and between which of the ranks' collectives."""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import hashlib
+import io
+import itertools
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._subject import frames
+from .leaves import leaves
+from .patching import around, spy_on_writes
+from .ranks import Ranks
+from .run import Run, here
+
+_MOST_READS = 2000
+_MOST_DELAYS = 3
+_DELAY = 3.0
+_NEAREST_FRAMES = 8  # a file that is opened deeper inside a library is that library's business
+
+
+class Files:
+    def __init__(self, run: Run, ranks: Ranks) -> None:
+        self._run, self._ranks = run, ranks
+        self._reads: set[tuple[str, int]] = set()
+        self._contents: dict[str, Any] = collections.defaultdict(hashlib.blake2b)
+        self._delays = 0
+        self._inside = False
+        run.at_finish.append(self._note_contents)
+        around(torch, "save", self._save)
+        around(torch, "load", self._load)
+        around(io, "open", self._open)
+        builtins.open = io.open
+
+    def _path_of(self, file: Any) -> str | None:
+        if not self._run.watches or self._run.world < 2 or self._inside or not isinstance(file, (str, os.PathLike)):
+            return None
+        owners = [frames.owner(frame) for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe(2)), _NEAREST_FRAMES)]
+        path = os.path.abspath(os.fsdecode(file))
+        is_data = not path.startswith(("/dev/", "/proc/", self._run.settings.store, self._run.journal.folder)) and not path.endswith(".py")
+        return path if frames.Owner.USER in owners and is_data else None
+
+    def _access(self, path: str, writes: bool) -> None:
+        run, began = self._run, time.monotonic()
+        if not writes and ((path, self._ranks.meetings) in self._reads or len(self._reads) >= _MOST_READS):
+            return
+        if not writes:
+            self._reads.add((path, self._ranks.meetings))
+        elif self._delays < _MOST_DELAYS and run.repairs_here("delay_write"):
+            self._delays += 1
+            with run.journal.waiting("d"):
+                run.journal.wait_for_others("r", _DELAY)
+                time.sleep(0.2)
+        run.note("access", path=path, writes=writes, meetings=self._ranks.meetings, began=began, time=time.monotonic(), site=here())
+
+    def _open(self, original: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        # Appending and exclusive creation are safe for several writers.
+        path = self._path_of(file) if "a" not in mode and "x" not in mode else None
+        if path is not None:
+            self._access(path, "w" in mode or "+" in mode)
+        opened = original(file, mode, *args, **kwargs)
+        if path is not None and "w" in mode:
+            spy_on_writes(opened, lambda data: self._contents[path].update(data.encode(errors="replace") if isinstance(data, str) else data))
+        return opened
+
+    def _through(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._inside = True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._inside = False
+
+    def _save(self, original: Callable[..., Any], obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._run.watches and frames.owner(sys._getframe(2)) is frames.Owner.USER:
+            self._run.note("save", site=here())
+        if (path := self._path_of(f)) is not None:
+            self._access(path, True)
+            for leaf in leaves(obj.state_dict() if isinstance(obj, torch.nn.Module) else obj).values():
+                plain = type(leaf) in (torch.Tensor, torch.nn.Parameter)
+                value = self._run.native.digest(leaf) if plain else leaf if isinstance(leaf, (int, float, str)) else None
+                self._contents[path].update(ascii(value).encode())
+        return self._through(original, obj, f, *args, **kwargs)
+
+    def _load(self, original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if (path := self._path_of(f)) is not None:
+            self._access(path, False)
+        if map_location is None and self._run.repair("own_device") is not None:
+            map_location = lambda storage, place: storage.cuda() if place.startswith("cuda") else storage  # noqa: E731
+        return self._through(original, f, map_location, *args, **kwargs)
+
+    def _note_contents(self) -> None:
+        for path, content in self._contents.items():
+            self._run.note("content", path=path, digest=content.hexdigest())

@@ -1,0 +1,40 @@
+"""Puts the parts together."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable
+
+from .._subject import frames, patches
+from . import checkpoints, failures, schedules
+from .calls import Calls
+from .draws import Draws
+from .files import Files
+from .lines import Lines
+from .loaders import Loaders
+from .output import Output
+from .pace import Pace
+from .ranks import Ranks
+from .run import Run
+from .updates import Updates
+from .weights import Weights
+
+
+def install(unseeded: random.Random, before_failing: list[Callable[[BaseException], None]]) -> Run:
+    """Once in a process. Nothing happens until the run begins."""
+    frames.in_script = True
+    patches.install(lambda: unseeded.getrandbits(64))
+    run = Run()
+    weights, pace = Weights(run), Pace(run)
+    calls = Calls(run, weights)
+    updates = Updates(run, calls, weights, pace)
+    loaders = Loaders(run, updates, pace)
+    Files(run, Ranks(run, Lines(run)))
+    draws, output = Draws(run, calls), Output(run)
+    calls.before_call += [loaders.before_call, lambda trains: None if trains else output.note_evaluation()]
+    loaders.after_evaluation.append(output.note_evaluation)
+    updates.after_step.append(draws.end_step)
+    schedules.install(run)
+    checkpoints.install(run)
+    failures.install(run, before_failing)
+    return run

@@ -1,0 +1,79 @@
+"""Which of the user's lines run, from the first step on."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import functools
+import linecache
+import sys
+import threading
+import traceback
+from types import CodeType, FrameType
+from typing import Any
+
+from .._subject import frames
+from .run import Run
+
+_LONGEST_TRAIL = 2000
+_KINDS: dict[type, str] = {
+    ast.For: "loop",
+    ast.While: "loop",
+    ast.If: "if",
+    ast.Break: "leave",
+    ast.Return: "leave",
+    ast.Continue: "continue",
+}
+
+
+@functools.cache
+def _statements(file: str) -> dict[int, str]:
+    """By its first line, the kind of each."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):
+        return {}
+    return {one.lineno: _KINDS.get(type(one), "") for one in reversed(list(ast.walk(tree))) if isinstance(one, ast.stmt) and not isinstance(one, (ast.Raise, ast.Pass))}
+
+
+class Lines:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._ran: dict[CodeType, set[int]] = {}
+        self._from: dict[CodeType, int] = {}  # the line at which the first step found it
+        self.trail: collections.deque[tuple[CodeType, int]] = collections.deque(maxlen=_LONGEST_TRAIL)
+        run.at_first_step.append(self._start)
+        run.at_finish.append(self._note)
+
+    def _start(self) -> None:
+        if not self._run.watches or sys.gettrace() is not None:
+            return
+        for frame, line in traceback.walk_stack(sys._getframe()):
+            if (trace := self._enter(frame, "call", None)) is not None:
+                frame.f_trace, self._from[frame.f_code] = trace, line
+        threading.settrace(self._enter)
+        sys.settrace(self._enter)
+
+    def _enter(self, frame: FrameType, _: str, __: Any) -> Any:
+        if frames.owner_of(frame.f_code.co_filename) is not frames.Owner.USER:
+            return None
+        self._ran.setdefault(frame.f_code, set())
+        return self._trace
+
+    def _trace(self, frame: FrameType, event: str, _: Any) -> Any:
+        if event == "line":
+            self._ran[frame.f_code].add(frame.f_lineno)
+            self.trail.append((frame.f_code, frame.f_lineno))
+        return self._trace
+
+    def _note(self) -> None:
+        files: dict[str, tuple[set[int], set[int]]] = collections.defaultdict(lambda: (set(), set()))
+        for code, ran in list(self._ran.items()):
+            first = self._from.get(code, code.co_firstlineno)
+            files[code.co_filename][0].update(line for *_, line in code.co_lines() if line and line > first)
+            files[code.co_filename][1].update(ran)
+        for file, (lines, ran) in files.items():
+            self._run.note("lines", file=file, statements=sorted(lines & _statements(file).keys()), ran=sorted(ran))
+        for code, line in list(self.trail) if self._run.world > 1 else ():
+            site = [code.co_filename, line, code.co_name, ""]
+            self._run.note("trail", site=site, kind=_statements(code.co_filename).get(line, ""))

@@ -1,0 +1,55 @@
+"""Notes the text that rank 0 prints, logs or writes, and what it gives a scheduler to judge by."""
+
+from __future__ import annotations
+
+import builtins
+import io
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from .patching import around, spy_on_writes
+from .run import Run, here
+
+_MOST_WRITES = 5000
+_LONGEST_WRITE = 10_000
+
+
+class Output:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._writes = 0
+        run.at_begin.append(self._begin)
+        around(io, "open", self._open)
+        builtins.open = io.open
+        around(ReduceLROnPlateau, "step", self._judge)
+
+    def _is_on(self) -> bool:
+        return self._run.active and self._run.trial.printed
+
+    def _begin(self) -> None:
+        for stream in (sys.stdout, sys.stderr) if self._run.trial.printed else ():
+            spy_on_writes(stream, self._see)
+
+    def _open(self, original: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
+        opened = original(file, *args, **kwargs)
+        if self._is_on() and isinstance(opened, io.TextIOBase) and opened.writable() and not str(file).startswith(self._run.settings.store):
+            spy_on_writes(opened, self._see)
+        return opened
+
+    def _judge(self, original: Callable[..., Any], scheduler: Any, metrics: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._is_on():
+            self._see(f"\nthe scheduler is given {float(metrics):.6g}\n")
+        return original(scheduler, metrics, *args, **kwargs)
+
+    def _see(self, text: str) -> None:
+        if self._is_on() and self._run.rank == 0 and self._run.step >= 0 and self._writes < _MOST_WRITES:
+            self._writes += 1
+            self._run.note("text", text=text[:_LONGEST_WRITE], evaluates=False, site=here())
+
+    def note_evaluation(self) -> None:
+        """What was written since the last such note may be a running figure of this rank's."""
+        if self._run.trial.printed or self._run.watches:
+            self._run.note("text", text="", evaluates=True, site=here())

@@ -1,0 +1,40 @@
+"""Decides when a script has run for long enough."""
+
+from __future__ import annotations
+
+from .run import Run
+
+_WITHOUT_EPOCHS = 48  # updates
+_MOST_BACKWARDS = 256
+_MOST_CALLS_IN_A_STEP = 2000  # a decoder may be called once for each token
+_MOST_WEIGHT_UPDATES = 300_000_000  # weights times updates
+
+
+class Pace:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.has_epochs = False
+        self.weights = 0
+        self.calls = 0  # since the last backward
+
+    def _most_updates(self) -> int:
+        run = self._run
+        if not run.trial.watch or run.repair("full_passes") is not None:
+            return run.trial.steps
+        least: int = run.settings.steps
+        wanted = run.trial.steps if self.has_epochs else least if run.settings.steps_given else _WITHOUT_EPOCHS
+        if run.backwards > _MOST_BACKWARDS:
+            wanted = least
+        return min(run.trial.steps, max(least, min(wanted, _MOST_WEIGHT_UPDATES // (self.weights + 1))))
+
+    def before_call(self, trains: bool) -> None:
+        """What follows the last update, such as validation, still runs."""
+        self.calls += 1
+        run = self._run
+        is_over = run.step >= self._most_updates() and (trains or run.backwards == 0)
+        if is_over or self.calls > _MOST_CALLS_IN_A_STEP or run.backwards > _MOST_BACKWARDS * (run.step + 2):
+            run.stop()
+
+    def after_update(self) -> None:
+        if self._run.compares and self._run.step >= self._run.trial.steps:
+            self._run.stop()

@@ -1,0 +1,102 @@
+"""Where ranks meet, what they say to each other, and which GPUs they touch."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.algorithms.join import Join
+
+from ..virtual_gpu._rebind import when_imported
+from .lines import Lines
+from .patching import around
+from .run import Run, here
+
+
+class Ranks:
+    def __init__(self, run: Run, lines: Lines) -> None:
+        self._run, self._lines = run, lines
+        self._letter = "r"
+        self.meetings = 0  # collectives of the whole world so far, each of which orders the ranks
+        vars(run.observer).update(
+            before_collective=self._before_collective,
+            after_collective=self._after_collective,
+            first_use_of_gpu=self._first_use_of_gpu,
+        )
+        around(dist, "init_process_group", self._meet)
+        around(dist, "destroy_process_group", self._leave)
+        around(Join, "__exit__", self._join)
+        for name in ("send", "recv", "recv_object_list", "monitored_barrier", "new_group"):
+            around(dist, name, self._wait)
+        when_imported("torch.distributed.launcher.api", lambda api: around(api, "launch_agent", self._launch))
+
+    def _launch(self, original: Callable[..., Any], config: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._run.active and self._run.settings.one_gpu:
+            config.nproc_per_node = 1
+        return original(config, *args, **kwargs)
+
+    def _meet(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        run = self._run
+        if not run.active:
+            return original(*args, **kwargs)
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        rank, world = (
+            int(given[name] if given.get(name, -1) != -1 else os.getenv(name.upper()) or 0)
+            for name in ("rank", "world_size")
+        )
+        if run.settings.one_gpu and world > 1:
+            raise RuntimeError(f"it asks for {world} ranks, however it is started")
+        run.note("meeting", rank=rank, world=world, site=here())
+        with run.journal.waiting("m"):
+            original(*args, **kwargs)
+        run.rank, run.world, run.takes_part = dist.get_rank(), dist.get_world_size(), True
+        store = dist.distributed_c10d._get_default_store()
+        board = store.compare_set("dpcheck/board", "", f"{os.getpid()}-{self.meetings}.board").decode()
+        run.engine.join(board, run.rank, run.world)
+        if run.repair("own_device") is not None:
+            torch.cuda.set_device(run.rank % torch.cuda.device_count())
+        return run.note("met", rank=run.rank, world=run.world, site=here())
+
+    def _leave(self, original: Callable[..., None], group: Any = None) -> None:
+        if self._run.active and group in (None, dist.group.WORLD):
+            self._run.engine.leave()
+        original(group)
+
+    def _join(self, original: Callable[..., Any], *args: Any) -> Any:
+        if self._run.active:
+            self._run.note("join", site=here())
+        return original(*args)
+
+    def _wait(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not self._run.active:
+            return original(*args, **kwargs)
+        with self._run.journal.waiting():
+            return original(*args, **kwargs)
+
+    def _before_collective(self, operation: str, arguments: str, in_backward: bool, of_activations: bool) -> None:
+        run = self._run
+        if run.watches:
+            run.note(
+                "collective",
+                operation=operation,
+                arguments=arguments,
+                in_backward=in_backward,
+                of_activations=of_activations and torch.is_grad_enabled(),
+                backwards=run.backwards,
+                site=here(),
+            )
+        self._letter = run.journal.show("w")
+
+    def _after_collective(self, of_whole_world: bool) -> None:
+        self._run.journal.show(self._letter)
+        if of_whole_world:
+            self.meetings += 1
+            self._lines.trail.clear()
+
+    def _first_use_of_gpu(self, index: int) -> None:
+        if self._run.active:
+            self._run.note("gpu", index=index, visible=os.getenv("CUDA_VISIBLE_DEVICES", ""), site=here())

@@ -1,0 +1,156 @@
+"""One process's part in one run of the script: its trial, its steps so far, and its end."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import torch
+
+from .._subject import draws, errors, frames
+from .._subject.routing import Settings
+from .._worker import load_extension
+from .journal import Journal
+
+Site = list[Any] | None  # file, line, function, module
+
+_TIME_FOR_OTHER_RANKS = 5.0
+
+
+def site(place: frames.Place | None) -> Site:
+    return None if place is None else [place[0].decode(errors="replace"), *place[1:]]
+
+
+def here() -> Site:
+    return site(frames.here())
+
+
+class Run:
+    """Its hooks exist before it begins, since a fork server installs them once for many runs."""
+
+    journal: Journal
+    settings: types.SimpleNamespace  # see ScriptRunner::settings_for
+    trial: Settings
+    engine: Any
+    session: Any
+
+    def __init__(self) -> None:
+        self.native = load_extension()
+        self.observer = types.SimpleNamespace(here=frames.here, variable_name=frames.variable_name, stop=self.stop)
+        self.active = False  # not in a fork server or a loader's worker, nor after the end
+        self.rank, self.world = 0, 1
+        self.step = -1
+        self.backwards = 0
+        self.takes_part = False
+        self.at_begin: list[Callable[[], None]] = []
+        self.at_first_step: list[Callable[[], None]] = []
+        self.at_finish: list[Callable[[], None]] = []
+        self._finishing = threading.Lock()
+
+    def begin(self, folder: str) -> None:
+        with open(os.path.join(folder, "settings.json"), encoding="utf-8") as file:
+            self.settings = types.SimpleNamespace(**json.load(file))
+        self.journal = Journal(folder)
+        self.engine = self.native.start_live_run(os.fsencode(folder), self.observer, self.settings.ranks > 1)
+        self.session = self.engine.session()
+        self.trial = Settings(**self.session.settings())
+        for work in self.at_begin:
+            work()
+        self.set_active(True)
+
+    def set_active(self, active: bool) -> None:
+        self.active = active
+        self.native.intercept(active)
+
+    @property
+    def watches(self) -> bool:
+        return self.active and self.trial.watch
+
+    @property
+    def compares(self) -> bool:
+        return self.active and not self.trial.watch
+
+    def repair(self, name: str) -> str | None:
+        """The subject of the trial's repair of this kind."""
+        return self.trial.repairs.get(name) if self.active else None
+
+    def repairs_here(self, name: str) -> bool:
+        return self.repair(name) is not None and (here() or [])[:2] == self.settings.repaired_line
+
+    def note(self, event: str, **fields: Any) -> None:
+        self.journal.note(event, step=self.step, **fields)
+
+    def stored(self, *name: object) -> str:
+        """A path that all runs share."""
+        return os.path.join(self.settings.store, "-".join(map(str, name)))
+
+    def aside(self, work: Callable[[], Any]) -> Any:
+        """Without the trial's interceptors."""
+        return self.session.aside(work)
+
+    def begin_steps(self) -> None:
+        if self.step >= 0:
+            return
+        self.step, self.takes_part = 0, True
+        self.engine.begin_steps()
+        self.journal.show("r")
+        if self.trial.float64:
+            torch.set_default_dtype(torch.float64)
+        for work in self.at_first_step:
+            work()
+
+    def set_constant_draws(self, on: bool) -> bool:
+        """Returns whether they were."""
+        before, on = draws.on_draw is not None, on and self.compares
+        self.engine.set_constant_draws(on)
+        draws.on_draw = self.session.drew_random if on else None
+        return before
+
+    @contextlib.contextmanager
+    def constant_draws(self) -> Iterator[None]:
+        """The generators are put back, since how much a model draws depends on its rows."""
+        if not self.compares:
+            yield
+            return
+        gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        before = self.set_constant_draws(True)
+        try:
+            with torch.random.fork_rng(gpus):
+                yield
+        finally:
+            self.set_constant_draws(before)
+
+    def finish(self, error: BaseException | None = None, stopped: bool = False) -> None:
+        """Only the first call counts."""
+        if not self.active or not self._finishing.acquire(blocking=False):
+            return
+        sys.settrace(None)
+        self.set_constant_draws(False)
+        self.set_active(False)
+        told = None if error is None else errors.explain(error, error.__traceback__)
+        if told is not None and not self.takes_part:
+            self.note("failed", message=told[1].decode(), site=site(told[3]))
+        if not self.takes_part:
+            return
+        for work in self.at_finish:
+            work()
+        self.note("finished", stopped=stopped, rank=self.rank, torch=torch.__version__.partition("+")[0])
+        self.engine.finish(told, stopped)
+        if told is not None and not self.settings.first:
+            self.journal.stop()
+        if told is not None:
+            # A launcher ends the other ranks as soon as this one has, and their replies are wanted too.
+            self.journal.show("e")
+            self.journal.wait_for_others("rwd", _TIME_FOR_OTHER_RANKS)
+
+    def stop(self) -> NoReturn:
+        # A collective in a `finally` may be only the sign of the exception that is passing through.
+        passing = sys.exc_info()[1]
+        self.finish(passing if isinstance(passing, Exception) else None, stopped=True)
+        self.journal.stop()

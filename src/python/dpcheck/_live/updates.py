@@ -1,0 +1,226 @@
+"""A step ends where an optimiser takes the gradients, or at backward in a script that has none."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from ..virtual_gpu._rebind import rebind
+from .calls import Calls
+from .pace import Pace
+from .patching import around
+from .run import Run, here
+from .weights import Named, Weights, is_plain
+
+
+def _parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [one for group in optimizer.param_groups for one in group["params"] if is_plain(one)]
+
+
+class Updates:
+    def __init__(self, run: Run, calls: Calls, weights: Weights, pace: Pace) -> None:
+        self._run, self._calls, self._weights, self._pace = run, calls, weights, pace
+        self._optimizers: weakref.WeakKeyDictionary[Optimizer, bool] = weakref.WeakKeyDictionary()  # whether it is known
+        self._stepping: list[Optimizer] = []  # one may step another
+        self._taken: list[tuple[torch.Tensor, torch.Tensor | None]] = []  # gradients that it must not see
+        self._named: Named = []  # its parameters
+        self._loss: float | None = None
+        self.keeps_draws_constant = False  # between steps too
+        self.after_step: list[Callable[[], None]] = []
+        calls.before_call.append(self._before_call)
+        around(Optimizer, "__init__", self._build)
+        around(torch.autograd, "backward", self._backward)
+        register_optimizer_step_pre_hook(self._before_step)
+        register_optimizer_step_post_hook(self._after_step)
+        for name in ("clip_grad_norm_", "clip_grad_value_"):
+            around(nn.utils.clip_grad, name, self._clip)
+            rebind(nn.utils, **{name: getattr(nn.utils.clip_grad, name)})
+
+    @property
+    def has_optimizer(self) -> bool:
+        return not self._calls.steps_at_backward
+
+    def _build(self, original: Callable[..., None], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+        original(optimizer, *args, **kwargs)
+        self._optimizers.setdefault(optimizer, False)
+        self._calls.steps_at_backward = False
+
+    def _with_names(self, parameters: list[torch.Tensor]) -> Named:
+        """Each name is given once."""
+        known = {id(one): name for name, one in reversed(self._calls.named_parameters())}
+        named: dict[str, torch.Tensor] = {}
+        for place, one in enumerate(parameters):
+            name = known.get(id(one), f"parameter {place}")
+            named[f"{name} (parameter {place})" if name in named else name] = one
+        return list(named.items())
+
+    def _before_call(self, trains: bool) -> None:
+        run = self._run
+        if not trains and not self.has_optimizer and run.backwards == 0 and self._pace.calls > 0 and (not run.settings.trains):
+            self._end_step([])  # a script that only evaluates
+            self._pace.after_update()
+        self._pace.before_call(trains)
+        for optimizer in [one for one, known in self._optimizers.items() if not known]:
+            self._optimizers[optimizer] = True
+            named = [("", one) for one in _parameters_of(optimizer)]
+            for _, one in named if run.trial.float64 else ():
+                if one.is_floating_point() and one.dtype != torch.float64:
+                    one.data = run.aside(one.data.double)
+            self._weights.match(self._weights.key_for(named), named)
+            self._pace.weights += sum(one.numel() for _, one in named)
+        if run.compares or run.trial.provenance or run.trial.repairs:
+            trained = {id(one): one for optimizer in self._optimizers for one in _parameters_of(optimizer)}
+            named = self._with_names(list(trained.values())) or self._calls.named_parameters()
+            run.engine.set_tensors([one for one in named if is_plain(one[1])], self._calls.named_buffers())
+        if trains and run.settings.ranks > 1:
+            run.set_constant_draws(True)  # what ranks draw for their loss cannot be the reference's
+
+    def _backward(self, original: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        run = self._run
+        if not run.active or run.step < 0 or torch._C._current_graph_task_id() != -1:
+            return original(tensors, *args, **kwargs)
+        if isinstance(tensors, torch.Tensor) and tensors.numel() == 1 and is_plain(tensors):
+            self._loss = (self._loss or 0) + float(run.aside(lambda: tensors.detach().real.item()))
+        run.backwards, self._pace.calls = run.backwards + 1, 0
+        if run.watches:
+            run.note("backward_site", site=here())
+        self._calls.after_backward()
+        with run.journal.waiting():
+            result = original(tensors, *args, **kwargs)
+        run.set_constant_draws(self.keeps_draws_constant)
+        wrappers = self._calls.called.values()
+        if not self.has_optimizer and all(getattr(one, "require_backward_grad_sync", True) for one in wrappers):
+            trained = {id(one): one for _, one in self._calls.named_parameters() if one.requires_grad and is_plain(one)}
+            self._pace.weights = sum(one.numel() for one in trained.values())
+            self._end_step(self._with_names(list(trained.values())))
+            self._pace.after_update()
+        return result
+
+    def _clip(self, original: Callable[..., Any], parameters: Any, *args: Any, **kwargs: Any) -> Any:
+        run = self._run
+        if not run.active or (run.repair("no_clipping") is None and not run.watches):
+            return original(parameters, *args, **kwargs)
+        limit = args[0] if args else kwargs.get("max_norm", kwargs.get("clip_value"))
+        if run.compares:
+            unlimited = {name: one for name, one in kwargs.items() if name not in ("max_norm", "clip_value")}
+            return original(parameters, 1e30, *args[1:], **unlimited)
+        norm = original(parameters, *args, **kwargs)
+        if norm is None or not is_plain(norm) or float(norm) > limit:
+            run.note("clip", site=here())
+        return norm
+
+    def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._stepping.append(optimizer)
+        if not self._run.active or self._run.step < 0 or len(self._stepping) > 1:
+            return None
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if not callable(closure):
+            return self._take_gradients(optimizer)
+
+        def run_and_take() -> Any:
+            loss = closure()
+            if not self._named:
+                self._take_gradients(optimizer)
+            return loss
+
+        return ((optimizer, run_and_take, *args[2:]), kwargs) if len(args) > 1 else (args, {**kwargs, "closure": run_and_take})
+
+    def _take_gradients(self, optimizer: Optimizer) -> None:
+        run = self._run
+        stale = self._replacements(optimizer)
+        if stale and run.repair("live_parameters") is not None:
+            for group in optimizer.param_groups:
+                group["params"] = [stale.get(id(one), one) for one in group["params"]]
+        self._named = self._shared_names(self._with_names(_parameters_of(optimizer)))
+        rates = self._rates(optimizer)
+        self._end_step(self._named, rates=rates, stale=bool(self._replacements(optimizer)))
+        if run.compares:
+            # The weights come from the first run, so the optimiser has nothing to do.
+            self._taken = [(one, one.grad) for _, one in self._named]
+            for one, _ in self._taken:
+                one.grad = None
+
+    def _shared_names(self, named: Named) -> Named:
+        """One GPU may run other modules than several do, so the first run to get here names the parameters."""
+        path = self._run.stored("names", self._run.step, len(named))
+        if os.path.exists(path):
+            with open(path, encoding="utf-8") as file:
+                return list(zip(json.load(file), (one for _, one in named), strict=True))
+        if self._run.rank == 0:
+            with open(path + ".draft", "w", encoding="utf-8") as file:
+                json.dump([name for name, _ in named], file)
+            os.rename(path + ".draft", path)
+        return named
+
+    def _rates(self, optimizer: Optimizer) -> list[float]:
+        groups = [group for group in optimizer.param_groups if group.get("lr") is not None]
+        given = self._run.settings.rates[self._run.step :][:1] if self._run.repair("same_rates") is not None else []
+        for group, rate in zip(groups, given[0] if given else [], strict=False):
+            group["lr"] = rate
+        return [float(group["lr"]) for group in groups]
+
+    def _replacements(self, optimizer: Optimizer) -> dict[int, torch.Tensor]:
+        """If it holds parameters of no model that was called, those like them that have gradients and no optimiser."""
+        unused = [one for one in _parameters_of(optimizer) if one.grad is None and one.requires_grad]
+        if not unused or not self._run.watches:
+            return {}
+        held = {id(one) for other in self._optimizers for one in _parameters_of(other)}
+        live = {id(one): one for root in self._calls.called for one in root.parameters()}
+        stale = [one for one in unused if id(one) not in live]
+        orphans = [one for key, one in live.items() if key not in held and one.grad is not None]
+        alike = [one.shape for one in stale] == [one.shape for one in orphans]
+        return dict(zip(map(id, stale), orphans, strict=True)) if alike else {}
+
+    def _digests(self, tensors: list[Any]) -> list[int]:
+        return [0 if one is None else self._run.native.digest(one) for one in tensors] if self._run.world > 1 else []
+
+    def _end_step(self, named: Named, rates: list[float] | None = None, stale: bool = False) -> None:
+        run = self._run
+        watched = [one for _, one in named] if run.watches else []
+        run.note(
+            "update",
+            site=here(),
+            rates=[rate if math.isfinite(rate) else 0 for rate in rates or []],
+            stale=stale,
+            loss=f"{self._loss:.9g}" if self._loss is not None else "",
+            names=[name for name, _ in named] if watched and run.world > 1 else [],
+            sizes=[one.numel() for _, one in named],
+            weights=self._digests(watched),
+            gradients=self._digests([one.grad for one in watched]),
+        )
+        unused = [
+            name
+            for root, wrapper in self._calls.called.items()
+            if isinstance(wrapper, DistributedDataParallel)
+            for name, one in root.named_parameters()
+            if one.requires_grad and one.grad is None
+        ]
+        buffers = self._calls.named_buffers() if run.repair("hold_state") is None else []
+        group = dist.group.WORLD if run.world > 1 and dist.is_initialized() else None
+        run.engine.end_step(named, buffers, unused, self._loss, group)
+        for work in self.after_step:
+            work()
+        run.step, self._loss = run.step + 1, None
+        self._calls.called.clear()
+        run.set_constant_draws(self.keeps_draws_constant)
+
+    def _after_step(self, *_: Any) -> None:
+        self._stepping.pop()
+        if self._stepping or not self._named:
+            return
+        named, self._named = self._named, []
+        self._pace.after_update()
+        for parameter, gradient in self._taken:
+            parameter.grad = gradient
+        self._taken = []
+        self._weights.match(f"step{self._run.step}", named)

@@ -1,0 +1,53 @@
+"""Every run that is compared has, at each step, the weights that rank 0 had there in the first run."""
+
+from __future__ import annotations
+
+import collections
+import os
+import zlib
+
+import torch
+from torch import nn
+
+from .run import Run
+
+Named = list[tuple[str, torch.Tensor]]
+
+_MOST_BYTES = 1 << 30
+_load, _save = torch.load, torch.save  # without the hooks on them
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Neither lazy, nor a part of something that is spread over the ranks."""
+    return type(tensor.data if not nn.parameter.is_lazy(tensor) else None) is torch.Tensor and not tensor.is_meta
+
+
+class Weights:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._room = _MOST_BYTES
+        self._alike: collections.Counter[int] = collections.Counter()
+
+    def key_for(self, named: Named) -> str:
+        """A new name, which the same tensors get in every run."""
+        layout = zlib.crc32(repr([(name, one.shape) for name, one in named if is_plain(one)]).encode())
+        self._alike[layout] += 1
+        return f"{layout}.{self._alike[layout]}"
+
+    def match(self, key: str, named: Named) -> None:
+        run, path = self._run, self._run.stored("weights", key)
+        named = [(name, one) for name, one in named if is_plain(one) and one.layout == torch.strided]
+        if run.settings.first and run.rank == 0:
+            self._room -= sum(one.nbytes for _, one in named)
+            if self._room >= 0:
+                run.aside(lambda: _save([one.detach().cpu() for _, one in named], path + ".draft"))
+                os.rename(path + ".draft", path)
+        elif run.compares and os.path.exists(path):
+            run.aside(lambda: _fill(named, _load(path, mmap=True)))
+            run.engine.nudge_weights([one for one in named if isinstance(one[1], nn.Parameter)])
+
+
+def _fill(named: Named, saved: list[torch.Tensor]) -> None:
+    if [one.shape for _, one in named] == [one.shape for one in saved]:
+        for (_, tensor), values in zip(named, saved, strict=True):
+            tensor.data.copy_(values)

@@ -1,0 +1,101 @@
+// Accesses to one file that no collective orders. Something else may, such as a lock, so a writer is then held up.
+#include <fmt/format.h>
+
+#include "supervisor/diagnose/loop/loop.h"
+
+namespace dpcheck {
+
+const Code kFileRace({.name = "file-race", .place = 258, .text = R"entry(
+Ranks use one file, and nothing orders them.
+
+When every rank saves to the same path, their writes mix, and the file is now and then damaged. When one rank writes and
+another reads with no collective between, the reader may find half a file, an old one, or none.
+
+Write on rank 0 alone, and call `dist.barrier()` before any other rank reads.
+
+@@ exec --nproc 2
+ import os
+ import torch
+ import torch.distributed as dist
+ from torch import nn
+
+ dist.init_process_group("nccl")
+ rank = int(os.environ["LOCAL_RANK"])
+ torch.cuda.set_device(rank)
+ model = nn.parallel.DistributedDataParallel(nn.Linear(3, 2).cuda())
+ for batch in torch.randn(2, 8, 3, generator=torch.Generator().manual_seed(0)):
+     model(batch.chunk(dist.get_world_size())[rank].cuda()).square().mean().backward()
+-torch.save(model.module.state_dict(), "model.pt")
++if rank == 0:
++    torch.save(model.module.state_dict(), "model.pt")
+)entry"});
+
+namespace {
+
+struct Race {
+  int writer = 0;
+  AccessNote write;
+  int other = 0;
+  AccessNote access;
+};
+
+std::vector<Race> unordered_accesses(const std::vector<RankNotes>& ranks) {
+  std::vector<Race> races;
+  for (int writer = 0; writer < std::ssize(ranks); ++writer) {
+    for (const AccessNote& write : ranks[writer].accesses) {
+      for (int other = 0; write.writes && other < std::ssize(ranks); ++other) {
+        for (const AccessNote& access : ranks[other].accesses) {
+          if (other != writer && access.path == write.path && access.meetings == write.meetings) races.push_back({writer, write, other, access});
+        }
+      }
+    }
+  }
+  // A reader can be hurt even where the writers write the same.
+  std::ranges::stable_partition(races, [](const Race& race) { return !race.access.writes; });
+  return races;
+}
+
+bool writes_alike(const std::vector<RankNotes>& ranks, const Race& race) {
+  const auto content = [&](int rank) {
+    const auto found = std::ranges::find(ranks[rank].contents, race.write.path, &ContentNote::path);
+    return found == ranks[rank].contents.end() ? "" : found->digest;
+  };
+  return content(race.writer) == content(race.other);
+}
+
+void check_files(Loop& loop) {
+  if (loop.world() < 2) return;
+  std::set<Location> tried;
+  bool found = false;
+  for (const Race& race : unordered_accesses(loop.ranks())) {
+    if (tried.size() >= 3 || !tried.insert(race.write.site).second) continue;
+    const std::optional<TrialRun> delayed = loop.rerun({repair::kDelayWrite, "", race.write.site}, std::max(race.write.step, 0) + 1);
+    const auto overlaps = [&](const Race& again) {
+      const bool same = again.write.site == race.write.site && again.access.site == race.access.site;
+      return same && again.access.began < again.write.time && (!again.access.writes || again.write.began < again.access.time);
+    };
+    if (!delayed || std::ranges::none_of(unordered_accesses(*delayed->notes), overlaps)) continue;
+    found = true;
+    const std::string name = std::filesystem::path(race.write.path).filename();
+    Finding finding{.code = kFileRace.name(), .where = race.access.site, .subject = name, .replica = race.other, .batch = std::max(race.write.step, 0)};
+    if (race.access.writes) {
+      finding.warning = writes_alike(loop.ranks(), race);
+      finding.message = fmt::format("ranks {} and {} both write `{}`{}, and nothing orders them", race.writer, race.other, name, finding.warning ? "" : " with different contents");
+      finding.fix = "write it on rank 0 alone, or give each rank a file of its own";
+    } else {
+      finding.message = fmt::format("rank {} reads `{}` while rank {} may still be writing it", race.other, name, race.writer);
+      finding.fix = "call `dist.barrier()` on every rank, between the write and the read";
+    }
+    if (race.write.site != race.access.site) finding.related.push_back({race.write.site, fmt::format("rank {} writes it here", race.writer)});
+    loop.failure_explained = loop.failure_explained || (loop.failure() && loop.failure()->where == race.access.site);
+    loop.report(finding, fmt::format("while rank {} was held up before its write, rank {} went ahead", race.writer, race.other));
+  }
+  const auto writes = [](const RankNotes& notes) { return std::ranges::any_of(notes.accesses, &AccessNote::writes); };
+  if (!found && std::ranges::any_of(loop.ranks(), writes)) loop.checked("that the ranks' accesses to each file are ordered");
+}
+
+const LoopCheck kFileCheck(10, check_files);
+
+}  // namespace
+
+}  // namespace dpcheck

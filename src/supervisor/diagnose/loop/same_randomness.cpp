@@ -1,0 +1,88 @@
+// Ranks that make the same draws for different rows.
+#include <fmt/format.h>
+
+#include "supervisor/diagnose/loop/loop.h"
+#include "supervisor/diagnose/loop/rows.h"
+
+namespace dpcheck {
+
+const Code kSameRandomness({.name = "same-randomness", .place = 254, .may_be_intended = true, .text = R"entry(
+The ranks make the same random draws for different rows.
+
+With one seed on every rank, each draws the same noise, time steps or masks. A step then has as few independent draws as
+one rank makes, where one GPU would make one for each row.
+
+Add the rank to the seed once the model is built. DDP copies rank 0's weights in any case.
+
+@@ exec --nproc 2
+ import os
+ import torch
+ import torch.distributed as dist
+ from torch import nn
+
+ dist.init_process_group("nccl")
+ rank = int(os.environ["LOCAL_RANK"])
+ torch.cuda.set_device(rank)
+ data = torch.randn(4, 8, 3, generator=torch.Generator().manual_seed(1))
+-torch.manual_seed(0)
++torch.manual_seed(rank)
+ model = nn.parallel.DistributedDataParallel(nn.Linear(3, 3).cuda())
+ for batch in data:
+     clean = batch.chunk(dist.get_world_size())[rank].cuda()
+     noise = torch.randn_like(clean)
+     (model(clean + noise) - noise).square().mean().backward()
+)entry"});
+
+namespace {
+
+// One for each of the rank's rows. A draw for the rows of all ranks is rightly the same on each, which takes its part.
+bool is_for_each_row(const DrawNote& draw, const RankNotes& notes, int world) {
+  int64_t rows = 0;
+  bool like_input = false;
+  for (const RowsNote& call : notes.rows) {
+    if (call.step != draw.step) continue;
+    rows += call.shape.front();
+    like_input = like_input || (!draw.shape.empty() && draw.shape.front() == call.shape.front());
+  }
+  const bool one_by_one = rows > 1 && draw.count >= rows && draw.count % (rows * world) != 0;
+  return !draw.shuffles && rows > 0 && ((like_input && (draw.shape.front() > 1 || draw.shape.size() > 1)) || one_by_one);
+}
+
+void check_draws(Loop& loop) {
+  const std::vector<RankNotes>& ranks = loop.ranks();
+  if (loop.world() < 2 || ranks[0].rows.empty() || share_of_common_rows(ranks, 0) > 0.5) return;
+  std::map<Location, std::set<int64_t>> shared;
+  std::vector<DrawNote> suspects;
+  bool any_draws = false;
+  for (const DrawNote& draw : ranks[0].draws) {
+    // Without a loader, whole numbers most likely choose the rows, and from a rank's own data that is harmless.
+    if (!is_for_each_row(draw, ranks[0], loop.world()) || (!draw.floating && ranks[0].batches.empty())) continue;
+    any_draws = true;
+    const auto is_same = [&](const DrawNote& other) { return other.site == draw.site && other.step == draw.step && other.digest == draw.digest; };
+    if (std::ranges::none_of(ranks[1].draws, is_same)) continue;
+    if (shared[draw.site].insert(draw.digest).second && shared[draw.site].size() == 2) suspects.push_back(draw);
+  }
+  for (const DrawNote& draw : suspects | std::views::take(3)) {
+    const std::optional<TrialRun> own = loop.rerun({repair::kOwnDraws, "", draw.site}, draw.step + 1);
+    const auto loss_of = [&](const RankNotes& notes) { return std::ssize(notes.updates) > draw.step ? notes.updates[draw.step].loss : ""; };
+    if (!own || own->failure || loss_of(own->notes->at(1)) == loss_of(ranks[1])) continue;
+    Finding finding{.code = kSameRandomness.name(),
+                    .message = "every rank makes the same draws here, for its different rows",
+                    .where = draw.site,
+                    .evidence = {fmt::format("they are equal on ranks 0 and 1 in {} steps, and change from step to step", shared[draw.site].size())},
+                    .fix = "add the rank to the seed, as in `torch.manual_seed(seed + rank)`, also for `random`, NumPy and generators of your own",
+                    .warning = true,
+                    .batch = draw.step};
+    for (const DrawNote& other : suspects) {
+      if (other.site != draw.site) finding.related.push_back({other.site, "and here"});
+    }
+    return loop.report(finding, "with other draws here, rank 1 has another loss, so they reach its inputs or targets");
+  }
+  if (any_draws) loop.checked("that the ranks draw different numbers for their rows");
+}
+
+const LoopCheck kDrawCheck(80, check_draws);
+
+}  // namespace
+
+}  // namespace dpcheck

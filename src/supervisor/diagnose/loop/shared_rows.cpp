@@ -1,0 +1,104 @@
+// Ranks that train on the same rows, in the same step or not.
+#include <fmt/format.h>
+
+#include "supervisor/diagnose/diagnoses/shared.h"
+#include "supervisor/diagnose/loop/loop.h"
+#include "supervisor/diagnose/loop/rows.h"
+#include "supervisor/judge/wording.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr int kLongestLag = 3;  // calls
+constexpr double kNearlyAll = 0.9;
+
+// Ranks may share their inputs, such as a whole graph, and take the loss on different rows of the output.
+bool have_same_loss(const Loop& loop) {
+  const auto alike = [](const std::vector<RankNotes>& ranks) {
+    return ranks.size() > 1 && common_updates(ranks) > 0 && ranks[0].updates[0].loss == ranks[1].updates[0].loss;
+  };
+  if (alike(loop.ranks())) return true;
+  Trial without_dropout = with_steps(loop.runner.watched(), 1);
+  without_dropout.probes.clear();
+  try {
+    return alike(*loop.runner.run(without_dropout).notes);
+  } catch (const CannotCheck&) {
+    return false;
+  }
+}
+
+std::vector<int64_t> rows_of_pass(const std::vector<RankNotes>& ranks, int rank, const PassNote& pass) {
+  const OrderNote* order = order_of(ranks[rank], pass.dataset, pass.number);
+  if (order != nullptr && have_same_dataset(ranks, pass.dataset)) return order->indices;
+  std::vector<int64_t> rows;
+  for (const BatchNote& batch : ranks[rank].batches) {
+    if (order == nullptr && batch.dataset == pass.dataset && batch.number == pass.number) rows.insert(rows.end(), batch.digests.begin(), batch.digests.end());
+  }
+  return rows;
+}
+
+// In any order.
+bool report_same_pass(Loop& loop, bool in_same_step) {
+  for (const PassNote& pass : trains_on_whole_batches(loop.ranks()[0]) ? training_passes(loop.ranks()[0]) : std::vector<PassNote>()) {
+    const std::vector<int64_t> ours = rows_of_pass(loop.ranks(), 0, pass);
+    const std::vector<int64_t> theirs = rows_of_pass(loop.ranks(), 1, pass);
+    const std::set<int64_t> distinct(ours.begin(), ours.end());
+    const std::set<int64_t> known(theirs.begin(), theirs.end());
+    const auto common = std::ranges::count_if(distinct, [&](int64_t row) { return known.contains(row); });
+    // Rows that are drawn with replacement, or of few kinds, meet by chance.
+    if (common < 4 || (static_cast<double>(common) < kNearlyAll * static_cast<double>(ours.size()) && ours != theirs)) continue;
+    // Each rank may take its own columns or views of a batch that all have read.
+    if (ours == theirs && !in_same_step && !have_same_loss(loop) && order_of(loop.ranks()[0], pass.dataset, pass.number) == nullptr) continue;
+    const bool has_sampler = order_of(loop.ranks()[0], pass.dataset, pass.number) != nullptr;
+    const std::optional<TrialRun> dealt = has_sampler ? loop.rerun(repair::kDisjointRows, pass.step + 3) : std::nullopt;
+    Finding finding{.code = kDuplicateData.name(),
+                    .message = "every rank trains on the same rows, so the other GPUs add nothing",
+                    .where = loader_line(pass),
+                    .evidence = {fmt::format("in the first pass, {} of rank 0's {} rows are also rank 1's", common, distinct.size())},
+                    .fix = has_sampler ? "give the DataLoader a `DistributedSampler`, and call its `set_epoch` in each epoch"
+                                       : "let `__iter__` yield only this rank's share, as in `itertools.islice(rows, rank, None, world_size)`"};
+    if (pass.site != finding.where) finding.related.push_back({pass.site, "it is read here"});
+    const bool mended = dealt && !dealt->failure && !dealt->notes->front().rows.empty() && share_of_common_rows(*dealt->notes, 0) < 0.5;
+    loop.report(finding, mended ? "with the indices dealt out by rank, the ranks' models get different rows" : "");
+    return true;
+  }
+  return false;
+}
+
+// Known only from what the model gets. A line that draws for every step is where the rows are chosen.
+void report_same_calls(Loop& loop, int lag) {
+  const RankNotes& first = loop.ranks()[0];
+  const auto draw = std::ranges::find_if(first.draws, [](const DrawNote& one) { return one.step > 0; });
+  const std::vector<PassNote> passes = training_passes(first);
+  const bool is_drawn = passes.empty() && draw != first.draws.end();
+  const std::optional<TrialRun> own = is_drawn ? loop.rerun({repair::kOwnDraws, "", draw->site}, 2 * kLongestLag + 2) : std::nullopt;
+  const bool mended = own && !own->failure && share_of_common_rows(*own->notes, lag) < 0.5;
+  loop.report({.code = kDuplicateData.name(),
+               .message = fmt::format("ranks 0 and 1 train on the same rows{}, so the second GPU adds nothing", lag == 0 ? "" : fmt::format(", {} apart", counted(std::abs(lag), "step"))),
+               .where = mended ? draw->site : passes.empty() ? first.rows.front().site : loader_line(passes.front()),
+               .fix = mended ? "add the rank to the seed, as in `torch.manual_seed(seed + rank)`" : "give each rank rows of its own, as DistributedSampler does"},
+              mended ? "with draws of its own here, each rank gets other rows" : "");
+}
+
+void check_shared_rows(Loop& loop) {
+  const std::vector<RankNotes>& ranks = loop.ranks();
+  if (loop.world() < 2 || ranks[0].backwards.empty()) return;
+  if (ranks[0].rows.empty() || ranks[1].rows.empty()) return loop.not_checked("whether the ranks train on different rows, since no layer takes them as they are");
+  const bool in_same_step = share_of_common_rows(ranks, 0) > kNearlyAll;
+  if (in_same_step && !have_same_loss(loop)) return loop.checked("that the ranks, which share their inputs, have losses of their own");
+  if (report_same_pass(loop, in_same_step)) return;
+  if (in_same_step) return report_same_calls(loop, 0);
+  for (int lag = -kLongestLag; lag <= kLongestLag; ++lag) {
+    // A few batches that the ranks take in turn are each rank's again soon, and no fault.
+    const std::vector<RankNotes> alone{{.rows = ranks[0].rows}, {.rows = ranks[0].rows}};
+    bool cycles = false;
+    for (int period = 1; period <= 2 * kLongestLag * loop.world(); ++period) cycles = cycles || share_of_common_rows(alone, period) > 0.5;
+    if (std::ssize(ranks[0].rows) > 2 * kLongestLag && !cycles && share_of_common_rows(ranks, lag) > 0.8) return report_same_calls(loop, lag);
+  }
+  loop.checked("that the ranks train on different rows");
+}
+
+const LoopCheck kSharedRowsCheck(70, check_shared_rows);
+
+}  // namespace
+}  // namespace dpcheck

@@ -1,0 +1,84 @@
+#include "supervisor/input/script_notes.h"
+
+#include <map>
+
+#include "supervisor/input/journal.h"
+
+namespace dpcheck {
+
+// A field that a kind of note does not have keeps its default.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Note, step)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MeetingNote, step, rank, world)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(WrapperNote, step, kind, gpus, axis, buffers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RootNote, step, gpus, sharded)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(UpdateNote, step, rates, stale, loss, names, sizes, weights, gradients)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PassNote, step, dataset, number)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OrderNote, step, dataset, number, length, size, shortened, indices)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BatchNote, step, dataset, number, backwards, digests)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(IdentityNote, step, dataset, digest)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RowsNote, step, digests, shape)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DrawNote, step, shuffles, floating, shape, count, digest)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CollectiveNote, step, operation, arguments, in_backward, of_activations, backwards)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GpuNote, step, index, visible)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(AccessNote, step, path, writes, meetings, began, time)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ContentNote, step, path, digest)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LoadNote, step, module, tensors, reached, reachable, has_prefix)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TextNote, step, text, evaluates)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LinesNote, step, file, statements, ran)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TrailNote, step, kind)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EndNote, step, rank, stopped, torch, message)
+
+namespace {
+
+using NoteReader = std::function<void(const nlohmann::json&, RankNotes&)>;
+
+template <class Kind>
+NoteReader into(std::vector<Kind> RankNotes::* list) {
+  return [list](const nlohmann::json& event, RankNotes& notes) {
+    Kind& note = (notes.*list).emplace_back(event.get<Kind>());
+    note.site = location_in(event.value("site", nlohmann::json()));
+    if constexpr (std::is_same_v<Kind, PassNote>) note.made = location_in(event.value("made", nlohmann::json()));
+  };
+}
+
+}  // namespace
+
+RankNotes read_notes(const std::filesystem::path& journal) {
+  static const std::map<std::string, NoteReader> readers{
+{"meeting", into(&RankNotes::meetings)},
+{"met", into(&RankNotes::met)},
+{"wrapper", into(&RankNotes::wrappers)},
+{"root", into(&RankNotes::roots)},
+{"update", into(&RankNotes::updates)},
+{"backward_site", into(&RankNotes::backwards)},
+{"clip", into(&RankNotes::clips)},
+{"schedule", into(&RankNotes::schedules)},
+{"join", into(&RankNotes::joins)},
+{"save", into(&RankNotes::saves)},
+{"enlarged", into(&RankNotes::enlarged)},
+{"pass", into(&RankNotes::passes)},
+{"evaluating", into(&RankNotes::evaluating)},
+{"order", into(&RankNotes::orders)},
+{"batch", into(&RankNotes::batches)},
+{"pass_end", into(&RankNotes::pass_ends)},
+{"identity", into(&RankNotes::identities)},
+{"rows", into(&RankNotes::rows)},
+{"draw", into(&RankNotes::draws)},
+{"collective", into(&RankNotes::collectives)},
+{"gpu", into(&RankNotes::gpus)},
+{"access", into(&RankNotes::accesses)},
+{"content", into(&RankNotes::contents)},
+{"load", into(&RankNotes::loads)},
+{"text", into(&RankNotes::texts)},
+{"lines", into(&RankNotes::lines)},
+{"trail", into(&RankNotes::trail)},
+{"finished", into(&RankNotes::finished)},
+{"failed", into(&RankNotes::failed)}};
+  RankNotes notes;
+  read_journal(journal, [&](const nlohmann::json& event) {
+    if (const auto reader = readers.find(event.at("event")); reader != readers.end()) reader->second(event, notes);
+  });
+  return notes;
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,175 @@
+// What one process of a script has noted of its run. src/python/dpcheck/_live writes it.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "protocol/location.h"
+
+namespace dpcheck {
+
+// Each note has the number of updates before it, or -1 before the first step, and most have the user's line.
+struct Note {
+  int step = 0;
+  Location site;
+};
+
+struct MeetingNote : Note {
+  int rank = 0;
+  int world = 0;
+};
+
+struct WrapperNote : Note {
+  std::string kind;  // "dp" or "ddp"
+  int gpus = 0;
+  int64_t axis = 0;
+  std::vector<std::string> buffers;
+};
+
+// A model's first call.
+struct RootNote : Note {
+  std::vector<int> gpus;
+  bool sharded = false;
+};
+
+// The optimiser's parameters, before it steps. Names and digests are there only with several ranks.
+struct UpdateNote : Note {
+  std::vector<double> rates;
+  bool stale = false;  // its parameters have no gradients, and others like them have no optimiser
+  std::string loss;
+  std::vector<std::string> names;
+  std::vector<int64_t> sizes;
+  std::vector<uint64_t> weights;
+  std::vector<uint64_t> gradients;
+};
+
+// Datasets are numbered as they first get a DataLoader, and passes as they begin.
+struct PassNote : Note {
+  int dataset = 0;
+  int number = 0;
+  Location made;  // the DataLoader
+};
+
+// What the sampler gives for a pass, before that is shortened.
+struct OrderNote : PassNote {
+  int64_t length = 0;  // in batches
+  int64_t size = 0;    // of the dataset
+  bool shortened = false;
+  std::vector<int64_t> indices;
+};
+
+struct BatchNote : PassNote {
+  int backwards = 0;  // of the whole run, before it
+  std::vector<int64_t> digests;
+};
+
+struct IdentityNote : Note {
+  int dataset = 0;
+  int64_t digest = 0;
+};
+
+// What the model's first layer gets in a training call.
+struct RowsNote : Note {
+  std::vector<int64_t> digests;
+  std::vector<int64_t> shape;
+};
+
+// All that one line has drawn in a step.
+struct DrawNote : Note {
+  bool shuffles = false;
+  bool floating = false;
+  std::vector<int64_t> shape;
+  int64_t count = 0;
+  int64_t digest = 0;
+};
+
+struct CollectiveNote : Note {
+  std::string operation;
+  std::string arguments;
+  bool in_backward = false;
+  bool of_activations = false;
+  int backwards = 0;
+};
+
+struct GpuNote : Note {
+  int index = 0;
+  std::string visible;
+};
+
+struct AccessNote : Note {
+  std::string path;
+  bool writes = false;
+  int meetings = 0;  // collectives of all ranks before it
+  double began = 0;  // before any delay
+  double time = 0;
+};
+
+struct ContentNote : Note {
+  std::string path;
+  std::string digest;  // of all that was written to it
+};
+
+struct LoadNote : Note {
+  int64_t module = 0;
+  int tensors = 0;
+  int reached = 0;
+  int reachable = 0;  // if the keys lost or gained `module.`
+  bool has_prefix = false;
+};
+
+// Something written, or the sign of a call without gradients.
+struct TextNote : Note {
+  std::string text;
+  bool evaluates = false;
+};
+
+struct LinesNote : Note {
+  std::string file;
+  std::vector<int> statements;
+  std::vector<int> ran;
+};
+
+// One of the user's lines since the ranks last met.
+struct TrailNote : Note {
+  std::string kind;  // "loop", "if", "leave", "continue" or nothing
+};
+
+struct EndNote : Note {
+  int rank = 0;
+  bool stopped = false;  // by dpcheck
+  std::string torch;
+  std::string message;  // of a failure
+};
+
+struct RankNotes {
+  std::vector<MeetingNote> meetings, met;
+  std::vector<WrapperNote> wrappers;
+  std::vector<RootNote> roots;
+  std::vector<UpdateNote> updates;
+  std::vector<Note> backwards, clips, schedules, joins, saves, enlarged;
+  std::vector<PassNote> passes, evaluating;
+  std::vector<OrderNote> orders;
+  std::vector<BatchNote> batches, pass_ends;
+  std::vector<IdentityNote> identities;
+  std::vector<RowsNote> rows;
+  std::vector<DrawNote> draws;
+  std::vector<CollectiveNote> collectives;
+  std::vector<GpuNote> gpus;
+  std::vector<AccessNote> accesses;
+  std::vector<ContentNote> contents;
+  std::vector<LoadNote> loads;
+  std::vector<TextNote> texts;
+  std::vector<LinesNote> lines;
+  std::vector<TrailNote> trail;
+  std::vector<EndNote> finished, failed;  // `failed` is for a process that neither was a rank nor called a model
+
+  int rank() const { return met.empty() ? 0 : met.back().rank; }
+  bool takes_part() const { return !met.empty() || !roots.empty() || !finished.empty(); }
+  bool ended_by_itself() const { return !finished.empty() && !finished.front().stopped; }
+};
+
+// Throws CannotCheck.
+RankNotes read_notes(const std::filesystem::path& journal);
+
+}  // namespace dpcheck

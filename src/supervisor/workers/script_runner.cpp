@@ -1,0 +1,206 @@
+#include "supervisor/workers/script_runner.h"
+
+#include <chrono>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "os/cpu_time.h"
+#include "protocol/wire.h"
+#include "supervisor/workers/interrupt.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr int kWatchedUpdates = 72;  // two passes of the longest that are kept whole, and a few more
+constexpr size_t kRecentRuns = 3;
+
+// The script runs in its own folder, and the reports go where the user is.
+class WorkingFolder {
+ public:
+  explicit WorkingFolder(const std::filesystem::path& folder) { std::filesystem::current_path(folder); }
+  WorkingFolder(const WorkingFolder&) = delete;
+  WorkingFolder& operator=(const WorkingFolder&) = delete;
+  ~WorkingFolder() {
+    std::error_code ignored;
+    std::filesystem::current_path(before_, ignored);
+  }
+
+ private:
+  std::filesystem::path before_ = std::filesystem::current_path();
+};
+
+void put_file(const std::filesystem::path& path, const std::string& content) {
+  if (!(std::ofstream(path) << content << std::flush)) throw CannotCheck(path.string() + " cannot be written to");
+}
+
+// Forks end once their folder of states has gone. The next run may need their ports.
+void end_forks(const std::filesystem::path& states) {
+  const std::vector<std::filesystem::path> processes(std::filesystem::directory_iterator(states), {});
+  std::filesystem::rename(states, states.parent_path() / "ended");
+  const auto lives = [](const std::filesystem::path& file) { return std::filesystem::exists("/proc" / file.filename() / "exe"); };
+  for (int tries = 0; tries < 1000 && std::ranges::any_of(processes, lives); ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+}
+
+}  // namespace
+
+Trial with_steps(Trial trial, int count) {
+  trial.batches.resize(count);
+  for (int step = 0; step < count; ++step) trial.batches[step].index = step;
+  return trial;
+}
+
+ScriptRunner::ScriptRunner(Cluster& cluster, Script script, ScriptSettings settings)
+    : TrialRunner(cluster, {.has_wrap = true, .has_collate = true, .is_script = true}, script.gpus_present, script.gpu_memory),
+      script_(std::move(script)),
+      settings_(std::move(settings)),
+      watched_(with_steps({.wrapping = Wrapping::wrapper, .devices = script_.devices, .gpus = script_.gpus, .probes = {Probe::watch}},
+                          std::max(kWatchedUpdates, settings_.steps))),
+      computing_(cluster, runtime_for({}, true)) {
+  std::filesystem::create_directory(runs_ / "store");
+  first_.run.notes = std::make_shared<std::vector<RankNotes>>();
+}
+
+const ScriptRun& ScriptRunner::watch(FileChanges& files) {
+  const WorkingFolder there(settings_.working_folder);
+  Fence own(settings_.out, settings_.name, settings_.allow_write);
+  own.open(runs_.path());
+  const auto began = std::chrono::steady_clock::now();
+  try {
+    first_ = run_in(own, Run{watched_}, watched_);
+  } catch (...) {
+    files = own.keep_changes(!interrupted());  // a download that was cut short must not reach a cache
+    throw;
+  }
+  files = own.keep_changes(true);
+  script_.longest = script_.timeout.value_or(0) + 120 + 20 * std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  if (has_ranks()) std::tie(watched_.strategy, watched_.gpus) = std::pair(StrategyKind::ddp, notes().size());
+  for (const WrapperNote& wrapper : notes().size() == 1 ? notes()[0].wrappers : std::vector<WrapperNote>()) {
+    if (wrapper.kind == "dp" && wrapper.gpus > 1) watched_.gpus = wrapper.gpus;
+  }
+  return first_;
+}
+
+void ScriptRunner::watch_full_passes(int steps) {
+  const WorkingFolder there(settings_.working_folder);
+  std::filesystem::remove_all(runs_ / "store");
+  std::filesystem::create_directory(runs_ / "store");
+  watched_ = with_steps(watched_.with(repair::kFullPasses), steps > 0 ? steps : settings_.steps);
+  first_number_ = count_;
+  script_.fork_server = runs_ / "none";
+  first_ = run_in(fence(), Run{watched_}, watched_);
+}
+
+const Fence& ScriptRunner::fence() {
+  if (!fence_) {
+    // What may really be changed has been changed once, and that is enough.
+    std::vector<std::string> open = settings_.allow_write;
+    std::erase_if(open, [](const std::string& path) { return std::filesystem::path(path).lexically_normal() != "/"; });
+    fence_.emplace(settings_.out, settings_.name, open).open(runs_.path());
+  }
+  return *fence_;
+}
+
+// Searches cut the calls of one GPU, as DataParallel would.
+bool ScriptRunner::is_reference(const Trial& trial) const {
+  return trial.wrapping == Wrapping::whole || (has_ranks() && !trial.has_ranks());
+}
+
+bool ScriptRunner::on_one_gpu(const Trial& trial) const {
+  return is_reference(trial) && !trial.subjects_of(repair::kDeal).contains("every");
+}
+
+std::string ScriptRunner::settings_for(const Trial& trial, bool first) const {
+  const RankNotes none;
+  const RankNotes& seen = notes().empty() ? none : notes().front();
+  nlohmann::json settings{{"steps", settings_.steps},
+                          {"steps_given", settings_.steps_given},
+                          {"seed", settings_.seed},
+                          {"entry", settings_.entry},
+                          {"constructors", settings_.constructors},
+                          {"store", runs_ / "store"},
+                          {"first", first},
+                          {"ranks", std::max<size_t>(notes().size(), 1)},
+                          {"is_reference", is_reference(trial)},
+                          {"one_gpu", on_one_gpu(trial)},
+                          {"by_hand", trial.has_ranks() && trial.wrapping == Wrapping::series},
+                          {"split_axis", seen.wrappers.empty() ? 0 : seen.wrappers.front().axis},
+                          {"trains", first || !seen.backwards.empty() || first_.run.failure},
+                          {"rates", nlohmann::json::array()},
+                          {"repaired_line", nullptr}};
+  for (const UpdateNote& update : seen.updates) settings["rates"].push_back(update.rates);
+  for (const Repair& repair : trial.repairs) {
+    if (repair.where.known()) settings["repaired_line"] = {repair.where.file, repair.where.line};
+  }
+  return settings.dump(-1, ' ', false, nlohmann::json::error_handler_t::ignore);
+}
+
+ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const Trial& trial, const Descriptor& samples) {
+  Script script = script_;
+  const bool first = count_ == first_number_;
+  script.folder = runs_ / std::to_string(count_++);
+  std::filesystem::create_directories(script.folder / "states");
+  put_file(script.folder / "request", encode(request));
+  put_file(script.folder / "settings.json", settings_for(trial, first));
+  if (samples) put_file(script.folder / "samples", read_file(samples));
+  if (on_one_gpu(trial)) script.processes = std::min(script.processes, 1);
+  if (on_one_gpu(trial) && !trial.subjects_of(repair::kDeal).contains("unsplit")) script.gpus = 1;
+  // Only a run that is like the user's own has to fit.
+  if (is_reference(trial) || trial.wrapping == Wrapping::series || trial.precision != Precision::model) script.gpu_memory = 0;
+  const ScriptEnding ending = run_script(script, &fence);
+  end_forks(script.folder / "states");
+  if (interrupted()) throw Interrupted();
+  ScriptRun read = read_script_run(script.folder, ending);
+  if (!first) std::filesystem::remove_all(script.folder);
+  return read;
+}
+
+ScriptRun ScriptRunner::rerun(const Request& request, const Trial& trial, const Descriptor& samples) {
+  const WorkingFolder there(settings_.working_folder);
+  if (!forks_) {
+    script_.fork_server = runs_ / "forks";
+    script_.folder = first_folder();
+    cluster().prepare(runtime_for({}, true));
+    forks_.emplace(script_, fence(), runs_ / "store" / "imports");
+  }
+  fence().reset();
+  return run_in(fence(), request, trial, samples);
+}
+
+TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*cards*/, const RecordOptions& /*recording*/) {
+  Trial trial = given;
+  if (!is_reference(trial)) {
+    std::erase_if(trial.repairs, [](const Repair& one) {
+      return one.name == repair::kDeal.name || one.name == repair::kMeanOfRanks.name || one.name == repair::kOwnEvaluation.name;
+    });
+  }
+  if (trial == watched_) return first_.run;
+  for (const auto& [earlier, run] : recent_) {
+    if (earlier == trial) return run;
+  }
+  TrialRun run = rerun(Run{trial}, trial).run;
+  if (run.ranks.empty() && !run.failure) run.failure = Failure{.message = "it ended before any model ran", .step = -1};
+  if (is_reference(trial) && run.ranks.size() > 1) {
+    run.ranks.resize(1);
+    run.records.resize(1);
+  }
+  recent_.emplace_front(trial, run);
+  if (recent_.size() > kRecentRuns) recent_.pop_back();
+  return run;
+}
+
+Reply ScriptRunner::ask_experiment(Request request) {
+  Reply reply;
+  if (const auto* search = std::get_if<SearchPlan>(&request)) {
+    reply = rerun(request, search->trial).reply;
+    return std::holds_alternative<PlanSearch>(reply) ? reply : PlanSearch();
+  }
+  auto& divergence = std::get<FindDivergence>(request);
+  const Descriptor samples = rerun(request, divergence.trial).record;
+  divergence.trial.wrapping = Wrapping::whole;
+  if (samples) reply = rerun(request, divergence.trial, samples).reply;
+  return std::holds_alternative<Divergence>(reply) ? reply : Divergence();
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,66 @@
+// Runs a script's trials, each as a run of the script: see Note [The script is the subject].
+#pragma once
+
+#include <list>
+
+#include "supervisor/workers/script_run.h"
+
+namespace dpcheck {
+
+struct ScriptSettings {
+  int steps = 0;  // that are compared
+  bool steps_given = false;
+  int64_t seed = 0;
+  std::string entry;
+  bool constructors = false;  // each module keeps its arguments, for --save-scenario
+  std::filesystem::path working_folder;
+  std::filesystem::path out;
+  std::string name;
+  std::vector<std::string> allow_write;
+};
+
+class ScriptRunner final : public TrialRunner {
+ public:
+  ScriptRunner(Cluster& cluster, Script script, ScriptSettings settings);
+
+  // The run that the user sees, whose files are kept in `files` however it ends.
+  const ScriptRun& watch(FileChanges& files);
+  // Makes that run again, unseen and with whole passes, for `steps` updates if given. It then takes the first's place.
+  void watch_full_passes(int steps);
+  // That run, as a trial on the GPUs that the script has turned out to use.
+  const Trial& watched() const { return watched_; }
+  const std::vector<RankNotes>& notes() const { return *first_.run.notes; }
+  bool has_ranks() const { return notes().size() > 1; }
+  std::filesystem::path first_folder() const { return runs_ / std::to_string(first_number_); }
+
+  // Around whatever else runs the script's code. What is written inside is thrown away.
+  const Fence& fence();
+
+ private:
+  TrialRun run_trial(const Trial& trial, const std::vector<int>& cards, const RecordOptions& recording) override;
+  Reply ask_experiment(Request request) override;
+  WorkerPool& computing_pool() override { return computing_; }
+
+  bool is_reference(const Trial& trial) const;
+  bool on_one_gpu(const Trial& trial) const;
+  std::string settings_for(const Trial& trial, bool first) const;
+  ScriptRun run_in(const Fence& fence, const Request& request, const Trial& trial, const Descriptor& samples = {});
+  ScriptRun rerun(const Request& request, const Trial& trial, const Descriptor& samples = {});
+
+  Script script_;
+  ScriptSettings settings_;
+  TemporaryFolder runs_;
+  int count_ = 0;
+  int first_number_ = 0;
+  Trial watched_;
+  ScriptRun first_;
+  std::optional<Fence> fence_;
+  std::optional<ScriptForkServer> forks_;
+  WorkerPool computing_;
+  std::list<std::pair<Trial, TrialRun>> recent_;
+};
+
+// The trial with its first `count` updates.
+Trial with_steps(Trial trial, int count);
+
+}  // namespace dpcheck
