@@ -46,17 +46,17 @@ inline constexpr RepairKind kOwnEvaluation{"own_evaluation", true};      // eval
 inline constexpr RepairKind kUpsetEvaluation{"upset_evaluation", true};  // calls without gradients get other weights
 inline constexpr RepairKind kWholeBatches{"whole_batches"};              // every rank gets the rows of all
 inline constexpr RepairKind kWeighTerm{"weigh_term"};                    // `subject` is "STEP SHARD ORDINAL FACTOR"
-inline constexpr RepairKind kFullPasses{"full_passes", true};                  // no pass over the data is shortened
+inline constexpr RepairKind kFullPasses{"full_passes", true};            // no pass over the data is shortened
 inline constexpr RepairKind kEvenPasses{"even_passes"};                  // each pass is as short as any rank's
 inline constexpr RepairKind kDisjointRows{"disjoint_rows"};  // rank r takes the r-th part of each of rank 0's batches
 inline constexpr RepairKind kSetEpoch{"set_epoch"};
-inline constexpr RepairKind kOwnDraws{"own_draws"};            // at `where`, each rank draws other numbers
-inline constexpr RepairKind kSameRates{"same_rates"};          // every rank has the learning rates of rank 0
-inline constexpr RepairKind kSlowSchedule{"slow_schedule"};    // a scheduler heeds one call in `subject`
+inline constexpr RepairKind kOwnDraws{"own_draws"};              // at `where`, each rank draws other numbers
+inline constexpr RepairKind kSameRates{"same_rates"};            // every rank has the learning rates of rank 0
+inline constexpr RepairKind kSlowSchedule{"slow_schedule"};      // a scheduler heeds one call in `subject`
 inline constexpr RepairKind kLiveParameters{"live_parameters"};  // an optimiser gets those that have gradients
-inline constexpr RepairKind kMatchKeys{"match_keys"};          // a state dict loses or gains its `module.` prefix
-inline constexpr RepairKind kOwnDevice{"own_device"};          // each rank starts on its GPU, and loads onto it
-inline constexpr RepairKind kDelayWrite{"delay_write"};        // rank `subject` waits before it writes at `where`
+inline constexpr RepairKind kMatchKeys{"match_keys"};            // a state dict loses or gains its `module.` prefix
+inline constexpr RepairKind kOwnDevice{"own_device"};            // each rank starts on its GPU, and loads onto it
+inline constexpr RepairKind kDelayWrite{"delay_write"};          // rank `subject` waits before it writes at `where`
 
 }  // namespace repair
 

@@ -53,8 +53,8 @@ struct Trial {
   std::set<Repair> repairs;
   SplitPlan plan;  // in place of the wrapper's own way to cut and join
   std::set<Probe> probes;
-  int rotation = 0;       // shard i runs on the GPU that shard i + rotation would
-  int64_t reseed = 0;     // added to the seed of the weights
+  int rotation = 0;    // shard i runs on the GPU that shard i + rotation would
+  int64_t reseed = 0;  // added to the seed of the weights
 
   bool has(Probe probe) const { return probes.contains(probe); }
   bool has(RepairKind kind) const;

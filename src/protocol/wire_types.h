@@ -77,7 +77,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Probe, {{kUnknown<Probe>, nullptr},
                                      {Probe::memory_only, "memory_only"},
                                      {Probe::shapes_only, "shapes_only"},
                                      {Probe::unlimited, "unlimited"},
-{Probe::watch, "watch"}, {Probe::printed, "printed"}})
+                                     {Probe::watch, "watch"},
+                                     {Probe::printed, "printed"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Failure::Kind, {{kUnknown<Failure::Kind>, nullptr},
                                              {Failure::Kind::exception, "exception"},
                                              {Failure::Kind::out_of_memory, "out_of_memory"},
@@ -106,7 +107,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Event::Kind, {{kUnknown<Event::Kind>, nullptr},
                                            {Event::Kind::state_written, "state_written"},
                                            {Event::Kind::bypass, "bypass"},
                                            {Event::Kind::parameter_defined, "parameter_defined"},
-{Event::Kind::model_moved, "model_moved"}})
+                                           {Event::Kind::model_moved, "model_moved"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(TensorRole, {{kUnknown<TensorRole>, nullptr},
                                           {TensorRole::output, "output"},
                                           {TensorRole::loss, "loss"},
@@ -165,7 +166,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceMemory, peak, held, weights, gradients,
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CardMemory, total, foreign)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Holder, name, bytes, nodes, where)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSummary, calls, rows, row_digests, digests, without_gradient, padded_widths,
-                                   memory, holders, output_bytes, has_loss, seconds, model_inputs, layer_inputs, argument_elements)
+                                   memory, holders, output_bytes, has_loss, seconds, model_inputs, layer_inputs,
+                                   argument_elements)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CollectiveCall, operation, arguments, where, in_backward)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Observation, failure, steps, events, unmet, transport, weights_digest, record_bytes,
                                    tensor_bytes, lost_weights, needs_gpu, drew_random, used_batch_statistics,

@@ -119,9 +119,10 @@ class Call {
     cards.at(backend->getRank()) = own;
     Tensors summed{at::from_blob(cards.data(), {std::ssize(cards)}, at::kLong)};
     backend->allreduce(summed)->wait();
-    TORCH_CHECK_WITH(DistBackendError, std::set(cards.begin(), cards.end()).size() == cards.size(),
-                     "NCCL error: invalid usage. Duplicate GPU detected: two ranks are on the same CUDA device, and rank ",
-                     backend->getRank(), " is on ", device);
+    TORCH_CHECK_WITH(
+        DistBackendError, std::set(cards.begin(), cards.end()).size() == cards.size(),
+        "NCCL error: invalid usage. Duplicate GPU detected: two ranks are on the same CUDA device, and rank ",
+        backend->getRank(), " is on ", device);
   }
 
   /// Injects the link fault into the results, if the devices at both ends of that link take part.

@@ -40,14 +40,16 @@ py::dict settings_of(const Session& session) {
   return py::dict("strategy"_a = to_string(trial.strategy), "device"_a = session.device().str(), "devices"_a = devices,
                   "wrapped"_a = trial.wrapping == Wrapping::wrapper,
                   "float64"_a = trial.precision == Precision::float64, "provenance"_a = trial.has(Probe::provenance),
-                  "repairs"_a = repairs, "watch"_a = trial.has(Probe::watch), "printed"_a = trial.has(Probe::printed), "steps"_a = trial.batches.size(), "terms"_a = trial.has(Probe::terms));
+                  "repairs"_a = repairs, "watch"_a = trial.has(Probe::watch), "printed"_a = trial.has(Probe::printed),
+                  "steps"_a = trial.batches.size(), "terms"_a = trial.has(Probe::terms));
 }
 
 void note(Session& session, const std::string& kind, const std::string& subject, py::handle place) {
   static const std::map<std::string, Event::Kind> kinds{{"parameters_listed", Event::Kind::parameters_listed},
                                                         {"output_returned", Event::Kind::output_returned},
-                                                        {"bypass", Event::Kind::bypass}, {"model_moved", Event::Kind::model_moved},
-{"state_written", Event::Kind::state_written},
+                                                        {"bypass", Event::Kind::bypass},
+                                                        {"model_moved", Event::Kind::model_moved},
+                                                        {"state_written", Event::Kind::state_written},
                                                         {"parameter_defined", Event::Kind::parameter_defined}};
   session.note(kinds.at(kind), subject, to_location(place));
 }

@@ -15,7 +15,7 @@ auto in_user_code(const Body& body) {
     return body();
   } catch (const py::error_already_set& error) {
     throw UserError(to_failure(py::module_::import("dpcheck._subject.errors")
-.attr("explain")(error.value(), error.trace() ? error.trace() : py::none())));
+                                   .attr("explain")(error.value(), error.trace() ? error.trace() : py::none())));
   }
 }
 
@@ -195,7 +195,11 @@ class PythonSubject final : public Subject {
 
 Failure to_failure(const py::tuple& told) {
   return {told[0].cast<bool>() ? Failure::Kind::out_of_memory : Failure::Kind::exception,
-          told[1].cast<std::string>(), told[2].cast<std::string>(), to_location(told[3]), 0, told[4].cast<int>()};
+          told[1].cast<std::string>(),
+          told[2].cast<std::string>(),
+          to_location(told[3]),
+          0,
+          told[4].cast<int>()};
 }
 
 std::unique_ptr<Model> python_model(py::object model) { return std::make_unique<PythonModel>(std::move(model)); }

@@ -25,7 +25,9 @@ namespace {
 
 using Answer = RankBoard::Answer;
 
-Descriptor open_to_read(const std::filesystem::path& file) { return Descriptor(open(file.c_str(), O_RDONLY | O_CLOEXEC)); }
+Descriptor open_to_read(const std::filesystem::path& file) {
+  return Descriptor(open(file.c_str(), O_RDONLY | O_CLOEXEC));
+}
 
 Trial trial_of(const Request& request) {
   if (const auto* search = std::get_if<SearchPlan>(&request)) return search->trial;
@@ -129,8 +131,8 @@ void LiveRun::call_roll(OpCall& call) {
     return return_untouched(call);
   const GroupPtr group = group_of(call);
   observer_.before_collective(made, !made.in_backward && std::ranges::any_of(call.tensors(), [](const at::Tensor& one) {
-    return one.is_floating_point() && one.numel() > 1;
-  }));
+                                return one.is_floating_point() && one.numel() > 1;
+                              }));
   answer_ = board_->announce(group->getGroupName(), group->getSize(), made.operation + made.arguments);
   if (answer_ != Answer::agreed) {
     seen_.unmet = made;
@@ -233,7 +235,8 @@ void LiveRun::finish(std::optional<Failure> failure, bool stopped) {
   }
   using State = RankBoard::State;
   const bool unmet = failure && failure->kind == Failure::Kind::collective;
-  if (board_) board_->set_state(unmet ? State::ended : failure ? State::failed : stopped ? State::stopped : State::ended);
+  if (board_)
+    board_->set_state(unmet ? State::ended : failure ? State::failed : stopped ? State::stopped : State::ended);
   if (failure) {
     failure->step = log_.step;
     if (placement_.world > 1) failure->replica = placement_.rank;

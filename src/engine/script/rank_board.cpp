@@ -33,10 +33,12 @@ RankBoard::~RankBoard() { munmap(slots_.data(), slots_.size_bytes()); }
 RankBoard::Answer RankBoard::announce(const std::string& group, int members, const std::string& intent) {
   const std::scoped_lock lock(mutex_);
   const uint64_t key = std::hash<std::string>()(group) | 1U;
-  auto* entry = std::ranges::find_if(own_.entries, [&](const Entry& one) { return one.group == key || one.group == 0; });
+  auto* entry =
+      std::ranges::find_if(own_.entries, [&](const Entry& one) { return one.group == key || one.group == 0; });
   if (entry == own_.entries.end()) return Answer::agreed;  // only the deadline guards further groups
   entry->group = key;
-  entry->call = ((entry->call >> kIntentBits) + 1) << kIntentBits | std::hash<std::string>()(intent) >> (64 - kIntentBits);
+  entry->call =
+      ((entry->call >> kIntentBits) + 1) << kIntentBits | std::hash<std::string>()(intent) >> (64 - kIntentBits);
   ++own_.waits;
   own_.state = State::waiting;
   const Answer answer = wait_for_members(key, members, entry->call);

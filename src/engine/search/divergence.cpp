@@ -24,7 +24,8 @@ std::vector<at::Tensor> computed_results(OpCall& call, bool in_step) {
                         std::ranges::any_of(inputs, &at::Tensor::is_floating_point);
   call.proceed();
   std::vector<at::Tensor> results = computes ? call.tensors() : std::vector<at::Tensor>();
-  std::erase_if(results, [](const at::Tensor& one) { return !one.is_floating_point() || one.layout() != at::kStrided; });
+  std::erase_if(results,
+                [](const at::Tensor& one) { return !one.is_floating_point() || one.layout() != at::kStrided; });
   return results;
 }
 
@@ -80,7 +81,9 @@ void DivergenceSearch::look_for_samples(OpCall& call, const EventLog& log, int s
 }
 
 Divergence DivergenceSearch::result() const {
-  const auto differs = [&](const Sample& sample) { return sample.unseen.numel() > 0 && (!in_script || made_by_whole_.contains(sample.operation)); };
+  const auto differs = [&](const Sample& sample) {
+    return sample.unseen.numel() > 0 && (!in_script || made_by_whole_.contains(sample.operation));
+  };
   const auto first = std::ranges::find_if(samples_, differs);
   if (first == samples_.end()) return {};
   return {true, first->operation, first->site(), first->inside_call,

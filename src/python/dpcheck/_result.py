@@ -39,7 +39,10 @@ class Run:
 
 
 def _records(kind: type[_Record], entries: list[dict[str, Any]]) -> list[_Record]:
-    return [kind(**{field.name: entry[field.name] for field in dataclasses.fields(kind) if field.name in entry}) for entry in entries]
+    return [
+        kind(**{field.name: entry[field.name] for field in dataclasses.fields(kind) if field.name in entry})
+        for entry in entries
+    ]
 
 
 class Result:

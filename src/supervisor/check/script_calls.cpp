@@ -4,6 +4,7 @@
 
 #include <regex>
 
+#include <algorithm>
 #include "os/installation.h"
 #include "os/spawn.h"
 #include "supervisor/check/coverage.h"
@@ -48,10 +49,13 @@ bool script_did_that(const Finding& finding, const CapturedModel& model, bool sc
 // What worked in the script, and fails when it is replayed, has lost something on the way.
 void distrust_replay(ScenarioResult& replayed, const CapturedModel& model, bool script_failed) {
   if (replayed.unreadable)
-    replayed.doubts = {"its calls could not be replayed: " + (model.error.empty() ? replayed.doubts.front() : model.error)};
-  if (model.raised || replayed.findings.empty() || !script_did_that(replayed.findings.front(), model, script_failed)) return;
+    replayed.doubts = {"its calls could not be replayed: " +
+                       (model.error.empty() ? replayed.doubts.front() : model.error)};
+  if (model.raised || replayed.findings.empty() || !script_did_that(replayed.findings.front(), model, script_failed))
+    return;
   const Finding& first = replayed.findings.front();
-  replayed.doubts.push_back(fmt::format("a call that worked in the script fails when it is replayed by itself{}: {}",
+  replayed.doubts.push_back(fmt::format(
+      "a call that worked in the script fails when it is replayed by itself{}: {}",
       first.where.known() ? fmt::format(", at {}:{}", first.where.file, first.where.line) : "", first.message));
   if (first.code == "out-of-memory") replayed.doubts.back() += "; `--devices virtual` has no such limit";
   replayed.findings.clear();
@@ -61,7 +65,8 @@ void distrust_replay(ScenarioResult& replayed, const CapturedModel& model, bool 
 // A fault that both have found keeps the script's own confirmation, and gains the replay's shrunk batch.
 void merge_findings(const ScenarioResult& replayed, const CapturedModel& model, ScenarioResult& result) {
   const auto is_vague = [](const Finding& finding) { return finding.code == kUnexplained.name(); };
-  if (!std::ranges::all_of(replayed.findings, is_vague) && !result.findings.empty() && is_vague(result.findings.back())) {
+  if (!std::ranges::all_of(replayed.findings, is_vague) && !result.findings.empty() &&
+      is_vague(result.findings.back())) {
     result.findings.pop_back();
     result.blocked = replayed.blocked;
   }
@@ -71,7 +76,8 @@ void merge_findings(const ScenarioResult& replayed, const CapturedModel& model, 
   for (size_t i = 0; i < replayed.findings.size(); ++i) {
     Finding finding = replayed.findings[i];
     const auto same = std::find_if(result.findings.begin(), result.findings.begin() + before, [&](const Finding& old) {
-      return old.model.empty() && (old.code == finding.code || (old.where == finding.where && old.raised) || is_vague(finding));
+      return old.model.empty() &&
+             (old.code == finding.code || (old.where == finding.where && old.raised) || is_vague(finding));
     });
     const bool is_new = same == result.findings.begin() + before;
     places.push_back(static_cast<int>(is_new ? result.findings.size() : same - result.findings.begin()));
@@ -83,7 +89,8 @@ void merge_findings(const ScenarioResult& replayed, const CapturedModel& model, 
     }
     Finding& kept = result.findings[places.back()];
     if (kept.code != finding.code) continue;
-    std::tie(kept.model, kept.smallest, kept.shrunk_to, kept.cut) = std::tie(model.id, finding.smallest, finding.shrunk_to, finding.cut);
+    std::tie(kept.model, kept.smallest, kept.shrunk_to, kept.cut) =
+        std::tie(model.id, finding.smallest, finding.shrunk_to, finding.cut);
     if (i < replayed.batches.size()) result.batches[places.back()] = replayed.batches[i];
   }
 }
@@ -91,24 +98,33 @@ void merge_findings(const ScenarioResult& replayed, const CapturedModel& model, 
 void merge_replay(const ScenarioResult& replayed, const CapturedModel& model, bool alone, ScenarioResult& result) {
   merge_findings(replayed, model, result);
   for (const std::string& doubt : replayed.doubts) {
-    add_once(alone ? result.doubts : result.not_checked, alone ? doubt : fmt::format("hard splits of `{}`: {}", model.name, first_line(doubt)));
+    add_once(alone ? result.doubts : result.not_checked,
+             alone ? doubt : fmt::format("hard splits of `{}`: {}", model.name, first_line(doubt)));
   }
   for (const RunResult& run : replayed.runs) {
-    const auto is_same = [&](const RunResult& old) { return std::tie(old.strategy, old.devices, old.gpus) == std::tie(run.strategy, run.devices, run.gpus); };
+    const auto is_same = [&](const RunResult& old) {
+      return std::tie(old.strategy, old.devices, old.gpus) == std::tie(run.strategy, run.devices, run.gpus);
+    };
     const auto known = std::ranges::find_if(result.runs, is_same);
     if (known != result.runs.end() && run.status == RunResult::Status::failed) known->status = run.status;
-    if (known == result.runs.end() && (alone || replayed.doubts.empty())) result.runs.insert(run.strategy ? result.runs.end() : std::ranges::find_if(result.runs, [](const RunResult& old) { return old.strategy.has_value(); }), run);
+    if (known == result.runs.end() && (alone || replayed.doubts.empty()))
+      result.runs.insert(run.strategy ? result.runs.end()
+                                      : std::ranges::find_if(
+                                            result.runs, [](const RunResult& old) { return old.strategy.has_value(); }),
+                         run);
   }
   if (replayed.verdict() == Verdict::consistent) {
-    result.checked.push_back(fmt::format("the calls of `{}`, replayed on the CPU, one GPU and several{}", model.name,
-                                         replayed.coverage.hard_splits > 0 ? ", with " + counted(replayed.coverage.hard_splits, "hard split") : ""));
+    result.checked.push_back(fmt::format(
+        "the calls of `{}`, replayed on the CPU, one GPU and several{}", model.name,
+        replayed.coverage.hard_splits > 0 ? ", with " + counted(replayed.coverage.hard_splits, "hard split") : ""));
   }
   result.coverage.hard_splits += replayed.coverage.hard_splits;
   if (!alone) return;
   if (result.coverage.batches == 0) result.coverage = replayed.coverage;
   for (const std::string& note : replayed.notes) add_once(result.notes, note);
   for (const std::string& text : replayed.not_checked) add_once(result.not_checked, text);
-  if (model.wrapper.empty()) add_once(result.notes, "the script does not wrap this model, so this is what would happen if it did");
+  if (model.wrapper.empty())
+    add_once(result.notes, "the script does not wrap this model, so this is what would happen if it did");
 }
 
 // The export imports the script, so it runs inside the fence, and leaves its files in the first run's folder.
@@ -119,13 +135,15 @@ void save_scenario(const std::filesystem::path& file, const CallReplay& replay, 
   command.insert(command.end(), {replay.runner.first_folder(), model.id, file});
   const std::array targets{fs::path(file).replace_extension(".tensors.pt"), file};
   for (const fs::path& target : targets) {
-    if (fs::exists(fs::symlink_status(target))) throw CannotCheck(target.string() + " exists already, and is left as it is");
+    if (fs::exists(fs::symlink_status(target)))
+      throw CannotCheck(target.string() + " exists already, and is left as it is");
   }
   replay.runner.fence().reset();
   const Finished saved = run_program(command, {"DPCHECK_ENGINE=" + engine_folder().string()});
   if (!saved.succeeded) throw CannotCheck(saved.output);
   fs::create_directories(fs::absolute(file).parent_path());
-  for (const fs::path& target : targets) fs::copy_file(replay.runner.first_folder() / "saved" / target.filename(), target);
+  for (const fs::path& target : targets)
+    fs::copy_file(replay.runner.first_folder() / "saved" / target.filename(), target);
 }
 
 }  // namespace
@@ -138,21 +156,28 @@ void replay_calls(const CallReplay& replay, bool alone, ScenarioResult& result) 
   const auto named = std::ranges::find(models, replay.check.only_model, &CapturedModel::id);
   if (named != models.end()) models = {*named};
   // The rows of a bundle mean nothing to another model, and its ranks' steps are now compared live.
-  if (replay.check.only_model.empty() || models.size() != 1 || models[0].id != replay.check.only_model || models[0].wrapper == "ddp") options.replayed.clear();
+  if (replay.check.only_model.empty() || models.size() != 1 || models[0].id != replay.check.only_model ||
+      models[0].wrapper == "ddp")
+    options.replayed.clear();
   if (options.replayed.empty()) options.steps.reset();  // a step may hold several calls, and the replay counts them
   const bool script_failed = runner.run(runner.watched()).failure.has_value();
   if (!script_failed) options.gpu_memory = 0;  // the script itself has shown that it fits
   options.gpus = {std::max(runner.watched().gpus, 2)};
   if (models.empty() && alone) {
     const std::string& entry = replay.check.call.entry;
-    result.doubts.push_back(entry.empty() ? "no call of a model could be copied" : fmt::format("the script never called `{}`", entry));
+    result.doubts.push_back(entry.empty() ? "no call of a model could be copied"
+                                          : fmt::format("the script never called `{}`", entry));
   }
   for (const CapturedModel& model : models) {
     runner.fence().reset();
-    const Source source{.kind = Source::Kind::captured, .path = runner.first_folder(), .model = model.id, .arguments = runner.fence().command()};
+    const Source source{.kind = Source::Kind::captured,
+                        .path = runner.first_folder(),
+                        .model = model.id,
+                        .arguments = runner.fence().command()};
     WorkerPools pools;
-    ScenarioResult replayed = check_scenario({.name = model.name, .path = result.file.path, .source = source, .script = replay.check.call},
-                                             options, runner.cluster(), pools, runner.gpus_present(), replay.progress);
+    ScenarioResult replayed =
+        check_scenario({.name = model.name, .path = result.file.path, .source = source, .script = replay.check.call},
+                       options, runner.cluster(), pools, runner.gpus_present(), replay.progress);
     if (const std::string why = runner.fence().refusal(); !why.empty()) replayed = {.doubts = {why}};
     distrust_replay(replayed, model, script_failed);
     merge_replay(replayed, model, alone, result);
@@ -167,7 +192,9 @@ void save_scenarios(const CallReplay& replay, ScenarioResult& result) {
     std::filesystem::path file = replay.check.save_scenario;
     std::string name = model.name;
     if (std::ranges::count(models, model.name, &CapturedModel::name) > 1) name += ":" + model.id;
-    if (models.size() > 1) file.replace_filename(fmt::format("{}_{}.py", file.stem().string(), std::regex_replace(name, std::regex(R"(\W)"), "_")));
+    if (models.size() > 1)
+      file.replace_filename(
+          fmt::format("{}_{}.py", file.stem().string(), std::regex_replace(name, std::regex(R"(\W)"), "_")));
     try {
       save_scenario(file, replay, model);
       result.notes.push_back("saved as the scenario " + file.string());

@@ -5,6 +5,7 @@
 
 #include <chrono>
 
+#include <algorithm>
 #include "supervisor/check/script_calls.h"
 #include "supervisor/check/script_command.h"
 #include "supervisor/check/script_rung.h"
@@ -33,7 +34,8 @@ std::string describe_meeting(const std::vector<MeetingNote>& meetings) {
 std::string describe_no_model(const ScriptRun& first) {
   const std::optional<Failure>& failure = first.run.failure;
   if (!failure) return "the script ended before any model ran, so nothing was checked";
-  if (failure->kind != Failure::Kind::hang) return "the script failed before any model ran: " + first_line(failure->message);
+  if (failure->kind != Failure::Kind::hang)
+    return "the script failed before any model ran: " + first_line(failure->message);
   return first.meetings.empty() ? "the script stalled before any model ran" : describe_meeting(first.meetings);
 }
 
@@ -47,12 +49,15 @@ void undo_harmful_shortening(ScriptRunner& runner, ScenarioResult& result) {
   if (longest == 0) return;
   const std::optional<Failure> failure = runner.run(runner.watched()).failure;
   const bool no_update = runner.notes()[0].updates.empty() && !runner.notes()[0].backwards.empty();
-  const bool at_an_end = failure && std::ranges::any_of(runner.notes(), [](const RankNotes& notes) { return !notes.pass_ends.empty(); });
+  const bool at_an_end =
+      failure && std::ranges::any_of(runner.notes(), [](const RankNotes& notes) { return !notes.pass_ends.empty(); });
   const bool is_too_long = longest > kLongestFullPass;
   if (!no_update && (!at_an_end || (is_too_long && failure->kind == Failure::Kind::collective)))
-    return result.notes.push_back(fmt::format("long passes over the data were shortened; the longest has {} batches", longest));
+    return result.notes.push_back(
+        fmt::format("long passes over the data were shortened; the longest has {} batches", longest));
   runner.watch_full_passes(is_too_long || !at_an_end ? 0 : static_cast<int>(longest) + failure->step + 2);
-  result.notes.emplace_back("the script does not bear shortened passes over its data, so it was run again with whole ones");
+  result.notes.emplace_back(
+      "the script does not bear shortened passes over its data, so it was run again with whole ones");
 }
 
 // Lines that no rank has run.
@@ -76,21 +81,32 @@ void describe_loop(const Loop& loop) {
   loop.result.not_reached = lines_not_reached(loop.ranks());
   if (!seen.finished.empty()) loop.result.torch_version = seen.finished.front().torch;
   if (loop.failure()) return;
-  if (loop.world() > 1) loop.checked(fmt::format("that the ranks' {} pair up", counted(std::ssize(seen.collectives), "collective")));
+  if (loop.world() > 1)
+    loop.checked(fmt::format("that the ranks' {} pair up", counted(std::ssize(seen.collectives), "collective")));
   if (seen.ended_by_itself()) return;
   loop.not_checked(fmt::format("what follows update {}, where the script was stopped{}", seen.updates.size(),
-                               !seen.passes.empty() && seen.passes.size() < 2 && seen.pass_ends.empty() ? " before the end of its first epoch" : ""));
+                               !seen.passes.empty() && seen.passes.size() < 2 && seen.pass_ends.empty()
+                                   ? " before the end of its first epoch"
+                                   : ""));
 }
 
 ScriptSettings settings_of(const ScriptCheck& check, const Options& options, const std::string& name) {
   const ScriptCall& call = check.call;
-  ScriptSettings settings{call.steps > 0 ? call.steps : kUpdatesCompared, call.steps > 0, options.seed, call.entry, !check.save_scenario.empty(),
-                          call.folder, std::filesystem::absolute(check.out), name, check.allow_write};
+  ScriptSettings settings{call.steps > 0 ? call.steps : kUpdatesCompared,
+                          call.steps > 0,
+                          options.seed,
+                          call.entry,
+                          !check.save_scenario.empty(),
+                          call.folder,
+                          std::filesystem::absolute(check.out),
+                          name,
+                          check.allow_write};
   for (std::string& allowed : settings.allow_write) allowed = std::filesystem::absolute(allowed);
   return settings;
 }
 
-ScenarioResult check_script(const ScriptCheck& check, const Options& options, const Progress& progress, Results& results) {
+ScenarioResult check_script(const ScriptCheck& check, const Options& options, const Progress& progress,
+                            Results& results) {
   namespace fs = std::filesystem;
   const auto began = std::chrono::steady_clock::now();
   const ScriptCall& call = check.call;
@@ -102,7 +118,8 @@ ScenarioResult check_script(const ScriptCheck& check, const Options& options, co
   result.fail_on_warnings = options.fail_on_warnings;
   Cluster cluster;
   if (options.devices != Devices::virtual_gpu) results.gpus = find_gpus(cluster);
-  ScriptRunner runner(cluster, plan_script(call, options, static_cast<int>(results.gpus.size())), settings_of(check, options, result.file.name));
+  ScriptRunner runner(cluster, plan_script(call, options, static_cast<int>(results.gpus.size())),
+                      settings_of(check, options, result.file.name));
   const ScriptRun& first = runner.watch(results.files);
   if (runner.notes().empty()) throw CannotCheck(describe_no_model(first));
   undo_harmful_shortening(runner, result);
@@ -112,27 +129,31 @@ ScenarioResult check_script(const ScriptCheck& check, const Options& options, co
   check_loop(loop);
   const auto has_model = [](const RankNotes& notes) { return !notes.roots.empty() || !notes.wrappers.empty(); };
   const bool parted = first.run.failure && first.run.failure->kind == Failure::Kind::collective;
-  if (std::ranges::none_of(runner.notes(), has_model) && !parted && result.findings.empty()) throw CannotCheck(describe_no_model(first));
+  if (std::ranges::none_of(runner.notes(), has_model) && !parted && result.findings.empty())
+    throw CannotCheck(describe_no_model(first));
 
   Judge judge(runner);
   judge.reference_devices = runner.watched().devices;
   Options live = options;
   live.shrink = false;
-  const Declarations declared{.accept = options.accept, .steps = call.steps > 0 ? std::optional(call.steps) : std::nullopt};
+  const Declarations declared{.accept = options.accept,
+                              .steps = call.steps > 0 ? std::optional(call.steps) : std::nullopt};
   const CheckContext context{runner, judge, live, declared, result, progress};
   ScriptRung rung(context, loop, declared.steps.value_or(kUpdatesCompared));
   rung.check();
   describe_loop(loop);
 
   const CallReplay replay{check, runner, options, progress};
-  const bool has_error = std::ranges::any_of(result.findings, [](const Finding& finding) { return !finding.accepted && !finding.warning; });
+  const bool has_error = std::ranges::any_of(
+      result.findings, [](const Finding& finding) { return !finding.accepted && !finding.warning; });
   if (rung.calls_differ() && !runner.has_ranks()) {
     loop.not_checked("hard splits, since the script calls its model with other arguments on one GPU");
   } else if (!runner.has_ranks() || (!rung.compared() && !has_error && result.doubts.empty())) {
     replay_calls(replay, !rung.compared() && result.coverage.batches == 0 && !has_error, result);
   }
   if (!check.save_scenario.empty()) save_scenarios(replay, result);
-  if (result.findings.empty() && result.doubts.empty() && result.coverage.batches == 0) result.doubts.emplace_back("nothing was compared");
+  if (result.findings.empty() && result.doubts.empty() && result.coverage.batches == 0)
+    result.doubts.emplace_back("nothing was compared");
   for (Finding& finding : result.findings) finding.of_script = true;
   result.order_findings();
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();

@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include <algorithm>
 #include "supervisor/check/coverage.h"
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/judge/script_steps.h"
@@ -18,7 +19,8 @@ bool same_line(const Location& one, const Location& other) { return one.file == 
 
 bool has_activation_collectives(const RankNotes& notes) {
   return std::ranges::any_of(notes.collectives, [&](const CollectiveNote& call) {
-    return call.of_activations && call.step >= 0 && call.operation != "broadcast" && call.step < std::ssize(notes.updates);
+    return call.of_activations && call.step >= 0 && call.operation != "broadcast" &&
+           call.step < std::ssize(notes.updates);
   });
 }
 
@@ -29,7 +31,11 @@ bool ScriptRung::explain_failure(const Failure& failure) {
   check_.progress("finding the cause");
   const Trial& watched = runner_.watched();
   if (failure.kind == Failure::Kind::exception) {
-    const Trial one = with_steps({.strategy = watched.strategy, .devices = watched.devices, .repairs = watched.repairs, .probes = {Probe::watch}}, std::max(failure.step, 0) * watched.gpus + 2);
+    const Trial one = with_steps({.strategy = watched.strategy,
+                                  .devices = watched.devices,
+                                  .repairs = watched.repairs,
+                                  .probes = {Probe::watch}},
+                                 std::max(failure.step, 0) * watched.gpus + 2);
     const Outcome alone = check_.judge.assess(one, Against::nothing);
     if (!alone.raises() || !same_line(alone.run.failure->where, failure.where)) return true;
     RunResult on_one{std::nullopt, one.devices, 1};
@@ -40,7 +46,8 @@ bool ScriptRung::explain_failure(const Failure& failure) {
     run_.status = RunResult::Status::failed;
     return !found.blocked();
   }
-  const Investigation found = log_.examine(watched, Against::nothing, check_.judge.assess(watched, Against::nothing), run_);
+  const Investigation found =
+      log_.examine(watched, Against::nothing, check_.judge.assess(watched, Against::nothing), run_);
   unexplained_.reset();
   if (!found.blocked()) {
     repairs_ = found.trial.repairs;
@@ -55,7 +62,8 @@ Trial ScriptRung::first_trial() const {
   const std::optional<Failure> failure = loop_.failure();
   int steps = steps_;
   if (!updates.empty() && !check_.declared.steps)
-    steps = static_cast<int>(std::clamp<int64_t>(kMostGradientEntries / (std::reduce(updates[0].sizes.begin(), updates[0].sizes.end()) + 1), 2, steps));
+    steps = static_cast<int>(std::clamp<int64_t>(
+        kMostGradientEntries / (std::reduce(updates[0].sizes.begin(), updates[0].sizes.end()) + 1), 2, steps));
   Trial trial = runner_.watched();
   std::tie(trial.probes, trial.repairs, trial.precision) = std::tuple(std::set<Probe>(), repairs_, Precision::float64);
   trial.repairs.insert(runner_.watched().repairs.begin(), runner_.watched().repairs.end());
@@ -68,7 +76,8 @@ Trial ScriptRung::first_trial() const {
     if (unlike && !drifts) trial.repairs.insert(repair::kAverageGradients);
   }
   if (unexplained_) steps = std::max(steps, unexplained_->step + 1);
-  if (std::ranges::any_of(ranks, [](const RankNotes& notes) { return !notes.clips.empty(); })) trial.repairs.insert(repair::kNoClipping);
+  if (std::ranges::any_of(ranks, [](const RankNotes& notes) { return !notes.clips.empty(); }))
+    trial.repairs.insert(repair::kNoClipping);
   return with_steps(trial, std::max(steps, 1));
 }
 
@@ -83,10 +92,14 @@ std::optional<Trial> ScriptRung::runnable(Trial trial) {
     const bool is_next = failure && before && !repairs_.empty() && same_line(failure->where, before->where);
     if (!is_own && !is_next && (failure || unexplained_)) continue;
     if (before && !failure)
-      add_once(check_.result.notes, fmt::format("float64 cannot run ({}), so the comparison has the model's own precision", first_line(before->message)));
+      add_once(check_.result.notes,
+               fmt::format("float64 cannot run ({}), so the comparison has the model's own precision",
+                           first_line(before->message)));
     return trial;
   }
-  if (failure) loop_.not_checked("the loss and the updates, since the script fails when it is run again: " + first_line(failure->message));
+  if (failure)
+    loop_.not_checked("the loss and the updates, since the script fails when it is run again: " +
+                      first_line(failure->message));
   return std::nullopt;
 }
 
@@ -96,9 +109,12 @@ std::optional<Trial> ScriptRung::find_reference(const Trial& trial) {
   std::vector<std::string> ways{"joined"};
   if (!runner_.has_ranks()) ways = {"first", "unsplit"};
   // Statistics and negatives that the ranks share would be another thing in each of these.
-  if (runner_.has_ranks() && !seen.batches.empty() && !has_activation_collectives(seen)) ways.insert(ways.end(), {"turns", "every"});
+  if (runner_.has_ranks() && !seen.batches.empty() && !has_activation_collectives(seen))
+    ways.insert(ways.end(), {"turns", "every"});
   const TrialRun many = runner_.run(trial);
-  const int wanted = many.ranks.empty() ? 0 : many.failure ? many.failure->step : static_cast<int>(many.ranks[0].steps.size());
+  const int wanted = many.ranks.empty() ? 0
+                     : many.failure     ? many.failure->step
+                                        : static_cast<int>(many.ranks[0].steps.size());
   std::optional<Trial> best;
   int longest = many.failure ? -1 : 0;
   why_no_reference_ = "one GPU gives the model other rows than the ranks do together";
@@ -106,7 +122,8 @@ std::optional<Trial> ScriptRung::find_reference(const Trial& trial) {
     if (best && (way == "every" || longest >= wanted)) break;
     const Trial dealt = trial.with({repair::kDeal, way});
     const TrialRun one = check_.judge.run_kept(check_.judge.reference_for(dealt, Against::whole));
-    if (one.failure && way == ways.front()) why_no_reference_ = "the script fails on one GPU with the same rows: " + first_line(one.failure->message);
+    if (one.failure && way == ways.front())
+      why_no_reference_ = "the script fails on one GPU with the same rows: " + first_line(one.failure->message);
     if (one.failure && (one.failure->step <= 0 || many.failure)) continue;
     const std::vector<UpdateNote>& updates = one.notes->front().updates;
     if (!updates.empty() && !seen.updates.empty() && updates[0].sizes != seen.updates[0].sizes) {
@@ -124,19 +141,24 @@ std::optional<Trial> ScriptRung::find_reference(const Trial& trial) {
 // Clipping hides a wrong factor, so it was off until now.
 void ScriptRung::check_clipping(const Investigation& sound) {
   Trial clipped = sound.trial;
-  if (sound.against != Against::whole || clipped.has(repair::kMeanOfRanks) || clipped.repairs.erase(repair::kNoClipping) == 0) return;
+  if (sound.against != Against::whole || clipped.has(repair::kMeanOfRanks) ||
+      clipped.repairs.erase(repair::kNoClipping) == 0)
+    return;
   const Outcome outcome = check_.judge.assess(clipped, Against::whole);
   if (outcome.raises() || outcome.reference_failed) return loop_.not_checked("the gradients after clipping");
   if (outcome.agrees()) return loop_.checked("the same gradients after clipping");
   const std::vector<RankNotes>& ranks = runner_.notes();
   run_.status = RunResult::Status::failed;
-  loop_.report({.code = kUpdateMismatch.name(),
-                .message = "the gradients are clipped by another norm than on one GPU",
-                .where = std::ranges::max(ranks, {}, [](const RankNotes& notes) { return notes.clips.size(); }).clips.front().site,
-                .evidence = {outcome.differences.empty() ? "the ranks' gradients differ after clipping" : "after clipping, " + describe_difference(outcome.differences.back())},
-                .fix = "clip once, on every rank, after the gradients have been averaged and before the optimiser's step",
-                .batch = outcome.step()},
-               "without clipping, all gradients agree");
+  loop_.report(
+      {.code = kUpdateMismatch.name(),
+       .message = "the gradients are clipped by another norm than on one GPU",
+       .where =
+           std::ranges::max(ranks, {}, [](const RankNotes& notes) { return notes.clips.size(); }).clips.front().site,
+       .evidence = {outcome.differences.empty() ? "the ranks' gradients differ after clipping"
+                                                : "after clipping, " + describe_difference(outcome.differences.back())},
+       .fix = "clip once, on every rank, after the gradients have been averaged and before the optimiser's step",
+       .batch = outcome.step()},
+      "without clipping, all gradients agree");
 }
 
 void ScriptRung::describe(const Investigation& found) {
@@ -152,10 +174,12 @@ void ScriptRung::describe(const Investigation& found) {
   const char* reference = found.against == Against::series ? "the same shards without the wrapper"
                           : on_every_rank                  ? "ranks that each have all the rows"
                                                            : "one GPU with the same rows and weights";
-  loop_.checked(fmt::format("the {} of {}{}, against {}", check_.result.coverage.gradients > 0 ? "gradients" : "outputs",
+  loop_.checked(fmt::format("the {} of {}{}, against {}",
+                            check_.result.coverage.gradients > 0 ? "gradients" : "outputs",
                             counted(std::ssize(steps), check_.result.coverage.gradients > 0 ? "update" : "step"),
                             found.trial.has(repair::kNoClipping) ? " before clipping" : "", reference));
-  if (on_every_rank && found.against == Against::whole) loop_.not_checked("a constant factor in the loss, since " + why_no_reference_);
+  if (on_every_rank && found.against == Against::whole)
+    loop_.not_checked("a constant factor in the loss, since " + why_no_reference_);
 }
 
 void ScriptRung::compare() {
@@ -163,26 +187,33 @@ void ScriptRung::compare() {
   const std::optional<Trial> trial = runnable(first_trial());
   if (!trial) return;
   std::optional<Trial> matched = find_reference(*trial);
-  if (!matched && why_no_reference_.starts_with("the optimiser") && first_unlike(runner_.notes(), &UpdateNote::weights)) {
-    check_.result.doubts.emplace_back("each rank holds its own part of the parameters, and sharded training cannot be checked yet");
+  if (!matched && why_no_reference_.starts_with("the optimiser") &&
+      first_unlike(runner_.notes(), &UpdateNote::weights)) {
+    check_.result.doubts.emplace_back(
+        "each rank holds its own part of the parameters, and sharded training cannot be checked yet");
     return;
   }
-  std::optional<Outcome> outcome = matched ? std::optional(check_.judge.assess(*matched, Against::whole)) : std::nullopt;
+  std::optional<Outcome> outcome =
+      matched ? std::optional(check_.judge.assess(*matched, Against::whole)) : std::nullopt;
   // Then nothing shows which rows each rank's loss takes, nor that one GPU takes them all.
-  if (outcome && !outcome->differences.empty() && ranks_share_inputs(outcome->run) && runner_.notes()[0].batches.empty()) matched.reset();
+  if (outcome && !outcome->differences.empty() && ranks_share_inputs(outcome->run) &&
+      runner_.notes()[0].batches.empty())
+    matched.reset();
   if (!matched) {
     loop_.not_checked("the loss, against one GPU: " + why_no_reference_);
     if (!runner_.has_ranks()) return;
     outcome = check_.judge.assess(*trial, Against::series);
   }
   run_.shard_rows = shard_rows(outcome->run, 0);
-  const Investigation found = log_.examine(matched.value_or(*trial), matched ? Against::whole : Against::series, *outcome, run_);
+  const Investigation found =
+      log_.examine(matched.value_or(*trial), matched ? Against::whole : Against::series, *outcome, run_);
   if (outcome->raises()) unexplained_.reset();
   describe(found);
   if (!matched) return;
   compared_ = !found.outcome.tensors.empty() || found.has_fault();
   const TrialRun one = check_.judge.run_kept(check_.judge.reference_for(*matched, Against::whole));
-  calls_differ_ = !one.ranks.empty() && !outcome->run.ranks.empty() && !one.ranks[0].steps.empty() && !outcome->run.ranks[0].steps.empty() &&
+  calls_differ_ = !one.ranks.empty() && !outcome->run.ranks.empty() && !one.ranks[0].steps.empty() &&
+                  !outcome->run.ranks[0].steps.empty() &&
                   one.ranks[0].steps[0].argument_elements != outcome->run.ranks[0].steps[0].argument_elements;
   if (found.blocked()) return;
   check_clipping(found);
@@ -198,12 +229,16 @@ void ScriptRung::check() {
   run_.transport = first.ranks.empty() ? "" : first.ranks[0].transport;
   if (!loop_.failure_explained) unexplained_ = first.failure;
   const std::vector<RootNote>& roots = runner_.notes()[0].roots;
-  const bool spreads = runner_.has_ranks() || std::ranges::any_of(runner_.notes()[0].wrappers, [](const WrapperNote& wrapper) { return wrapper.gpus > 1; }) ||
-                       std::ranges::any_of(roots, [](const RootNote& root) { return root.gpus.size() > 1; });
+  const bool spreads =
+      runner_.has_ranks() ||
+      std::ranges::any_of(runner_.notes()[0].wrappers, [](const WrapperNote& wrapper) { return wrapper.gpus > 1; }) ||
+      std::ranges::any_of(roots, [](const RootNote& root) { return root.gpus.size() > 1; });
   try {
-    const bool goes_on = (!unexplained_ || explain_failure(*unexplained_)) && spreads && (!first.failure || first.failure->step >= 0 || unexplained_);
+    const bool goes_on = (!unexplained_ || explain_failure(*unexplained_)) && spreads &&
+                         (!first.failure || first.failure->step >= 0 || unexplained_);
     if (goes_on && std::ranges::any_of(roots, &RootNote::sharded)) {
-      check_.result.doubts.emplace_back("the model's parameters are sharded, and sharded training cannot be checked yet");
+      check_.result.doubts.emplace_back(
+          "the model's parameters are sharded, and sharded training cannot be checked yet");
     } else if (goes_on && weights_reunite(runner_.notes())) {
       loop_.not_checked("the updates, since the ranks' weights part and meet again, as in local SGD");
     } else if (goes_on && (!loop_.failure_explained || !first.failure || common_updates(runner_.notes()) > 0)) {

@@ -14,7 +14,7 @@ struct Suite {
   std::vector<ScenarioFile> scenarios;
   Options options;
   bool stop_at_failure = false;
-  int jobs = 0;                                // 0: as many as there are cores
+  int jobs = 0;                                                     // 0: as many as there are cores
   std::function<ScenarioResult(const Progress&, Results&)> script;  // if set, it is checked in place of scenarios
 };
 

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include <algorithm>
 #include "supervisor/input/codes.h"
 #include "supervisor/report/bundle.h"
 #include "supervisor/report/doctor.h"
@@ -159,7 +160,8 @@ int check_and_report(const CheckArguments& arguments, const Preparation& prepare
       terminal.print(result);
     };
     if (!suite.script) return check_suite(suite, cluster, {show, finished}, results);
-    ScenarioResult result = suite.script([&](const std::string& doing) { terminal.show_progress("the script", doing); }, results);
+    ScenarioResult result =
+        suite.script([&](const std::string& doing) { terminal.show_progress("the script", doing); }, results);
     finished(result);
     results.scenarios.push_back(std::move(result));
   });

@@ -70,9 +70,7 @@ void add_run(CLI::App& app, Action& action) {
   command.add_flag("--pickled", arguments->pickled)->group("");
   command.add_option("--program", arguments->program)->allow_extra_args(false)->group("");
   command.callback([&action, arguments] {
-    action = [arguments] {
-      return check_and_report(*arguments, [&] { return prepare_run(*arguments); });
-    };
+    action = [arguments] { return check_and_report(*arguments, [&] { return prepare_run(*arguments); }); };
   });
 }
 

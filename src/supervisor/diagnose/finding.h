@@ -33,7 +33,7 @@ struct Finding {
   std::vector<std::string> modules;  // all that it concerns, the first one first
   int replica = -1;
   std::string traceback;
-  bool warning = false;  // a true difference that is common practice, and still trains
+  bool warning = false;                               // a true difference that is common practice, and still trains
   std::vector<std::vector<std::string>> collectives;  // each rank's last few, up to the one where they part
 
   // Filled in by the investigation.

@@ -65,7 +65,7 @@ struct ScenarioResult {
   Coverage coverage;
   std::vector<std::string> notes;
   std::vector<std::string> warnings;
-  std::vector<std::string> doubts;  // why it is inconclusive
+  std::vector<std::string> doubts;   // why it is inconclusive
   std::vector<std::string> checked;  // of a script
   std::vector<std::string> not_checked;
   std::vector<Location> not_reached;

@@ -74,7 +74,8 @@ std::optional<Diagnosis> examine_real_machine(const FailedTrial& given) {
 
 // Virtual GPUs are this host's memory and cores.
 std::optional<Diagnosis> examine_virtual_machine(const FailedTrial& given) {
-  return given.trial.devices == Devices::virtual_gpu && !given.raised() && !given.is_script() ? examine_machine(given) : std::nullopt;
+  return given.trial.devices == Devices::virtual_gpu && !given.raised() && !given.is_script() ? examine_machine(given)
+                                                                                              : std::nullopt;
 }
 
 }  // namespace

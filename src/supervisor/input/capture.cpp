@@ -37,8 +37,10 @@ void take_event(const nlohmann::json& event, Capture& capture) {
 
 Capture read_capture(const std::filesystem::path& folder) {
   Capture capture;
-  for (const std::filesystem::path& file : std::set<std::filesystem::path>(std::filesystem::directory_iterator(folder), {})) {
-    if (file.extension() == ".jsonl") read_journal(file, [&](const nlohmann::json& event) { take_event(event, capture); });
+  for (const std::filesystem::path& file :
+       std::set<std::filesystem::path>(std::filesystem::directory_iterator(folder), {})) {
+    if (file.extension() == ".jsonl")
+      read_journal(file, [&](const nlohmann::json& event) { take_event(event, capture); });
   }
   return capture;
 }

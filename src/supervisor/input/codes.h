@@ -14,7 +14,8 @@ class Code {
     int place = 0;                 // in the list of `dpcheck explain`
     bool may_be_intended = false;  // its findings print an `accept` line
     bool lies_in_loss = false;     // it says nothing of a script whose loss dpcheck has made up
-    // Three paragraphs: summary, cause and fix. Then `@@ OPTIONS` for `dpcheck run`, or `@@ exec OPTIONS`, and a file as a diff whose
+    // Three paragraphs: summary, cause and fix. Then `@@ OPTIONS` for `dpcheck run`, or `@@ exec OPTIONS`, and a file
+    // as a diff whose
     // `-` lines make it wrong and whose `+` lines make it right. The tests run both.
     const char* text = "";
   };

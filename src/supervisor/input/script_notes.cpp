@@ -18,7 +18,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BatchNote, step, dataset, number
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(IdentityNote, step, dataset, digest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RowsNote, step, digests, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DrawNote, step, shuffles, floating, shape, count, digest)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CollectiveNote, step, operation, arguments, in_backward, of_activations, backwards)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CollectiveNote, step, operation, arguments, in_backward, of_activations,
+                                                backwards)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GpuNote, step, index, visible)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(AccessNote, step, path, writes, meetings, began, time)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ContentNote, step, path, digest)
@@ -44,36 +45,35 @@ NoteReader into(std::vector<Kind> RankNotes::* list) {
 }  // namespace
 
 RankNotes read_notes(const std::filesystem::path& journal) {
-  static const std::map<std::string, NoteReader> readers{
-{"meeting", into(&RankNotes::meetings)},
-{"met", into(&RankNotes::met)},
-{"wrapper", into(&RankNotes::wrappers)},
-{"root", into(&RankNotes::roots)},
-{"update", into(&RankNotes::updates)},
-{"backward_site", into(&RankNotes::backwards)},
-{"clip", into(&RankNotes::clips)},
-{"schedule", into(&RankNotes::schedules)},
-{"join", into(&RankNotes::joins)},
-{"save", into(&RankNotes::saves)},
-{"enlarged", into(&RankNotes::enlarged)},
-{"pass", into(&RankNotes::passes)},
-{"evaluating", into(&RankNotes::evaluating)},
-{"order", into(&RankNotes::orders)},
-{"batch", into(&RankNotes::batches)},
-{"pass_end", into(&RankNotes::pass_ends)},
-{"identity", into(&RankNotes::identities)},
-{"rows", into(&RankNotes::rows)},
-{"draw", into(&RankNotes::draws)},
-{"collective", into(&RankNotes::collectives)},
-{"gpu", into(&RankNotes::gpus)},
-{"access", into(&RankNotes::accesses)},
-{"content", into(&RankNotes::contents)},
-{"load", into(&RankNotes::loads)},
-{"text", into(&RankNotes::texts)},
-{"lines", into(&RankNotes::lines)},
-{"trail", into(&RankNotes::trail)},
-{"finished", into(&RankNotes::finished)},
-{"failed", into(&RankNotes::failed)}};
+  static const std::map<std::string, NoteReader> readers{{"meeting", into(&RankNotes::meetings)},
+                                                         {"met", into(&RankNotes::met)},
+                                                         {"wrapper", into(&RankNotes::wrappers)},
+                                                         {"root", into(&RankNotes::roots)},
+                                                         {"update", into(&RankNotes::updates)},
+                                                         {"backward_site", into(&RankNotes::backwards)},
+                                                         {"clip", into(&RankNotes::clips)},
+                                                         {"schedule", into(&RankNotes::schedules)},
+                                                         {"join", into(&RankNotes::joins)},
+                                                         {"save", into(&RankNotes::saves)},
+                                                         {"enlarged", into(&RankNotes::enlarged)},
+                                                         {"pass", into(&RankNotes::passes)},
+                                                         {"evaluating", into(&RankNotes::evaluating)},
+                                                         {"order", into(&RankNotes::orders)},
+                                                         {"batch", into(&RankNotes::batches)},
+                                                         {"pass_end", into(&RankNotes::pass_ends)},
+                                                         {"identity", into(&RankNotes::identities)},
+                                                         {"rows", into(&RankNotes::rows)},
+                                                         {"draw", into(&RankNotes::draws)},
+                                                         {"collective", into(&RankNotes::collectives)},
+                                                         {"gpu", into(&RankNotes::gpus)},
+                                                         {"access", into(&RankNotes::accesses)},
+                                                         {"content", into(&RankNotes::contents)},
+                                                         {"load", into(&RankNotes::loads)},
+                                                         {"text", into(&RankNotes::texts)},
+                                                         {"lines", into(&RankNotes::lines)},
+                                                         {"trail", into(&RankNotes::trail)},
+                                                         {"finished", into(&RankNotes::finished)},
+                                                         {"failed", into(&RankNotes::failed)}};
   RankNotes notes;
   read_journal(journal, [&](const nlohmann::json& event) {
     if (const auto reader = readers.find(event.at("event")); reader != readers.end()) reader->second(event, notes);

@@ -21,7 +21,8 @@ constexpr size_t kMostKept = 24;
 
 int64_t record_bytes(const TrialRun& run) { return run.ranks.empty() ? 0 : run.ranks[0].record_bytes; }
 
-std::vector<JudgedTensor> differences_among(const std::vector<JudgedTensor>& tensors, const Trial& trial, bool is_script) {
+std::vector<JudgedTensor> differences_among(const std::vector<JudgedTensor>& tensors, const Trial& trial,
+                                            bool is_script) {
   // A rank's outputs may be scaled or padded for that rank alone, so they decide only where there is no loss.
   std::set<int> with_loss;
   for (const auto& [error, bound] : tensors) {
@@ -37,7 +38,8 @@ std::vector<JudgedTensor> differences_among(const std::vector<JudgedTensor>& ten
   for (const JudgedTensor& one : differences) {
     if (one.error.role != TensorRole::loss) beyond_loss.insert(one.error.step);
   }
-  if (is_script) std::erase_if(differences, [&](const JudgedTensor& one) { return !beyond_loss.contains(one.error.step); });
+  if (is_script)
+    std::erase_if(differences, [&](const JudgedTensor& one) { return !beyond_loss.contains(one.error.step); });
   return differences;
 }
 

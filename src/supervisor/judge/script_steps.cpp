@@ -19,7 +19,9 @@ ValueCounts added_up(const TrialRun& run, size_t step, Inputs inputs) {
 // One value may be the padding. Where it is absent from one side, the other's list ends a value earlier.
 bool same_values(const ValueCounts& one, const ValueCounts& other) {
   if (one.empty() || other.empty()) return one == other;
-  const auto last = [](const ValueCounts& counts) { return counts.size() < kCountedValues ? INT64_MAX : counts.rbegin()->first; };
+  const auto last = [](const ValueCounts& counts) {
+    return counts.size() < kCountedValues ? INT64_MAX : counts.rbegin()->first;
+  };
   std::vector<std::pair<int64_t, int64_t>> unlike;
   std::ranges::set_symmetric_difference(one, other, std::back_inserter(unlike));
   std::set<int64_t> values;
@@ -36,7 +38,8 @@ bool same_inputs(const TrialRun& reference, const TrialRun& run, size_t step, In
 }
 
 bool all_have(const TrialRun& run, size_t step) {
-  return !run.ranks.empty() && std::ranges::all_of(run.ranks, [&](const Observation& rank) { return step < rank.steps.size(); });
+  return !run.ranks.empty() &&
+         std::ranges::all_of(run.ranks, [&](const Observation& rank) { return step < rank.steps.size(); });
 }
 
 }  // namespace
@@ -46,7 +49,8 @@ int matching_steps(const TrialRun& reference, const TrialRun& run) {
   for (; all_have(reference, step) && all_have(run, step); ++step) {
     const StepSummary& wanted = reference.ranks[0].steps[step];
     const bool by_layer = !wanted.layer_inputs.empty() && same_inputs(reference, run, step, &StepSummary::layer_inputs);
-    const bool by_model = (!wanted.model_inputs.empty() || wanted.layer_inputs.empty()) && same_inputs(reference, run, step, &StepSummary::model_inputs);
+    const bool by_model = (!wanted.model_inputs.empty() || wanted.layer_inputs.empty()) &&
+                          same_inputs(reference, run, step, &StepSummary::model_inputs);
     const bool fails = run.failure && run.failure->step == static_cast<int>(step);
     if ((!by_layer && !by_model) || (!fails && wanted.has_loss != run.ranks[0].steps[step].has_loss)) break;
   }
@@ -60,7 +64,8 @@ bool ranks_share_inputs(const TrialRun& run) {
   return first.model_inputs == second.model_inputs && first.layer_inputs == second.layer_inputs;
 }
 
-void keep_comparable(std::vector<TensorError>& errors, const TrialRun& reference, const TrialRun& run, const Trial& trial) {
+void keep_comparable(std::vector<TensorError>& errors, const TrialRun& reference, const TrialRun& run,
+                     const Trial& trial) {
   using enum TensorError::Mismatch;
   const int steps = std::min(matching_steps(reference, run), reference.failure ? reference.failure->step : INT_MAX);
   // In turns, one GPU makes more calls, and so its running statistics rightly differ.

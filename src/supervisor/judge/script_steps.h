@@ -12,6 +12,7 @@ int matching_steps(const TrialRun& reference, const TrialRun& run);
 bool ranks_share_inputs(const TrialRun& run);
 
 // Drops the errors of other steps, and of tensors that only one run has.
-void keep_comparable(std::vector<TensorError>& errors, const TrialRun& reference, const TrialRun& run, const Trial& trial);
+void keep_comparable(std::vector<TensorError>& errors, const TrialRun& reference, const TrialRun& run,
+                     const Trial& trial);
 
 }  // namespace dpcheck

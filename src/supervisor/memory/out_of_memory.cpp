@@ -112,7 +112,8 @@ std::optional<Diagnosis> out_of_memory(const FailedTrial& given) {
 }
 
 std::optional<Diagnosis> disguised_shortage(const FailedTrial& given) {
-  if (!given.raised() || room(given) <= 0 || given.trial.devices == Devices::cpu || given.is_script()) return std::nullopt;
+  if (!given.raised() || room(given) <= 0 || given.trial.devices == Devices::cpu || given.is_script())
+    return std::nullopt;
   const int64_t need = predict_need(given);
   if (static_cast<double>(need) < kNearlyFull * static_cast<double>(room(given))) return std::nullopt;
   const std::optional<int> rows = rows_that_fit(given);

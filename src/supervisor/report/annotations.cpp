@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include <algorithm>
 #include "supervisor/report/text.h"
 
 namespace dpcheck {
@@ -57,7 +58,8 @@ std::string format_annotations(const Results& results) {
   std::string lines;
   for (const ScenarioResult& result : results.scenarios) {
     for (const Finding& finding : result.findings) {
-      if (!finding.accepted && std::ranges::count(result.expect, finding.code) == 0) lines += annotation_of(result, finding);
+      if (!finding.accepted && std::ranges::count(result.expect, finding.code) == 0)
+        lines += annotation_of(result, finding);
     }
   }
   return lines;

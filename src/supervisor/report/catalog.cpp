@@ -47,7 +47,8 @@ CatalogEntry catalog_entry(const std::string& code) {
     while (std::getline(text, line) && !line.empty()) *paragraph += (paragraph->empty() ? "" : " ") + line;
   }
   if (std::getline(text, line)) {
-    entry.command = line.starts_with("@@ exec") ? "dpcheck" + line.substr(2) + " example.py" : "dpcheck run example.py --gpus 2" + line.substr(2);
+    entry.command = line.starts_with("@@ exec") ? "dpcheck" + line.substr(2) + " example.py"
+                                                : "dpcheck run example.py --gpus 2" + line.substr(2);
   }
   read_example(text, entry);
   return entry;

@@ -88,7 +88,8 @@ std::string html_scenario(const ScenarioResult& result, size_t number, bool alon
       "<span class=\"aside\">{} · {} · {:.1f} s</span></summary>\n{}{}<div class=\"charts\">\n{}{}</div>\n</details>\n",
       number, alone || result.status() != 0 || !result.findings.empty() ? " open" : "", markup_text(result.file.name),
       html_status(result), describe_verdict(result), markup_text(short_path(result.file.path)), result.seconds,
-      html_findings(result), html_remarks(result), html_margins(result.runs), html_memory(result.runs) + html_rows_seen(result.rows_seen));
+      html_findings(result), html_remarks(result), html_margins(result.runs),
+      html_memory(result.runs) + html_rows_seen(result.rows_seen));
 }
 
 }  // namespace

@@ -66,8 +66,8 @@ std::string html_finding(const Finding& finding, const ScenarioResult& result) {
     add("behind " + result.findings[*finding.behind].code);
   return fmt::format(
       "<article>\n<p>{}</p>\n<h3>{}</h3>\n{}<div class=\"beside\"><div>{}</div>\n{}</div>\n{}</article>\n", badges,
-      markup_prose(finding.message), html_source(finding.where), html_evidence(finding), html_shards(finding) + html_collectives(finding),
-      html_advice(finding));
+      markup_prose(finding.message), html_source(finding.where), html_evidence(finding),
+      html_shards(finding) + html_collectives(finding), html_advice(finding));
 }
 
 }  // namespace dpcheck

@@ -94,7 +94,8 @@ Json scenario_json(const ScenarioResult& result) {
             {"blocked", or_null(result.blocked)},
             {"seconds", result.seconds},
             {"text", format_scenario(result, false)}};
-  for (const Location& line : result.not_reached) json["not_reached"].push_back({{"file", short_path(line.file)}, {"line", line.line}});
+  for (const Location& line : result.not_reached)
+    json["not_reached"].push_back({{"file", short_path(line.file)}, {"line", line.line}});
   for (const RunResult& run : result.runs) json["runs"].push_back(run_json(run));
   for (const Finding& finding : result.findings) json["findings"].push_back(finding_json(finding));
   return json;

@@ -88,7 +88,8 @@ std::string describe_remainder(const ScenarioResult& result) {
 }
 
 std::string describe_acceptance(const Finding& finding) {
-  return finding.of_script ? "--accept " + shell_quoted(finding.accept_line) : fmt::format("accept = [\"{}\"]", finding.accept_line);
+  return finding.of_script ? "--accept " + shell_quoted(finding.accept_line)
+                           : fmt::format("accept = [\"{}\"]", finding.accept_line);
 }
 
 std::vector<std::string> describe_not_reached(const ScenarioResult& result) {
@@ -104,9 +105,12 @@ std::vector<std::string> describe_not_reached(const ScenarioResult& result) {
     std::vector<std::string> shown;
     for (const auto& [first, last] : ranges | std::views::take(kMostRanges))
       shown.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
-    lines.push_back(fmt::format("{}:{}{}", short_path(file), fmt::join(shown, ", "), ranges.size() > kMostRanges ? " and more" : ""));
+    lines.push_back(fmt::format("{}:{}{}", short_path(file), fmt::join(shown, ", "),
+                                ranges.size() > kMostRanges ? " and more" : ""));
   }
-  if (files.size() > kMostFiles) lines.push_back(fmt::format("lines of {}", counted(std::ssize(files) - static_cast<int64_t>(kMostFiles), "more file")));
+  if (files.size() > kMostFiles)
+    lines.push_back(
+        fmt::format("lines of {}", counted(std::ssize(files) - static_cast<int64_t>(kMostFiles), "more file")));
   return lines;
 }
 

@@ -34,7 +34,8 @@ bool can_trace(const std::vector<std::string>& open) {
 // A script may have taken away its own rights to a folder.
 void empty_folder(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    if (!entry.is_symlink() && entry.is_directory()) fs::permissions(entry, fs::perms::owner_all, fs::perm_options::add);
+    if (!entry.is_symlink() && entry.is_directory())
+      fs::permissions(entry, fs::perms::owner_all, fs::perm_options::add);
   }
   for (const fs::path& entry : std::vector<fs::path>(fs::directory_iterator(folder), {})) fs::remove_all(entry);
 }

@@ -1,8 +1,8 @@
 #include "supervisor/workers/script.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,6 +13,7 @@
 #include <sstream>
 #include <thread>
 
+#include <algorithm>
 #include "os/fence/keeper.h"
 #include "os/host.h"
 #include "os/installation.h"
@@ -93,7 +94,8 @@ std::string first_line_of(const fs::path& file) {
 
 std::map<int, Descriptor> no_streams() {
   // DPCHECK_RERUN_OUTPUT is for finding out why a rerun fails.
-  if (std::getenv("DPCHECK_RERUN_OUTPUT") != nullptr) return {{STDIN_FILENO, Descriptor(open("/dev/null", O_RDONLY | O_CLOEXEC))}};
+  if (std::getenv("DPCHECK_RERUN_OUTPUT") != nullptr)
+    return {{STDIN_FILENO, Descriptor(open("/dev/null", O_RDONLY | O_CLOEXEC))}};
   const Descriptor nowhere(open("/dev/null", O_RDWR | O_CLOEXEC));
   return {{STDIN_FILENO, nowhere}, {STDOUT_FILENO, nowhere}, {STDERR_FILENO, nowhere}};
 }
@@ -188,10 +190,11 @@ ScriptEnding run_script(const Script& script, const Fence* fence) {
     if (script.processes > 1) variables.emplace_back("OMP_NUM_THREADS=1");
     keepers.start({command, variables, script.fork_server.empty() ? std::map<int, Descriptor>() : no_streams()});
   }
-  const ScriptEnding ending = wait_for(keepers, ScriptWatch(script.folder.empty() ? "" : script.folder / "states", script.timeout, script.longest), [&] {
-    const std::string why = first_line_of(notes / "refusals");
-    return why.empty() && fence != nullptr ? fence->refusal() : why;
-  });
+  const ScriptEnding ending = wait_for(
+      keepers, ScriptWatch(script.folder.empty() ? "" : script.folder / "states", script.timeout, script.longest), [&] {
+        const std::string why = first_line_of(notes / "refusals");
+        return why.empty() && fence != nullptr ? fence->refusal() : why;
+      });
   if (fence != nullptr) fence->start_python_with("");
   const std::string lacking = first_line_of(notes / "lacking");
   if (ending.status != 0 && ending.status != 130 && !lacking.empty())

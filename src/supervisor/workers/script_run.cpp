@@ -6,6 +6,7 @@
 #include <csignal>
 #include <set>
 
+#include <algorithm>
 #include "protocol/wire.h"
 
 namespace dpcheck {
@@ -28,15 +29,17 @@ Location last_site(const RankNotes& notes) {
 }
 
 // For a script that has ended without an exception in any of its ranks.
-Failure failure_of_ending(const ScriptEnding& ending, const std::vector<RankNotes>& ranks, const std::vector<EndNote>& failed) {
+Failure failure_of_ending(const ScriptEnding& ending, const std::vector<RankNotes>& ranks,
+                          const std::vector<EndNote>& failed) {
   const int step = ranks.empty() || ranks[0].roots.empty() ? -1 : static_cast<int>(ranks[0].updates.size());
   if (!failed.empty()) return {.message = failed[0].message, .where = failed[0].site, .step = step};
   if (ending.status == 128 + SIGKILL || ending.status == 128 + SIGTERM)
     throw CannotCheck("the script was killed from outside, as happens when memory runs out");
-  return {.kind = ending.stalled ? Failure::Kind::hang : Failure::Kind::crash,
-          .message = ending.stalled ? "the script stalled" : fmt::format("the script ended with status {}", ending.status),
-          .where = ranks.empty() ? Location() : last_site(ranks[0]),
-          .step = step};
+  return {
+      .kind = ending.stalled ? Failure::Kind::hang : Failure::Kind::crash,
+      .message = ending.stalled ? "the script stalled" : fmt::format("the script ended with status {}", ending.status),
+      .where = ranks.empty() ? Location() : last_site(ranks[0]),
+      .step = step};
 }
 
 }  // namespace
@@ -49,17 +52,23 @@ ScriptRun read_script_run(const std::filesystem::path& folder, const ScriptEndin
   for (const auto& file : std::set<std::filesystem::path>(std::filesystem::directory_iterator(folder), {})) {
     if (file.extension() != ".jsonl") continue;
     Participant process{file, read_notes(file)};
-    if (process.notes.meetings.size() > process.notes.met.size()) read.meetings.push_back(process.notes.meetings.back());
+    if (process.notes.meetings.size() > process.notes.met.size())
+      read.meetings.push_back(process.notes.meetings.back());
     std::ranges::copy(process.notes.failed, std::back_inserter(failed));
     if (!process.notes.takes_part()) continue;
     if (const Descriptor reply = open_beside(file, ".reply")) process.reply = decode_reply(read_file(reply));
-    if (const auto* refusal = process.reply ? std::get_if<Refusal>(&*process.reply) : nullptr) throw CannotCheck(refusal->message);
+    if (const auto* refusal = process.reply ? std::get_if<Refusal>(&*process.reply) : nullptr)
+      throw CannotCheck(refusal->message);
     // A parent may call a model too, once its ranks have trained it.
-    const auto work = [](const Participant& one) { return std::tuple(one.notes.updates.size(), one.notes.met.size(), one.notes.roots.size()); };
+    const auto work = [](const Participant& one) {
+      return std::tuple(one.notes.updates.size(), one.notes.met.size(), one.notes.roots.size());
+    };
     const auto [kept, is_new] = by_rank.try_emplace(process.notes.rank(), process);
     if (is_new) continue;
     if (work(process) > work(kept->second)) std::swap(process, kept->second);
-    if (const auto* seen = process.reply ? std::get_if<Observation>(&*process.reply) : nullptr; seen != nullptr && seen->failure) aside = seen->failure;
+    if (const auto* seen = process.reply ? std::get_if<Observation>(&*process.reply) : nullptr;
+        seen != nullptr && seen->failure)
+      aside = seen->failure;
   }
 
   auto notes = std::make_shared<std::vector<RankNotes>>();

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include <algorithm>
 #include "os/cpu_time.h"
 #include "protocol/wire.h"
 #include "supervisor/workers/interrupt.h"
@@ -38,7 +39,9 @@ void put_file(const std::filesystem::path& path, const std::string& content) {
 void end_forks(const std::filesystem::path& states) {
   const std::vector<std::filesystem::path> processes(std::filesystem::directory_iterator(states), {});
   std::filesystem::rename(states, states.parent_path() / "ended");
-  const auto lives = [](const std::filesystem::path& file) { return std::filesystem::exists("/proc" / file.filename() / "exe"); };
+  const auto lives = [](const std::filesystem::path& file) {
+    return std::filesystem::exists("/proc" / file.filename() / "exe");
+  };
   for (int tries = 0; tries < 1000 && std::ranges::any_of(processes, lives); ++tries)
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
 }
@@ -52,11 +55,13 @@ Trial with_steps(Trial trial, int count) {
 }
 
 ScriptRunner::ScriptRunner(Cluster& cluster, Script script, ScriptSettings settings)
-    : TrialRunner(cluster, {.has_wrap = true, .has_collate = true, .is_script = true}, script.gpus_present, script.gpu_memory),
+    : TrialRunner(cluster, {.has_wrap = true, .has_collate = true, .is_script = true}, script.gpus_present,
+                  script.gpu_memory),
       script_(std::move(script)),
       settings_(std::move(settings)),
-      watched_(with_steps({.wrapping = Wrapping::wrapper, .devices = script_.devices, .gpus = script_.gpus, .probes = {Probe::watch}},
-                          std::max(kWatchedUpdates, settings_.steps))),
+      watched_(with_steps(
+          {.wrapping = Wrapping::wrapper, .devices = script_.devices, .gpus = script_.gpus, .probes = {Probe::watch}},
+          std::max(kWatchedUpdates, settings_.steps))),
       computing_(cluster, runtime_for({}, true)) {
   std::filesystem::create_directory(runs_ / "store");
   first_.run.notes = std::make_shared<std::vector<RankNotes>>();
@@ -74,7 +79,8 @@ const ScriptRun& ScriptRunner::watch(FileChanges& files) {
     throw;
   }
   files = own.keep_changes(true);
-  script_.longest = script_.timeout.value_or(0) + 120 + 20 * std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  script_.longest = script_.timeout.value_or(0) + 120 +
+                    20 * std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   if (has_ranks()) std::tie(watched_.strategy, watched_.gpus) = std::pair(StrategyKind::ddp, notes().size());
   for (const WrapperNote& wrapper : notes().size() == 1 ? notes()[0].wrappers : std::vector<WrapperNote>()) {
     if (wrapper.kind == "dp" && wrapper.gpus > 1) watched_.gpus = wrapper.gpus;
@@ -136,7 +142,8 @@ std::string ScriptRunner::settings_for(const Trial& trial, bool first) const {
   return settings.dump(-1, ' ', false, nlohmann::json::error_handler_t::ignore);
 }
 
-ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const Trial& trial, const Descriptor& samples) {
+ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const Trial& trial,
+                               const Descriptor& samples) {
   Script script = script_;
   const bool first = count_ == first_number_;
   script.folder = runs_ / std::to_string(count_++);
@@ -147,7 +154,8 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const
   if (on_one_gpu(trial)) script.processes = std::min(script.processes, 1);
   if (on_one_gpu(trial) && !trial.subjects_of(repair::kDeal).contains("unsplit")) script.gpus = 1;
   // Only a run that is like the user's own has to fit.
-  if (is_reference(trial) || trial.wrapping == Wrapping::series || trial.precision != Precision::model) script.gpu_memory = 0;
+  if (is_reference(trial) || trial.wrapping == Wrapping::series || trial.precision != Precision::model)
+    script.gpu_memory = 0;
   const ScriptEnding ending = run_script(script, &fence);
   end_forks(script.folder / "states");
   if (interrupted()) throw Interrupted();
@@ -168,11 +176,13 @@ ScriptRun ScriptRunner::rerun(const Request& request, const Trial& trial, const 
   return run_in(fence(), request, trial, samples);
 }
 
-TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*cards*/, const RecordOptions& /*recording*/) {
+TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*cards*/,
+                                 const RecordOptions& /*recording*/) {
   Trial trial = given;
   if (!is_reference(trial)) {
     std::erase_if(trial.repairs, [](const Repair& one) {
-      return one.name == repair::kDeal.name || one.name == repair::kMeanOfRanks.name || one.name == repair::kOwnEvaluation.name;
+      return one.name == repair::kDeal.name || one.name == repair::kMeanOfRanks.name ||
+             one.name == repair::kOwnEvaluation.name;
     });
   }
   if (trial == watched_) return first_.run;

@@ -44,7 +44,8 @@ ScriptWatch::State ScriptWatch::look() {
 
   const auto stopped = std::ranges::count(letters, 's');
   if (stopped > 0)
-    return stopped == std::ssize(letters) || idle > kIdleRanks || unchanged > kTimeForLastRank ? State::stopped : State::running;
+    return stopped == std::ssize(letters) || idle > kIdleRanks || unchanged > kTimeForLastRank ? State::stopped
+                                                                                               : State::running;
   if (longest_ && std::chrono::duration<double>(now - began_).count() > *longest_) return State::stalled;
   if (letters.empty() || letters.find('r') != std::string::npos) return State::running;
   const double patience = meeting ? kIdleMeeting : letters.size() > 1 ? kIdleRanks : kIdleAlone;

@@ -79,7 +79,12 @@ TrialRunner::TrialRunner(Cluster& cluster, WorkerPools& shared, Load load, int g
 }
 
 TrialRunner::TrialRunner(Cluster& cluster, Description description, int gpus_present, int64_t gpu_memory)
-    : cluster_(cluster), pools_(own_), load_{.gpu_memory = gpu_memory}, key_(++last_key), gpus_present_(gpus_present), description_(std::move(description)) {}
+    : cluster_(cluster),
+      pools_(own_),
+      load_{.gpu_memory = gpu_memory},
+      key_(++last_key),
+      gpus_present_(gpus_present),
+      description_(std::move(description)) {}
 
 WorkerPool& TrialRunner::pool_for(Devices devices, bool ranks) {
   // The CPU's trials run beside virtual GPUs, so that a model which names a GPU finds one.

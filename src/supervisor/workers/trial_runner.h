@@ -9,7 +9,7 @@ namespace dpcheck {
 struct TrialRun {
   std::vector<Observation> ranks;  // one, unless the trial has ranks; none if a worker was lost
   std::vector<Descriptor> records;
-  std::optional<Failure> failure;  // of the rank that failed of its own accord, if there is one
+  std::optional<Failure> failure;                       // of the rank that failed of its own accord, if there is one
   std::shared_ptr<const std::vector<RankNotes>> notes;  // of a script, by rank
 
   // Adds the next rank.
@@ -51,7 +51,8 @@ class TrialRunner {
 
   // Without `run_instead`. `cards`, if given, has the GPU of each replica or rank.
   TrialRun run_once(const Trial& trial, const std::vector<int>& cards = {}, const RecordOptions& recording = {}) {
- return run_trial(trial, cards, recording); }
+    return run_trial(trial, cards, recording);
+  }
 
   // If set, it runs trials in place of run_once().
   std::function<TrialRun(const Trial&)> run_instead;

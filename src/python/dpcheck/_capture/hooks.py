@@ -12,8 +12,8 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from .._subject import frames
 from .._live.run import Run
+from .._subject import frames
 from .recorder import Recorder
 
 # With --save-scenario, each module keeps its constructor's arguments under this name.

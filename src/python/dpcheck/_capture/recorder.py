@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._live.leaves import leaves, tensors
+from .._live.run import Run, here, site
 from .._subject import frames
 from .._subject.values import Call
 from . import graph, snapshot
-from .._live.run import Run, here, site
-from .._live.leaves import leaves, tensors
 from .methods import Methods
 from .models import Models
 from .watched import Watched

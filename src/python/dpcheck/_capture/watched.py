@@ -13,10 +13,10 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from .._subject.state import OF_EVERY_MODULE
-from . import snapshot
 from .._live.journal import Journal
 from .._live.leaves import leaves
+from .._subject.state import OF_EVERY_MODULE
+from . import snapshot
 from .switches import plain_values
 
 _LONGEST_WATCHED = 64  # a longer container counts as changed only when it is replaced

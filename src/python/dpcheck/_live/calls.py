@@ -100,14 +100,22 @@ class Calls:
         if not self._run.active or self._inside:
             return original(wrapper, *args, **kwargs)
         if self._run.settings.one_gpu:
-            args, kwargs = args[:1], {name: one for name, one in kwargs.items() if name == "module"} | {"dim": args[3] if len(args) > 3 else kwargs.get("dim", 0)}
+            args, kwargs = (
+                args[:1],
+                {name: one for name, one in kwargs.items() if name == "module"}
+                | {"dim": args[3] if len(args) > 3 else kwargs.get("dim", 0)},
+            )
             kwargs["device_ids"] = [0]
         original(wrapper, *args, **kwargs)
         self._wrappers.add(wrapper)
         self._adopt(wrapper.module)
-        return self._run.note("wrapper", kind="dp", gpus=len(wrapper.device_ids), axis=wrapper.dim, buffers=[], site=here())
+        return self._run.note(
+            "wrapper", kind="dp", gpus=len(wrapper.device_ids), axis=wrapper.dim, buffers=[], site=here()
+        )
 
-    def _build_ddp(self, original: Callable[..., None], wrapper: Any, /, module: Any, *args: Any, **kwargs: Any) -> None:
+    def _build_ddp(
+        self, original: Callable[..., None], wrapper: Any, /, module: Any, *args: Any, **kwargs: Any
+    ) -> None:
         if not self._run.active:
             return original(wrapper, module, *args, **kwargs)
         self._adopt(module)  # its buckets take the weights' dtype for good
@@ -134,7 +142,9 @@ class Calls:
             return original(module, *args, **kwargs)
         if self._inside:
             root = self._model.wrapper.module
-            is_root = type(module) is type(root) and vars(module).get(frames.MODULE_NAME) == vars(root)[frames.MODULE_NAME]
+            is_root = (
+                type(module) is type(root) and vars(module).get(frames.MODULE_NAME) == vars(root)[frames.MODULE_NAME]
+            )
             if is_root and self._run.session.inside_call():
                 args, kwargs = self._model.enter(args, kwargs)
             if self.awaits_layer and self._in_first_call and module._parameters:
@@ -146,14 +156,21 @@ class Calls:
             return original(module, *args, **kwargs)
         if self._run.trial.provenance and torch.is_grad_enabled() and self._is_wrapped(module):
             self._run.session.note("bypass", "", frames.here())
-        return self._route(unwrapped(module), args, kwargs, lambda: self._call_module(original, module, *args, **kwargs))
+        return self._route(
+            unwrapped(module), args, kwargs, lambda: self._call_module(original, module, *args, **kwargs)
+        )
 
     def _note_layer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.awaits_layer = False
         if (first := _first_data(args, kwargs)) is None:
             return
         self._run.engine.note_input(first, True)
-        if self._run.watches and (self._run.world > 1 or self._run.settings.ranks > 1) and first.dim() > 0 and first.numel() > 0:
+        if (
+            self._run.watches
+            and (self._run.world > 1 or self._run.settings.ranks > 1)
+            and first.dim() > 0
+            and first.numel() > 0
+        ):
             digests = self._run.aside(lambda: _row_digests(first))
             self._run.note("rows", digests=digests, shape=list(first.shape), site=here())
 
@@ -208,7 +225,9 @@ class Calls:
         with contextlib.ExitStack() as stack:
             if self._run.settings.by_hand and isinstance(wrapper, DistributedDataParallel):
                 # Buffers are still broadcast.
-                stack.callback(setattr, wrapper, "require_forward_param_sync", trains and wrapper.require_backward_grad_sync)
+                stack.callback(
+                    setattr, wrapper, "require_forward_param_sync", trains and wrapper.require_backward_grad_sync
+                )
                 stack.enter_context(wrapper.no_sync())
             if not trains and self._run.repair("upset_evaluation") is not None:
                 for parameter in wrapper.module.parameters():
@@ -219,4 +238,8 @@ class Calls:
 
 def _first_data(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor | None:
     first = next(iter(tensors((args, kwargs)).values()), None)
-    return first if first is not None and is_plain(first) and not first.requires_grad and first.layout == torch.strided else None
+    return (
+        first
+        if first is not None and is_plain(first) and not first.requires_grad and first.layout == torch.strided
+        else None
+    )

@@ -17,9 +17,19 @@ _PREFIX = "module."
 
 def install(run: Run) -> None:
     def load(original: Callable[..., Any], module: nn.Module, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-        if not run.active or not isinstance(state_dict, Mapping) or frames.owner(sys._getframe(2)) is frames.Owner.TORCH:
+        if (
+            not run.active
+            or not isinstance(state_dict, Mapping)
+            or frames.owner(sys._getframe(2)) is frames.Owner.TORCH
+        ):
             return original(module, state_dict, *args, **kwargs)
-        own = {name for name, _ in (*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False))}
+        own = {
+            name
+            for name, _ in (
+                *module.named_parameters(remove_duplicate=False),
+                *module.named_buffers(remove_duplicate=False),
+            )
+        }
         choices = [
             state_dict,
             {str(key).removeprefix(_PREFIX): value for key, value in state_dict.items()},

@@ -19,7 +19,18 @@ from .run import Run, Site, here
 _MOST_IN_A_STEP = 5000
 _MOST_ELEMENTS = 1 << 26
 _SHUFFLES = ("shuffle", "permutation", "randperm", "sample")
-_OF_RANDOM = ("random", "uniform", "randint", "randrange", "choice", "choices", "gauss", "normalvariate", "sample", "shuffle")
+_OF_RANDOM = (
+    "random",
+    "uniform",
+    "randint",
+    "randrange",
+    "choice",
+    "choices",
+    "gauss",
+    "normalvariate",
+    "sample",
+    "shuffle",
+)
 _OF_NUMPY = (
     *("rand", "randn", "randint", "integers", "random", "random_sample", "uniform", "normal", "standard_normal"),
     *("binomial", "beta", "poisson", "choice", "shuffle", "permutation"),
@@ -93,7 +104,11 @@ class Draws:
         if isinstance(result, torch.Tensor):
             data = str(self._run.native.digest(result)).encode()
         else:
-            data = result.tobytes() if is_array else repr(result[:64] if isinstance(result, list) else result).encode(errors="replace")
+            data = (
+                result.tobytes()
+                if is_array
+                else repr(result[:64] if isinstance(result, list) else result).encode(errors="replace")
+            )
         drawn.count, drawn.digest = drawn.count + 1, examples.digest(data + str(drawn.digest).encode())
         is_repaired = self._run.repair("own_draws") is not None and site[:2] == self._run.settings.repaired_line
         return self._run.rank if is_repaired else 0

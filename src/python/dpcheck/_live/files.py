@@ -44,9 +44,14 @@ class Files:
     def _path_of(self, file: Any) -> str | None:
         if not self._run.watches or self._run.world < 2 or self._inside or not isinstance(file, (str, os.PathLike)):
             return None
-        owners = [frames.owner(frame) for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe(2)), _NEAREST_FRAMES)]
+        owners = [
+            frames.owner(frame)
+            for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe(2)), _NEAREST_FRAMES)
+        ]
         path = os.path.abspath(os.fsdecode(file))
-        is_data = not path.startswith(("/dev/", "/proc/", self._run.settings.store, self._run.journal.folder)) and not path.endswith(".py")
+        is_data = not path.startswith(
+            ("/dev/", "/proc/", self._run.settings.store, self._run.journal.folder)
+        ) and not path.endswith(".py")
         return path if frames.Owner.USER in owners and is_data else None
 
     def _access(self, path: str, writes: bool) -> None:
@@ -60,7 +65,15 @@ class Files:
             with run.journal.waiting("d"):
                 run.journal.wait_for_others("r", _DELAY)
                 time.sleep(0.2)
-        run.note("access", path=path, writes=writes, meetings=self._ranks.meetings, began=began, time=time.monotonic(), site=here())
+        run.note(
+            "access",
+            path=path,
+            writes=writes,
+            meetings=self._ranks.meetings,
+            began=began,
+            time=time.monotonic(),
+            site=here(),
+        )
 
     def _open(self, original: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         # Appending and exclusive creation are safe for several writers.
@@ -69,7 +82,12 @@ class Files:
             self._access(path, "w" in mode or "+" in mode)
         opened = original(file, mode, *args, **kwargs)
         if path is not None and "w" in mode:
-            spy_on_writes(opened, lambda data: self._contents[path].update(data.encode(errors="replace") if isinstance(data, str) else data))
+            spy_on_writes(
+                opened,
+                lambda data: self._contents[path].update(
+                    data.encode(errors="replace") if isinstance(data, str) else data
+                ),
+            )
         return opened
 
     def _through(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -86,7 +104,9 @@ class Files:
             self._access(path, True)
             for leaf in leaves(obj.state_dict() if isinstance(obj, torch.nn.Module) else obj).values():
                 plain = type(leaf) in (torch.Tensor, torch.nn.Parameter)
-                value = self._run.native.digest(leaf) if plain else leaf if isinstance(leaf, (int, float, str)) else None
+                value = (
+                    self._run.native.digest(leaf) if plain else leaf if isinstance(leaf, (int, float, str)) else None
+                )
                 self._contents[path].update(ascii(value).encode())
         return self._through(original, obj, f, *args, **kwargs)
 

@@ -81,7 +81,9 @@ def _run_as_python(words: list[str], begin: Callable[[], None]) -> None:
     main = sys.modules["__main__"] = sys.modules["__mp_main__"] = types.ModuleType("__main__")
     is_file = words[0] not in ("-c", "-m")
     sys.argv[:] = words if is_file else [words[0], *words[2:]]
-    sys.path.insert(0, os.path.dirname(os.path.realpath(words[0])) if is_file else "" if words[0] == "-c" else os.getcwd())
+    sys.path.insert(
+        0, os.path.dirname(os.path.realpath(words[0])) if is_file else "" if words[0] == "-c" else os.getcwd()
+    )
     begin()
     if words[0] == "-m":
         runpy._run_module_as_main(words[1])  # type: ignore[attr-defined]

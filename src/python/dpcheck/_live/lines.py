@@ -33,7 +33,11 @@ def _statements(file: str) -> dict[int, str]:
         tree = ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
         return {}
-    return {one.lineno: _KINDS.get(type(one), "") for one in reversed(list(ast.walk(tree))) if isinstance(one, ast.stmt) and not isinstance(one, (ast.Raise, ast.Pass))}
+    return {
+        one.lineno: _KINDS.get(type(one), "")
+        for one in reversed(list(ast.walk(tree)))
+        if isinstance(one, ast.stmt) and not isinstance(one, (ast.Raise, ast.Pass))
+    }
 
 
 class Lines:

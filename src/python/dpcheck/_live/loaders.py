@@ -99,7 +99,11 @@ class Loaders:
 
     def _index_sampler(self, original: Callable[[Any], Any], loader: Any) -> Any:
         run, sampler = self._run, original(loader)
-        if not run.active or isinstance(loader.dataset, IterableDataset) or (own := samplers.length_of(sampler)) is None:
+        if (
+            not run.active
+            or isinstance(loader.dataset, IterableDataset)
+            or (own := samplers.length_of(sampler)) is None
+        ):
             return sampler
         dataset = self._dataset(loader)
         length = own if run.repair("full_passes") is not None else samplers.shortened(own)
@@ -169,7 +173,9 @@ class Loaders:
         if keeps:
             self._examples.write(str(index).encode(), *name, "end")
 
-    def _dealt(self, original: Callable[[Any], Iterator[Any]], loader: Any, name: tuple[int, int]) -> Iterator[tuple[Any, bytes]]:
+    def _dealt(
+        self, original: Callable[[Any], Iterator[Any]], loader: Any, name: tuple[int, int]
+    ) -> Iterator[tuple[Any, bytes]]:
         run = self._run
         for index in itertools.count():
             try:

@@ -27,7 +27,11 @@ def _storing_line(hook: Any) -> frames.Place | None:
     if code is None or frames.owner_of(code.co_filename) is not frames.Owner.USER:
         return None
     steps = list(dis.get_instructions(code))
-    returned = [before if one.opname == "RETURN_VALUE" else one for before, one in zip(steps, steps[1:], strict=False) if one.opname.startswith("RETURN_")]
+    returned = [
+        before if one.opname == "RETURN_VALUE" else one
+        for before, one in zip(steps, steps[1:], strict=False)
+        if one.opname.startswith("RETURN_")
+    ]
     if code.co_name != "<lambda>" and any("CONST" not in one.opname or one.argval is not None for one in returned):
         return None
     offset = next((one.offset for one in steps if one.opname in _STORES or one.argval == "append"), 0)

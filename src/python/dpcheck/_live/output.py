@@ -35,7 +35,12 @@ class Output:
 
     def _open(self, original: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
         opened = original(file, *args, **kwargs)
-        if self._is_on() and isinstance(opened, io.TextIOBase) and opened.writable() and not str(file).startswith(self._run.settings.store):
+        if (
+            self._is_on()
+            and isinstance(opened, io.TextIOBase)
+            and opened.writable()
+            and not str(file).startswith(self._run.settings.store)
+        ):
             spy_on_writes(opened, self._see)
         return opened
 

@@ -62,11 +62,18 @@ class Start:
 
         if not self.run.settings.first or self.run.rank != 0:
             return
-        files = {name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if hasattr(module, "__dict__")}
+        files = {
+            name: vars(module).get("__file__")
+            for name, module in list(sys.modules.items())
+            if hasattr(module, "__dict__")
+        }
         names = [
             name
             for name, file in files.items()
-            if isinstance(file, str) and frames.owner_of(file) in (frames.Owner.LIBRARY, frames.Owner.TORCH) and "__main__" not in name and "__mp_main__" not in name
+            if isinstance(file, str)
+            and frames.owner_of(file) in (frames.Owner.LIBRARY, frames.Owner.TORCH)
+            and "__main__" not in name
+            and "__mp_main__" not in name
         ]
         with open(self.run.stored("imports"), "w", encoding="utf-8") as file:
             json.dump({"modules": names, "environment": environment}, file)

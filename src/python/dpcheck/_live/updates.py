@@ -30,7 +30,9 @@ def _parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
 class Updates:
     def __init__(self, run: Run, calls: Calls, weights: Weights, pace: Pace) -> None:
         self._run, self._calls, self._weights, self._pace = run, calls, weights, pace
-        self._optimizers: weakref.WeakKeyDictionary[Optimizer, bool] = weakref.WeakKeyDictionary()  # whether it is known
+        self._optimizers: weakref.WeakKeyDictionary[Optimizer, bool] = (
+            weakref.WeakKeyDictionary()
+        )  # whether it is known
         self._stepping: list[Optimizer] = []  # one may step another
         self._taken: list[tuple[torch.Tensor, torch.Tensor | None]] = []  # gradients that it must not see
         self._named: Named = []  # its parameters
@@ -66,7 +68,13 @@ class Updates:
 
     def _before_call(self, trains: bool) -> None:
         run = self._run
-        if not trains and not self.has_optimizer and run.backwards == 0 and self._pace.calls > 0 and (not run.settings.trains):
+        if (
+            not trains
+            and not self.has_optimizer
+            and run.backwards == 0
+            and self._pace.calls > 0
+            and (not run.settings.trains)
+        ):
             self._end_step([])  # a script that only evaluates
             self._pace.after_update()
         self._pace.before_call(trains)
@@ -133,7 +141,11 @@ class Updates:
                 self._take_gradients(optimizer)
             return loss
 
-        return ((optimizer, run_and_take, *args[2:]), kwargs) if len(args) > 1 else (args, {**kwargs, "closure": run_and_take})
+        return (
+            ((optimizer, run_and_take, *args[2:]), kwargs)
+            if len(args) > 1
+            else (args, {**kwargs, "closure": run_and_take})
+        )
 
     def _take_gradients(self, optimizer: Optimizer) -> None:
         run = self._run

@@ -15,8 +15,8 @@ import torch.distributed as dist
 from torch import nn
 
 from .._capture import snapshot
-from .._live.leaves import map_leaves, tensors
 from .._capture.switches import switches
+from .._live.leaves import map_leaves, tensors
 from .._subject.model import Model
 from .._subject.values import Call
 from .recording import Event

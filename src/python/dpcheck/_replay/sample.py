@@ -14,8 +14,8 @@ from .._capture import snapshot
 from .._live.leaves import tensors
 from .._subject.values import Call
 from .origins import CannotSave
-from .scenario import Replay
 from .recording import Event, went_wrong
+from .scenario import Replay
 
 
 class OnCpu(TorchFunctionMode):

@@ -101,7 +101,9 @@ class Replay(Scenario):
     def take_step(self, model: Model, batch: Any) -> None:
         player = Player(self.folder, model, self._place(model.device), self.about["device"] is not None)
         kwargs = {name: value for name, value in batch.kwargs.items() if name != _TURN}
-        self._repeat_call(player, model, self.calls[int(batch.kwargs[_TURN])], dataclasses.replace(batch, kwargs=kwargs))
+        self._repeat_call(
+            player, model, self.calls[int(batch.kwargs[_TURN])], dataclasses.replace(batch, kwargs=kwargs)
+        )
 
     def _repeat_call(self, player: Player, model: Model, event: Event, call: Call) -> None:
         if "paths" not in event:

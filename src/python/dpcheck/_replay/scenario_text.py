@@ -19,8 +19,8 @@ from .._live.leaves import leaves
 from . import templates
 from .expressions import ATOMS, Expressions, called, listed
 from .origins import CannotSave, Origins, is_name
-from .sample import Sample
 from .recording import Event
+from .sample import Sample
 
 _MOST_BATCHES = 3
 _PLACEMENT = ("device_ids", "output_device")

@@ -85,7 +85,9 @@ def _set_attribute(model: RoutedModel, original: Callable[..., Any], module: Any
     original(module, name, value)
 
 
-def _check_rnn_input(model: RoutedModel, original: Callable[..., Any], rnn: Any, data: torch.Tensor, *rest: Any) -> None:
+def _check_rnn_input(
+    model: RoutedModel, original: Callable[..., Any], rnn: Any, data: torch.Tensor, *rest: Any
+) -> None:
     # This check would raise before the engine gets to cast the operator's arguments.
     casts = "cast_dtypes" in model.settings.repairs or model.settings.float64
     original(rnn, data.to(rnn._flat_weights[0].dtype) if casts else data, *rest)

@@ -15,8 +15,7 @@ namespace {
 // Real ranks collate their own batches, so a failure may come from dpcheck's cut of a finished one.
 std::optional<Diagnosis> broken_cut(const FailedTrial& given) {
   const Description& description = given.runner().description();
-  if (!given.on_ranks() || !given.raised() || description.has_shard || description.has_collate)
-    return std::nullopt;
+  if (!given.on_ranks() || !given.raised() || description.has_shard || description.has_collate) return std::nullopt;
   if (std::optional<Diagnosis> too_small = small_shard(given)) return too_small;
 
   Trial alone = given.on_one_gpu();

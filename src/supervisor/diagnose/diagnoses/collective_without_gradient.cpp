@@ -58,7 +58,8 @@ Finding finding_at(const Event& event, const std::string& operation, const std::
 
 std::optional<Diagnosis> differentiate_collectives(const FailedTrial& given) {
   // A script may scale each rank's loss as it likes, and so its loss says nothing.
-  const bool differs = given.is_script() ? given.on_ranks() && !given.outcome.differences.empty() : only_gradients_differ(given);
+  const bool differs =
+      given.is_script() ? given.on_ranks() && !given.outcome.differences.empty() : only_gradients_differ(given);
   if (!differs || given.trial.has(repair::kDifferentiableCollectives)) return std::nullopt;
   const std::vector<Event> blind = given.watch(given.trial).events(Event::Kind::blind_collective);
   const Trial trial = given.trial.with(repair::kDifferentiableCollectives);

@@ -31,19 +31,22 @@ Correct the error that is shown, then check again: nothing behind it could be co
 namespace {
 
 std::optional<Diagnosis> fails_on_cpu(const FailedTrial& given) {
-  if (!given.raised() || given.against != Against::nothing || given.trial.wrapping != Wrapping::whole) return std::nullopt;
+  if (!given.raised() || given.against != Against::nothing || given.trial.wrapping != Wrapping::whole)
+    return std::nullopt;
   // The reference may be on a virtual GPU, which has rules that the CPU has not.
   Trial on_cpu = given.trial;
   on_cpu.devices = Devices::cpu;
   if (!given.runner().description().has_wrap && !given.judge.run_kept(on_cpu).failure) return std::nullopt;
   const Failure failure = given.failure();
-  Finding finding{.code = kFailsOnCpu.name(),
-                  .message = (given.is_script() ? "it fails on one device as well: " : "it fails on the CPU as well: ") + first_line(failure.message),
-                  .where = failure.where,
-                  .fix =
-                      "this has nothing to do with several GPUs, although a GPU may report it far less clearly; fix "
-                      "this error first",
-                  .traceback = failure.traceback};
+  Finding finding{
+      .code = kFailsOnCpu.name(),
+      .message = (given.is_script() ? "it fails on one device as well: " : "it fails on the CPU as well: ") +
+                 first_line(failure.message),
+      .where = failure.where,
+      .fix =
+          "this has nothing to do with several GPUs, although a GPU may report it far less clearly; fix "
+          "this error first",
+      .traceback = failure.traceback};
   for (const Event& event : given.watch(given.trial).events(Event::Kind::bad_index)) {
     finding.subject = event.subject;
     finding.evidence.push_back(fmt::format("{} {}", quoted_or(event.subject, "the index"), event.detail));

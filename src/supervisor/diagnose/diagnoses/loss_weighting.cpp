@@ -135,7 +135,10 @@ TermFit fit_step(const FailedTrial& given, const Trial& reference, int step) {
   records.insert(records.end(), series.records.begin(), series.records.end());
   TermFit fit = given.runner().compute(FitTerms{step}, records);
   // These are sums of the others, or no part of the loss.
-  const double largest = fit.terms.empty() ? 0 : std::abs(std::ranges::max(fit.terms, {}, [](const TermFit::Term& term) { return std::abs(term.wanted); }).wanted);
+  const double largest =
+      fit.terms.empty() ? 0 : std::abs(std::ranges::max(fit.terms, {}, [](const TermFit::Term& term) {
+                                         return std::abs(term.wanted);
+                                       }).wanted);
   std::erase_if(fit.terms, [&](const TermFit::Term& term) {
     return term.finite && std::abs(term.wanted) < 1e-6 * largest && !(std::abs(term.got) > 1e-6 * largest);
   });
@@ -150,13 +153,16 @@ TermFit fit_step(const FailedTrial& given, int step) {
 bool has_fixed_divisor(const FailedTrial& given, const TermFit::Term& term) {
   Trial alone = given.judge.reference_for(given.trial, Against::whole);
   const TrialRun joined = given.judge.run_kept(alone);
-  if (joined.notes->empty() || joined.notes->front().enlarged.empty() || given.trial.has(repair::kMeanOfRanks)) return false;
+  if (joined.notes->empty() || joined.notes->front().enlarged.empty() || given.trial.has(repair::kMeanOfRanks))
+    return false;
   // Ranks that all have the whole batch cannot show a factor at all.
-  if (alone.subjects_of(repair::kDeal).contains("every")) return std::abs(term.wanted / term.got - given.trial.gpus) < 1e-4;
+  if (alone.subjects_of(repair::kDeal).contains("every"))
+    return std::abs(term.wanted / term.got - given.trial.gpus) < 1e-4;
   if (alone.repairs.erase({repair::kDeal, "joined"}) == 0 || std::abs(term.wanted - 1) < 1e-4) return false;
-  return std::ranges::any_of(fit_step(given, alone.with({repair::kDeal, "first"}), given.step()).terms, [&](const TermFit::Term& own) {
-    return own.shard == 0 && own.ordinal == term.ordinal && std::abs(own.wanted / term.wanted - 1) < 1e-4;
-  });
+  return std::ranges::any_of(
+      fit_step(given, alone.with({repair::kDeal, "first"}), given.step()).terms, [&](const TermFit::Term& own) {
+        return own.shard == 0 && own.ordinal == term.ordinal && std::abs(own.wanted / term.wanted - 1) < 1e-4;
+      });
 }
 
 // The script itself is run again, with each term's gradient scaled to what the reference gives it.
@@ -165,7 +171,8 @@ Diagnosis weigh_again(const FailedTrial& given, const Finding& finding) {
   for (int step = given.step(); step < std::ssize(trial.batches); ++step) {
     for (const TermFit::Term& term : fit_step(given, step).terms) {
       if (std::isfinite(term.wanted / term.got))
-        trial.repairs.insert({repair::kWeighTerm, fmt::format("{} {} {} {}", step, term.shard, term.ordinal, term.wanted / term.got)});
+        trial.repairs.insert(
+            {repair::kWeighTerm, fmt::format("{} {} {} {}", step, term.shard, term.ordinal, term.wanted / term.got)});
     }
   }
   if (trial != given.trial && given.assess(trial).agrees()) return {{finding}, trial};
@@ -212,7 +219,8 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
   const auto total = [&](double TermFit::Term::* weight) {
     return std::transform_reduce(fit.terms.begin(), fit.terms.end(), 0.0, std::plus(), std::mem_fn(weight));
   };
-  finding.warning = !not_finite && std::abs(total(&TermFit::Term::got) / total(&TermFit::Term::wanted) - 1) < 0.3 && ratios.size() > 1;
+  finding.warning = !not_finite && std::abs(total(&TermFit::Term::got) / total(&TermFit::Term::wanted) - 1) < 0.3 &&
+                    ratios.size() > 1;
   if (ratios.size() == 1 && *ratios.begin() != 10000) {
     finding.message = fmt::format("the gradient is {:.3g} times the whole batch's", worst.got / worst.wanted);
     finding.fix =
@@ -235,7 +243,8 @@ bool is_only_weighting(const FailedTrial& given) {
     return false;
   const TermFit fit = fit_step(given, given.step());
   const bool not_finite = std::isnan(fit.candidate_residual) || !std::ranges::all_of(fit.terms, &TermFit::Term::finite);
-  return !fit.terms.empty() && fit.reference_residual < fit_tolerance(given) && (not_finite || fit.candidate_residual < fit_tolerance(given));
+  return !fit.terms.empty() && fit.reference_residual < fit_tolerance(given) &&
+         (not_finite || fit.candidate_residual < fit_tolerance(given));
 }
 
 }  // namespace dpcheck

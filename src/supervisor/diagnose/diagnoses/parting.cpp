@@ -40,7 +40,8 @@ std::optional<Fork> find_fork(const std::vector<TrailNote>& one, const std::vect
     bool rejoined = false;
     for (size_t distance = 1; distance < kFarthestRejoining && !rejoined; ++distance) {
       for (size_t own = 0; own <= distance && !rejoined; ++own) {
-        rejoined = i + own < one.size() && j + distance - own < other.size() && one[i + own].site == other[j + distance - own].site;
+        rejoined = i + own < one.size() && j + distance - own < other.size() &&
+                   one[i + own].site == other[j + distance - own].site;
         if (rejoined) std::tie(i, j) = std::pair(i + own, j + distance - own);
       }
     }
@@ -63,9 +64,11 @@ void describe_positions(const FailedTrial& given, Finding& finding) {
     const std::vector<CollectiveNote>& calls = ranks[rank].collectives;
     const bool waits = given.outcome.run.ranks[rank].unmet.has_value() && !calls.empty();
     std::vector<std::string>& shown = finding.collectives.emplace_back();
-    for (const CollectiveNote& call : calls | std::views::drop(met - std::min(met, kCollectivesShown))) shown.push_back(describe_collective(call));
+    for (const CollectiveNote& call : calls | std::views::drop(met - std::min(met, kCollectivesShown)))
+      shown.push_back(describe_collective(call));
     if (!waits) shown.emplace_back("the end of the script");
-    finding.evidence.push_back(fmt::format("rank {}, after {}, {}", rank, counted(std::ssize(ranks[rank].updates), "update"),
+    finding.evidence.push_back(fmt::format("rank {}, after {}, {}", rank,
+                                           counted(std::ssize(ranks[rank].updates), "update"),
                                            waits ? "calls " + describe_collective(calls.back()) : "has ended"));
   }
 }
@@ -73,12 +76,16 @@ void describe_positions(const FailedTrial& given, Finding& finding) {
 // The first batch after which a rank has made fewer backward passes than another.
 std::optional<std::pair<int, BatchNote>> find_skipped_batch(const Ranks& ranks) {
   const auto after = [](const RankNotes& notes, const BatchNote& batch, ptrdiff_t index) -> std::optional<int> {
-    const auto in_pass = [&](const BatchNote& one) { return one.dataset == batch.dataset && one.number == batch.number; };
+    const auto in_pass = [&](const BatchNote& one) {
+      return one.dataset == batch.dataset && one.number == batch.number;
+    };
     auto own = notes.batches | std::views::filter(in_pass);
     const std::vector<BatchNote> batches(own.begin(), own.end());
     if (index + 1 < std::ssize(batches)) return batches[index + 1].backwards - batches[index].backwards;
     const auto end = std::ranges::find_if(notes.pass_ends, in_pass);
-    return index + 1 == std::ssize(batches) && end != notes.pass_ends.end() ? std::optional(end->backwards - batches[index].backwards) : std::nullopt;
+    return index + 1 == std::ssize(batches) && end != notes.pass_ends.end()
+               ? std::optional(end->backwards - batches[index].backwards)
+               : std::nullopt;
   };
   std::map<std::pair<int, int>, int> counts;
   for (BatchNote batch : ranks[0].batches) {
@@ -86,7 +93,8 @@ std::optional<std::pair<int, BatchNote>> find_skipped_batch(const Ranks& ranks) 
     for (int rank = 1; rank < std::ssize(ranks); ++rank) {
       const std::optional<int> first = after(ranks[0], batch, batch.step);
       const std::optional<int> other = after(ranks[rank], batch, batch.step);
-      if (first && other && first != other && std::min(*first, *other) == 0) return std::pair(*first == 0 ? 0 : rank, batch);
+      if (first && other && first != other && std::min(*first, *other) == 0)
+        return std::pair(*first == 0 ? 0 : rank, batch);
     }
   }
   return std::nullopt;
@@ -102,13 +110,16 @@ std::pair<std::vector<int64_t>, PassNote> find_uneven_pass(const Ranks& ranks) {
       const auto order = std::ranges::find_if(notes.orders, in_pass);
       const auto delivered = std::ranges::count_if(notes.batches, in_pass);
       const bool ended = std::ranges::any_of(notes.pass_ends, in_pass);
-      if (order != notes.orders.end() || delivered > 0) lengths.push_back(order != notes.orders.end() ? order->length : delivered);
+      if (order != notes.orders.end() || delivered > 0)
+        lengths.push_back(order != notes.orders.end() ? order->length : delivered);
       // A rank that is still in the pass is the one that has more.
       communicates = communicates || (!ended && !notes.batches.empty() && in_pass(notes.batches.back()));
     }
-    const bool any_ended = std::ranges::any_of(ranks, [&](const RankNotes& notes) { return std::ranges::any_of(notes.pass_ends, in_pass); });
+    const bool any_ended = std::ranges::any_of(
+        ranks, [&](const RankNotes& notes) { return std::ranges::any_of(notes.pass_ends, in_pass); });
     const bool trains = std::ranges::none_of(ranks[0].evaluating, in_pass);
-    if (lengths.size() == ranks.size() && any_ended && (communicates || (trains && ranks[0].joins.empty())) && std::ranges::min(lengths) != std::ranges::max(lengths))
+    if (lengths.size() == ranks.size() && any_ended && (communicates || (trains && ranks[0].joins.empty())) &&
+        std::ranges::min(lengths) != std::ranges::max(lengths))
       return {lengths, pass};
   }
   return {};
@@ -128,11 +139,15 @@ Diagnosis blame_lone_collective(const FailedTrial& given, Finding finding, const
     if (call && !call->in_backward) suspects.emplace_back(rank, *call);
   }
   std::ranges::stable_partition(suspects, [](const auto& suspect) { return suspect.second.operation != "barrier"; });
-  finding.fix = "make every rank call it, and branch only on what is done with the result; on one rank alone, evaluate through `model.module`, with no collective";
+  finding.fix =
+      "make every rank call it, and branch only on what is done with the result; on one rank alone, evaluate through "
+      "`model.module`, with no collective";
   if (fork && fork->line.kind == "if") finding.related.push_back({fork->line.site, "the ranks go different ways here"});
   const auto blame = [&](const std::pair<int, CollectiveCall>& suspect) {
-    std::tie(finding.replica, finding.where, finding.subject) = std::tie(suspect.first, suspect.second.where, suspect.second.operation);
-    finding.message = fmt::format("rank {} calls `{}` where the others do not, so a real job hangs", suspect.first, finding.subject);
+    std::tie(finding.replica, finding.where, finding.subject) =
+        std::tie(suspect.first, suspect.second.where, suspect.second.operation);
+    finding.message =
+        fmt::format("rank {} calls `{}` where the others do not, so a real job hangs", suspect.first, finding.subject);
     finding.repair = fmt::format("this {} left out", finding.subject);
   };
   for (const auto& suspect : suspects) {
@@ -159,31 +174,42 @@ Diagnosis explain_parting(const FailedTrial& given) {
 
   const CollectiveCall first = seen[0].unmet.value_or(CollectiveCall());
   const bool in_one_call = std::ranges::all_of(seen, [&](const Observation& rank) {
-    return rank.unmet && !rank.unmet->in_backward && rank.unmet->operation == first.operation && rank.unmet->where == first.where;
+    return rank.unmet && !rank.unmet->in_backward && rank.unmet->operation == first.operation &&
+           rank.unmet->where == first.where;
   });
   if (in_one_call) {
-    finding.message = fmt::format("the ranks give `{}` tensors of different sizes, which NCCL answers with a hang or with wrong numbers", first.operation);
+    finding.message = fmt::format(
+        "the ranks give `{}` tensors of different sizes, which NCCL answers with a hang or with wrong numbers",
+        first.operation);
     finding.fix = "pad the tensors to one size that the ranks agree on first, or use `all_gather_object`";
     return {{finding}};
   }
   const Location backward = ranks[0].backwards.empty() ? finding.where : ranks[0].backwards.back().site;
   if (const auto skipped = find_skipped_batch(ranks)) {
-    finding.message = fmt::format("rank {} skips backward for batch {} of pass {}, so the ranks' reductions pair up wrongly, and at last with nothing",
-                                  skipped->first, skipped->second.step, skipped->second.number + 1);
+    finding.message = fmt::format(
+        "rank {} skips backward for batch {} of pass {}, so the ranks' reductions pair up wrongly, and at last with "
+        "nothing",
+        skipped->first, skipped->second.step, skipped->second.number + 1);
     std::tie(finding.where, finding.replica, finding.fix) = std::tuple(backward, skipped->first, kSkipFix);
     return {{finding}};
   }
   if (const auto [lengths, pass] = find_uneven_pass(ranks); !lengths.empty()) {
-    finding.message = fmt::format("the ranks have {} batches, so one waits for another that has left the loop", fmt::join(lengths, " and "));
-    std::tie(finding.where, finding.fix, finding.repair) = std::tuple(pass.site, kUnevenFix, "every pass cut to the shortest");
-    if (pass.made != pass.site && pass.made.known()) finding.related.push_back({pass.made, "the DataLoader is made here"});
+    finding.message = fmt::format("the ranks have {} batches, so one waits for another that has left the loop",
+                                  fmt::join(lengths, " and "));
+    std::tie(finding.where, finding.fix, finding.repair) =
+        std::tuple(pass.site, kUnevenFix, "every pass cut to the shortest");
+    if (pass.made != pass.site && pass.made.known())
+      finding.related.push_back({pass.made, "the DataLoader is made here"});
     const Trial even = given.trial.with(repair::kEvenPasses);
     return {{finding}, even != given.trial && !given.assess(even).raises() ? std::optional(even) : std::nullopt};
   }
 
-  const auto other = std::ranges::find_if(seen, [&](const Observation& rank) { return rank.unmet.value_or(CollectiveCall()).where != first.where; });
-  const std::optional<Fork> fork = find_fork(ranks[0].trail, ranks[other == seen.end() ? 1 : other - seen.begin()].trail);
-  const bool in_backward = std::ranges::any_of(seen, [](const Observation& rank) { return rank.unmet && rank.unmet->in_backward; });
+  const auto other = std::ranges::find_if(
+      seen, [&](const Observation& rank) { return rank.unmet.value_or(CollectiveCall()).where != first.where; });
+  const std::optional<Fork> fork =
+      find_fork(ranks[0].trail, ranks[other == seen.end() ? 1 : other - seen.begin()].trail);
+  const bool in_backward =
+      std::ranges::any_of(seen, [](const Observation& rank) { return rank.unmet && rank.unmet->in_backward; });
   if (fork && fork->after.contains("continue")) {
     finding.message = "one rank skips the rest of a step that the others make, so a real job hangs";
     finding.fix = kSkipFix;
@@ -191,9 +217,14 @@ Diagnosis explain_parting(const FailedTrial& given) {
     finding.message = "one rank stops early, on a value of its own, and the others wait for it";
     finding.fix = "decide on a value that all ranks share: all_reduce it first, or broadcast rank 0's decision";
   } else if (fork && fork->line.kind == "loop") {
-    finding.message = in_backward && std::ranges::all_of(seen, [](const Observation& rank) { return !rank.unmet || rank.unmet->in_backward || rank.unmet->operation == "barrier"; })
-                          ? "the ranks have different numbers of batches, so one waits for another that has left the loop"
-                          : "this loop makes more collectives on one rank than on another, so a real job hangs";
+    finding.message =
+        in_backward && std::ranges::all_of(seen,
+                                           [](const Observation& rank) {
+                                             return !rank.unmet || rank.unmet->in_backward ||
+                                                    rank.unmet->operation == "barrier";
+                                           })
+            ? "the ranks have different numbers of batches, so one waits for another that has left the loop"
+            : "this loop makes more collectives on one rank than on another, so a real job hangs";
     finding.fix = std::string("make the loop as long on every rank; for batches, ") + kUnevenFix;
   } else {
     return blame_lone_collective(given, finding, fork);

@@ -65,7 +65,7 @@ std::optional<Diagnosis> freeze_norms(const FailedTrial& given) {
                    : "use LayerNorm or GroupNorm, or SyncBatchNorm under DDP",
         .repair = "stored statistics in place of the batch's",
         .modules = modules,
- .warning = true}},
+        .warning = true}},
       trial};
 }
 
@@ -79,7 +79,8 @@ Divergence diverging_operator(const FailedTrial& given) {
   }
   // The first rows of a batch keep their indices and their lists, so only their neighbours are gone.
   const int rows = static_cast<int>(rows_of(whole.batches.back(), given.runner().description()).size());
-  return rows < 2 ? Divergence() : given.runner().experiment(FindDivergence{whole, {}, std::min(given.trial.gpus, rows)});
+  return rows < 2 ? Divergence()
+                  : given.runner().experiment(FindDivergence{whole, {}, std::min(given.trial.gpus, rows)});
 }
 
 // The split alone explains the failure, and some rows get other values without their neighbours: rows interact.
@@ -107,7 +108,8 @@ std::optional<Diagnosis> first_divergence(const FailedTrial& given) {
                                ? "gather the rows of all ranks first, with `torch.distributed.nn.functional.all_gather`"
                                : "return per-row values from forward, and combine the rows in the step",
                     .repair = can_join ? "the rows of all ranks on each" : "the shards in series as the reference",
- .warning = given.on_ranks() && (!first.inside_call || first.operation.starts_with("cross_entropy"))}},
+                    .warning =
+                        given.on_ranks() && (!first.inside_call || first.operation.starts_with("cross_entropy"))}},
       .repaired = given.trial,
       .against_series = true,
       .proven = true};

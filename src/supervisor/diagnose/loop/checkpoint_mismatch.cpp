@@ -34,7 +34,9 @@ namespace {
 // A script may try the keys as they are first, and then mend them.
 const LoadNote* find_missed_load(const RankNotes& notes) {
   for (auto load = notes.loads.begin(); load != notes.loads.end(); ++load) {
-    const auto mends = [&](const LoadNote& later) { return later.module == load->module && later.step == load->step && later.reached >= load->reachable; };
+    const auto mends = [&](const LoadNote& later) {
+      return later.module == load->module && later.step == load->step && later.reached >= load->reachable;
+    };
     if (load->reached < load->reachable && std::none_of(load, notes.loads.end(), mends)) return &*load;
   }
   return nullptr;
@@ -44,16 +46,19 @@ void check_loads(Loop& loop) {
   for (const RankNotes& notes : loop.ranks()) {
     const LoadNote* load = find_missed_load(notes);
     if (load == nullptr) continue;
-    Finding finding{.code = kCheckpointMismatch.name(),
-                    .message = fmt::format("this loads {} of the model's {} tensors, since the keys {} `module.`", load->reached, load->tensors, load->has_prefix ? "begin with the wrapper's" : "lack the wrapper's"),
-                    .where = load->site,
-                    .fix = "save `model.module.state_dict()`, and load into the model without its wrapper",
-                    .batch = std::max(load->step, 0)};
+    Finding finding{
+        .code = kCheckpointMismatch.name(),
+        .message = fmt::format("this loads {} of the model's {} tensors, since the keys {} `module.`", load->reached,
+                               load->tensors, load->has_prefix ? "begin with the wrapper's" : "lack the wrapper's"),
+        .where = load->site,
+        .fix = "save `model.module.state_dict()`, and load into the model without its wrapper",
+        .batch = std::max(load->step, 0)};
     for (const Note& save : loop.ranks()[0].saves) {
       if (save.step <= load->step) finding.related = {{save.site, "the last save before it"}};
     }
     const std::optional<TrialRun> matched = loop.rerun(repair::kMatchKeys);
-    const bool mended = matched && !matched->failure && !matched->notes->at(notes.rank()).loads.empty() && find_missed_load(matched->notes->at(notes.rank())) == nullptr;
+    const bool mended = matched && !matched->failure && !matched->notes->at(notes.rank()).loads.empty() &&
+                        find_missed_load(matched->notes->at(notes.rank())) == nullptr;
     loop.failure_explained = loop.failure_explained || (loop.failure() && loop.failure()->where == load->site);
     return loop.report(finding, mended ? fmt::format("with the keys mended, it loads {}", load->reachable) : "");
   }

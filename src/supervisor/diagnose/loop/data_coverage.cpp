@@ -1,6 +1,7 @@
 // Whether the ranks' shares make up the dataset, and are shuffled anew in each epoch.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/loop/loop.h"
 #include "supervisor/diagnose/loop/rows.h"
@@ -36,7 +37,9 @@ Shuffle with one seed on all ranks, change that seed with the epoch, and only th
 
 namespace {
 
-constexpr const char* kOneShuffle = "shuffle with one seed on every rank, which changes with the epoch, and then take each rank's slice, as DistributedSampler does";
+constexpr const char* kOneShuffle =
+    "shuffle with one seed on every rank, which changes with the epoch, and then take each rank's slice, as "
+    "DistributedSampler does";
 
 int64_t count_distinct(const std::vector<int64_t>& rows) { return std::ssize(std::set(rows.begin(), rows.end())); }
 
@@ -49,7 +52,8 @@ void check_reshuffling(Loop& loop, const PassNote& pass) {
   const RankNotes& seen = loop.ranks()[0];
   if (!repeats(seen)) return;
   if (!*repeats(seen)) return loop.checked("that the second epoch has another order");
-  const auto second = std::ranges::find_if(seen.passes, [&](const PassNote& one) { return one.dataset == pass.dataset && one.number == pass.number + 1; });
+  const auto second = std::ranges::find_if(
+      seen.passes, [&](const PassNote& one) { return one.dataset == pass.dataset && one.number == pass.number + 1; });
   const std::optional<TrialRun> told = loop.rerun(repair::kSetEpoch, second->step + 1);
   Finding finding{.code = kDataCoverage.name(),
                   .message = "every epoch has the same batches in the same order",
@@ -57,7 +61,8 @@ void check_reshuffling(Loop& loop, const PassNote& pass) {
                   .fix = "call `sampler.set_epoch(epoch)` before each epoch",
                   .warning = true};
   if (pass.made != pass.site) finding.related.push_back({pass.made, "the DataLoader is made here"});
-  if (told && repeats(told->notes->front()) == false) return loop.report(finding, "with `set_epoch` called, the second epoch has another order");
+  if (told && repeats(told->notes->front()) == false)
+    return loop.report(finding, "with `set_epoch` called, the second epoch has another order");
   if (const std::optional<RankNotes> one = loop.on_one_gpu(); one && repeats(*one) == false) {
     finding.evidence.emplace_back("on one GPU, the script shuffles anew");
     finding.fix = kOneShuffle;
@@ -79,7 +84,9 @@ bool check_indices(Loop& loop, const PassNote& pass) {
     slack += std::ssize(order->indices) / order->length + 1;
   }
   if (loop.result.rows_seen.by_rank.empty()) loop.result.rows_seen = seen;
-  const auto has_repeats = [](const std::vector<int64_t>& rows) { return 10 * count_distinct(rows) < 9 * std::ssize(rows); };
+  const auto has_repeats = [](const std::vector<int64_t>& rows) {
+    return 10 * count_distinct(rows) < 9 * std::ssize(rows);
+  };
   const int64_t distinct = count_distinct(all);
   const bool overlaps = distinct < std::min(std::ssize(all), seen.size);
   if (std::ranges::any_of(seen.by_rank, has_repeats)) return true;  // drawn with replacement
@@ -92,11 +99,14 @@ bool check_indices(Loop& loop, const PassNote& pass) {
   const OrderNote* alone = one ? order_of(*one, pass.dataset, pass.number) : nullptr;
   if (alone == nullptr) {
     loop.not_checked("whether the ranks are meant to cover only a part of the dataset, for want of a run on one GPU");
-  } else if (count_distinct(alone->indices) == std::ssize(alone->indices) && std::ssize(alone->indices) > distinct + (overlaps ? 0 : slack)) {
+  } else if (count_distinct(alone->indices) == std::ssize(alone->indices) &&
+             std::ssize(alone->indices) > distinct + (overlaps ? 0 : slack)) {
     loop.report({.code = kDataCoverage.name(),
-                 .message = overlaps ? "the ranks' shares of an epoch overlap, and other rows are left out" : "the ranks' shares of an epoch leave rows out",
+                 .message = overlaps ? "the ranks' shares of an epoch overlap, and other rows are left out"
+                                     : "the ranks' shares of an epoch leave rows out",
                  .where = loader_line(pass),
-                 .evidence = {fmt::format("the ranks take {} rows, of which {} are different; one GPU takes {}", all.size(), distinct, alone->indices.size())},
+                 .evidence = {fmt::format("the ranks take {} rows, of which {} are different; one GPU takes {}",
+                                          all.size(), distinct, alone->indices.size())},
                  .fix = kOneShuffle});
   }
   return true;
@@ -129,7 +139,8 @@ FirstEpoch first_epoch_of(const std::vector<RankNotes>& ranks) {
       }
     }
     // Once nearly every row has come, the next epoch may have begun.
-    if (10 * (epoch.rows - epoch.shared) >= 9 * epoch.distinct_in_run * static_cast<int64_t>(count) / std::ssize(ranks)) return epoch;
+    if (10 * (epoch.rows - epoch.shared) >= 9 * epoch.distinct_in_run * static_cast<int64_t>(count) / std::ssize(ranks))
+      return epoch;
     epoch = longer;
   }
   return epoch;
@@ -145,8 +156,12 @@ void check_model_rows(Loop& loop) {
   const std::vector<PassNote> passes = training_passes(loop.ranks()[0]);
   loop.report({.code = kDataCoverage.name(),
                .message = "the ranks' shares of an epoch overlap, and other rows are left out",
-               .where = shuffle != draws.end() ? shuffle->site : passes.empty() ? loop.ranks()[0].rows.front().site : loader_line(passes.front()),
-               .evidence = {fmt::format("{} of the first {} rows of ranks 0 and 1 go to both; one GPU gets {} before any comes again", epoch.shared, epoch.rows, first_epoch_of({*one}).rows)},
+               .where = shuffle != draws.end() ? shuffle->site
+                        : passes.empty()       ? loop.ranks()[0].rows.front().site
+                                               : loader_line(passes.front()),
+               .evidence = {fmt::format(
+                   "{} of the first {} rows of ranks 0 and 1 go to both; one GPU gets {} before any comes again",
+                   epoch.shared, epoch.rows, first_epoch_of({*one}).rows)},
                .fix = kOneShuffle});
 }
 
@@ -156,7 +171,8 @@ void check_coverage(Loop& loop) {
   bool known = all_alike;
   for (const PassNote& pass : training_passes(loop.ranks()[0])) {
     if (!all_alike && trains_on_whole_batches(loop.ranks()[0])) known = check_indices(loop, pass) || known;
-    if (std::ranges::count(loop.result.findings, kDataCoverage.name(), &Finding::code) == 0) check_reshuffling(loop, pass);
+    if (std::ranges::count(loop.result.findings, kDataCoverage.name(), &Finding::code) == 0)
+      check_reshuffling(loop, pass);
   }
   if (!known) check_model_rows(loop);
 }

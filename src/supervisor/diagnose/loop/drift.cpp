@@ -1,6 +1,7 @@
 // Ranks whose copies of the model differ although their gradients agree. Unequal gradients are diagnosed by a trial.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/loop/loop.h"
 
@@ -9,14 +10,17 @@ namespace {
 
 template <class Field>
 bool differs_at(const std::vector<RankNotes>& ranks, int step, Field UpdateNote::* field) {
-  return std::ranges::any_of(ranks, [&](const RankNotes& rank) { return rank.updates[step].*field != ranks[0].updates[step].*field; });
+  return std::ranges::any_of(
+      ranks, [&](const RankNotes& rank) { return rank.updates[step].*field != ranks[0].updates[step].*field; });
 }
 
 // A load that the first rank has made alone, or has not, before this update.
 std::optional<Location> lone_load(const std::vector<RankNotes>& ranks, int step) {
   for (const RankNotes& rank : ranks) {
     for (const LoadNote& load : rank.loads) {
-      const auto has_it = [&](const RankNotes& other) { return std::ranges::count(other.loads, load.site, &Note::site) > 0; };
+      const auto has_it = [&](const RankNotes& other) {
+        return std::ranges::count(other.loads, load.site, &Note::site) > 0;
+      };
       if (load.step <= step && !std::ranges::all_of(ranks, has_it)) return load.site;
     }
   }
@@ -28,17 +32,23 @@ void check_drift(Loop& loop) {
   if (loop.world() < 2 || common_updates(ranks) == 0) return;
   if (weights_reunite(ranks)) return;
   const std::optional<int> step = first_unlike(ranks, &UpdateNote::weights);
-  if (!step) return loop.checked(fmt::format("that the ranks have the same weights at each of {} updates", common_updates(ranks)));
+  if (!step)
+    return loop.checked(
+        fmt::format("that the ranks have the same weights at each of {} updates", common_updates(ranks)));
   if (first_unlike(ranks, &UpdateNote::gradients).value_or(INT_MAX) <= *step) return;
 
   Finding finding{.code = kRanksOutOfSync.name(),
-                  .message = fmt::format("the ranks have different weights before update {}, and so train different models", *step + 1),
+                  .message = fmt::format(
+                      "the ranks have different weights before update {}, and so train different models", *step + 1),
                   .where = ranks[0].updates[std::max(*step - 1, 0)].site,
                   .evidence = {"their gradients were the same in every update before"},
-                  .fix = "whatever changes weights after backward (learning rate, decay, skipped steps, loading) must do the same on every rank",
+                  .fix =
+                      "whatever changes weights after backward (learning rate, decay, skipped steps, loading) must do "
+                      "the same on every rank",
                   .batch = *step};
   if (*step > 0 && differs_at(ranks, *step - 1, &UpdateNote::rates)) {
-    finding.message = fmt::format("the ranks have different learning rates in update {}, and so train different models", *step);
+    finding.message =
+        fmt::format("the ranks have different learning rates in update {}, and so train different models", *step);
     finding.fix = "step the scheduler on every rank, and give it a value that all share: all_reduce a metric first";
     for (const RankNotes& rank : ranks) {
       for (const Note& schedule : rank.schedules) {
@@ -64,11 +74,14 @@ void check_buffer_order(Loop& loop) {
     if (first == second || !std::ranges::is_permutation(first, second)) continue;
     const auto [ours, theirs] = std::ranges::mismatch(first, second);
     loop.failure_explained = true;
-    return loop.report({.code = kBufferBroadcast.name(),
-                        .message = fmt::format("the ranks list their buffers in different orders, so DDP's broadcast puts rank 0's `{}` into rank 1's `{}`", *ours, *theirs),
-                        .where = ranks[0].wrappers[i].site,
-                        .subject = *theirs,
-                        .fix = "register buffers in an order that is the same in every process: sort a set before looping over it"});
+    return loop.report(
+        {.code = kBufferBroadcast.name(),
+         .message = fmt::format("the ranks list their buffers in different orders, so DDP's broadcast puts rank 0's "
+                                "`{}` into rank 1's `{}`",
+                                *ours, *theirs),
+         .where = ranks[0].wrappers[i].site,
+         .subject = *theirs,
+         .fix = "register buffers in an order that is the same in every process: sort a set before looping over it"});
   }
 }
 

@@ -1,6 +1,7 @@
 // Accesses to one file that no collective orders. Something else may, such as a lock, so a writer is then held up.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include "supervisor/diagnose/loop/loop.h"
 
 namespace dpcheck {
@@ -45,7 +46,8 @@ std::vector<Race> unordered_accesses(const std::vector<RankNotes>& ranks) {
     for (const AccessNote& write : ranks[writer].accesses) {
       for (int other = 0; write.writes && other < std::ssize(ranks); ++other) {
         for (const AccessNote& access : ranks[other].accesses) {
-          if (other != writer && access.path == write.path && access.meetings == write.meetings) races.push_back({writer, write, other, access});
+          if (other != writer && access.path == write.path && access.meetings == write.meetings)
+            races.push_back({writer, write, other, access});
         }
       }
     }
@@ -69,29 +71,40 @@ void check_files(Loop& loop) {
   bool found = false;
   for (const Race& race : unordered_accesses(loop.ranks())) {
     if (tried.size() >= 3 || !tried.insert(race.write.site).second) continue;
-    const std::optional<TrialRun> delayed = loop.rerun({repair::kDelayWrite, "", race.write.site}, std::max(race.write.step, 0) + 1);
+    const std::optional<TrialRun> delayed =
+        loop.rerun({repair::kDelayWrite, "", race.write.site}, std::max(race.write.step, 0) + 1);
     const auto overlaps = [&](const Race& again) {
       const bool same = again.write.site == race.write.site && again.access.site == race.access.site;
-      return same && again.access.began < again.write.time && (!again.access.writes || again.write.began < again.access.time);
+      return same && again.access.began < again.write.time &&
+             (!again.access.writes || again.write.began < again.access.time);
     };
     if (!delayed || std::ranges::none_of(unordered_accesses(*delayed->notes), overlaps)) continue;
     found = true;
     const std::string name = std::filesystem::path(race.write.path).filename();
-    Finding finding{.code = kFileRace.name(), .where = race.access.site, .subject = name, .replica = race.other, .batch = std::max(race.write.step, 0)};
+    Finding finding{.code = kFileRace.name(),
+                    .where = race.access.site,
+                    .subject = name,
+                    .replica = race.other,
+                    .batch = std::max(race.write.step, 0)};
     if (race.access.writes) {
       finding.warning = writes_alike(loop.ranks(), race);
-      finding.message = fmt::format("ranks {} and {} both write `{}`{}, and nothing orders them", race.writer, race.other, name, finding.warning ? "" : " with different contents");
+      finding.message = fmt::format("ranks {} and {} both write `{}`{}, and nothing orders them", race.writer,
+                                    race.other, name, finding.warning ? "" : " with different contents");
       finding.fix = "write it on rank 0 alone, or give each rank a file of its own";
     } else {
-      finding.message = fmt::format("rank {} reads `{}` while rank {} may still be writing it", race.other, name, race.writer);
+      finding.message =
+          fmt::format("rank {} reads `{}` while rank {} may still be writing it", race.other, name, race.writer);
       finding.fix = "call `dist.barrier()` on every rank, between the write and the read";
     }
-    if (race.write.site != race.access.site) finding.related.push_back({race.write.site, fmt::format("rank {} writes it here", race.writer)});
+    if (race.write.site != race.access.site)
+      finding.related.push_back({race.write.site, fmt::format("rank {} writes it here", race.writer)});
     loop.failure_explained = loop.failure_explained || (loop.failure() && loop.failure()->where == race.access.site);
-    loop.report(finding, fmt::format("while rank {} was held up before its write, rank {} went ahead", race.writer, race.other));
+    loop.report(finding,
+                fmt::format("while rank {} was held up before its write, rank {} went ahead", race.writer, race.other));
   }
   const auto writes = [](const RankNotes& notes) { return std::ranges::any_of(notes.accesses, &AccessNote::writes); };
-  if (!found && std::ranges::any_of(loop.ranks(), writes)) loop.checked("that the ranks' accesses to each file are ordered");
+  if (!found && std::ranges::any_of(loop.ranks(), writes))
+    loop.checked("that the ranks' accesses to each file are ordered");
 }
 
 const LoopCheck kFileCheck(10, check_files);

@@ -1,5 +1,6 @@
 #include "supervisor/diagnose/loop/loop.h"
 
+#include <algorithm>
 #include "supervisor/diagnose/investigation.h"
 #include "supervisor/judge/wording.h"
 

@@ -5,6 +5,10 @@
 #include <cmath>
 #include <regex>
 
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+#include <span>
 #include "supervisor/diagnose/loop/loop.h"
 #include "supervisor/diagnose/loop/rows.h"
 #include "supervisor/judge/script_steps.h"
@@ -53,10 +57,12 @@ struct Figure {
   bool agrees_with(const Figure& other) const {
     const size_t point = text.find('.');
     const size_t exponent = text.find_first_of("eE");
-    const double digits = point == std::string::npos ? 0 : static_cast<double>(std::min(exponent, text.size()) - point - 1);
+    const double digits =
+        point == std::string::npos ? 0 : static_cast<double>(std::min(exponent, text.size()) - point - 1);
     const double unit = std::pow(10, (exponent == std::string::npos ? 0 : std::atof(&text[exponent + 1])) - digits);
     const double value = std::atof(text.c_str());
-    return std::abs(value - std::atof(other.text.c_str())) <= std::max((point == std::string::npos ? 0.5 : 1.01) * unit, 1e-4 * std::abs(value));
+    return std::abs(value - std::atof(other.text.c_str())) <=
+           std::max((point == std::string::npos ? 0.5 : 1.01) * unit, 1e-4 * std::abs(value));
   }
 };
 
@@ -98,31 +104,44 @@ Figures figures_of(const RankNotes& notes, int step) {
 
 class MetricCheck {
  public:
-  MetricCheck(Loop& loop, const Trial& matched, int step) : loop_(loop), step_(step), many_(with_steps(matched, step + 1)) {
+  MetricCheck(Loop& loop, const Trial& matched, int step)
+      : loop_(loop), step_(step), many_(with_steps(matched, step + 1)) {
     many_.probes = {Probe::printed};
     many_.plan = {};
     std::erase_if(many_.repairs, [](const Repair& repair) { return repair.name == repair::kWeighTerm.name; });
     // Each rank's own running statistics are a finding of their own.
-    if (loop.runner.run(loop.runner.watched()).any(&Observation::used_batch_statistics)) many_.repairs.insert(repair::kFreezeNorms);
-    one_ = {.strategy = many_.strategy, .devices = many_.devices, .precision = many_.precision, .batches = many_.batches, .repairs = many_.reference_repairs(), .probes = many_.probes};
+    if (loop.runner.run(loop.runner.watched()).any(&Observation::used_batch_statistics))
+      many_.repairs.insert(repair::kFreezeNorms);
+    one_ = {.strategy = many_.strategy,
+            .devices = many_.devices,
+            .precision = many_.precision,
+            .batches = many_.batches,
+            .repairs = many_.reference_repairs(),
+            .probes = many_.probes};
   }
 
   void run() {
     const TrialRun many = loop_.runner.run(many_);
     const TrialRun own = loop_.runner.run(one_.with(repair::kOwnEvaluation));
     if (many.failure || own.failure || matching_steps(own, many) < step_ || many.notes->empty() || own.notes->empty())
-      return loop_.not_checked("what the script reports of its evaluation, since one GPU does not get there with the same rows");
+      return loop_.not_checked(
+          "what the script reports of its evaluation, since one GPU does not get there with the same rows");
     written_ = figures_of(many.notes->front(), step_);
     const Figures wanted = figures_of(own.notes->front(), step_);
-    if (written_.empty()) return loop_.not_checked("the evaluation's results, of which no figure is printed, written or given to a scheduler");
+    if (written_.empty())
+      return loop_.not_checked(
+          "the evaluation's results, of which no figure is printed, written or given to a scheduler");
     Figures wrong = unlike(wanted);
     if (!wrong.empty() && !keep_evaluated(wrong, wanted, own)) return;
     if (wrong.empty()) return loop_.checked("the figures that follow the first evaluation, against one GPU");
     // With the ranks' own batches, one GPU has their padding too, and their batches' sizes.
     const Figures dealt = figures(one_);
-    const auto [key, figure] = *std::ranges::min_element(wrong, {}, [&](const auto& one) { return dealt.contains(one.first) && one.second.agrees_with(dealt.at(one.first)); });
+    const auto [key, figure] = *std::ranges::min_element(wrong, {}, [&](const auto& one) {
+      return dealt.contains(one.first) && one.second.agrees_with(dealt.at(one.first));
+    });
     const bool only_dealing = dealt.contains(key) && figure.agrees_with(dealt.at(key));
-    if (only_dealing && !is_padded()) return loop_.checked("the figures that follow the first evaluation, against one GPU with the same batches");
+    if (only_dealing && !is_padded())
+      return loop_.checked("the figures that follow the first evaluation, against one GPU with the same batches");
     report(figure, wanted.at(key), only_dealing);
   }
 
@@ -136,8 +155,11 @@ class MetricCheck {
   Figures unlike(const Figures& wanted) const {
     Figures wrong;
     for (const auto& [key, figure] : wanted) {
-      const auto has_it = [&, &right = figure](const auto& one) { return one.second.text == right.text && right.text.size() > 4; };
-      if (written_.contains(key) && !written_.at(key).agrees_with(figure) && std::ranges::none_of(written_, has_it)) wrong[key] = written_.at(key);
+      const auto has_it = [&, &right = figure](const auto& one) {
+        return one.second.text == right.text && right.text.size() > 4;
+      };
+      if (written_.contains(key) && !written_.at(key).agrees_with(figure) && std::ranges::none_of(written_, has_it))
+        wrong[key] = written_.at(key);
     }
     return wrong;
   }
@@ -146,17 +168,25 @@ class MetricCheck {
   bool keep_evaluated(Figures& wrong, const Figures& wanted, const TrialRun& own) const {
     Trial upset = one_.with(repair::kOwnEvaluation).with(repair::kUpsetEvaluation);
     const TrialRun changed = loop_.runner.run(upset);
-    const auto same_gradients = [&](int step) { return changed.ranks[0].steps[step].digests == own.ranks[0].steps[step].digests; };
-    if (changed.failure || matching_steps(own, changed) < step_ || !std::ranges::all_of(std::views::iota(0, step_), same_gradients)) {
+    const auto same_gradients = [&](int step) {
+      return changed.ranks[0].steps[step].digests == own.ranks[0].steps[step].digests;
+    };
+    if (changed.failure || matching_steps(own, changed) < step_ ||
+        !std::ranges::all_of(std::views::iota(0, step_), same_gradients)) {
       loop_.not_checked("what the script reports of its evaluation, since that cannot be told from its training");
       return false;
     }
     const Figures moved = figures_of(changed.notes->front(), step_);
-    std::erase_if(wrong, [&](const auto& one) { return !moved.contains(one.first) || moved.at(one.first).text == wanted.at(one.first).text; });
-    for (auto [trial, first] : {std::pair(one_.with(repair::kOwnEvaluation), &wanted), std::pair(upset, &moved), std::pair(many_, &written_)}) {
+    std::erase_if(wrong, [&](const auto& one) {
+      return !moved.contains(one.first) || moved.at(one.first).text == wanted.at(one.first).text;
+    });
+    for (auto [trial, first] : {std::pair(one_.with(repair::kOwnEvaluation), &wanted), std::pair(upset, &moved),
+                                std::pair(many_, &written_)}) {
       trial.reseed = 1;  // so that it is run again
       const Figures again = wrong.empty() ? Figures() : figures(trial);
-      std::erase_if(wrong, [&, &before = *first](const auto& one) { return !again.contains(one.first) || again.at(one.first).text != before.at(one.first).text; });
+      std::erase_if(wrong, [&, &before = *first](const auto& one) {
+        return !again.contains(one.first) || again.at(one.first).text != before.at(one.first).text;
+      });
     }
     return true;
   }
@@ -185,14 +215,18 @@ class MetricCheck {
     Finding finding{.code = kMetricMismatch.name(),
                     .message = fmt::format("the evaluation gives {}, and on one GPU {}", figure.text, wanted.text),
                     .where = figure.evaluated,
-                    .evidence = {fmt::format("with {} ranks: {}", loop_.world(), figure.line), "on one GPU, with the same weights: " + wanted.line},
-                    .fix = is_padding ? "the sampler repeats rows to even out the ranks' shares: drop them after gathering, as `gather_for_metrics` does, or shard without padding"
-                                      : "all_reduce sums and counts before dividing; in Lightning, log with `sync_dist=True`; in Accelerate, use `gather_for_metrics`",
+                    .evidence = {fmt::format("with {} ranks: {}", loop_.world(), figure.line),
+                                 "on one GPU, with the same weights: " + wanted.line},
+                    .fix = is_padding ? "the sampler repeats rows to even out the ranks' shares: drop them after "
+                                        "gathering, as `gather_for_metrics` does, or shard without padding"
+                                      : "all_reduce sums and counts before dividing; in Lightning, log with "
+                                        "`sync_dist=True`; in Accelerate, use `gather_for_metrics`",
                     .warning = is_padding,
                     .batch = step_};
     if (figure.written != figure.evaluated) finding.related.push_back({figure.written, "it is reported here"});
     const Figures whole = figures(many_.with(repair::kWholeBatches));
-    const bool mended = std::ranges::any_of(whole, [&](const auto& one) { return one.second.written == figure.written && one.second.text == wanted.text; });
+    const bool mended = std::ranges::any_of(
+        whole, [&](const auto& one) { return one.second.written == figure.written && one.second.text == wanted.text; });
     loop_.report(finding, mended ? "with the rows of all ranks on each, the figure is one GPU's" : "");
   }
 
@@ -210,10 +244,13 @@ void check_metrics(Loop& loop, const Trial& matched) {
   const RankNotes& seen = loop.ranks()[0];
   std::map<int, int> calls;
   for (const TextNote& note : seen.texts) calls[note.step] += note.evaluates ? 1 : 0;
-  const int usual = std::ssize(calls) >= std::ssize(seen.updates) && calls.size() > 2 ? std::ranges::min(calls | std::views::values) : 0;
+  const int usual = std::ssize(calls) >= std::ssize(seen.updates) && calls.size() > 2
+                        ? std::ranges::min(calls | std::views::values)
+                        : 0;
   std::erase_if(calls, [&](const auto& counted) { return counted.second <= usual; });
   if (calls.empty()) return;
-  const int step = calls.size() > 1 && calls.begin()->first == 0 ? std::next(calls.begin())->first : calls.begin()->first;
+  const int step =
+      calls.size() > 1 && calls.begin()->first == 0 ? std::next(calls.begin())->first : calls.begin()->first;
   if (step > common_updates(loop.ranks()) || (loop.failure() && loop.failure()->step <= step))
     return loop.not_checked("what the script reports of its evaluation, which the ranks do not reach together");
   MetricCheck(loop, matched, step).run();

@@ -1,6 +1,7 @@
 // A rank that works on another rank's GPU, outside its model.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/loop/loop.h"
 
@@ -10,15 +11,20 @@ namespace {
 std::optional<std::pair<int, GpuNote>> find_intruder(const std::vector<RankNotes>& ranks) {
   const auto owns = [&](int rank, int index) {
     const std::vector<RootNote>& roots = ranks[rank].roots;
-    const auto alike = [&](const RankNotes& other) { return !other.roots.empty() && other.roots[0].gpus == roots[0].gpus; };
+    const auto alike = [&](const RankNotes& other) {
+      return !other.roots.empty() && other.roots[0].gpus == roots[0].gpus;
+    };
     const bool has_own = !roots.empty() && std::ranges::count_if(ranks, alike) == 1;
     return has_own ? std::ranges::count(roots[0].gpus, index) > 0 : index == rank;
   };
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
     for (const GpuNote& used : ranks[rank].gpus) {
       for (int other = 0; other < std::ssize(ranks); ++other) {
-        const auto is_same = [&](const GpuNote& theirs) { return theirs.index == used.index && theirs.visible == used.visible; };
-        if (other != rank && !owns(rank, used.index) && owns(other, used.index) && std::ranges::any_of(ranks[other].gpus, is_same))
+        const auto is_same = [&](const GpuNote& theirs) {
+          return theirs.index == used.index && theirs.visible == used.visible;
+        };
+        if (other != rank && !owns(rank, used.index) && owns(other, used.index) &&
+            std::ranges::any_of(ranks[other].gpus, is_same))
           return std::pair(rank, used);
       }
     }
@@ -28,7 +34,8 @@ std::optional<std::pair<int, GpuNote>> find_intruder(const std::vector<RankNotes
 
 void check_other_gpus(Loop& loop) {
   if (loop.world() < 2) return;
-  if (loop.runner.watched().devices == Devices::shared) return loop.not_checked("whether each rank keeps to its own GPU, since they share one here");
+  if (loop.runner.watched().devices == Devices::shared)
+    return loop.not_checked("whether each rank keeps to its own GPU, since they share one here");
   const auto intruder = find_intruder(loop.ranks());
   if (!intruder) return loop.checked("that each rank keeps to its own GPU");
   const auto& [rank, used] = *intruder;
@@ -37,14 +44,17 @@ void check_other_gpus(Loop& loop) {
   // A failure in a step has experiments that also name the tensor.
   if (!mended && loop.failure() && loop.failure()->step >= 0) return;
   loop.failure_explained = loop.failure_explained || (loop.failure() && loop.failure()->step <= std::max(used.step, 0));
-  loop.report({.code = kTensorOnOtherGpu.name(),
-               .message = fmt::format("rank {} puts a tensor on cuda:{}, which is another rank's GPU", rank, used.index),
-               .where = used.site,
-               .evidence = {"every rank that does so takes memory there, and NCCL refuses or hangs if two ranks communicate from one GPU"},
-               .fix = "call `torch.cuda.set_device(local_rank)` first, give `torch.load` a `map_location`, and name no fixed GPU",
-               .replica = rank,
-               .batch = std::max(used.step, 0)},
-              mended ? "with its own GPU as the current one, and as `map_location`, each rank keeps to it" : "");
+  loop.report(
+      {.code = kTensorOnOtherGpu.name(),
+       .message = fmt::format("rank {} puts a tensor on cuda:{}, which is another rank's GPU", rank, used.index),
+       .where = used.site,
+       .evidence = {"every rank that does so takes memory there, and NCCL refuses or hangs if two ranks communicate "
+                    "from one GPU"},
+       .fix =
+           "call `torch.cuda.set_device(local_rank)` first, give `torch.load` a `map_location`, and name no fixed GPU",
+       .replica = rank,
+       .batch = std::max(used.step, 0)},
+      mended ? "with its own GPU as the current one, and as `map_location`, each rank keeps to it" : "");
 }
 
 const LoopCheck kOtherGpuCheck(30, check_other_gpus);

@@ -7,7 +7,8 @@ namespace dpcheck {
 double share_of_common_rows(const std::vector<RankNotes>& ranks, int lag) {
   int64_t common = 0;
   int64_t all = 0;
-  for (int call = std::max(0, -lag); call < std::ssize(ranks[0].rows) && call + lag < std::ssize(ranks[1].rows); ++call) {
+  for (int call = std::max(0, -lag); call < std::ssize(ranks[0].rows) && call + lag < std::ssize(ranks[1].rows);
+       ++call) {
     const std::vector<int64_t>& theirs = ranks[1].rows[call + lag].digests;
     const std::set<int64_t> known(theirs.begin(), theirs.end());
     all += std::ssize(ranks[0].rows[call].digests);
@@ -25,7 +26,8 @@ std::vector<PassNote> training_passes(const RankNotes& notes) {
         if (batch.dataset == pass.dataset && batch.number == pass.number) backwards.insert(batch.backwards);
       }
     }
-    if (backwards.size() > 1 && std::ranges::count(passes, pass.dataset, &PassNote::dataset) == 0) passes.push_back(pass);
+    if (backwards.size() > 1 && std::ranges::count(passes, pass.dataset, &PassNote::dataset) == 0)
+      passes.push_back(pass);
   }
   return passes;
 }
@@ -43,11 +45,14 @@ bool trains_on_whole_batches(const RankNotes& notes) {
   int64_t used = 0;
   for (const BatchNote& batch : notes.batches) {
     // The last batch may have been read ahead.
-    if (batch.backwards + 2 < std::ssize(notes.backwards) && std::ranges::count(passes, batch.dataset, &PassNote::dataset) > 0)
+    if (batch.backwards + 2 < std::ssize(notes.backwards) &&
+        std::ranges::count(passes, batch.dataset, &PassNote::dataset) > 0)
       given += std::ssize(batch.digests);
   }
   for (const RowsNote& call : notes.rows) used += call.shape.front();
-  const auto batches = std::ranges::count_if(notes.batches, [&](const BatchNote& batch) { return std::ranges::count(passes, batch.dataset, &PassNote::dataset) > 0; });
+  const auto batches = std::ranges::count_if(notes.batches, [&](const BatchNote& batch) {
+    return std::ranges::count(passes, batch.dataset, &PassNote::dataset) > 0;
+  });
   return used > 0 && 10 * used >= 9 * given && 4 * (std::ssize(notes.rows) + 1) >= 3 * batches;
 }
 

@@ -1,6 +1,8 @@
 // Ranks that make the same draws for different rows.
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <ranges>
 #include "supervisor/diagnose/loop/loop.h"
 #include "supervisor/diagnose/loop/rows.h"
 
@@ -45,7 +47,8 @@ bool is_for_each_row(const DrawNote& draw, const RankNotes& notes, int world) {
     like_input = like_input || (!draw.shape.empty() && draw.shape.front() == call.shape.front());
   }
   const bool one_by_one = rows > 1 && draw.count >= rows && draw.count % (rows * world) != 0;
-  return !draw.shuffles && rows > 0 && ((like_input && (draw.shape.front() > 1 || draw.shape.size() > 1)) || one_by_one);
+  return !draw.shuffles && rows > 0 &&
+         ((like_input && (draw.shape.front() > 1 || draw.shape.size() > 1)) || one_by_one);
 }
 
 void check_draws(Loop& loop) {
@@ -58,21 +61,29 @@ void check_draws(Loop& loop) {
     // Without a loader, whole numbers most likely choose the rows, and from a rank's own data that is harmless.
     if (!is_for_each_row(draw, ranks[0], loop.world()) || (!draw.floating && ranks[0].batches.empty())) continue;
     any_draws = true;
-    const auto is_same = [&](const DrawNote& other) { return other.site == draw.site && other.step == draw.step && other.digest == draw.digest; };
+    const auto is_same = [&](const DrawNote& other) {
+      return other.site == draw.site && other.step == draw.step && other.digest == draw.digest;
+    };
     if (std::ranges::none_of(ranks[1].draws, is_same)) continue;
     if (shared[draw.site].insert(draw.digest).second && shared[draw.site].size() == 2) suspects.push_back(draw);
   }
   for (const DrawNote& draw : suspects | std::views::take(3)) {
     const std::optional<TrialRun> own = loop.rerun({repair::kOwnDraws, "", draw.site}, draw.step + 1);
-    const auto loss_of = [&](const RankNotes& notes) { return std::ssize(notes.updates) > draw.step ? notes.updates[draw.step].loss : ""; };
+    const auto loss_of = [&](const RankNotes& notes) {
+      return std::ssize(notes.updates) > draw.step ? notes.updates[draw.step].loss : "";
+    };
     if (!own || own->failure || loss_of(own->notes->at(1)) == loss_of(ranks[1])) continue;
-    Finding finding{.code = kSameRandomness.name(),
-                    .message = "every rank makes the same draws here, for its different rows",
-                    .where = draw.site,
-                    .evidence = {fmt::format("they are equal on ranks 0 and 1 in {} steps, and change from step to step", shared[draw.site].size())},
-                    .fix = "add the rank to the seed, as in `torch.manual_seed(seed + rank)`, also for `random`, NumPy and generators of your own",
-                    .warning = true,
-                    .batch = draw.step};
+    Finding finding{
+        .code = kSameRandomness.name(),
+        .message = "every rank makes the same draws here, for its different rows",
+        .where = draw.site,
+        .evidence = {fmt::format("they are equal on ranks 0 and 1 in {} steps, and change from step to step",
+                                 shared[draw.site].size())},
+        .fix =
+            "add the rank to the seed, as in `torch.manual_seed(seed + rank)`, also for `random`, NumPy and generators "
+            "of your own",
+        .warning = true,
+        .batch = draw.step};
     for (const DrawNote& other : suspects) {
       if (other.site != draw.site) finding.related.push_back({other.site, "and here"});
     }

@@ -1,6 +1,7 @@
 // Ranks that train on the same rows, in the same step or not.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/loop/loop.h"
 #include "supervisor/diagnose/loop/rows.h"
@@ -32,33 +33,42 @@ std::vector<int64_t> rows_of_pass(const std::vector<RankNotes>& ranks, int rank,
   if (order != nullptr && have_same_dataset(ranks, pass.dataset)) return order->indices;
   std::vector<int64_t> rows;
   for (const BatchNote& batch : ranks[rank].batches) {
-    if (order == nullptr && batch.dataset == pass.dataset && batch.number == pass.number) rows.insert(rows.end(), batch.digests.begin(), batch.digests.end());
+    if (order == nullptr && batch.dataset == pass.dataset && batch.number == pass.number)
+      rows.insert(rows.end(), batch.digests.begin(), batch.digests.end());
   }
   return rows;
 }
 
 // In any order.
 bool report_same_pass(Loop& loop, bool in_same_step) {
-  for (const PassNote& pass : trains_on_whole_batches(loop.ranks()[0]) ? training_passes(loop.ranks()[0]) : std::vector<PassNote>()) {
+  for (const PassNote& pass :
+       trains_on_whole_batches(loop.ranks()[0]) ? training_passes(loop.ranks()[0]) : std::vector<PassNote>()) {
     const std::vector<int64_t> ours = rows_of_pass(loop.ranks(), 0, pass);
     const std::vector<int64_t> theirs = rows_of_pass(loop.ranks(), 1, pass);
     const std::set<int64_t> distinct(ours.begin(), ours.end());
     const std::set<int64_t> known(theirs.begin(), theirs.end());
     const auto common = std::ranges::count_if(distinct, [&](int64_t row) { return known.contains(row); });
     // Rows that are drawn with replacement, or of few kinds, meet by chance.
-    if (common < 4 || (static_cast<double>(common) < kNearlyAll * static_cast<double>(ours.size()) && ours != theirs)) continue;
+    if (common < 4 || (static_cast<double>(common) < kNearlyAll * static_cast<double>(ours.size()) && ours != theirs))
+      continue;
     // Each rank may take its own columns or views of a batch that all have read.
-    if (ours == theirs && !in_same_step && !have_same_loss(loop) && order_of(loop.ranks()[0], pass.dataset, pass.number) == nullptr) continue;
+    if (ours == theirs && !in_same_step && !have_same_loss(loop) &&
+        order_of(loop.ranks()[0], pass.dataset, pass.number) == nullptr)
+      continue;
     const bool has_sampler = order_of(loop.ranks()[0], pass.dataset, pass.number) != nullptr;
     const std::optional<TrialRun> dealt = has_sampler ? loop.rerun(repair::kDisjointRows, pass.step + 3) : std::nullopt;
     Finding finding{.code = kDuplicateData.name(),
                     .message = "every rank trains on the same rows, so the other GPUs add nothing",
                     .where = loader_line(pass),
-                    .evidence = {fmt::format("in the first pass, {} of rank 0's {} rows are also rank 1's", common, distinct.size())},
-                    .fix = has_sampler ? "give the DataLoader a `DistributedSampler`, and call its `set_epoch` in each epoch"
-                                       : "let `__iter__` yield only this rank's share, as in `itertools.islice(rows, rank, None, world_size)`"};
+                    .evidence = {fmt::format("in the first pass, {} of rank 0's {} rows are also rank 1's", common,
+                                             distinct.size())},
+                    .fix = has_sampler
+                               ? "give the DataLoader a `DistributedSampler`, and call its `set_epoch` in each epoch"
+                               : "let `__iter__` yield only this rank's share, as in `itertools.islice(rows, rank, "
+                                 "None, world_size)`"};
     if (pass.site != finding.where) finding.related.push_back({pass.site, "it is read here"});
-    const bool mended = dealt && !dealt->failure && !dealt->notes->front().rows.empty() && share_of_common_rows(*dealt->notes, 0) < 0.5;
+    const bool mended =
+        dealt && !dealt->failure && !dealt->notes->front().rows.empty() && share_of_common_rows(*dealt->notes, 0) < 0.5;
     loop.report(finding, mended ? "with the indices dealt out by rank, the ranks' models get different rows" : "");
     return true;
   }
@@ -71,29 +81,38 @@ void report_same_calls(Loop& loop, int lag) {
   const auto draw = std::ranges::find_if(first.draws, [](const DrawNote& one) { return one.step > 0; });
   const std::vector<PassNote> passes = training_passes(first);
   const bool is_drawn = passes.empty() && draw != first.draws.end();
-  const std::optional<TrialRun> own = is_drawn ? loop.rerun({repair::kOwnDraws, "", draw->site}, 2 * kLongestLag + 2) : std::nullopt;
+  const std::optional<TrialRun> own =
+      is_drawn ? loop.rerun({repair::kOwnDraws, "", draw->site}, 2 * kLongestLag + 2) : std::nullopt;
   const bool mended = own && !own->failure && share_of_common_rows(*own->notes, lag) < 0.5;
   loop.report({.code = kDuplicateData.name(),
-               .message = fmt::format("ranks 0 and 1 train on the same rows{}, so the second GPU adds nothing", lag == 0 ? "" : fmt::format(", {} apart", counted(std::abs(lag), "step"))),
-               .where = mended ? draw->site : passes.empty() ? first.rows.front().site : loader_line(passes.front()),
-               .fix = mended ? "add the rank to the seed, as in `torch.manual_seed(seed + rank)`" : "give each rank rows of its own, as DistributedSampler does"},
+               .message = fmt::format("ranks 0 and 1 train on the same rows{}, so the second GPU adds nothing",
+                                      lag == 0 ? "" : fmt::format(", {} apart", counted(std::abs(lag), "step"))),
+               .where = mended           ? draw->site
+                        : passes.empty() ? first.rows.front().site
+                                         : loader_line(passes.front()),
+               .fix = mended ? "add the rank to the seed, as in `torch.manual_seed(seed + rank)`"
+                             : "give each rank rows of its own, as DistributedSampler does"},
               mended ? "with draws of its own here, each rank gets other rows" : "");
 }
 
 void check_shared_rows(Loop& loop) {
   const std::vector<RankNotes>& ranks = loop.ranks();
   if (loop.world() < 2 || ranks[0].backwards.empty()) return;
-  if (ranks[0].rows.empty() || ranks[1].rows.empty()) return loop.not_checked("whether the ranks train on different rows, since no layer takes them as they are");
+  if (ranks[0].rows.empty() || ranks[1].rows.empty())
+    return loop.not_checked("whether the ranks train on different rows, since no layer takes them as they are");
   const bool in_same_step = share_of_common_rows(ranks, 0) > kNearlyAll;
-  if (in_same_step && !have_same_loss(loop)) return loop.checked("that the ranks, which share their inputs, have losses of their own");
+  if (in_same_step && !have_same_loss(loop))
+    return loop.checked("that the ranks, which share their inputs, have losses of their own");
   if (report_same_pass(loop, in_same_step)) return;
   if (in_same_step) return report_same_calls(loop, 0);
   for (int lag = -kLongestLag; lag <= kLongestLag; ++lag) {
     // A few batches that the ranks take in turn are each rank's again soon, and no fault.
     const std::vector<RankNotes> alone{{.rows = ranks[0].rows}, {.rows = ranks[0].rows}};
     bool cycles = false;
-    for (int period = 1; period <= 2 * kLongestLag * loop.world(); ++period) cycles = cycles || share_of_common_rows(alone, period) > 0.5;
-    if (std::ssize(ranks[0].rows) > 2 * kLongestLag && !cycles && share_of_common_rows(ranks, lag) > 0.8) return report_same_calls(loop, lag);
+    for (int period = 1; period <= 2 * kLongestLag * loop.world(); ++period)
+      cycles = cycles || share_of_common_rows(alone, period) > 0.5;
+    if (std::ssize(ranks[0].rows) > 2 * kLongestLag && !cycles && share_of_common_rows(ranks, lag) > 0.8)
+      return report_same_calls(loop, lag);
   }
   loop.checked("that the ranks train on different rows");
 }

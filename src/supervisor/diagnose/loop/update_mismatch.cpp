@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include <algorithm>
 #include "supervisor/diagnose/loop/loop.h"
 
 namespace dpcheck {
@@ -43,13 +44,14 @@ void check_stale_parameters(Loop& loop) {
   if (stale == updates.end()) return;
   const std::optional<TrialRun> live = loop.rerun(repair::kLiveParameters, stale->step + 2);
   const bool mended = live && !live->failure && std::ranges::none_of(live->notes->front().updates, &UpdateNote::stale);
-  loop.report({.code = kUpdateMismatch.name(),
-               .message = "the optimiser holds parameters that the model no longer uses, so the model's own are never updated",
-               .where = stale->site,
-               .evidence = {"its parameters get no gradient, and the model's, of the same shapes, have no optimiser"},
-               .fix = "make the optimiser after the model has been built, converted, copied and wrapped",
-               .batch = stale->step},
-              mended ? "given the model's own parameters, the optimiser finds their gradients" : "");
+  loop.report(
+      {.code = kUpdateMismatch.name(),
+       .message = "the optimiser holds parameters that the model no longer uses, so the model's own are never updated",
+       .where = stale->site,
+       .evidence = {"its parameters get no gradient, and the model's, of the same shapes, have no optimiser"},
+       .fix = "make the optimiser after the model has been built, converted, copied and wrapped",
+       .batch = stale->step},
+      mended ? "given the model's own parameters, the optimiser finds their gradients" : "");
 }
 
 using Curve = std::vector<std::pair<double, double>>;  // progress, and the learning rate as a share of its peak
@@ -57,7 +59,9 @@ using Curve = std::vector<std::pair<double, double>>;  // progress, and the lear
 // Progress is the share of a run that ends by itself, and otherwise of the first epoch.
 Curve curve_of(const RankNotes& notes, bool ends) {
   const auto first_end = std::ranges::find_if(notes.pass_ends, [](const BatchNote& end) { return end.step > 0; });
-  const double length = ends ? static_cast<double>(notes.updates.size()) : first_end == notes.pass_ends.end() ? 0 : first_end->step;
+  const double length = ends                                 ? static_cast<double>(notes.updates.size())
+                        : first_end == notes.pass_ends.end() ? 0
+                                                             : first_end->step;
   Curve curve;
   double peak = 0;
   for (const UpdateNote& update : notes.updates) {
@@ -104,16 +108,22 @@ void check_schedule(Loop& loop) {
   if (distance < 0.08) return loop.checked("the learning rate, as a share of its peak, against one GPU");
   const int gpus = loop.runner.watched().gpus;
   const std::optional<TrialRun> slower = loop.rerun({repair::kSlowSchedule, std::to_string(gpus)});
-  if (!slower || slower->failure || !(mean_distance(curve_of(*one, ends), curve_of(slower->notes->front(), ends)) < distance / 3))
+  if (!slower || slower->failure ||
+      !(mean_distance(curve_of(*one, ends), curve_of(slower->notes->front(), ends)) < distance / 3))
     return loop.not_checked("the learning-rate schedule, which differs from one GPU's in a way that may be meant");
-  loop.report({.code = kUpdateMismatch.name(),
-               .message = fmt::format("the learning-rate schedule runs {} times too fast", gpus),
-               .where = seen.schedules.front().site,
-               .evidence = {fmt::format("the scheduler steps {} times in {} updates", seen.schedules.size(), seen.updates.size()),
-                            fmt::format("at equal progress, the rate is on average {:.0f}% of its peak away from one GPU's", 100 * distance)},
-               .fix = steps_often ? "a scheduler that Accelerate has prepared steps once for each process: multiply its lengths by `accelerator.num_processes`, or do not prepare it"
-                                  : "size the schedule by the updates that one rank makes; `len(loader)` is already that rank's share"},
-              fmt::format("with one step of the scheduler in {}, the rate follows one GPU's", gpus));
+  loop.report(
+      {.code = kUpdateMismatch.name(),
+       .message = fmt::format("the learning-rate schedule runs {} times too fast", gpus),
+       .where = seen.schedules.front().site,
+       .evidence = {fmt::format("the scheduler steps {} times in {} updates", seen.schedules.size(),
+                                seen.updates.size()),
+                    fmt::format("at equal progress, the rate is on average {:.0f}% of its peak away from one GPU's",
+                                100 * distance)},
+       .fix = steps_often
+                  ? "a scheduler that Accelerate has prepared steps once for each process: multiply its lengths by "
+                    "`accelerator.num_processes`, or do not prepare it"
+                  : "size the schedule by the updates that one rank makes; `len(loader)` is already that rank's share"},
+      fmt::format("with one step of the scheduler in {}, the rate follows one GPU's", gpus));
 }
 
 const LoopCheck kStaleParametersCheck(60, check_stale_parameters);

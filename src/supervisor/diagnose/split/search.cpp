@@ -98,7 +98,9 @@ std::optional<Diagnosis> on_ranks(const FailedTrial& given, const PlanSearch& se
 }
 
 std::optional<Diagnosis> search_split(const FailedTrial& given) {
-  if (given.trial.wrapping != Wrapping::wrapper || given.against == Against::nothing || (given.is_script() && given.on_ranks() && given.against != Against::whole)) return std::nullopt;
+  if (given.trial.wrapping != Wrapping::wrapper || given.against == Against::nothing ||
+      (given.is_script() && given.on_ranks() && given.against != Against::whole))
+    return std::nullopt;
   const PlanSearch search = search_for(given);
   if (!search.found || search.plan.empty()) return std::nullopt;
   if (given.on_ranks()) return on_ranks(given, search);
