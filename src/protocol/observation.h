@@ -51,6 +51,7 @@ struct Event {
     state_written,
     bypass,  // parameters used outside any call of the wrapper
     parameter_defined,
+    reentrant_checkpoint,
     model_moved,  // to another device, after it was wrapped
   };
   Kind kind = Kind::wrapper_call;
@@ -131,6 +132,8 @@ struct Observation {
   bool lost_weights = false;  // a step has moved weights that had no copy, so the trial must be repeated
   bool needs_gpu = false;     // names a GPU, or autocasts
   bool drew_random = false;
+  bool drew_choices = false;   // a uniform number or a coin, on which a branch may depend
+  bool lost_autocast = false;  // replicas computed in float16 where the step asks for bfloat16
   bool used_batch_statistics = false;
   bool used_cudnn = false;
   bool worker_ruined = false;

@@ -26,11 +26,14 @@ inline constexpr RepairKind kHoldState{"hold_state", true};      // every step s
 inline constexpr RepairKind kKeepOnCpu{"keep_on_cpu", true};     // the wrapper does not move the argument `subject`
 inline constexpr RepairKind kRelease{"release", true};           // the holder `subject` is emptied after each step
 inline constexpr RepairKind kEntry{"entry", true};               // the method `subject` is called through the wrapper
+inline constexpr RepairKind kOtherDraws{"other_draws", true};  // every uniform draw is about `subject`
 
+inline constexpr RepairKind kReplicaAutocast{"replica_autocast"};  // replicas autocast as their caller does
 inline constexpr RepairKind kReplicaParameters{"replica_parameters"};  // parameters() lists a replica's copies
 inline constexpr RepairKind kKeepState{"keep_state"};  // the module ends a call as the whole batch would leave it
 inline constexpr RepairKind kFindUnused{"find_unused"};
 inline constexpr RepairKind kStaticGraph{"static_graph"};
+inline constexpr RepairKind kNoReentry{"no_reentry"};  // checkpoints have `use_reentrant=False`
 inline constexpr RepairKind kKeepBuffers{"keep_buffers"};            // no buffer broadcast
 inline constexpr RepairKind kAverageGradients{"average_gradients"};  // once more, after the step
 inline constexpr RepairKind kDifferentiableCollectives{"differentiable_collectives"};
@@ -38,8 +41,9 @@ inline constexpr RepairKind kDefaultShard{"default_shard"};      // in place of 
 inline constexpr RepairKind kSkipCollective{"skip_collective"};  // the one at `where`
 
 // The rest are for scripts. `subject` of kDeal says how the reference gets the ranks' batches: "joined" into one, in
-// "turns", only the "first" rank's, or joined on "every" rank. With "unsplit" it sees all GPUs, and uses one.
+// "turns", only the "first" or "last" rank's, or joined on "every" rank. With "unsplit" it sees all GPUs, and uses one.
 inline constexpr RepairKind kDeal{"deal", true};
+inline constexpr RepairKind kDealVariables{"deal_variables", true};  // also what the loop holds at the model's call
 inline constexpr RepairKind kMeanOfRanks{"mean_of_ranks", true};  // the reference's gradients are divided by `subject`
 inline constexpr RepairKind kNoClipping{"no_clipping", true};
 inline constexpr RepairKind kOwnEvaluation{"own_evaluation", true};      // evaluation reads its own loader

@@ -71,6 +71,7 @@ struct Description {
   std::vector<std::string> models;  // of a plugin, where none was named; the first is the one described
   bool sees_loss = true;            // a script's loss lies outside its model, and a stand-in takes its place
   bool is_script = false;           // each trial is a run of the script, and each batch one of its updates
+  std::vector<std::string> hidden_libraries;  // which virtual GPUs cannot run
 };
 
 struct Gpu {

@@ -50,6 +50,7 @@ void note(Session& session, const std::string& kind, const std::string& subject,
                                                         {"bypass", Event::Kind::bypass},
                                                         {"model_moved", Event::Kind::model_moved},
                                                         {"state_written", Event::Kind::state_written},
+{"reentrant_checkpoint", Event::Kind::reentrant_checkpoint},
                                                         {"parameter_defined", Event::Kind::parameter_defined}};
   session.note(kinds.at(kind), subject, to_location(place));
 }

@@ -120,7 +120,8 @@ class PythonSubject final : public Subject {
             .has_shard = !scenario_->attr("shard").is_none(),
             .has_collate = !scenario_->attr("collate").is_none(),
             .shard_place = to_location(scenario_->attr("shard_place")),
-            .sees_loss = get<bool>("sees_loss")};
+            .sees_loss = get<bool>("sees_loss"),
+.hidden_libraries = get<std::vector<std::string>>("hidden_libraries")};
   }
 
   int64_t batch_axis() const override {

@@ -17,6 +17,8 @@ class DrawCounter {
 
   bool drew() const { return drew_; }
 
+  std::atomic<bool> choices = false;  // see Observation::drew_choices
+
   // Throws CannotCheck if count() has thrown, whatever the user's code made of that.
   void require_no_loop() const;
 

@@ -34,14 +34,14 @@ class Parameters {
   std::vector<c10::IValue> values_;
 };
 
-at::Tensor typical_draw(std::string_view name, const Parameters& given, const at::Tensor& drawn) {
+at::Tensor typical_draw(std::string_view name, const Parameters& given, const at::Tensor& drawn, double uniform) {
   const auto is = [&](std::string_view stem) { return name.starts_with(stem); };
   if (is("randn") || is("normal")) return given.get("mean") + kNormal * given.get("std", 1);
   if (is("randperm")) return at::arange(drawn.numel());
   if (is("randint")) return ((given.get("low") + given.get("high")) / 2).floor();
   if (is("random")) return ((given.get("from") + given.get("to", 2)) / 2).floor();
-  if (is("rand") || is("uniform")) return given.get("from") + kUniform * (given.get("to", 1) - given.get("from"));
-  if (is("bernoulli")) return given.get(given.has("p") ? "p" : "self") >= 0.5;
+  if (is("rand") || is("uniform")) return given.get("from") + uniform * (given.get("to", 1) - given.get("from"));
+  if (is("bernoulli")) return given.get(given.has("p") ? "p" : "self") >= (uniform == kUniform ? 0.5 : uniform);
   if (is("multinomial")) {
     const bool repeats = given.get("replacement").item<bool>();
     return std::get<1>(given.get("self").sort(true, -1, true)).narrow(-1, 0, repeats ? 1 : drawn.size(-1));
@@ -66,8 +66,9 @@ bool turn_off(c10::IValue* rate) {
 
 }  // namespace
 
-Interceptor fix_draws(DrawCounter& draws, UserCode& code) {
-  return [&draws, &code](OpCall& call) {
+Interceptor fix_draws(DrawCounter& draws, UserCode& code, const Trial& trial) {
+  const std::set<std::string> other = trial.subjects_of(repair::kOtherDraws);
+  return [&draws, &code, uniform = other.empty() ? kUniform : std::stod(*other.begin())](OpCall& call) {
     if (draws.drew() && std::ranges::any_of(call.tensors(), &at::Tensor::requires_grad)) draws.note_progress();
     if (!call.op().hasTag(at::Tag::nondeterministic_seeded)) return call.proceed();
     const std::string_view name = call.name();
@@ -83,9 +84,10 @@ Interceptor fix_draws(DrawCounter& draws, UserCode& code) {
     if (dropped && is_dropout && !call.writes(0)) result = result.toTensor().clone();
     if (!result.isTensor()) return;
     const at::NoGradGuard no_grad;
-    const at::Tensor typical = typical_draw(name, given, result.toTensor());
+    const at::Tensor typical = typical_draw(name, given, result.toTensor(), uniform);
     if (!typical.defined()) return;
     draws.count(code);
+    if (name == "rand" || name == "rand_like" || name.starts_with("uniform") || name.starts_with("bernoulli")) draws.choices = true;
     result.toTensor().variable_data().copy_(typical);
   };
 }

@@ -18,12 +18,16 @@ struct Traits {
   std::atomic<bool> used_batch_statistics = false;
   std::atomic<bool> used_cudnn = false;
   std::atomic<at::ScalarType> autocast = at::kFloat;
+  std::atomic<bool> call_in_bfloat16 = false;  // the wrapper's last call was made under such an autocast
+  std::atomic<bool> lost_autocast = false;
+
+  void report(Observation& seen) const;
 };
 
 Interceptor watch_traits(Traits& traits, EventLog& log, const Trial& trial, c10::Device device);
 
 // Makes every random draw a constant, and so independent of device and split.
-Interceptor fix_draws(DrawCounter& draws, UserCode& code);
+Interceptor fix_draws(DrawCounter& draws, UserCode& code, const Trial& trial);
 
 // Keeps a float64 run in float64, whatever dtypes the code names.
 Interceptor widen_to_float64();

@@ -32,6 +32,14 @@ std::string module_of_weights(OpCall& call, const EventLog& log) {
 
 }  // namespace
 
+void Traits::report(Observation& seen) const {
+  seen.drew_random = draws.drew();
+  seen.drew_choices = draws.choices;
+  seen.lost_autocast = lost_autocast;
+  seen.used_batch_statistics = used_batch_statistics;
+  seen.used_cudnn = used_cudnn;
+}
+
 Interceptor watch_traits(Traits& traits, EventLog& log, const Trial& trial, c10::Device device) {
   return [&, device](OpCall& call) {
     if (device.is_cpu() &&
@@ -49,7 +57,11 @@ Interceptor watch_traits(Traits& traits, EventLog& log, const Trial& trial, c10:
       log.note(Event::Kind::batch_statistics, module_of_weights(call, log));
     }
     const bool blocks = log.provenance() && is_real(trial.devices) && !call.is_collective() && !trial.has_ranks();
+    const auto in_float16 = [&] { return std::ranges::count(call.tensors(), at::kHalf, &at::Tensor::scalar_type) > 0; };
+    const bool may_lose = traits.call_in_bfloat16 && EventLog::replica() >= 0 && !trial.has(Probe::watch) &&
+                          at::autocast::get_autocast_dtype(c10::kCUDA) == at::kHalf;
     call.proceed();
+    if (may_lose && in_float16()) traits.lost_autocast = true;
     // As with CUDA_LAUNCH_BLOCKING, a kernel's error then shows at its own line.
     if (blocks) synchronize(device);
   };

@@ -1,6 +1,7 @@
 #include "engine/run/session.h"
 
 #include <ATen/ATen.h>
+#include <ATen/autocast_mode.h>
 #include <c10/util/ScopeExit.h>
 
 #include "engine/tensors/compare.h"
@@ -47,6 +48,7 @@ Value Session::route(const Value& arguments, const std::function<Value()>& wrapp
       }
     });
   }
+  traits_.call_in_bfloat16 = at::autocast::is_autocast_enabled(c10::kCUDA) && at::autocast::get_autocast_dtype(c10::kCUDA) == at::kBFloat16;
   log.inside_call = true;
   const auto leave = c10::make_scope_exit([&] { log.inside_call = false; });
   if (options_.before_call) options_.before_call(arguments);

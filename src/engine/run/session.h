@@ -38,7 +38,10 @@ class Session {
 
   // For what happens outside any operator.
   void note(Event::Kind kind, const std::string& subject, const Location& where);
-  void note_random_draw() { traits_.draws.count(context_.log.code()); }
+  void note_random_draw() {
+    traits_.draws.count(context_.log.code());
+    traits_.draws.choices = true;
+  }
 
   // The rest is for StepRunner. The model comes later than the session, since it is built with it.
   void attach(Model& model) { model_ = &model; }

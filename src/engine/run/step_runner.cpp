@@ -59,7 +59,7 @@ std::vector<Interceptor> StepRunner::interceptors() {
   if (trial_.has(Probe::terms))
     chain.push_back(record_terms(log_, writer_, parameters_, [this] { return strategy_->shard(); }));
   if (trial_.precision == Precision::float64) chain.push_back(widen_to_float64());
-  chain.push_back(fix_draws(traits_.draws, log_.code()));
+  chain.push_back(fix_draws(traits_.draws, log_.code(), trial_));
   chain.emplace_back(std::bind_front(&Widths::around, &widths_));
   if (trial_.has(repair::kFreezeNorms)) chain.push_back(freeze_norms());
   if (trial_.has(repair::kSuitCudnn)) chain.push_back(suit_cudnn(log_));
@@ -160,9 +160,7 @@ void StepRunner::finish(Observation& seen) {
   if (!seen.failure) scenario_.autocast = traits_.autocast;
   seen.events = log_.events();
   seen.needs_gpu = traits_.needs_gpu;
-  seen.drew_random = traits_.draws.drew();
-  seen.used_batch_statistics = traits_.used_batch_statistics;
-  seen.used_cudnn = traits_.used_cudnn;
+  traits_.report(seen);
   seen.lost_weights = first_weights_.lost();
 }
 

@@ -96,7 +96,7 @@ std::vector<Interceptor> LiveRun::interceptors() {
   if (watches) chain.insert(chain.end(), {watch_draws(observer_), watch_gpus(observer_)});
   if (trial_.precision == Precision::float64) chain.push_back(switched(wide_, widen_to_float64()));
   if (!watches) {
-    chain.push_back(switched(constant_draws_, fix_draws(traits_.draws, observer_)));
+    chain.push_back(switched(constant_draws_, fix_draws(traits_.draws, observer_, trial_)));
     chain.emplace_back(std::bind_front(&Widths::around, &widths_));
   }
   if (trial_.has(repair::kFreezeNorms)) chain.push_back(freeze_norms());
@@ -247,9 +247,7 @@ void LiveRun::finish(std::optional<Failure> failure, bool stopped) {
   if (log_.step >= 0 && (failure || (!stopped && !session_.calls().empty()))) close_step();
   seen_.failure = std::move(failure);
   seen_.events = log_.events();
-  seen_.drew_random = traits_.draws.drew();
-  seen_.used_batch_statistics = traits_.used_batch_statistics;
-  seen_.used_cudnn = traits_.used_cudnn;
+  traits_.report(seen_);
   seen_.tensor_bytes = seen_.record_bytes = writer_.whole_bytes();
 
   Reply reply = seen_;

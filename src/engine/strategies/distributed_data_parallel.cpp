@@ -40,6 +40,8 @@ void DistributedDataParallel::place(Model& model) {
       weights_digest_ = mix_digests(weights_digest_, digest(parameter));
   }
   Strategy::place(model);
+  const Intercepting on(true);
+  if (by_hand()) broadcast_from_first(context().group, tensors_of(model.parameters()));
 }
 
 void DistributedDataParallel::begin_step(Model& model) {

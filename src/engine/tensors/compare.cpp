@@ -101,6 +101,21 @@ std::optional<ErrorStatistics> compare_summarised(const Entry& wanted, const Ent
   return std::nullopt;
 }
 
+// Entries that a mask has set to something like -1e9 would be all of the norm. If both have them, they do not count.
+ErrorStatistics compare_unmasked(const at::Tensor& reference, const at::Tensor& candidate) {
+  constexpr double kLeastMask = 9e3;
+  constexpr double kLeastGap = 100;  // between a mask and any other entry
+  const ErrorStatistics found = error_statistics(reference, candidate);
+  if (found.norm_max < kLeastMask || !reference.is_floating_point()) return found;
+  const at::Tensor sizes = reference.abs().nan_to_num(0, 0, 0);
+  const at::Tensor large = sizes >= kLeastMask;
+  const auto rest = sizes.masked_fill(large, 0).max().item<double>();
+  if (rest == 0 || sizes.masked_select(large).min().item<double>() < kLeastGap * rest) return found;
+  // Each dtype has a least number of its own.
+  const at::Tensor masked = large & (candidate * reference.sign() >= kLeastMask);
+  return error_statistics(reference.masked_fill(masked, 0), candidate.masked_fill(masked, 0));
+}
+
 std::optional<ErrorStatistics> compare_stored(const Entry* wanted, const Entry* got, const Compare& how,
                                               TensorError& error) {
   const auto tensor_of = [&](const Entry* from, const Entry* other) {
@@ -109,7 +124,8 @@ std::optional<ErrorStatistics> compare_stored(const Entry* wanted, const Entry* 
   const at::Tensor reference = tensor_of(wanted, got);
   const at::Tensor candidate = tensor_of(got, wanted);
   error.elements = reference.numel();
-  if (reference.sizes() == candidate.sizes()) return error_statistics(reference, candidate);
+  if (reference.sizes() == candidate.sizes())
+    return error.role == TensorRole::output ? compare_unmasked(reference, candidate) : error_statistics(reference, candidate);
   const bool per_replica =
       error.role == TensorRole::output && (how.pool_outputs || is_per_replica(reference, candidate));
   error.mismatch = per_replica ? Mismatch::per_replica : Mismatch::shape;

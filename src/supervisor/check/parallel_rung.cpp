@@ -6,6 +6,7 @@
 
 #include "supervisor/check/coverage.h"
 #include "supervisor/check/hard_splits.h"
+#include "supervisor/check/other_draws.h"
 #include "supervisor/judge/derived.h"
 #include "supervisor/judge/wording.h"
 
@@ -60,6 +61,7 @@ std::string ParallelRung::check_shares(Trial trial, RunResult& run) {
   const std::optional<Investigation> sound = check_precisions(trial, Against::whole, run);
   if (run.status == Status::skipped) return run.reason;
   if (sound) passed_.push_back({sound->trial, sound->against});
+  if (sound) check_other_draws(check_, log_, *sound, run);
   try {
     if (sound && check_.options.replayed.empty() && check_.declared.hard_splits.value_or(true))
       check_hard_splits(check_, log_, *sound, sample_, reference_.affordable_steps(), run);
@@ -98,9 +100,24 @@ std::optional<Investigation> ParallelRung::check_precisions(Trial trial, Against
 
   Trial own = found.trial;
   own.precision = Precision::model;
-  return log_.examine(own, found.against, check_.judge.assess(own, found.against), run).blocked()
-             ? std::nullopt
-             : std::optional(found);
+  return check_own_precision(own, found.against, run) ? std::optional(found) : std::nullopt;
+}
+
+// One GPU's distance from float64 is the measure of rounding. Where that is vast, the model computes another thing in
+// its own precision, and one GPU in that precision becomes the reference. Returns false if a fault blocks the way.
+bool ParallelRung::check_own_precision(const Trial& own, Against against, RunResult& run) {
+  Investigation found = log_.examine(own, against, check_.judge.assess(own, against), run);
+  if (found.blocked() || !is_dull(found.outcome)) return !found.blocked();
+  check_.judge.reference_precision = Precision::model;
+  found = log_.examine(found.trial, found.against, check_.judge.assess(found.trial, found.against), run);
+  check_.judge.reference_precision = Precision::float64;
+  for (const auto& [error, bound] : found.outcome.tensors) {
+    if (error.role == TensorRole::loss && error.not_finite > 0)
+      add_once(check_.result.doubts, "in the model's own precision, the loss is NaN on one device already");
+  }
+  if (is_dull(found.outcome))
+    add_once(check_.result.not_checked, "the model's own precision, in which rounding hides even a large error; float64 was compared");
+  return !found.blocked();
 }
 
 }  // namespace dpcheck

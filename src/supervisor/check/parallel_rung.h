@@ -20,6 +20,7 @@ class ParallelRung {
  private:
   std::string deal_rows(Trial& trial);
   std::string check_shares(Trial trial, RunResult& run);
+  bool check_own_precision(const Trial& own, Against against, RunResult& run);
   std::optional<Investigation> check_precisions(Trial trial, Against against, RunResult& run);
 
   const CheckContext& check_;

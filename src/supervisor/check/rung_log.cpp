@@ -14,6 +14,7 @@ namespace {
 
 // A fault that shows on another rung is still the same fault. Where it shows may depend on the wrapper.
 bool is_same_fault(const Finding& one, const Finding& other) {
+  if (one.accepted != other.accepted || (one.warning && !other.warning && one.modules != other.modules)) return false;
   return one.code == other.code && ((one.where.file == other.where.file && one.where.line == other.where.line) ||
                                     (!one.subject.empty() && one.subject == other.subject));
 }
@@ -59,6 +60,11 @@ void RungLog::add_ending(const Investigation& found, RunResult& run) {
   }
 }
 
+void RungLog::add(const Investigation& found, const Outcome& outcome, RunResult& run) {
+  add_findings(found, outcome);
+  add_ending(found, run);
+}
+
 Investigation RungLog::examine(const Trial& trial, Against against, const Outcome& outcome, RunResult& run) {
   if (!outcome.agrees()) ++disagreements_;
   if (!outcome.agrees() && !diagnoses_) {
@@ -73,8 +79,7 @@ Investigation RungLog::examine(const Trial& trial, Against against, const Outcom
   if (!outcome.agrees()) check_.progress("finding the cause");
   Investigation found = investigate({check_.judge, trial, against, outcome}, {check_.declared.accept, wants_shrunk});
 
-  add_findings(found, outcome);
-  add_ending(found, run);
+  add(found, outcome, run);
   for (const Observation& rank : found.outcome.run.ranks) {
     if (!rank.transport.empty()) run.transport = rank.transport;
     run.cudnn = run.cudnn || rank.used_cudnn;

@@ -14,6 +14,9 @@ class RungLog {
   // Investigates the outcome if it disagrees, and adds what it shows to `run`.
   Investigation examine(const Trial& trial, Against against, const Outcome& outcome, RunResult& run);
 
+  // The same for an investigation of `outcome` that has been made already.
+  void add(const Investigation& found, const Outcome& outcome, RunResult& run);
+
   // Runs `rung` without investigating. If a trial disagrees, returns the first such run, and adds no run after it.
   std::optional<TrialRun> without_diagnosis(const std::function<void()>& rung);
 

@@ -35,6 +35,8 @@ void review(ScenarioResult& result, const Declarations& declared) {
     });
     if (!used) result.warnings.push_back(fmt::format("`accept` has `{}`, which matches nothing", entry));
   }
+  if (result.verdict() == Verdict::consistent && std::ranges::count(result.runs, RunResult::Status::failed, &RunResult::status) > 0)
+    result.doubts.emplace_back("a run has failed, and no accepted finding explains that");
   const bool spread = std::ranges::any_of(
       result.runs, [](const RunResult& run) { return run.strategy && run.status != RunResult::Status::skipped; });
   if (!spread && result.verdict() == Verdict::consistent) result.doubts.emplace_back("nothing ran on several GPUs");
@@ -51,6 +53,7 @@ void climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpu
   TrialRunner runner(cluster, pools, load_for(file, options, most_gpus), gpus_present, options.timeout);
   const Description& description = runner.description();
   result.torch_version = description.torch_version;
+  note_hidden(description.hidden_libraries, result);
   result.coverage.batches_scanned = description.batches_scanned;
   if (!description.models.empty()) {
     result.file.name = result.file.source.model = description.models.front();

@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include <algorithm>
+#include "supervisor/check/coverage.h"
 #include "supervisor/check/script_calls.h"
 #include "supervisor/check/script_command.h"
 #include "supervisor/check/script_rung.h"
@@ -79,7 +80,13 @@ std::vector<Location> lines_not_reached(const std::vector<RankNotes>& ranks) {
 void describe_loop(const Loop& loop) {
   const RankNotes& seen = loop.ranks()[0];
   loop.result.not_reached = lines_not_reached(loop.ranks());
-  if (!seen.finished.empty()) loop.result.torch_version = seen.finished.front().torch;
+  if (!seen.finished.empty()) {
+    loop.result.torch_version = seen.finished.front().torch;
+    note_hidden(seen.finished.front().hidden, loop.result);
+  }
+  const auto is_nan = [](const UpdateNote& update) { return update.loss.ends_with("nan") || update.loss.ends_with("inf"); };
+  if (loop.result.findings.empty() && !seen.updates.empty() && std::ranges::all_of(seen.updates, is_nan))
+    loop.result.doubts.emplace_back("in the script's own precision, the loss of every update is NaN or infinite");
   if (loop.failure()) return;
   if (loop.world() > 1)
     loop.checked(fmt::format("that the ranks' {} pair up", counted(std::ssize(seen.collectives), "collective")));

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include "supervisor/check/coverage.h"
+#include "supervisor/check/other_draws.h"
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/judge/script_steps.h"
 #include "supervisor/judge/wording.h"
@@ -109,8 +110,11 @@ std::optional<Trial> ScriptRung::find_reference(const Trial& trial) {
   std::vector<std::string> ways{"joined"};
   if (!runner_.has_ranks()) ways = {"first", "unsplit"};
   // Statistics and negatives that the ranks share would be another thing in each of these.
-  if (runner_.has_ranks() && !seen.batches.empty() && !has_activation_collectives(seen))
-    ways.insert(ways.end(), {"turns", "every"});
+  const bool by_variables = trial.has(repair::kDealVariables);
+  if (runner_.has_ranks() && (by_variables || !seen.batches.empty()) && !has_activation_collectives(seen)) {
+    ways.emplace_back("turns");
+    if (!by_variables) ways.emplace_back("every");
+  }
   const TrialRun many = runner_.run(trial);
   const int wanted = many.ranks.empty() ? 0
                      : many.failure     ? many.failure->step
@@ -136,6 +140,38 @@ std::optional<Trial> ScriptRung::find_reference(const Trial& trial) {
     best = many.failure || steps >= wanted ? dealt : with_steps(dealt, steps);
   }
   return best;
+}
+
+// With the last rank's variables alone, one GPU has that rank's loss only if the loss takes nothing from elsewhere.
+bool ScriptRung::repeats_last_rank(const Trial& dealt) {
+  Trial alone = dealt;
+  std::erase_if(alone.repairs, [](const Repair& one) { return one.name == repair::kDeal.name; });
+  const TrialRun many = runner_.run(alone);
+  const TrialRun one = runner_.run(check_.judge.reference_for(alone.with({repair::kDeal, "last"}), Against::whole));
+  return !one.failure && !many.failure &&
+         std::ranges::equal(one.notes->front().updates, many.notes->back().updates, [](const UpdateNote& own, const UpdateNote& theirs) {
+           return std::abs(std::atof(own.loss.c_str()) / std::atof(theirs.loss.c_str()) - 1) < 1e-5;
+         });
+}
+
+// Which variables make up a batch, and along which axis, is a guess. It counts if one GPU then agrees, or if a rerun
+// confirms a cause that no wrong guess can feign.
+std::optional<Investigation> ScriptRung::compare_by_variables(const Trial& trial) {
+  const std::string why = why_no_reference_;
+  const std::optional<Trial> dealt = find_reference(trial.with(repair::kDealVariables));
+  why_no_reference_ = why;
+  if (!dealt) return std::nullopt;
+  const Outcome outcome = check_.judge.assess(*dealt, Against::whole);
+  if (!outcome.agrees() && ranks_share_inputs(outcome.run)) return std::nullopt;
+  Investigation found = investigate({check_.judge, *dealt, Against::whole, outcome}, {check_.declared.accept, [](const Finding&) { return false; }});
+  const auto is_sure = [&](const Finding& finding) {
+    const bool by_elimination = found.against == Against::series && finding.code == kRowsInteract.name();
+    return finding.confirmed && (!by_elimination || (finding.warning && repeats_last_rank(*dealt)));
+  };
+  if (found.blocked() || !std::ranges::all_of(found.findings, is_sure)) return std::nullopt;
+  run_.shard_rows = shard_rows(outcome.run, 0);
+  log_.add(found, outcome, run_);
+  return found;
 }
 
 // Clipping hides a wrong factor, so it was off until now.
@@ -199,6 +235,13 @@ void ScriptRung::compare() {
   if (outcome && !outcome->differences.empty() && ranks_share_inputs(outcome->run) &&
       runner_.notes()[0].batches.empty())
     matched.reset();
+  if (!matched && runner_.has_ranks() && !unexplained_) {
+    if (const std::optional<Investigation> found = compare_by_variables(*trial)) {
+      describe(*found);
+      compared_ = true;
+      return check_after_update(*found);
+    }
+  }
   if (!matched) {
     loop_.not_checked("the loss, against one GPU: " + why_no_reference_);
     if (!runner_.has_ranks()) return;
@@ -215,11 +258,16 @@ void ScriptRung::compare() {
   calls_differ_ = !one.ranks.empty() && !outcome->run.ranks.empty() && !one.ranks[0].steps.empty() &&
                   !outcome->run.ranks[0].steps.empty() &&
                   one.ranks[0].steps[0].argument_elements != outcome->run.ranks[0].steps[0].argument_elements;
-  if (found.blocked()) return;
-  check_clipping(found);
-  if (!runner_.has_ranks() || matched->subjects_of(repair::kDeal).contains("every")) return;
+  if (!found.blocked()) check_after_update(found);
+}
+
+void ScriptRung::check_after_update(const Investigation& sound) {
+  check_clipping(sound);
+  if (!sound.trial.has(repair::kDealVariables) && sound.against == Against::whole && sound.findings.empty())
+    check_other_draws(check_, log_, sound, run_);
+  if (!runner_.has_ranks() || sound.trial.subjects_of(repair::kDeal).contains("every")) return;
   check_.progress("the evaluation, against one GPU");
-  check_metrics(loop_, found.trial);
+  check_metrics(loop_, sound.trial);
 }
 
 void ScriptRung::check() {

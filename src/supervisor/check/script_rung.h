@@ -24,6 +24,9 @@ class ScriptRung {
   Trial first_trial() const;
   std::optional<Trial> runnable(Trial trial);
   std::optional<Trial> find_reference(const Trial& trial);
+  std::optional<Investigation> compare_by_variables(const Trial& trial);
+  bool repeats_last_rank(const Trial& dealt);
+  void check_after_update(const Investigation& sound);
   void check_clipping(const Investigation& sound);
   void describe(const Investigation& found);
 

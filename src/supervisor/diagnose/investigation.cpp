@@ -88,6 +88,8 @@ void complete(Finding& finding, const FailedTrial& given, bool shows, const std:
   const bool said_already = finding.message.ends_with(first_line(given.failure().message)) && given.outcome.raises();
   if (shows && !said_already && !given.raised(Failure::Kind::collective) && !describe_symptom(given).empty())
     lead.push_back(describe_symptom(given));
+  for (const std::string& quantile : given.trial.subjects_of(repair::kOtherDraws))
+    lead.push_back(fmt::format("it shows when random draws come out {}", std::stod(quantile) < 0.5 ? "low" : "high"));
   finding.evidence.insert(finding.evidence.begin(), lead.begin(), lead.end());
   finding.accepted = is_accepted(finding, accept);
   const Code::Entry& code = code_named(finding.code).entry();

@@ -48,6 +48,7 @@ struct Coverage {
   bool has_padding = false;
   bool widths_differed = false;
   double smallest_error = 0;  // relative, in the least sensitive gradient or output
+  std::vector<std::string> zero_gradients;  // in every step, so that their agreement shows little
 };
 
 // Which rows of its training data each rank of a script gets in the first pass.

@@ -27,7 +27,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LoadNote, step, module, tensors,
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TextNote, step, text, evaluates)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LinesNote, step, file, statements, ran)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TrailNote, step, kind)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EndNote, step, rank, stopped, torch, message)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EndNote, step, rank, stopped, torch, message, hidden)
 
 namespace {
 
@@ -56,7 +56,8 @@ RankNotes read_notes(const std::filesystem::path& journal) {
                                                          {"join", into(&RankNotes::joins)},
                                                          {"save", into(&RankNotes::saves)},
                                                          {"enlarged", into(&RankNotes::enlarged)},
-                                                         {"pass", into(&RankNotes::passes)},
+                                                         {"evaluated_in", into(&RankNotes::evaluated_in)},
+{"pass", into(&RankNotes::passes)},
                                                          {"evaluating", into(&RankNotes::evaluating)},
                                                          {"order", into(&RankNotes::orders)},
                                                          {"batch", into(&RankNotes::batches)},

@@ -140,6 +140,7 @@ struct EndNote : Note {
   bool stopped = false;  // by dpcheck
   std::string torch;
   std::string message;  // of a failure
+  std::vector<std::string> hidden;  // libraries
 };
 
 struct RankNotes {
@@ -147,7 +148,7 @@ struct RankNotes {
   std::vector<WrapperNote> wrappers;
   std::vector<RootNote> roots;
   std::vector<UpdateNote> updates;
-  std::vector<Note> backwards, clips, schedules, joins, saves, enlarged;
+  std::vector<Note> backwards, clips, schedules, joins, saves, enlarged, evaluated_in;
   std::vector<PassNote> passes, evaluating;
   std::vector<OrderNote> orders;
   std::vector<BatchNote> batches, pass_ends;

@@ -235,6 +235,7 @@ Outcome Judge::assess(const Trial& trial, Against against) {
   outcome.run =
       run_against(trial, against == Against::nothing ? std::nullopt : std::optional(reference_for(trial, against)));
   outcome.desync = find_desync(outcome.run);
+  outcome.lost_autocast = outcome.run.any(&Observation::lost_autocast) && !outcome.raises();
   // The replay of a script's calls looks for these two.
   if (trial.has_replicas() && !outcome.raises() && !is_script()) {
     const std::vector<CallSummary> calls = outcome.run.calls();

@@ -15,11 +15,11 @@ bool JudgedTensor::differs() const {
 }
 
 bool Outcome::agrees() const {
-  return !reference_failed && !raises() && differences.empty() && !desync && !duplicate_rows && !bypassed && !uncut;
+  return !reference_failed && !raises() && differences.empty() && !desync && !duplicate_rows && !bypassed && !uncut && !lost_autocast;
 }
 
 int Outcome::step() const {
-  int first = bypassed || uncut ? 0 : INT_MAX;
+  int first = bypassed || uncut || lost_autocast ? 0 : INT_MAX;
   if (run.failure) first = run.failure->step;
   if (!differences.empty()) first = std::min(first, differences.front().error.step);
   if (desync) first = std::min(first, desync->step);

@@ -100,6 +100,8 @@ std::map<int, Descriptor> no_streams() {
   return {{STDIN_FILENO, nowhere}, {STDOUT_FILENO, nowhere}, {STDERR_FILENO, nowhere}};
 }
 
+}  // namespace
+
 // The keepers of a script's ranks. None outlives this object.
 class Keepers {
  public:
@@ -134,6 +136,8 @@ class Keepers {
   int failure_ = 0;
 };
 
+namespace {
+
 ScriptEnding wait_for(Keepers& keepers, ScriptWatch watch, const std::function<std::string()>& refusal) {
   std::optional<std::chrono::steady_clock::time_point> deadline;
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
@@ -155,10 +159,9 @@ ScriptEnding wait_for(Keepers& keepers, ScriptWatch watch, const std::function<s
 
 }  // namespace
 
-class ScriptForkServer::Process : public Keepers {};
 
 ScriptForkServer::ScriptForkServer(const Script& script, const Fence& fence, const fs::path& imports)
-    : process_(std::make_unique<Process>()) {
+    : process_(std::make_unique<Keepers>()) {
   std::vector<std::string> command = fence.command();
   std::ranges::copy(python_command("dpcheck._script"), std::back_inserter(command));
   command.insert(command.end(), {script.fork_server, imports});

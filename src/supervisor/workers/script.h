@@ -12,6 +12,8 @@
 
 namespace dpcheck {
 
+class Keepers;
+
 struct Script {
   std::vector<std::string> command;
   Devices devices = Devices::virtual_gpu;
@@ -44,8 +46,7 @@ class ScriptForkServer {
   ~ScriptForkServer();
 
  private:
-  class Process;
-  std::unique_ptr<Process> process_;
+  std::unique_ptr<Keepers> process_;
 };
 
 }  // namespace dpcheck

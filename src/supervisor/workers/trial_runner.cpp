@@ -199,12 +199,13 @@ TrialRun TrialRunner::run_trial(const Trial& trial, const std::vector<int>& card
 
 TrialRun TrialRunner::run(const Trial& trial, const RecordOptions& recording) {
   TrialRun run = run_instead ? run_instead(trial) : run_once(trial, {}, recording);
-  for (const Observation& rank : run.ranks) {
-    if (!run.failure && rank.weights_digest != run.ranks[0].weights_digest) {
-      throw CannotCheck(
-          "the ranks built different weights from the same seed: the scenario differs between hosts, or `model` "
-          "draws from a generator that dpcheck does not seed");
-    }
+  // Ranks may have seeds of their own, since DDP copies rank 0's weights. Those must be the same in every trial.
+  const auto is_unlike = [&](const Observation& rank) { return rank.weights_digest != run.ranks[0].weights_digest; };
+  if (!run.failure && !weights_repeat_ && std::ranges::any_of(run.ranks, is_unlike)) {
+    const TrialRun again = run_once(trial, {}, recording);
+    if (!again.ranks.empty() && is_unlike(again.ranks[0]))
+      throw CannotCheck("the same seed gives different weights each time: `model` draws from a generator that dpcheck does not seed");
+    weights_repeat_ = true;
   }
   return run;
 }

@@ -106,6 +106,7 @@ class TrialRunner {
   int gpus_present_;
   std::optional<double> timeout_;
   Description description_;
+  bool weights_repeat_ = false;
   double reference_seconds_ = 0;
   bool moves_weights_ = false;
   bool ran_short_ = false;

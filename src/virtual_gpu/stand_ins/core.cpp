@@ -88,6 +88,16 @@ Tensor softmax_backward(const Tensor& gradient, const Tensor& output, int64_t ax
   return aliases.to_device(result.to(input_dtype), output.device());
 }
 
+// The products that take `out_dtype` exist on CUDA alone. Their factors are widened, and the plain product is taken.
+void product_in_dtype(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  const auto first = stack->end() - std::ssize(schema.arguments());
+  const auto dtype = first + schema.argumentIndexWithName("out_dtype").value_or(0);
+  for (auto factor = first; factor != dtype; ++factor) *factor = factor->toTensor().to(dtype->toScalarType());
+  stack->erase(dtype);
+  c10::Dispatcher::singleton().findSchemaOrThrow(schema.name().c_str(), schema.is_mutable() ? "out" : "").callBoxed(stack);
+}
+
 void answer_no(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   torch::jit::drop(*stack, op.schema().arguments().size());
   stack->emplace_back(false);
@@ -114,6 +124,12 @@ void install_core(torch::Library& cuda) {
     for (const char* overload : {"", "Tensor"}) {
       register_kernel({question, overload}, c10::DispatchKey::CUDA,
                       c10::KernelFunction::makeFromBoxedFunction<&answer_no>());
+    }
+  }
+  for (const char* product : {"aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm"}) {
+    for (const char* overload : {"dtype", "dtype_out"}) {
+      register_kernel({product, overload}, c10::DispatchKey::CUDA,
+                      c10::KernelFunction::makeFromBoxedFunction<&product_in_dtype>());
     }
   }
   // Decomposed above autograd, so that its CUDA-only backward is never called.

@@ -19,6 +19,7 @@ from .leaves import tensors
 from .model import LiveModel, unwrapped
 from .patching import around
 from .run import Run, here
+from .variables import Variables
 from .weights import Named, Weights, is_plain
 
 _MOST_ROWS_NOTED = 512  # of one call
@@ -48,6 +49,7 @@ def _row_digests(rows: torch.Tensor) -> list[int]:
 class Calls:
     def __init__(self, run: Run, weights: Weights) -> None:
         self._run, self._weights = run, weights
+        self._variables = Variables(run)
         self._roots: weakref.WeakKeyDictionary[nn.Module, _Root] = weakref.WeakKeyDictionary()
         self._wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._inside = False  # not for each thread, since replicas run in threads of their own
@@ -56,6 +58,7 @@ class Calls:
         self._in_first_call = False
         self.called: dict[nn.Module, Any] = {}  # in this step, each with its wrapper
         self.before_call: list[Callable[[bool], None]] = []  # told whether it trains
+        self.after_evaluating: list[Callable[[nn.Module], None]] = []
         self.steps_at_backward = True
         run.at_begin.append(self._begin)
         around(nn.Module, "_call_impl", self._call_module)
@@ -69,6 +72,7 @@ class Calls:
         self._run.engine.attach(self._model)
 
     def after_backward(self) -> None:
+        self._variables.after_backward()
         self._awaits_input = self.awaits_layer = True
 
     def named_parameters(self) -> Named:
@@ -205,6 +209,8 @@ class Calls:
         counts = trains or not run.settings.trains
         self._in_first_call = counts and (self._awaits_input or not trains)
         if self._in_first_call and (first := _first_data(args, kwargs)) is not None:
+            if trains and first.dim() > 0:
+                self._variables.before_input(len(first), args, kwargs)
             run.engine.note_input(first, False)
         self._awaits_input &= not counts
         errors.from_replicas.clear()
@@ -216,6 +222,8 @@ class Calls:
                 output = self._model.through_session(args, kwargs, original)
         finally:
             self._inside = False
+            for after in self.after_evaluating if not trains else ():
+                after(wrapper.module)
         if run.compares and (counts or run.settings.ranks == 1):
             run.session.returned(output)
         return output

@@ -90,7 +90,8 @@ class Draws:
 
     def _drew(self, operation: str, result: torch.Tensor) -> int:
         is_data = type(result) is torch.Tensor and not result.is_meta and result.numel() <= _MOST_ELEMENTS
-        return self._note(operation, result) if is_data and self._wanted() else 0
+        is_samplers = sys._getframe(1).f_globals.get("__name__", "").startswith("torch.utils.data.")
+        return self._note(operation, result) if is_data and not is_samplers and self._wanted() else 0
 
     def _note(self, operation: str, result: Any) -> int:
         """Returns how many more times to draw."""

@@ -95,7 +95,8 @@ class Examples:
         return "own"
 
     def _ranks(self) -> list[int]:
-        return {"own": [self._run.rank], "first": [0]}.get(self._way(), list(range(self._run.settings.ranks)))
+        ranks = list(range(self._run.settings.ranks))
+        return {"own": [self._run.rank], "first": ranks[:1], "last": ranks[-1:]}.get(self._way(), ranks)
 
     def length(self, dataset: int) -> int | None:
         lengths = [int(data) for rank in self._ranks() if (data := self.read(rank, dataset, "length")) is not None]

@@ -29,7 +29,9 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     calls = Calls(run, weights)
     updates = Updates(run, calls, weights, pace)
     loaders = Loaders(run, updates, pace)
-    Files(run, Ranks(run, Lines(run)))
+    lines = Lines(run)
+    Files(run, Ranks(run, lines))
+    calls.after_evaluating.append(lines.note_evaluation)
     draws, output = Draws(run, calls), Output(run)
     calls.before_call += [loaders.before_call, lambda trains: None if trains else output.note_evaluation()]
     loaders.after_evaluation.append(output.note_evaluation)

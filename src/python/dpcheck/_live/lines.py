@@ -70,6 +70,13 @@ class Lines:
             self.trail.append((frame.f_code, frame.f_lineno))
         return self._trace
 
+    def note_evaluation(self, model: Any) -> None:
+        """A framework may evaluate through a method of the model's, which is then where the user computes the figures."""
+        if self._run.watches and self.trail:
+            code, line = self.trail[-1]
+            if code.co_name != "forward" and getattr(getattr(type(model), code.co_name, None), "__code__", None) is code:
+                self._run.note("evaluated_in", site=[code.co_filename, line, code.co_name, ""])
+
     def _note(self) -> None:
         files: dict[str, tuple[set[int], set[int]]] = collections.defaultdict(lambda: (set(), set()))
         for code, ran in list(self._ran.items()):

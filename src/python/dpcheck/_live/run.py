@@ -16,6 +16,7 @@ import torch
 from .._subject import draws, errors, frames
 from .._subject.routing import Settings
 from .._worker import load_extension
+from ..virtual_gpu import _libraries
 from .journal import Journal
 
 Site = list[Any] | None  # file, line, function, module
@@ -109,7 +110,7 @@ class Run:
         """Returns whether they were."""
         before, on = draws.on_draw is not None, on and self.compares
         self.engine.set_constant_draws(on)
-        draws.on_draw = self.session.drew_random if on else None
+        draws.hold(self.session.drew_random if on else None, self.trial.repairs.get("other_draws"))
         return before
 
     @contextlib.contextmanager
@@ -140,7 +141,8 @@ class Run:
             return
         for work in self.at_finish:
             work()
-        self.note("finished", stopped=stopped, rank=self.rank, torch=torch.__version__.partition("+")[0])
+        version = torch.__version__.partition("+")[0]
+        self.note("finished", stopped=stopped, rank=self.rank, torch=version, hidden=sorted(_libraries.hidden))
         self.engine.finish(told, stopped)
         if told is not None and not self.settings.first:
             self.journal.stop()

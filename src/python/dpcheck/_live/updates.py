@@ -102,9 +102,9 @@ class Updates:
         run.backwards, self._pace.calls = run.backwards + 1, 0
         if run.watches:
             run.note("backward_site", site=here())
-        self._calls.after_backward()
         with run.journal.waiting():
             result = original(tensors, *args, **kwargs)
+        self._calls.after_backward()
         run.set_constant_draws(self.keeps_draws_constant)
         wrappers = self._calls.called.values()
         if not self.has_optimizer and all(getattr(one, "require_backward_grad_sync", True) for one in wrappers):

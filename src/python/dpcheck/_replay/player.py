@@ -35,7 +35,7 @@ def _caller_at(file: str, line: int, function: str) -> Any:
 
 def _at(event: Event) -> Any:
     """Calls its first argument from a frame that has the script's own file and line, so that findings name them."""
-    return _caller_at(*event["site"] or (__file__, 1, ""))
+    return _caller_at(*(event["site"] or (__file__, 1, ""))[:3])
 
 
 def on_cpu(_: torch.device) -> torch.device:

@@ -7,6 +7,7 @@ from types import TracebackType
 
 import torch
 
+from ..virtual_gpu import _libraries
 from . import frames
 
 # DataParallel raises a copy of a replica's error, without its frames. These are the originals, by replica.
@@ -29,6 +30,7 @@ def explain(error: BaseException, trace: TracebackType | None) -> tuple[bool, by
         error = from_replicas[replica]
         outermost_first += traceback.walk_tb(error.__traceback__)
     from_replicas.clear()
+    _libraries.take_blame(error)
     if isinstance(error, ScenarioError):
         return False, _text(str(error)), b"", None, -1
     shown = [one for one in outermost_first if frames.owner(one[0]) in (frames.Owner.USER, frames.Owner.LIBRARY)]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import enum
 import functools
+import linecache
 import os
 import sys
 import sysconfig
@@ -94,6 +96,21 @@ def _stack() -> Frames:
 
 def here() -> Place | None:
     return choose(_stack())
+
+
+def line_of_setting(*names: str) -> Place | None:
+    """The user's line if it makes this call. If a library does, the line of the user's that names one of its settings."""
+    stack = _stack()
+    place = choose(stack)
+    caller = next((owner(frame) for frame, _ in stack if owner(frame) in (Owner.USER, Owner.LIBRARY)), None)
+    files = dict.fromkeys(frame.f_code.co_filename for frame, _ in stack if owner(frame) is Owner.USER)
+    for name in names if caller is Owner.LIBRARY else ():
+        for file in files:
+            for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+                word = getattr(node, "arg", None) or getattr(node, "attr", None) or getattr(node, "value", None)
+                if isinstance(word, str) and word.startswith(name):
+                    return os.fsencode(file), getattr(node, "lineno", 0), "", ""
+    return place
 
 
 def step_line() -> Place | None:

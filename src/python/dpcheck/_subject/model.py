@@ -13,7 +13,7 @@ from torch import nn
 from . import draws, errors, frames, state
 from .entry import Entry
 from .holders import Holders
-from .routing import RoutedModel
+from .routing import RoutedModel, graph_of
 from .wrappers import DEFAULT_WRAP, WRAPPERS
 
 
@@ -110,14 +110,15 @@ class Model(RoutedModel):
 
     def step(self, batch: Any) -> torch.Tensor | None:
         errors.from_replicas.clear()
-        draws.on_draw = self.session.drew_random
+        draws.hold(self.session.drew_random, self.settings.repairs.get("other_draws"))
         try:
             loss = self._default_step(batch) if self.scenario.step is None else self.scenario.take_step(self, batch)
-            if loss is not None and loss.requires_grad:
+            if loss is not None and loss.requires_grad and self.spent.isdisjoint(graph_of([loss]) if self.spent else ()):
                 loss.backward()
             return loss
         finally:
-            draws.on_draw = None
+            self.spent.clear()
+            draws.hold(None)
 
     def _default_step(self, batch: Any) -> Any:
         if isinstance(batch, Mapping):

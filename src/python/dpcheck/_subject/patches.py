@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils import checkpoint
 
 from . import draws, dynamo, frames
-from .routing import RoutedModel
+from .routing import RoutedModel, graph_of
 
 # By repair, the argument of DDP's that carries it out.
 _DDP_ARGUMENTS = {
@@ -93,6 +94,21 @@ def _check_rnn_input(
     original(rnn, data.to(rnn._flat_weights[0].dtype) if casts else data, *rest)
 
 
+def _backward(model: RoutedModel, original: Callable[..., Any], tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    keeps_graph = any(args[1:3]) or kwargs.get("retain_graph") or kwargs.get("create_graph")
+    if not frames.in_script and not keeps_graph and frames.owner(sys._getframe(2)) is not frames.Owner.DPCHECK:
+        model.spent |= graph_of([tensor])
+    return original(tensor, *args, **kwargs)
+
+
+def _reenter(model: RoutedModel, original: Callable[..., Any], function: Any, keep_draws: bool, *args: Any) -> Any:
+    if model.settings.provenance:
+        model.session.note("reentrant_checkpoint", "", frames.line_of_setting("use_reentrant", "gradient_checkpointing"))
+    if "no_reentry" not in model.settings.repairs:
+        return original(function, keep_draws, *args)
+    return checkpoint.checkpoint(function, *args, use_reentrant=False, preserve_rng_state=keep_draws)
+
+
 def install(unseeded: Callable[[], int] = lambda: random.getrandbits(64)) -> None:
     """`unseeded` seeds NumPy's generators where the user does not."""
     _patch(nn.DataParallel, "forward", _forward)
@@ -102,6 +118,8 @@ def install(unseeded: Callable[[], int] = lambda: random.getrandbits(64)) -> Non
     _patch(nn.Module, "named_parameters", _named_parameters)
     _patch(nn.Module, "__setattr__", _set_attribute)
     _patch(nn.RNNBase, "check_input", _check_rnn_input)
+    _patch(checkpoint.CheckpointFunction, "apply", _reenter)
+    _patch(torch.Tensor, "backward", _backward)
     draws.install(unseeded)
     dynamo.leave_undecorated()
     # TorchScript's optimised graphs fuse dropout into kernels that no longer show it.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import torch
@@ -32,6 +32,17 @@ class Settings:
     printed: bool
 
 
+def graph_of(tensors: Iterable[Any]) -> set[Any]:
+    """Autograd's nodes behind them, without those of leaves."""
+    found: set[Any] = set()
+    waiting = [getattr(tensor, "grad_fn", None) for tensor in tensors]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in found and node.next_functions:
+            found.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return found
+
+
 class RoutedModel(abc.ABC):
     running: ClassVar[RoutedModel | None] = None  # the one that torch's patched methods report to
 
@@ -39,6 +50,7 @@ class RoutedModel(abc.ABC):
         self.session = session
         self.settings = Settings(**session.settings())
         self.wrapper: Any = None  # the one that was called last
+        self.spent: set[Any] = set()  # what a scenario's step has itself run backward through
 
     @abc.abstractmethod
     def route(self, wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any], original: Callable[[], Any]) -> Any:
@@ -59,12 +71,16 @@ class RoutedModel(abc.ABC):
         return call.args, call.kwargs
 
     def as_replica(self, index: int, replica: nn.Module) -> Callable[..., Any]:
+        callers_dtype = torch.get_autocast_dtype("cuda")
+
         def forward(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if isinstance(replica, torch.jit.ScriptModule):
                 self.enter(args, kwargs)
             return replica(*args, **kwargs)
 
         def run(*args: Any, **kwargs: Any) -> Any:
+            if "replica_autocast" in self.settings.repairs:
+                torch.set_autocast_dtype("cuda", callers_dtype)
             try:
                 return self.session.as_replica(index, lambda: forward(args, kwargs))
             except Exception as error:

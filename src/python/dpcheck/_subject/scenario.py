@@ -17,6 +17,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
+from ..virtual_gpu import _libraries
 from . import frames, initial_weights, state
 from .errors import ScenarioError
 from .model import Model
@@ -45,6 +46,10 @@ class Scenario:
     sees_loss = True
     entry = ""
     read_attributes: Sequence[tuple[str, str]] = ()  # of submodules; compared as buffers are
+
+    @property
+    def hidden_libraries(self) -> list[str]:
+        return sorted(_libraries.hidden)
 
     def __init__(self, names: dict[str, Any], new_model: Callable[[], Any] | None = None) -> None:
         self._names = names

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from . import _comm, _devices, _streams, _tensors
+from . import _comm, _devices, _libraries, _streams, _tensors
 from ._library import refuse
 from ._rebind import assign, rebind, when_imported
 
@@ -29,6 +29,7 @@ def apply() -> None:
     _patch_data_parallel()
     _patch_libraries()
     _patch_code_generation()
+    _libraries.install()
     _patch_profiler()
     if torch.distributed.is_available():
         _patch_distributed()
@@ -201,6 +202,7 @@ def _patch_code_generation() -> None:
     inductor.__call__ = compile_unless_on_gpu
     if hasattr(_C, "_jit_override_can_fuse_on_gpu"):
         _C._jit_override_can_fuse_on_gpu(False)  # TorchScript then runs its operators one by one
+    logging.getLogger("torch.utils.flop_counter").addFilter(lambda record: "triton not found" not in str(record.msg))
     when_imported(
         "triton.runtime.jit", lambda jit: assign(jit.KernelInterface, __getitem__=_refusing("Triton kernels"))
     )
@@ -241,8 +243,6 @@ def _patch_distributed() -> None:
 def _patch_cpu_only_build() -> None:
     assign(torch.backends.cuda, is_built=_returning(True))
     assign(torch.version, cuda="12.8")
-    # With a CUDA version set, torch warns that Triton is missing.
-    logging.getLogger("torch.utils.flop_counter").addFilter(lambda record: "triton not found" not in str(record.msg))
     assign(torch.cuda, **_tensors.legacy_types())
     assign(torch.Tensor, type=_tensors.accepting_legacy_types(torch.Tensor.type))
     assign(torch, set_default_tensor_type=_tensors.refusing_legacy_default(torch.set_default_tensor_type))

@@ -86,7 +86,8 @@ std::optional<Diagnosis> join_replicas_losses(const FailedTrial& given) {
   Trial trial = given.trial;
   if (trial.plan.rows_from.empty())
     std::tie(trial.plan.rows_from, trial.plan.rows_axis) = std::tie(search.plan.rows_from, search.plan.rows_axis);
-  trial.plan.joins.insert(search.reductions.begin(), search.reductions.end());
+  // A join that fitted an earlier batch by chance, as any does a count of 0, gives way.
+  for (const auto& [path, join] : search.reductions) trial.plan.joins.insert_or_assign(path, join);
   if (trial.plan.joins == given.trial.plan.joins || !given.helps(trial)) return std::nullopt;
 
   const auto& [path, join] = *search.reductions.begin();
@@ -103,7 +104,8 @@ std::optional<Diagnosis> join_replicas_losses(const FailedTrial& given) {
         trial};
   }
   const bool raised = given.raised() && given.failure().step == given.step();
-  const Location term = place_of_term(given, given.watch(with_terms(given)), 0);
+  // Means are wrong where they are taken, and sums where the step joins them.
+  const Location term = join.how == Join::How::sum ? given.place() : place_of_term(given, given.watch(with_terms(given)), 0);
   return Diagnosis{{{.code = kLossWeighting.name(),
                      .message = fmt::format(
                          fmt::runtime(raised ? "`{}` comes back as a vector, with one value from each replica"
@@ -221,6 +223,10 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
   };
   finding.warning = !not_finite && std::abs(total(&TermFit::Term::got) / total(&TermFit::Term::wanted) - 1) < 0.3 &&
                     ratios.size() > 1;
+  // A count that the loop took before it called the model is of the reference's own rows, and gives any factor.
+  if (given.trial.has(repair::kDealVariables) && ratios.size() == 1 && *ratios.begin() != 10000L * given.trial.gpus &&
+      *ratios.begin() != std::lround(1e4 / given.trial.gpus))
+    return Diagnosis{.findings = {finding}, .tentative = true};
   if (ratios.size() == 1 && *ratios.begin() != 10000) {
     finding.message = fmt::format("the gradient is {:.3g} times the whole batch's", worst.got / worst.wanted);
     finding.fix =

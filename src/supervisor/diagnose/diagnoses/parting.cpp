@@ -214,6 +214,8 @@ Diagnosis explain_parting(const FailedTrial& given) {
     finding.message = "one rank skips the rest of a step that the others make, so a real job hangs";
     finding.fix = kSkipFix;
   } else if (fork && fork->line.kind == "if" && fork->after.contains("leave")) {
+    // What follows an `if` may be a `return` that all ranks come to.
+    if (Diagnosis lone = blame_lone_collective(given, finding, fork); lone.repaired) return lone;
     finding.message = "one rank stops early, on a value of its own, and the others wait for it";
     finding.fix = "decide on a value that all ranks share: all_reduce it first, or broadcast rank 0's decision";
   } else if (fork && fork->line.kind == "loop") {

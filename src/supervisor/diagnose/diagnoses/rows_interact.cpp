@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
 #include "supervisor/judge/derived.h"
 #include "supervisor/judge/wording.h"
@@ -87,9 +88,10 @@ Divergence diverging_operator(const FailedTrial& given) {
 std::optional<Diagnosis> first_divergence(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole || given.outcome.differences.empty())
     return std::nullopt;
-  // Rows that interact change the forward pass. Replayed calls have no loss that would show it.
+  // Rows that interact change the forward pass, if only once a gate has opened. Replayed calls have no loss that would show it.
   const bool has_loss = given.runner().description().sees_loss || !given.on_ranks();
-  if (has_loss && given.outcome.differences.front().error.role == TensorRole::gradient) return std::nullopt;
+  const auto is_gradient = [](const JudgedTensor& one) { return one.error.role == TensorRole::gradient; };
+  if (has_loss && std::ranges::all_of(given.outcome.differences, is_gradient)) return std::nullopt;
   if (given.judge.assess(given.trial, Against::series).step() <= given.step()) return std::nullopt;
   const Divergence first = diverging_operator(given);
   // Under DataParallel the step sees the whole batch, and only forward is split.

@@ -10,6 +10,7 @@ extern const Code kWrongGatherAxis;
 extern const Code kLossWeighting;
 extern const Code kDuplicateData;
 extern const Code kRanksOutOfSync;
+extern const Code kRowsInteract;
 extern const Code kTensorOnOtherGpu;
 extern const Code kBufferBroadcast;
 extern const Code kCollectiveMismatch;

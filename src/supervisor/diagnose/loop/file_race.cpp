@@ -40,11 +40,13 @@ struct Race {
   AccessNote access;
 };
 
-std::vector<Race> unordered_accesses(const std::vector<RankNotes>& ranks) {
+std::vector<Race> unordered_accesses(const std::vector<RankNotes>& ranks, bool wants_content) {
   std::vector<Race> races;
   for (int writer = 0; writer < std::ssize(ranks); ++writer) {
     for (const AccessNote& write : ranks[writer].accesses) {
-      for (int other = 0; write.writes && other < std::ssize(ranks); ++other) {
+      // A lock or a marker is opened for writing, and holds nothing.
+      const bool has_content = std::ranges::count(ranks[writer].contents, write.path, &ContentNote::path) > 0;
+      for (int other = 0; write.writes && (has_content || !wants_content) && other < std::ssize(ranks); ++other) {
         for (const AccessNote& access : ranks[other].accesses) {
           if (other != writer && access.path == write.path && access.meetings == write.meetings)
             races.push_back({writer, write, other, access});
@@ -69,7 +71,7 @@ void check_files(Loop& loop) {
   if (loop.world() < 2) return;
   std::set<Location> tried;
   bool found = false;
-  for (const Race& race : unordered_accesses(loop.ranks())) {
+  for (const Race& race : unordered_accesses(loop.ranks(), !loop.failure())) {
     if (tried.size() >= 3 || !tried.insert(race.write.site).second) continue;
     const std::optional<TrialRun> delayed =
         loop.rerun({repair::kDelayWrite, "", race.write.site}, std::max(race.write.step, 0) + 1);
@@ -78,7 +80,7 @@ void check_files(Loop& loop) {
       return same && again.access.began < again.write.time &&
              (!again.access.writes || again.write.began < again.access.time);
     };
-    if (!delayed || std::ranges::none_of(unordered_accesses(*delayed->notes), overlaps)) continue;
+    if (!delayed || std::ranges::none_of(unordered_accesses(*delayed->notes, false), overlaps)) continue;
     found = true;
     const std::string name = std::filesystem::path(race.write.path).filename();
     Finding finding{.code = kFileRace.name(),

@@ -223,7 +223,10 @@ class MetricCheck {
                                         "`sync_dist=True`; in Accelerate, use `gather_for_metrics`",
                     .warning = is_padding,
                     .batch = step_};
-    if (figure.written != figure.evaluated) finding.related.push_back({figure.written, "it is reported here"});
+    for (const Note& method : loop_.ranks()[0].evaluated_in) {
+      if (method.step == step_ && loop_.ranks()[0].roots.front().site == figure.evaluated) finding.where = method.site;
+    }
+    if (figure.written != finding.where) finding.related.push_back({figure.written, "it is reported here"});
     const Figures whole = figures(many_.with(repair::kWholeBatches));
     const bool mended = std::ranges::any_of(
         whole, [&](const auto& one) { return one.second.written == figure.written && one.second.text == wanted.text; });

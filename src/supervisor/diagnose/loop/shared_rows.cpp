@@ -10,7 +10,7 @@
 namespace dpcheck {
 namespace {
 
-constexpr int kLongestLag = 3;  // calls
+constexpr int kFewestRepeats = 6;  // calls
 constexpr double kNearlyAll = 0.9;
 
 // Ranks may share their inputs, such as a whole graph, and take the loss on different rows of the output.
@@ -82,7 +82,7 @@ void report_same_calls(Loop& loop, int lag) {
   const std::vector<PassNote> passes = training_passes(first);
   const bool is_drawn = passes.empty() && draw != first.draws.end();
   const std::optional<TrialRun> own =
-      is_drawn ? loop.rerun({repair::kOwnDraws, "", draw->site}, 2 * kLongestLag + 2) : std::nullopt;
+      is_drawn ? loop.rerun({repair::kOwnDraws, "", draw->site}, std::abs(lag) + kFewestRepeats) : std::nullopt;
   const bool mended = own && !own->failure && share_of_common_rows(*own->notes, lag) < 0.5;
   loop.report({.code = kDuplicateData.name(),
                .message = fmt::format("ranks 0 and 1 train on the same rows{}, so the second GPU adds nothing",
@@ -95,6 +95,20 @@ void report_same_calls(Loop& loop, int lag) {
               mended ? "with draws of its own here, each rank gets other rows" : "");
 }
 
+// How many calls later rank 1 first gets a batch of rank 0's, if it gets most of them, and always later or always
+// earlier. Batches that come round again, or that the ranks swap from epoch to epoch, are no fault.
+std::optional<int> find_lag(const std::vector<RankNotes>& ranks) {
+  std::map<std::vector<int64_t>, int> calls;
+  for (const RowsNote& call : ranks[0].rows) calls.emplace(call.digests, calls.size());
+  if (calls.size() < ranks[0].rows.size()) return std::nullopt;
+  std::vector<int> lags;
+  for (int call = 0; call < std::ssize(ranks[1].rows); ++call) {
+    if (const auto same = calls.find(ranks[1].rows[call].digests); same != calls.end()) lags.push_back(call - same->second);
+  }
+  const auto alike = std::ranges::count_if(lags, [&](int lag) { return lag * lags.front() >= 0; });
+  return alike >= kFewestRepeats && 3 * alike >= 2 * std::ssize(calls) ? std::optional(lags.front()) : std::nullopt;
+}
+
 void check_shared_rows(Loop& loop) {
   const std::vector<RankNotes>& ranks = loop.ranks();
   if (loop.world() < 2 || ranks[0].backwards.empty()) return;
@@ -105,15 +119,7 @@ void check_shared_rows(Loop& loop) {
     return loop.checked("that the ranks, which share their inputs, have losses of their own");
   if (report_same_pass(loop, in_same_step)) return;
   if (in_same_step) return report_same_calls(loop, 0);
-  for (int lag = -kLongestLag; lag <= kLongestLag; ++lag) {
-    // A few batches that the ranks take in turn are each rank's again soon, and no fault.
-    const std::vector<RankNotes> alone{{.rows = ranks[0].rows}, {.rows = ranks[0].rows}};
-    bool cycles = false;
-    for (int period = 1; period <= 2 * kLongestLag * loop.world(); ++period)
-      cycles = cycles || share_of_common_rows(alone, period) > 0.5;
-    if (std::ssize(ranks[0].rows) > 2 * kLongestLag && !cycles && share_of_common_rows(ranks, lag) > 0.8)
-      return report_same_calls(loop, lag);
-  }
+  if (const std::optional<int> lag = find_lag(ranks)) return report_same_calls(loop, *lag);
   loop.checked("that the ranks train on different rows");
 }
 

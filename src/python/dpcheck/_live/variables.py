@@ -1,0 +1,130 @@
+"""Deals rows where no DataLoader does: a step's batch is what the loop's variables hold when it calls the model.
+
+Each rank keeps the values that have an entry for each row. The reference changes its own in place, until backward.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from .._subject import frames
+from . import examples
+from .run import Run
+from .weights import is_plain
+
+_MOST_ITEMS = 16  # of a container that may be a batch
+_MOST_DEPTH = 2
+_MOST_BYTES = 1 << 28  # of one value
+
+
+def _batch_values(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    if type(value) is torch.Tensor:
+        if is_plain(value) and not value.requires_grad and value.layout == torch.strided and value.dim() > 0:
+            yield name, value
+    elif type(value) is list and value and isinstance(value[0], numbers.Number):
+        yield name, value
+    elif isinstance(value, (tuple, list, Mapping)) and len(value) <= _MOST_ITEMS and depth < _MOST_DEPTH:
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _batch_values(f"{name}[{key}]", item, depth + 1)
+
+
+def _in_reach(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    named = [(f"argument {key}", value) for key, value in (*enumerate(args), *kwargs.items())]
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frames.owner(frame) is frames.Owner.USER:
+            named += [(f"{frame.f_code.co_name}.{name}", value) for name, value in frame.f_locals.items()]
+    return dict(found for name, value in named for found in _batch_values(name, value))
+
+
+def _padding(parts: list[torch.Tensor]) -> Any:
+    """The value that ends several rows, and that nothing else follows in any."""
+    if any(part.dim() < 2 or part.size(1) == 0 for part in parts):
+        return None
+    ends, counts = torch.cat([part[:, -1].flatten() for part in parts]).unique(return_counts=True)
+    for value in ends[counts.argsort(descending=True)][:3]:
+        padded = [(part == value).reshape(*part.shape[:2], -1).all(2).int() for part in parts]
+        if sum(int(one.sum()) for one in padded) > 1 and all((one.diff(dim=1) >= 0).all() for one in padded):
+            return value.item()
+    return None
+
+
+def _join(parts: list[Any]) -> Any:
+    """Nothing if it is not clear how."""
+    if isinstance(parts[0], list):
+        return [item for part in parts for item in part]
+    if len({part.shape[1:] for part in parts}) == 1:
+        return torch.cat(parts)
+    if len({part.shape[2:] for part in parts}) > 1 or (padding := _padding(parts)) is None:
+        return None
+    return torch.nn.utils.rnn.pad_sequence([row for part in parts for row in part], True, padding)
+
+
+def _equal(one: Any, other: Any) -> bool:
+    return bool(one == other if isinstance(one, list) else torch.equal(one.cpu(), other.cpu()))
+
+
+class Variables:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._step, self._window = -1, 0  # a window ends at backward
+        self._changes = contextlib.ExitStack()
+
+    def before_input(self, rows: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        run = self._run
+        if not run.compares or run.settings.ranks == 1:
+            return
+        self._step, self._window = run.step, self._window + 1 if self._step == run.step else 0
+        if not run.settings.is_reference:
+            run.aside(lambda: self._keep(rows, _in_reach(args, kwargs)))
+        elif run.repair("deal_variables") is not None:
+            run.aside(lambda: self._deal(_in_reach(args, kwargs)))
+
+    def after_backward(self) -> None:
+        self._changes.close()
+
+    def _path(self, rank: int, window: int) -> str:
+        return self._run.stored("variables", self._run.trial.float64, rank, self._step, window)
+
+    def _keep(self, rows: int, values: dict[str, Any]) -> None:
+        if not os.path.exists(path := self._path(self._run.rank, self._window)):
+            kept = {name: one for name, one in values.items() if len(one) == rows and getattr(one, "nbytes", 0) < _MOST_BYTES}
+            with open(path, "wb") as file:
+                file.write(examples.pack(kept))
+
+    def _read(self, rank: int, window: int) -> dict[str, Any]:
+        if not os.path.exists(self._path(rank, window)):
+            return {}
+        with open(self._path(rank, window), "rb") as file:
+            return dict(pickle.load(file))
+
+    def _deal(self, own: dict[str, Any]) -> None:
+        way, world = self._run.repair("deal"), self._run.settings.ranks
+        window, turn = divmod(self._window, world) if way == "turns" else (self._window, 0)
+        kept = [self._read(rank, window) for rank in range(world)]
+        chosen = kept if way == "joined" else [kept[-1 if way == "last" else turn]]
+        changed: set[int] = set()
+        for name, value in own.items():
+            if id(value) in changed or not all(type(rank.get(name)) is type(value) for rank in kept):
+                continue
+            if all(_equal(rank[name], value) for rank in kept):
+                continue  # such as the classes' weights, which are as many as the rows by chance
+            if (joined := _join([rank[name] for rank in chosen])) is None:
+                continue
+            changed.add(id(value))
+            if isinstance(value, list):
+                self._changes.callback(value.__setitem__, slice(None), value[:])
+                value[:] = joined
+            else:
+                self._changes.callback(setattr, value, "data", value.data)
+                value.data = joined.to(value.device)
+        if len(chosen) > 1:
+            self._run.note("enlarged", site=None)
