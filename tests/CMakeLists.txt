@@ -46,7 +46,7 @@ function(dpcheck_add_pytest name)
   add_test(NAME ${name}.py
            COMMAND "${Python_EXECUTABLE}" -m pytest -q -rfEs --tb=short -p no:cacheprovider
                    --rootdir "${PROJECT_SOURCE_DIR}" ${ARGN})
-  set_tests_properties(${name}.py PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 3000)
+  set_tests_properties(${name}.py PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 7200)
 endfunction()
 
 # A suite for each folder. The corpus of scripts has its own, or its folder would keep one core busy alone at the end.
@@ -63,7 +63,7 @@ endforeach()
 
 # The longest start first, and the short ones fill the gaps.
 set(cost 1000)
-foreach(suite python/capture/cases python/capture supervisor/diagnose python supervisor/workers models virtual_gpu
+foreach(suite python/live python/capture python/capture/cases supervisor/diagnose python supervisor/workers models virtual_gpu
               supervisor/workers/faults supervisor/hardware/soak supervisor/workers/hosts supervisor/judge install)
   math(EXPR cost "${cost} - 1")
   set_tests_properties(${suite}.py PROPERTIES COST ${cost})

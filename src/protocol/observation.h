@@ -52,7 +52,8 @@ struct Event {
     bypass,  // parameters used outside any call of the wrapper
     parameter_defined,
     reentrant_checkpoint,
-    model_moved,  // to another device, after it was wrapped
+    buffer_saved,  // for backward
+    model_moved,   // to another device, after it was wrapped
   };
   Kind kind = Kind::wrapper_call;
   int step = 0;
@@ -135,6 +136,7 @@ struct Observation {
   bool drew_choices = false;   // a uniform number or a coin, on which a branch may depend
   bool lost_autocast = false;  // replicas computed in float16 where the step asks for bfloat16
   bool used_batch_statistics = false;
+  bool used_step_function = false;  // such as a sign or a comparison, of floating-point numbers
   bool used_cudnn = false;
   bool worker_ruined = false;
   double seconds = 0;

@@ -26,14 +26,15 @@ inline constexpr RepairKind kHoldState{"hold_state", true};      // every step s
 inline constexpr RepairKind kKeepOnCpu{"keep_on_cpu", true};     // the wrapper does not move the argument `subject`
 inline constexpr RepairKind kRelease{"release", true};           // the holder `subject` is emptied after each step
 inline constexpr RepairKind kEntry{"entry", true};               // the method `subject` is called through the wrapper
-inline constexpr RepairKind kOtherDraws{"other_draws", true};  // every uniform draw is about `subject`
+inline constexpr RepairKind kSettleTies{"settle_ties", true};    // signs and comparisons ignore the last bits
+inline constexpr RepairKind kOtherDraws{"other_draws", true};    // every uniform draw is about `subject`
 
-inline constexpr RepairKind kReplicaAutocast{"replica_autocast"};  // replicas autocast as their caller does
+inline constexpr RepairKind kReplicaAutocast{"replica_autocast"};      // replicas autocast as their caller does
 inline constexpr RepairKind kReplicaParameters{"replica_parameters"};  // parameters() lists a replica's copies
 inline constexpr RepairKind kKeepState{"keep_state"};  // the module ends a call as the whole batch would leave it
 inline constexpr RepairKind kFindUnused{"find_unused"};
 inline constexpr RepairKind kStaticGraph{"static_graph"};
-inline constexpr RepairKind kNoReentry{"no_reentry"};  // checkpoints have `use_reentrant=False`
+inline constexpr RepairKind kNoReentry{"no_reentry"};                // checkpoints have `use_reentrant=False`
 inline constexpr RepairKind kKeepBuffers{"keep_buffers"};            // no buffer broadcast
 inline constexpr RepairKind kAverageGradients{"average_gradients"};  // once more, after the step
 inline constexpr RepairKind kDifferentiableCollectives{"differentiable_collectives"};

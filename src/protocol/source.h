@@ -68,9 +68,9 @@ struct Description {
   Location shard_place;
   uint64_t digest = 0;
   std::string torch_version;
-  std::vector<std::string> models;  // of a plugin, where none was named; the first is the one described
-  bool sees_loss = true;            // a script's loss lies outside its model, and a stand-in takes its place
-  bool is_script = false;           // each trial is a run of the script, and each batch one of its updates
+  std::vector<std::string> models;            // of a plugin, where none was named; the first is the one described
+  bool sees_loss = true;                      // a script's loss lies outside its model, and a stand-in takes its place
+  bool is_script = false;                     // each trial is a run of the script, and each batch one of its updates
   std::vector<std::string> hidden_libraries;  // which virtual GPUs cannot run
 };
 

@@ -108,7 +108,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Event::Kind, {{kUnknown<Event::Kind>, nullptr},
                                            {Event::Kind::bypass, "bypass"},
                                            {Event::Kind::parameter_defined, "parameter_defined"},
                                            {Event::Kind::reentrant_checkpoint, "reentrant_checkpoint"},
-{Event::Kind::model_moved, "model_moved"}})
+                                           {Event::Kind::buffer_saved, "buffer_saved"},
+                                           {Event::Kind::model_moved, "model_moved"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(TensorRole, {{kUnknown<TensorRole>, nullptr},
                                           {TensorRole::output, "output"},
                                           {TensorRole::loss, "loss"},
@@ -171,8 +172,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSummary, calls, rows, row_digests, digest
                                    argument_elements)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CollectiveCall, operation, arguments, where, in_backward)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Observation, failure, steps, events, unmet, transport, weights_digest, record_bytes,
-                                   tensor_bytes, lost_weights, needs_gpu, drew_random, drew_choices, lost_autocast, used_batch_statistics,
-                                   used_cudnn, worker_ruined, seconds, card)
+                                   tensor_bytes, lost_weights, needs_gpu, drew_random, drew_choices, lost_autocast,
+                                   used_batch_statistics, used_step_function, used_cudnn, worker_ruined, seconds, card)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorError, step, role, name, mismatch, detail, elements, not_finite, norm_l2,
                                    norm_max, error_l2, error_max)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanSearch, found, exact, plan, reductions, indexed_by, seen, call, narrow)
@@ -185,7 +186,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RowKey, name, values)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchSummary, index, rows, elements, max_length, keys)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Declarations, strategies, accept, expect, steps, hard_splits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Description, declared, batches, batches_scanned, has_wrap, has_shard, has_collate,
-                                   batch_axis, shard_place, digest, torch_version, models, sees_loss, is_script, hidden_libraries)
+                                   batch_axis, shard_place, digest, torch_version, models, sees_loss, is_script,
+                                   hidden_libraries)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, name, memory_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HardwareTest, name, status, detail, fault, fix, device, peer, facts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Examine, part, devices, gpus, placement, seconds, most_bytes, seed)

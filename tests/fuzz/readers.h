@@ -6,10 +6,12 @@
 #include <fstream>
 #include <functional>
 
+#include "os/temporary_folder.h"
 #include "protocol/spelling.h"
 #include "protocol/wire.h"
 #include "supervisor/input/capture.h"
 #include "supervisor/input/lengths_file.h"
+#include "supervisor/input/script_notes.h"
 #include "supervisor/input/selection.h"
 #include "supervisor/report/bundle.h"
 
@@ -25,9 +27,8 @@ inline void require(bool holds, const char* promise) {
   if (!holds) throw std::logic_error(std::string("broken promise: ") + promise);
 }
 
-// The journals' reader needs this kind of folder, and the others can share it.
-inline const CaptureFolder& scratch() {
-  static const CaptureFolder folder({});
+inline const TemporaryFolder& scratch() {
+  static const TemporaryFolder folder;
   return folder;
 }
 
@@ -62,9 +63,9 @@ inline void read_manifest(const std::string& bytes) {
   require(!bundle.scenario.script || !bundle.scenario.script->words.empty(), "a script has a command");
 }
 
-inline void read_journal(const std::string& bytes) {
-  as_file("journal.jsonl", bytes);
-  scratch().read();
+inline void read_journals(const std::string& bytes) {
+  read_notes(as_file("journal.jsonl", bytes));
+  read_capture(scratch().path());
 }
 
 inline std::vector<std::string> sample_requests() {
@@ -103,12 +104,13 @@ accept:
 
 constexpr const char* kSampleJournal =
     R"({"event":"model","model":"0","name":"Net","wrapper":"dp","entry":"","world":2,"device":0,"error":"","rank":0}
-{"event":"call","model":"0","site":["a.py",3,"main"],"weights":"ab"}
+{"event":"call","model":"0","site":["a.py",3,"main",""],"weights":"ab"}
 {"event":"backward","models":["0"],"site":null}
-{"event":"update","model":"0","site":["a.py",5,"main"]}
-{"event":"wrote","path":"a.pt","kept_at":"b.pt"}
 {"event":"unseen","text":"a hook"}
-{"event":"failed","model":"0","message":"m","traceback":"t","site":null,"out_of_memory":false,"time":1.5}
+{"event":"met","step":-1,"rank":1,"world":2,"site":["a.py",2,"main",""]}
+{"event":"order","step":0,"dataset":0,"number":0,"length":3,"shortened":false,"size":6,"indices":[4,0,2]}
+{"event":"update","step":0,"rates":[0.1],"names":["bias"],"sizes":[2],"weights":[7],"gradients":[9],"site":null}
+{"event":"failed","step":1,"message":"m","site":null}
 )";
 
 inline std::vector<Reader> readers() {
@@ -118,7 +120,7 @@ inline std::vector<Reader> readers() {
       {"bundle", read_manifest, sample_manifests()},
       {"yaml", read_scenario_text, {kSampleYaml}},
       {"lengths", read_lengths, {"id;\"length\"\r\n0;12\r\n1;3 # short\r\n", "[12, 3, 7]", {"\xFF\xFE\x34\0", 4}}},
-      {"journal", read_journal, {kSampleJournal}},
+      {"journal", read_journals, {kSampleJournal}},
       {"size", [](const std::string& text) { require(parse_bytes(text) > 0, "a size is positive"); }, {"1.5e1 GiB"}},
       {"time", [](const std::string& text) { require(parse_duration(text) > 0, "a time is positive"); }, {"1_0.5 min"}},
       {"selection", [](const std::string& text) { selects(text, "han"); }, {"not (han or crnn) and a"}}};

@@ -48,9 +48,10 @@ void note(Session& session, const std::string& kind, const std::string& subject,
   static const std::map<std::string, Event::Kind> kinds{{"parameters_listed", Event::Kind::parameters_listed},
                                                         {"output_returned", Event::Kind::output_returned},
                                                         {"bypass", Event::Kind::bypass},
+                                                        {"buffer_saved", Event::Kind::buffer_saved},
                                                         {"model_moved", Event::Kind::model_moved},
                                                         {"state_written", Event::Kind::state_written},
-{"reentrant_checkpoint", Event::Kind::reentrant_checkpoint},
+                                                        {"reentrant_checkpoint", Event::Kind::reentrant_checkpoint},
                                                         {"parameter_defined", Event::Kind::parameter_defined}};
   session.note(kinds.at(kind), subject, to_location(place));
 }

@@ -121,7 +121,7 @@ class PythonSubject final : public Subject {
             .has_collate = !scenario_->attr("collate").is_none(),
             .shard_place = to_location(scenario_->attr("shard_place")),
             .sees_loss = get<bool>("sees_loss"),
-.hidden_libraries = get<std::vector<std::string>>("hidden_libraries")};
+            .hidden_libraries = get<std::vector<std::string>>("hidden_libraries")};
   }
 
   int64_t batch_axis() const override {

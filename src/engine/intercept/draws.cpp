@@ -87,7 +87,8 @@ Interceptor fix_draws(DrawCounter& draws, UserCode& code, const Trial& trial) {
     const at::Tensor typical = typical_draw(name, given, result.toTensor(), uniform);
     if (!typical.defined()) return;
     draws.count(code);
-    if (name == "rand" || name == "rand_like" || name.starts_with("uniform") || name.starts_with("bernoulli")) draws.choices = true;
+    if (name == "rand" || name == "rand_like" || name.starts_with("uniform") || name.starts_with("bernoulli"))
+      draws.choices = true;
     result.toTensor().variable_data().copy_(typical);
   };
 }

@@ -16,6 +16,7 @@ struct Traits {
   std::atomic<bool> needs_gpu = false;
   DrawCounter draws;
   std::atomic<bool> used_batch_statistics = false;
+  std::atomic<bool> used_step_function = false;
   std::atomic<bool> used_cudnn = false;
   std::atomic<at::ScalarType> autocast = at::kFloat;
   std::atomic<bool> call_in_bfloat16 = false;  // the wrapper's last call was made under such an autocast
@@ -31,6 +32,10 @@ Interceptor fix_draws(DrawCounter& draws, UserCode& code, const Trial& trial);
 
 // Keeps a float64 run in float64, whatever dtypes the code names.
 Interceptor widen_to_float64();
+
+// Whether the last bit of an argument can change the result by a whole step.
+bool is_step_function(OpCall& call);
+Interceptor settle_ties();
 
 Interceptor freeze_norms();
 Interceptor suit_cudnn(EventLog& log);

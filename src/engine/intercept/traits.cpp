@@ -37,6 +37,7 @@ void Traits::report(Observation& seen) const {
   seen.drew_choices = draws.choices;
   seen.lost_autocast = lost_autocast;
   seen.used_batch_statistics = used_batch_statistics;
+  seen.used_step_function = used_step_function;
   seen.used_cudnn = used_cudnn;
 }
 
@@ -55,6 +56,8 @@ Interceptor watch_traits(Traits& traits, EventLog& log, const Trial& trial, c10:
     } else if (takes_batch_statistics(call)) {
       traits.used_batch_statistics = true;
       log.note(Event::Kind::batch_statistics, module_of_weights(call, log));
+    } else if (is_step_function(call)) {
+      traits.used_step_function = true;
     }
     const bool blocks = log.provenance() && is_real(trial.devices) && !call.is_collective() && !trial.has_ranks();
     const auto in_float16 = [&] { return std::ranges::count(call.tensors(), at::kHalf, &at::Tensor::scalar_type) > 0; };

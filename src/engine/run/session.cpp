@@ -48,7 +48,8 @@ Value Session::route(const Value& arguments, const std::function<Value()>& wrapp
       }
     });
   }
-  traits_.call_in_bfloat16 = at::autocast::is_autocast_enabled(c10::kCUDA) && at::autocast::get_autocast_dtype(c10::kCUDA) == at::kBFloat16;
+  traits_.call_in_bfloat16 =
+      at::autocast::is_autocast_enabled(c10::kCUDA) && at::autocast::get_autocast_dtype(c10::kCUDA) == at::kBFloat16;
   log.inside_call = true;
   const auto leave = c10::make_scope_exit([&] { log.inside_call = false; });
   if (options_.before_call) options_.before_call(arguments);

@@ -61,6 +61,7 @@ std::vector<Interceptor> StepRunner::interceptors() {
   if (trial_.precision == Precision::float64) chain.push_back(widen_to_float64());
   chain.push_back(fix_draws(traits_.draws, log_.code(), trial_));
   chain.emplace_back(std::bind_front(&Widths::around, &widths_));
+  if (trial_.has(repair::kSettleTies)) chain.push_back(settle_ties());
   if (trial_.has(repair::kFreezeNorms)) chain.push_back(freeze_norms());
   if (trial_.has(repair::kSuitCudnn)) chain.push_back(suit_cudnn(log_));
   std::ranges::move(strategy_->interceptors(), std::back_inserter(chain));

@@ -99,6 +99,7 @@ std::vector<Interceptor> LiveRun::interceptors() {
     chain.push_back(switched(constant_draws_, fix_draws(traits_.draws, observer_, trial_)));
     chain.emplace_back(std::bind_front(&Widths::around, &widths_));
   }
+  if (trial_.has(repair::kSettleTies)) chain.push_back(settle_ties());
   if (trial_.has(repair::kFreezeNorms)) chain.push_back(freeze_norms());
   if (trial_.has(repair::kSuitCudnn)) chain.push_back(suit_cudnn(log_));
   const bool attach = trial_.has(repair::kDifferentiableCollectives);

@@ -66,6 +66,16 @@ bool points_into(const at::Tensor& by_row, const Table& table) {
   return (inside | (indices <= 0)).all().item<bool>() && indices.slice(0, 1).gt(0).any().item<bool>();
 }
 
+// Row numbers may stand among floats, as in the boxes of a detector.
+bool has_column_of_rows(const Value& value, int64_t rows) {
+  if (!value.has_tensor() || !value.tensor.is_floating_point() || value.tensor.dim() == 0 || value.tensor.dim() > 2 ||
+      value.tensor.numel() == 0)
+    return false;
+  const at::Tensor table = value.tensor.reshape({value.tensor.size(0), -1});
+  const at::Tensor are_rows = ((table == table.round()) & (table >= 0) & (table < rows)).all(0);
+  return (are_rows & (table >= std::max<int64_t>(rows / 2, 2)).any(0)).any().item<bool>();
+}
+
 class Options {
  public:
   Options(const Value& arguments, int64_t rows, int64_t axis)
@@ -232,7 +242,8 @@ std::string find_row_index(const Value& arguments, const std::string& path, cons
     return "";
   for (const auto& [index, options] : cut_options(arguments, rows, plan.rows_axis)) {
     const auto is_index = [](const std::optional<Cut>& cut) { return cut && (cut->rebase || cut->how == How::rank); };
-    if (!plan.cuts.contains(index) && std::ranges::any_of(options, is_index)) return index;
+    if (plan.cuts.contains(index)) continue;
+    if (std::ranges::any_of(options, is_index) || has_column_of_rows(*find(arguments, index), rows)) return index;
   }
   return "";
 }

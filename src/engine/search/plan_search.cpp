@@ -130,7 +130,18 @@ class CallSearch {
       sums_tensors = sums_tensors || (how == Join::How::sum && value.has_tensor() && value.tensor.dim() > 1);
       all_same = all_same && (how == Join::How::same || (!value.has_tensor() && how != Join::How::list));
     });
-    return (sums_tensors || all_same) && !plan.cuts.empty();
+    return (sums_tensors || all_same || cuts_only_features(plan)) && !plan.cuts.empty();
+  }
+
+  // A square input has as many features as rows by chance, and whatever mixes its rows leaves its columns apart.
+  bool cuts_only_features(const SplitPlan& plan) const {
+    return std::ranges::all_of(plan.cuts, [&](const auto& named) {
+      const auto& [path, cut] = named;
+      const Value& value = *find(arguments_, path);
+      return cut.how == Cut::How::rows && !cut.hidden && value.kind == Value::Kind::tensor &&
+             value.tensor.is_floating_point() && cut.axis == value.tensor.dim() - 1 && cut.axis > model_.split_axis() &&
+             value.tensor.size(cut.axis) == value.tensor.size(model_.split_axis());
+    });
   }
 
   // A subclass of the wrapper may have a scatter of its own.

@@ -125,7 +125,8 @@ std::optional<ErrorStatistics> compare_stored(const Entry* wanted, const Entry* 
   const at::Tensor candidate = tensor_of(got, wanted);
   error.elements = reference.numel();
   if (reference.sizes() == candidate.sizes())
-    return error.role == TensorRole::output ? compare_unmasked(reference, candidate) : error_statistics(reference, candidate);
+    return error.role == TensorRole::output ? compare_unmasked(reference, candidate)
+                                            : error_statistics(reference, candidate);
   const bool per_replica =
       error.role == TensorRole::output && (how.pool_outputs || is_per_replica(reference, candidate));
   error.mismatch = per_replica ? Mismatch::per_replica : Mismatch::shape;

@@ -31,7 +31,8 @@ void add_widths(const Outcome& outcome, Coverage& coverage) {
 
 void note_hidden(const std::vector<std::string>& libraries, ScenarioResult& result) {
   for (const std::string& name : libraries)
-    add_once(result.notes, name + " cannot run on virtual GPUs, so libraries that asked for it took their plain torch code");
+    add_once(result.notes,
+             name + " cannot run on virtual GPUs, so libraries that asked for it took their plain torch code");
 }
 
 namespace {
@@ -64,7 +65,9 @@ void add_sensitivity(const Outcome& outcome, ScenarioResult& result) {
     if (one.bound.truly_zero || !(dullness(one) <= kUselessBound)) (one.bound.truly_zero ? zero : dull).push_back(name);
   }
   if (zero.size() == sharpest.size()) {
-    const auto is_loss = [](const JudgedTensor& one) { return one.error.role == TensorRole::loss && !one.bound.truly_zero; };
+    const auto is_loss = [](const JudgedTensor& one) {
+      return one.error.role == TensorRole::loss && !one.bound.truly_zero;
+    };
     if (trains || std::ranges::none_of(outcome.tensors, is_loss))
       add_once(result.doubts, trains ? "every gradient is zero, so their agreement proves nothing"
                                      : "nothing was compared: no output, loss or gradient is other than zero");
@@ -72,16 +75,20 @@ void add_sensitivity(const Outcome& outcome, ScenarioResult& result) {
   }
   if (is_dull(outcome)) {
     const JudgedTensor& first = sharpest.at(dull.front());
-    return add_once(result.doubts, fmt::format("rounding alone moves {} so far that only an error of {:.2g} of its norm would show",
-                                               describe_tensor(first.error), dullness(first)));
+    return add_once(result.doubts,
+                    fmt::format("rounding alone moves {} so far that only an error of {:.2g} of its norm would show",
+                                describe_tensor(first.error), dullness(first)));
   }
   // Later rungs find the same, give or take a tensor.
   if (result.coverage.smallest_error == 0) {
-    if (!dull.empty()) result.notes.push_back(fmt::format("rounding alone moves {} by over a tenth, so only a gross error would show there", quoted_list(dull)));
+    if (!dull.empty())
+      result.notes.push_back(fmt::format(
+          "rounding alone moves {} by over a tenth, so only a gross error would show there", quoted_list(dull)));
     if (trains) result.coverage.zero_gradients = zero;
   }
   for (const JudgedTensor& one : outcome.tensors) {
-    if (sharpest.contains(one.error.name) && one.error.role == sharpest.at(one.error.name).error.role && !one.bound.truly_zero && dullness(one) <= kUselessBound)
+    if (sharpest.contains(one.error.name) && one.error.role == sharpest.at(one.error.name).error.role &&
+        !one.bound.truly_zero && dullness(one) <= kUselessBound)
       result.coverage.smallest_error = std::max(result.coverage.smallest_error, dullness(one));
   }
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "supervisor/check/coverage.h"
 #include "supervisor/check/hard_splits.h"
@@ -109,14 +110,17 @@ bool ParallelRung::check_own_precision(const Trial& own, Against against, RunRes
   Investigation found = log_.examine(own, against, check_.judge.assess(own, against), run);
   if (found.blocked() || !is_dull(found.outcome)) return !found.blocked();
   check_.judge.reference_precision = Precision::model;
+  const Devices devices = std::exchange(check_.judge.reference_devices, own.devices);  // the CPU would not autocast
   found = log_.examine(found.trial, found.against, check_.judge.assess(found.trial, found.against), run);
   check_.judge.reference_precision = Precision::float64;
+  check_.judge.reference_devices = devices;
   for (const auto& [error, bound] : found.outcome.tensors) {
     if (error.role == TensorRole::loss && error.not_finite > 0)
       add_once(check_.result.doubts, "in the model's own precision, the loss is NaN on one device already");
   }
   if (is_dull(found.outcome))
-    add_once(check_.result.not_checked, "the model's own precision, in which rounding hides even a large error; float64 was compared");
+    add_once(check_.result.not_checked,
+             "the model's own precision, in which rounding hides even a large error; float64 was compared");
   return !found.blocked();
 }
 

@@ -88,6 +88,9 @@ Investigation RungLog::examine(const Trial& trial, Against against, const Outcom
     add_once(check_.result.notes,
              "some kernels round more coarsely than the reference's, as a rerun without them has confirmed");
   }
+  if (found.trial.has(repair::kSettleTies))
+    add_once(check_.result.notes,
+             "rounding tips some signs or comparisons at ties, so ties were settled alike in all runs");
   note_worst(outcome, run);
   // Replicas that share a card have one figure between them.
   const bool told_apart = trial.devices != Devices::shared || trial.wrapping == Wrapping::whole || trial.has_ranks();

@@ -35,7 +35,8 @@ void review(ScenarioResult& result, const Declarations& declared) {
     });
     if (!used) result.warnings.push_back(fmt::format("`accept` has `{}`, which matches nothing", entry));
   }
-  if (result.verdict() == Verdict::consistent && std::ranges::count(result.runs, RunResult::Status::failed, &RunResult::status) > 0)
+  if (result.verdict() == Verdict::consistent &&
+      std::ranges::count(result.runs, RunResult::Status::failed, &RunResult::status) > 0)
     result.doubts.emplace_back("a run has failed, and no accepted finding explains that");
   const bool spread = std::ranges::any_of(
       result.runs, [](const RunResult& run) { return run.strategy && run.status != RunResult::Status::skipped; });

@@ -84,7 +84,9 @@ void describe_loop(const Loop& loop) {
     loop.result.torch_version = seen.finished.front().torch;
     note_hidden(seen.finished.front().hidden, loop.result);
   }
-  const auto is_nan = [](const UpdateNote& update) { return update.loss.ends_with("nan") || update.loss.ends_with("inf"); };
+  const auto is_nan = [](const UpdateNote& update) {
+    return update.loss.ends_with("nan") || update.loss.ends_with("inf");
+  };
   if (loop.result.findings.empty() && !seen.updates.empty() && std::ranges::all_of(seen.updates, is_nan))
     loop.result.doubts.emplace_back("in the script's own precision, the loss of every update is NaN or infinite");
   if (loop.failure()) return;

@@ -149,9 +149,10 @@ bool ScriptRung::repeats_last_rank(const Trial& dealt) {
   const TrialRun many = runner_.run(alone);
   const TrialRun one = runner_.run(check_.judge.reference_for(alone.with({repair::kDeal, "last"}), Against::whole));
   return !one.failure && !many.failure &&
-         std::ranges::equal(one.notes->front().updates, many.notes->back().updates, [](const UpdateNote& own, const UpdateNote& theirs) {
-           return std::abs(std::atof(own.loss.c_str()) / std::atof(theirs.loss.c_str()) - 1) < 1e-5;
-         });
+         std::ranges::equal(one.notes->front().updates, many.notes->back().updates,
+                            [](const UpdateNote& own, const UpdateNote& theirs) {
+                              return std::abs(std::atof(own.loss.c_str()) / std::atof(theirs.loss.c_str()) - 1) < 1e-5;
+                            });
 }
 
 // Which variables make up a batch, and along which axis, is a guess. It counts if one GPU then agrees, or if a rerun
@@ -163,7 +164,8 @@ std::optional<Investigation> ScriptRung::compare_by_variables(const Trial& trial
   if (!dealt) return std::nullopt;
   const Outcome outcome = check_.judge.assess(*dealt, Against::whole);
   if (!outcome.agrees() && ranks_share_inputs(outcome.run)) return std::nullopt;
-  Investigation found = investigate({check_.judge, *dealt, Against::whole, outcome}, {check_.declared.accept, [](const Finding&) { return false; }});
+  Investigation found = investigate({check_.judge, *dealt, Against::whole, outcome},
+                                    {check_.declared.accept, [](const Finding&) { return false; }});
   const auto is_sure = [&](const Finding& finding) {
     const bool by_elimination = found.against == Against::series && finding.code == kRowsInteract.name();
     return finding.confirmed && (!by_elimination || (finding.warning && repeats_last_rank(*dealt)));

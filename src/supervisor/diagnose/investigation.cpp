@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "supervisor/diagnose/shrink.h"
+#include "supervisor/diagnose/user_code.h"
 #include "supervisor/input/codes.h"
 #include "supervisor/judge/wording.h"
 
@@ -44,7 +45,11 @@ std::string describe_trial(const FailedTrial& given) {
   }
   const std::string batch = fmt::format("batch {}", trial.batches.at(given.step()).index);
   if (given.against == Against::nothing) return "fails on one device, " + batch;
-  const char* passes = trial.reference_repairs().empty() ? "passes" : "with the repairs so far, passes";
+  const auto mends = [](const Repair& one) {
+    return one.name != repair::kOtherDraws.name && one.name != repair::kSettleTies.name;
+  };
+  const char* passes =
+      std::ranges::none_of(trial.reference_repairs(), mends) ? "passes" : "with the repairs so far, passes";
   if (trial.wrapping == Wrapping::whole)
     return fmt::format("{} on CPU; fails on 1 GPU ({}), {}", passes, to_string(trial.devices), batch);
   std::string text = fmt::format("{} on CPU and 1 GPU; fails on {} GPUs ({}, {}), {}", passes, trial.gpus,
@@ -55,8 +60,7 @@ std::string describe_trial(const FailedTrial& given) {
 
 std::string describe_symptom(const FailedTrial& given) {
   const std::vector<JudgedTensor>& differences = given.outcome.differences;
-  if (given.outcome.raises() && (differences.empty() || given.outcome.desync))
-    return "raised: " + first_line(given.failure().message);
+  if (given.outcome.raises() && (differences.empty() || given.outcome.desync)) return "raised: " + own_error(given);
   if (differences.empty()) return "";
   const auto others = std::ranges::count(differences, differences[0].error.step,
                                          [](const JudgedTensor& one) { return one.error.step; }) -
@@ -83,6 +87,7 @@ void complete(Finding& finding, const FailedTrial& given, bool shows, const std:
   finding.raised = given.outcome.raises();
   finding.derived = batch.derived;
   if (finding.replica < 0 && shows) finding.replica = given.failure().replica;
+  move_to_user_line(finding, given);
   if (finding.modules.empty()) finding.modules = {finding.where.module};
   std::vector<std::string> lead{describe_trial(given)};
   const bool said_already = finding.message.ends_with(first_line(given.failure().message)) && given.outcome.raises();

@@ -47,7 +47,7 @@ struct Coverage {
   int buffers = 0;
   bool has_padding = false;
   bool widths_differed = false;
-  double smallest_error = 0;  // relative, in the least sensitive gradient or output
+  double smallest_error = 0;                // relative, in the least sensitive gradient or output
   std::vector<std::string> zero_gradients;  // in every step, so that their agreement shows little
 };
 

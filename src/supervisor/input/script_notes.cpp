@@ -57,7 +57,7 @@ RankNotes read_notes(const std::filesystem::path& journal) {
                                                          {"save", into(&RankNotes::saves)},
                                                          {"enlarged", into(&RankNotes::enlarged)},
                                                          {"evaluated_in", into(&RankNotes::evaluated_in)},
-{"pass", into(&RankNotes::passes)},
+                                                         {"pass", into(&RankNotes::passes)},
                                                          {"evaluating", into(&RankNotes::evaluating)},
                                                          {"order", into(&RankNotes::orders)},
                                                          {"batch", into(&RankNotes::batches)},

@@ -139,7 +139,7 @@ struct EndNote : Note {
   int rank = 0;
   bool stopped = false;  // by dpcheck
   std::string torch;
-  std::string message;  // of a failure
+  std::string message;              // of a failure
   std::vector<std::string> hidden;  // libraries
 };
 

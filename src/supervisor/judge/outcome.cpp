@@ -15,7 +15,8 @@ bool JudgedTensor::differs() const {
 }
 
 bool Outcome::agrees() const {
-  return !reference_failed && !raises() && differences.empty() && !desync && !duplicate_rows && !bypassed && !uncut && !lost_autocast;
+  return !reference_failed && !raises() && differences.empty() && !desync && !duplicate_rows && !bypassed && !uncut &&
+         !lost_autocast;
 }
 
 int Outcome::step() const {

@@ -28,7 +28,7 @@ struct Outcome {
   std::optional<int> duplicate_rows;  // the first step in which the ranks were given the same rows
   bool bypassed = false;              // no step called DataParallel
   bool uncut = false;                 // every call gave every replica the whole batch
-  bool lost_autocast = false;  // see Observation
+  bool lost_autocast = false;         // see Observation
   bool coarse_kernels = false;  // it rounds more coarsely than the runs that gave the noise, and is otherwise right
   bool reference_failed = false;
 

@@ -84,7 +84,7 @@ Json scenario_json(const ScenarioResult& result) {
               {"buffers", covered.buffers},
               {"padded_widths_differed", covered.widths_differed},
               {"smallest_error", covered.smallest_error},
-{"zero_gradients", covered.zero_gradients}}},
+              {"zero_gradients", covered.zero_gradients}}},
             {"notes", result.notes},
             {"warnings", result.warnings},
             {"errors", result.doubts},

@@ -35,7 +35,7 @@ JunitCase junit_case(const ScenarioResult& result, std::string text) {
     const bool found = first != result.findings.end();
     one.element = "failure";
     one.type = found ? first->code : "missing";
-    one.message = found ? fmt::format("{}: {}", first->code, first->message)
+    one.message = found ? fmt::format("{}[{}]: {}", first->warning ? "warning" : "error", first->code, first->message)
                         : quoted_list(result.missing_expected()) + " was expected, and not found";
   } else if (result.status() != 0) {
     one.element = "error";

@@ -74,7 +74,8 @@ std::string describe_coverage(const Coverage& covered) {
   if (covered.has_padding)
     text += covered.widths_differed ? "; padded widths differed" : "; padded widths never differed";
   if (covered.smallest_error > 0) text += fmt::format("; an error of {:.0e} would have shown", covered.smallest_error);
-  if (!covered.zero_gradients.empty()) text += "; the gradient was always zero for " + quoted_list(covered.zero_gradients);
+  if (!covered.zero_gradients.empty())
+    text += "; the gradient was always zero for " + quoted_list(covered.zero_gradients);
   return text;
 }
 

@@ -159,7 +159,6 @@ ScriptEnding wait_for(Keepers& keepers, ScriptWatch watch, const std::function<s
 
 }  // namespace
 
-
 ScriptForkServer::ScriptForkServer(const Script& script, const Fence& fence, const fs::path& imports)
     : process_(std::make_unique<Keepers>()) {
   std::vector<std::string> command = fence.command();

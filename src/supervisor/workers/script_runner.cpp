@@ -181,8 +181,8 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
   Trial trial = given;
   if (!is_reference(trial)) {
     std::erase_if(trial.repairs, [](const Repair& one) {
-      return one.name == repair::kDeal.name || one.name == repair::kDealVariables.name || one.name == repair::kMeanOfRanks.name ||
-             one.name == repair::kOwnEvaluation.name;
+      return one.name == repair::kDeal.name || one.name == repair::kDealVariables.name ||
+             one.name == repair::kMeanOfRanks.name || one.name == repair::kOwnEvaluation.name;
     });
   }
   if (trial == watched_) return first_.run;

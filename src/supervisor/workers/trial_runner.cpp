@@ -204,7 +204,8 @@ TrialRun TrialRunner::run(const Trial& trial, const RecordOptions& recording) {
   if (!run.failure && !weights_repeat_ && std::ranges::any_of(run.ranks, is_unlike)) {
     const TrialRun again = run_once(trial, {}, recording);
     if (!again.ranks.empty() && is_unlike(again.ranks[0]))
-      throw CannotCheck("the same seed gives different weights each time: `model` draws from a generator that dpcheck does not seed");
+      throw CannotCheck(
+          "the same seed gives different weights each time: `model` draws from a generator that dpcheck does not seed");
     weights_repeat_ = true;
   }
   return run;

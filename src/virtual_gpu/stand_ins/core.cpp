@@ -95,7 +95,9 @@ void product_in_dtype(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const auto dtype = first + schema.argumentIndexWithName("out_dtype").value_or(0);
   for (auto factor = first; factor != dtype; ++factor) *factor = factor->toTensor().to(dtype->toScalarType());
   stack->erase(dtype);
-  c10::Dispatcher::singleton().findSchemaOrThrow(schema.name().c_str(), schema.is_mutable() ? "out" : "").callBoxed(stack);
+  c10::Dispatcher::singleton()
+      .findSchemaOrThrow(schema.name().c_str(), schema.is_mutable() ? "out" : "")
+      .callBoxed(stack);
 }
 
 void answer_no(const c10::OperatorHandle& op, torch::jit::Stack* stack) {

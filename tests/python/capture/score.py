@@ -1,7 +1,4 @@
-"""Trains each scenario of FOLDER/expected.tsv in train_case.py under `dpcheck exec`, and scores the reports.
-
-Faults labelled `loss-weighting` are counted apart, since the loss is mostly computed where `exec` cannot see it.
-"""
+"""Trains each scenario of FOLDER/expected.tsv in train_case.py under `dpcheck exec`, and scores the reports."""
 
 import argparse
 import ast
@@ -27,7 +24,6 @@ class Outcome:
     first_code: str | None
     text: str
     status: int
-    not_checked: list
 
     @property
     def healthy(self):
@@ -53,8 +49,7 @@ class Score:
     def __init__(self, outcomes):
         self.outcomes = outcomes
         self.healthy = [each for each in outcomes if each.healthy]
-        self.loss_weighting = [each for each in outcomes if each.row["codes"] == "loss-weighting"]
-        self.faults = [each for each in outcomes if not each.healthy and each not in self.loss_weighting]
+        self.faults = [each for each in outcomes if not each.healthy]
         self.flagged = [each.row["file"] for each in self.healthy if not each.right]
         self.found = sum(each.found for each in self.faults)
         self.named = sum(each.right for each in self.faults)
@@ -62,8 +57,7 @@ class Score:
     def __str__(self):
         return (
             f"healthy {len(self.healthy) - len(self.flagged)}/{len(self.healthy)}, "
-            f"found {self.found}/{len(self.faults)}, named {self.named}/{len(self.faults)}; "
-            f"loss-weighting named {sum(each.right for each in self.loss_weighting)}/{len(self.loss_weighting)}"
+            f"found {self.found}/{len(self.faults)}, named {self.named}/{len(self.faults)}"
         )
 
 
@@ -89,8 +83,7 @@ def check(case, row, devices):
     codes = [finding["code"] for result in results for finding in result["findings"] if not finding.get("accepted")]
     text = "\n".join(result["text"] for result in results) or "\n".join(done.stderr.splitlines()[-8:])
     verdicts = {result["verdict"] for result in results}
-    not_checked = [line for result in results for line in result["not_checked"]]
-    return Outcome(row, verdicts, codes[0] if codes else None, text, done.returncode, not_checked)
+    return Outcome(row, verdicts, codes[0] if codes else None, text, done.returncode)
 
 
 def score(folder=CASES, strategy=None, only="", devices="virtual", jobs=2, lines=12):

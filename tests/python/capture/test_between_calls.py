@@ -5,10 +5,10 @@ import pytest
 
 def test_switches_late_calls_and_attributes_that_the_script_reads(execute):
     done = execute("--steps", 3, "between_calls.py")
-    assert {result["name"]: [one["code"] for one in result["findings"]] for result in done.results} == {
-        "between_calls:Switched": ["rows-interact"],
-        "between_calls:Penalised": ["replica-state-lost"],
-        "between_calls:TwoWays": ["rows-interact"],
+    assert {(one["function"].split(".")[0], one["code"]) for one in done.findings} == {
+        ("Switched", "rows-interact"),
+        ("Penalised", "replica-state-lost"),
+        ("TwoWays", "rows-interact"),
     }, done
 
 

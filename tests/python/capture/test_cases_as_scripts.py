@@ -6,15 +6,7 @@ from score import CASES, check
 
 ROWS = labelled_rows(CASES)
 HEALTHY = [name for name, row in ROWS.items() if row["codes"] == "-"]
-# Their faults lie wholly in a loss that is computed outside the model, where `exec` cannot see it.
-IN_THE_LOSS = [
-    "slot_filler-dp",
-    "caption_matcher-ddp",
-    "digit_autoencoder-ddp",
-    "faq_dual_encoder-ddp",
-    "punctuation_lstm-ddp",
-]
-FAULTS = {name: row for name, row in ROWS.items() if name not in HEALTHY + IN_THE_LOSS}
+FAULTS = {name: row for name, row in ROWS.items() if name not in HEALTHY}
 # Each of these has its one script in scripts/ or docs/examples already, and a test that asks more of it.
 WITH_OWN_SCRIPT = {
     "index-out-of-shard",
@@ -43,10 +35,3 @@ def test_fault_is_found_and_named(name):
     got = outcome_of(name)
     assert (got.status, got.verdicts) == (1, {"inconsistent"}), got.text
     assert got.first_code in ROWS[name]["codes"].split(","), got.text
-
-
-@pytest.mark.parametrize("name", sampled(IN_THE_LOSS, IN_THE_LOSS[:1]))
-def test_fault_in_the_loss_is_not_seen_and_the_report_says_so(name):
-    got = outcome_of(name)
-    assert (got.status, got.verdicts, got.first_code) == (0, {"consistent"}, None), got.text
-    assert got.not_checked[0] == "the loss, the optimiser and all other code outside the model"

@@ -165,8 +165,8 @@ def test_values_globals_and_a_wrapper_are_saved_and_raise_no_finding(several, ru
     ],
 )
 def test_what_cannot_be_saved_gives_its_reason_and_leaves_nothing(several, model, reason):
-    (result,) = (one for one in several.results if one["name"].endswith(f":{model}"))
-    (warning,) = (one for one in result["warnings"] if one.startswith("no scenario was saved: "))
+    (warning,) = (one for one in several.results[0]["warnings"] if one.endswith(f" ({model})"))
+    assert warning.startswith("no scenario was saved: ")
     assert reason in warning and "\n" not in warning
     left = {path.name: path.read_bytes() for path in several.folder.glob(f"saved_{model}.*")}
     assert left == ({"saved_Linear.py": b"mine"} if model == "Linear" else {})

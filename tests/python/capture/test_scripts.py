@@ -24,8 +24,8 @@ def test_a_healthy_subclass_with_dropout_and_evaluation_passes(checked):
     assert ("dp", 3, "ok") in [(run["strategy"], run["gpus"], run["status"]) for run in runs]
 
 
-def test_the_loss_is_listed_as_not_checked(checked):
-    assert any("loss" in line for result in checked.results for line in result["not_checked"]), checked
+def test_the_pass_says_what_it_rests_on(checked):
+    assert any("gradients" in line for result in checked.results for line in result["checked"]), checked
 
 
 def test_checking_changes_neither_numbers_nor_random_state(checked, execute):

@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from execution import executor
 
 ROOT = Path(__file__).resolve().parents[3]
 SNAPSHOTS = Path(__file__).parent / "snapshots"
@@ -45,7 +46,7 @@ def explain(command):
 
 
 @pytest.fixture(scope="module")
-def result_of(check_files):
+def result_of(check_files, command, tmp_path_factory):
     @functools.cache
     def report(options):
         files = {}
@@ -54,7 +55,14 @@ def result_of(check_files):
                 files |= {f"wrong-{code}.py": example.wrong, f"right-{code}.py": example.right}
         return check_files(files, *options.split())
 
-    return lambda version, code: report(EXAMPLES[code].options)[f"{version}-{code}"]
+    def result(version, code):
+        example = EXAMPLES[code]
+        if not example.options.startswith("exec"):
+            return report(example.options)[f"{version}-{code}"]
+        files = {"example.py": getattr(example, version)}
+        return executor(command, tmp_path_factory)(*example.options.split()[1:], "example.py", files=files).results[0]
+
+    return result
 
 
 @pytest.mark.parametrize("code", EXAMPLES)

@@ -1,1 +1,1 @@
-"""Runs inside the processes of a script, and lets its own loop drive the engine: see Note [The script is the subject]."""
+"""Runs a trial inside a script's own process: see Note [The script is the subject]."""

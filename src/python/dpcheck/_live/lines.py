@@ -71,10 +71,13 @@ class Lines:
         return self._trace
 
     def note_evaluation(self, model: Any) -> None:
-        """A framework may evaluate through a method of the model's, which is then where the user computes the figures."""
+        """A framework may evaluate through a method of the model's, where the user then computes the figures."""
         if self._run.watches and self.trail:
             code, line = self.trail[-1]
-            if code.co_name != "forward" and getattr(getattr(type(model), code.co_name, None), "__code__", None) is code:
+            if (
+                code.co_name != "forward"
+                and getattr(getattr(type(model), code.co_name, None), "__code__", None) is code
+            ):
                 self._run.note("evaluated_in", site=[code.co_filename, line, code.co_name, ""])
 
     def _note(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import inspect
+import itertools
 import os
 import types
 from collections.abc import Callable
@@ -29,7 +30,7 @@ def _storing_line(hook: Any) -> frames.Place | None:
     steps = list(dis.get_instructions(code))
     returned = [
         before if one.opname == "RETURN_VALUE" else one
-        for before, one in zip(steps, steps[1:], strict=False)
+        for before, one in itertools.pairwise(steps)
         if one.opname.startswith("RETURN_")
     ]
     if code.co_name != "<lambda>" and any("CONST" not in one.opname or one.argval is not None for one in returned):

@@ -96,7 +96,11 @@ class Variables:
 
     def _keep(self, rows: int, values: dict[str, Any]) -> None:
         if not os.path.exists(path := self._path(self._run.rank, self._window)):
-            kept = {name: one for name, one in values.items() if len(one) == rows and getattr(one, "nbytes", 0) < _MOST_BYTES}
+            kept = {
+                name: one
+                for name, one in values.items()
+                if len(one) == rows and getattr(one, "nbytes", 0) < _MOST_BYTES
+            }
             with open(path, "wb") as file:
                 file.write(examples.pack(kept))
 

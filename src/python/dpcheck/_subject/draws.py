@@ -54,7 +54,11 @@ def hold(told: Callable[[], None] | None, quantile: str | None = None) -> None:
 
 @functools.cache
 def _seed_near(seeded: Callable[[int], Any], quantile: float | None) -> int:
-    return 0 if quantile is None else next(seed for seed in itertools.count() if abs(seeded(seed).random() - quantile) < 0.01)
+    return (
+        0
+        if quantile is None
+        else next(seed for seed in itertools.count() if abs(seeded(seed).random() - quantile) < 0.01)
+    )
 
 
 def _during_steps(original: Callable[..., Any], constant: Callable[..., Any]) -> Callable[..., Any]:

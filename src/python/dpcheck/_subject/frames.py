@@ -99,7 +99,7 @@ def here() -> Place | None:
 
 
 def line_of_setting(*names: str) -> Place | None:
-    """The user's line if it makes this call. If a library does, the line of the user's that names one of its settings."""
+    """The user's line if it makes this call. If a library does, the user's line that names one of its settings."""
     stack = _stack()
     place = choose(stack)
     caller = next((owner(frame) for frame, _ in stack if owner(frame) in (Owner.USER, Owner.LIBRARY)), None)

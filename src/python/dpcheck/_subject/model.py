@@ -113,7 +113,11 @@ class Model(RoutedModel):
         draws.hold(self.session.drew_random, self.settings.repairs.get("other_draws"))
         try:
             loss = self._default_step(batch) if self.scenario.step is None else self.scenario.take_step(self, batch)
-            if loss is not None and loss.requires_grad and self.spent.isdisjoint(graph_of([loss]) if self.spent else ()):
+            if (
+                loss is not None
+                and loss.requires_grad
+                and self.spent.isdisjoint(graph_of([loss]) if self.spent else ())
+            ):
                 loss.backward()
             return loss
         finally:

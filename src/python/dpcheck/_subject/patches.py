@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import random
@@ -40,7 +41,21 @@ def _patch(owner: type, name: str, replacement: Callable[..., Any]) -> None:
 def _forward(model: RoutedModel, original: Callable[..., Any], wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
     if model.session.inside_call():
         return original(wrapper, *args, **kwargs)
-    return model.route(wrapper, args, kwargs, lambda: original(wrapper, *args, **kwargs))
+    with _noting_saved_buffers(model, wrapper):
+        return model.route(wrapper, args, kwargs, lambda: original(wrapper, *args, **kwargs))
+
+
+def _noting_saved_buffers(model: RoutedModel, wrapper: Any) -> Any:
+    if not model.settings.provenance or "keep_buffers" not in model.settings.repairs:
+        return contextlib.nullcontext()
+    names = {id(buffer): name for name, buffer in wrapper.module.named_buffers()}
+
+    def note(saved: torch.Tensor) -> torch.Tensor:
+        if (name := names.get(id(saved if saved._base is None else saved._base))) is not None:
+            model.session.note("buffer_saved", name, frames.here())
+        return saved.detach()
+
+    return torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved)
 
 
 def _parallel_apply(model: RoutedModel, original: Callable[..., Any], wrapper: Any, replicas: Any, *rest: Any) -> Any:
@@ -103,7 +118,9 @@ def _backward(model: RoutedModel, original: Callable[..., Any], tensor: torch.Te
 
 def _reenter(model: RoutedModel, original: Callable[..., Any], function: Any, keep_draws: bool, *args: Any) -> Any:
     if model.settings.provenance:
-        model.session.note("reentrant_checkpoint", "", frames.line_of_setting("use_reentrant", "gradient_checkpointing"))
+        model.session.note(
+            "reentrant_checkpoint", "", frames.line_of_setting("use_reentrant", "gradient_checkpointing")
+        )
     if "no_reentry" not in model.settings.repairs:
         return original(function, keep_draws, *args)
     return checkpoint.checkpoint(function, *args, use_reentrant=False, preserve_rng_state=keep_draws)

@@ -22,13 +22,19 @@ hidden: set[str] = set()  # those that are installed, and that someone other tha
 
 def _callers() -> list[tuple[FrameType, int]]:
     stack = traceback.walk_stack(sys._getframe())
-    return [one for one in stack if one[0].f_code.co_filename != __file__ and "importlib" not in one[0].f_code.co_filename]
+    return [
+        one for one in stack if one[0].f_code.co_filename != __file__ and "importlib" not in one[0].f_code.co_filename
+    ]
 
 
 def _handlers(frame: FrameType, line: int) -> list[str]:
     """What the `try` statements around this line catch."""
     tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
-    around = [one for one in ast.walk(tree) if isinstance(one, ast.Try) and one.lineno < line < (one.handlers or [one])[0].lineno]
+    around = [
+        one
+        for one in ast.walk(tree)
+        if isinstance(one, ast.Try) and one.lineno < line < (one.handlers or [one])[0].lineno
+    ]
     return [ast.unparse(handler.type) if handler.type else "" for one in around for handler in one.handlers]
 
 

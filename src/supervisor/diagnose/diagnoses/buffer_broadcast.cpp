@@ -3,6 +3,7 @@
 
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
+#include "supervisor/judge/wording.h"
 
 namespace dpcheck {
 
@@ -41,6 +42,21 @@ copying, pass `broadcast_buffers=False`.
 
 namespace {
 
+void blame_second_forward(const TrialRun& run, int step, Finding& finding) {
+  TrialRun first = run;
+  first.ranks.resize(std::min<size_t>(run.ranks.size(), 1));
+  std::vector<Event> calls = first.events(Event::Kind::wrapper_call);
+  std::erase_if(calls, [&](const Event& call) { return call.step != step; });
+  const std::vector<Event> saved = first.events(Event::Kind::buffer_saved);
+  if (calls.size() < 2 || saved.empty()) return;
+  finding.subject = saved.front().subject;
+  finding.message =
+      fmt::format("DDP's broadcast before this forward overwrites {}, which backward needs from the one before",
+                  quoted_list(subjects_of(saved)));
+  finding.where = calls[1].where;
+  finding.related.push_back({saved.front().where, fmt::format("`{}` is saved for backward here", finding.subject)});
+}
+
 std::optional<Diagnosis> keep_buffers(const FailedTrial& given) {
   if (!given.on_ranks() || !given.outcome.raises() || given.trial.has(repair::kKeepBuffers)) return std::nullopt;
   // A forward that only some ranks make also stops broadcasting, and is no fault of the buffers.
@@ -73,6 +89,7 @@ std::optional<Diagnosis> keep_buffers(const FailedTrial& given) {
     finding.subject = writes.front().subject;
     finding.related.push_back({writes.front().where, fmt::format("`{}` is replaced here", finding.subject)});
   }
+  if (!sizes_differ) blame_second_forward(kept.run, given.step(), finding);
   // Buffers that each rank grows for itself are not meant to equal the reference's.
   if (sizes_differ) trial.repairs.insert(repair::kHoldState);
   return Diagnosis{{finding}, trial};

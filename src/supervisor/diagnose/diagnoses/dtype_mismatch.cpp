@@ -40,13 +40,15 @@ std::optional<Diagnosis> cast_dtypes(const FailedTrial& given) {
 std::optional<Diagnosis> pass_autocast_on(const FailedTrial& given) {
   const Trial trial = given.trial.with(repair::kReplicaAutocast);
   if (!given.outcome.lost_autocast || given.assess(trial).lost_autocast) return std::nullopt;
-  return Diagnosis{{{.code = kDtypeMismatch.name(),
-                     .message = "the step asks for bfloat16, and DataParallel's replicas compute in float16",
-                     .where = given.place(),
-                     .evidence = {"their threads inherit that autocast is on, but not its dtype; float16 overflows where bfloat16 does not"},
-                     .fix = "enter `torch.autocast(\"cuda\", torch.bfloat16)` inside `forward`, or use DDP",
-                     .repair = "the step's dtype set in each replica"}},
-                   trial};
+  return Diagnosis{
+      {{.code = kDtypeMismatch.name(),
+        .message = "the step asks for bfloat16, and DataParallel's replicas compute in float16",
+        .where = given.place(),
+        .evidence =
+            {"their threads inherit that autocast is on, but not its dtype; float16 overflows where bfloat16 does not"},
+        .fix = "enter `torch.autocast(\"cuda\", torch.bfloat16)` inside `forward`, or use DDP",
+        .repair = "the step's dtype set in each replica"}},
+      trial};
 }
 
 const Experiment kPassAutocastOnExperiment(Stage::seen, 90, pass_autocast_on);

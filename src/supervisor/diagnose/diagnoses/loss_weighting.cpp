@@ -105,7 +105,8 @@ std::optional<Diagnosis> join_replicas_losses(const FailedTrial& given) {
   }
   const bool raised = given.raised() && given.failure().step == given.step();
   // Means are wrong where they are taken, and sums where the step joins them.
-  const Location term = join.how == Join::How::sum ? given.place() : place_of_term(given, given.watch(with_terms(given)), 0);
+  const Location term =
+      join.how == Join::How::sum ? given.place() : place_of_term(given, given.watch(with_terms(given)), 0);
   return Diagnosis{{{.code = kLossWeighting.name(),
                      .message = fmt::format(
                          fmt::runtime(raised ? "`{}` comes back as a vector, with one value from each replica"

@@ -56,7 +56,8 @@ std::optional<Diagnosis> lost_state(const FailedTrial& given) {
 
   std::vector<Event> writes = given.watch(given.on_one_gpu()).events(Event::Kind::state_written);
   // DDP's broadcast writes to buffers too.
-  if (given.on_ranks()) std::ranges::stable_partition(writes, [call = given.place()](const Event& write) { return write.where != call; });
+  if (given.on_ranks())
+    std::ranges::stable_partition(writes, [call = given.place()](const Event& write) { return write.where != call; });
   std::ranges::stable_partition(writes, [&](const Event& write) {
     return std::ranges::any_of(given.outcome.differences,
                                [&](const JudgedTensor& one) { return one.error.name == write.subject; });

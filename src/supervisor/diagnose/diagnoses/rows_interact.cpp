@@ -88,7 +88,8 @@ Divergence diverging_operator(const FailedTrial& given) {
 std::optional<Diagnosis> first_divergence(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole || given.outcome.differences.empty())
     return std::nullopt;
-  // Rows that interact change the forward pass, if only once a gate has opened. Replayed calls have no loss that would show it.
+  // Rows that interact change the forward pass, if only once a gate has opened. Replayed calls have no loss that would
+  // show it.
   const bool has_loss = given.runner().description().sees_loss || !given.on_ranks();
   const auto is_gradient = [](const JudgedTensor& one) { return one.error.role == TensorRole::gradient; };
   if (has_loss && std::ranges::all_of(given.outcome.differences, is_gradient)) return std::nullopt;

@@ -78,8 +78,10 @@ std::optional<Diagnosis> find_unused(const FailedTrial& given) {
   const std::vector<Event> checkpoints = plain.events(Event::Kind::reentrant_checkpoint);
   trial = given.trial.with(repair::kNoReentry);
   if (!checkpoints.empty() && mends(trial)) {
-    finding.message = "a reentrant checkpoint hides its parameters from DDP, which then counts them twice or not at all";
-    finding.fix = "pass `use_reentrant=False` to `checkpoint`; in Transformers, through `gradient_checkpointing_kwargs`";
+    finding.message =
+        "a reentrant checkpoint hides its parameters from DDP, which then counts them twice or not at all";
+    finding.fix =
+        "pass `use_reentrant=False` to `checkpoint`; in Transformers, through `gradient_checkpointing_kwargs`";
     finding.repair = "`use_reentrant=False`";
     finding.related.push_back({std::exchange(finding.where, checkpoints.front().where), "it shows here"});
     return Diagnosis{{finding}, trial};
@@ -87,8 +89,7 @@ std::optional<Diagnosis> find_unused(const FailedTrial& given) {
   trial = given.trial.with(repair::kStaticGraph);
   if (!given.raised() || !mends(trial)) return std::nullopt;
   finding.message = "a parameter gets its gradient twice in one backward, and DDP's reduction takes it only once";
-  finding.fix =
-      "use parameters only inside forward, or pass `static_graph=True`";
+  finding.fix = "use parameters only inside forward, or pass `static_graph=True`";
   finding.repair = "`static_graph=True`";
   return Diagnosis{{finding}, trial};
 }

@@ -103,7 +103,8 @@ std::optional<int> find_lag(const std::vector<RankNotes>& ranks) {
   if (calls.size() < ranks[0].rows.size()) return std::nullopt;
   std::vector<int> lags;
   for (int call = 0; call < std::ssize(ranks[1].rows); ++call) {
-    if (const auto same = calls.find(ranks[1].rows[call].digests); same != calls.end()) lags.push_back(call - same->second);
+    if (const auto same = calls.find(ranks[1].rows[call].digests); same != calls.end())
+      lags.push_back(call - same->second);
   }
   const auto alike = std::ranges::count_if(lags, [&](int lag) { return lag * lags.front() >= 0; });
   return alike >= kFewestRepeats && 3 * alike >= 2 * std::ssize(calls) ? std::optional(lags.front()) : std::nullopt;

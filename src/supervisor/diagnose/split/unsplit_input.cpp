@@ -29,8 +29,10 @@ Pass per-row data as tensors, and replace a batch class with a dict or a named t
 +    yield torch.randn(4, 3), torch.tensor([1.0, 2.0, 3.0, 4.0])
 )entry"});
 
-const SplitWording kNotCutByRow{
-    kUnsplitInput, "{0} has something for every row, but the wrapper does not cut it by row",
-    "pass {0} as tensors with their rows first, alone or in a tuple or dict; lengths then arrive on the GPU, so pack with `lengths.cpu()`", "{0} cut by row"};
+const SplitWording kNotCutByRow{kUnsplitInput,
+                                "{0} has something for every row, but the wrapper does not cut it by row",
+                                "pass {0} as tensors with their rows first, alone or in a tuple or dict; lengths then "
+                                "arrive on the GPU, so pack with `lengths.cpu()`",
+                                "{0} cut by row"};
 
 }  // namespace dpcheck

@@ -1,4 +1,4 @@
-"""A GAN with two wrappers and two optimisers, noise of each rank's own, and fixed noise for the samples that it shows."""
+"""A GAN with two wrappers and two optimisers, noise of each rank's own, and fixed noise for its samples."""
 
 import torch
 from ranks import start, table, wrap

@@ -1,4 +1,4 @@
-"""No wrapper: the ranks start from their own seeds, take rank 0's weights, and average and clip gradients themselves."""
+"""No wrapper: the ranks start from their own seeds, take rank 0's weights, and average and clip by hand."""
 
 import torch
 import torch.distributed as dist

@@ -1,4 +1,4 @@
-"""The global batch is fixed, so more ranks accumulate less. It runs under float16 autocast, with clipping and an EMA."""
+"""The global batch is fixed, so more ranks accumulate less. It has float16 autocast, clipping and an EMA."""
 
 import contextlib
 import copy

@@ -1,4 +1,4 @@
-"""Files that no collective orders, and that are safe: a lock, an appended log, and a rename that the readers wait for."""
+"""Files that no collective orders, and that are safe: a lock, an appended log, and a rename that readers await."""
 
 import fcntl
 import json

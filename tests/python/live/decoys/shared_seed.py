@@ -1,4 +1,4 @@
-"""One seed on all ranks, rightly: a scale for the whole step, and noise for the global batch, of which each takes a part."""
+"""One seed on all ranks, rightly: a scale for the step, and noise for the global batch, of which each takes a part."""
 
 import random
 

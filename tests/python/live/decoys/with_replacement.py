@@ -1,4 +1,4 @@
-"""Each rank draws its own class-balanced rows with replacement, so shares overlap and rows are missed, as on one GPU."""
+"""Each rank draws class-balanced rows with replacement, so shares overlap and rows are missed, as on one GPU."""
 
 import torch
 from ranks import classifier, start, table, wrap

@@ -1,0 +1,18 @@
+// A sum that is zero but for its rounding has another sign in a matrix product of another size. That is no fault.
+#include "supervisor/diagnose/experiment.h"
+
+namespace dpcheck {
+namespace {
+
+std::optional<Diagnosis> settle_ties(const FailedTrial& given) {
+  const Trial trial = given.trial.with(repair::kSettleTies);
+  if (trial == given.trial || given.outcome.differences.empty() ||
+      !given.outcome.run.any(&Observation::used_step_function) || !given.helps(trial))
+    return std::nullopt;
+  return Diagnosis{.repaired = trial};
+}
+
+const Experiment kSettleTiesExperiment(Stage::split, 5, settle_ties);
+
+}  // namespace
+}  // namespace dpcheck

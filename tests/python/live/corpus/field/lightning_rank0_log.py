@@ -1,0 +1,37 @@
+"""Rank 0 alone logs with sync_dist=True, which is a collective call. A real job hangs."""
+
+import lightning as L
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+
+class Net(L.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 4))
+
+    def training_step(self, batch, index):
+        x, y = batch
+        loss = nn.functional.cross_entropy(self.body(x), y)
+        if self.global_rank == 0:
+            self.log("loss", loss, prog_bar=True, sync_dist=True)
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.AdamW(self.parameters(), 1e-2)
+
+
+if __name__ == "__main__":
+    L.seed_everything(0)
+    rows = TensorDataset(torch.randn(80, 8), torch.randint(4, (80,)))
+    trainer = L.Trainer(
+        accelerator="gpu",
+        devices=2,
+        strategy="ddp",
+        max_epochs=1,
+        logger=False,
+        enable_checkpointing=False,
+        enable_model_summary=False,
+    )
+    trainer.fit(Net(), DataLoader(rows, 4, shuffle=True))
