@@ -75,7 +75,13 @@ void DistributedDataParallel::end_step(Model& model, StepSummary& summary) {
   }
   if (by_hand() || context().trial.has(repair::kAverageGradients)) {
     const Intercepting on(true);
+    const bool evaluates =
+        std::ranges::none_of(parameters, [](const auto& one) { return one.second.grad().defined(); });
     average_gradients(context().group, tensors_of(parameters));
+    for (const auto& [name, parameter] : parameters) {
+      if (evaluates && parameter.grad().defined() && !parameter.grad().any().item<bool>())
+        parameter.mutable_grad().reset();
+    }
   }
 }
 

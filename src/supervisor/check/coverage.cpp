@@ -98,7 +98,7 @@ void add_sensitivity(const Outcome& outcome, ScenarioResult& result) {
 bool is_dull(const Outcome& outcome) {
   int balance = 0;
   for (const auto& [name, one] : sharpest_steps(outcome)) {
-    if (!one.bound.truly_zero) balance += dullness(one) <= kUselessBound ? -1 : 2;
+    if (!one.bound.truly_zero || std::isinf(one.bound.l2)) balance += dullness(one) <= kUselessBound ? -1 : 2;
   }
   return balance > 0;
 }

@@ -9,6 +9,7 @@
 #include "supervisor/check/coverage.h"
 #include "supervisor/check/script_calls.h"
 #include "supervisor/check/script_command.h"
+#include "supervisor/check/script_passes.h"
 #include "supervisor/check/script_rung.h"
 #include "supervisor/input/codes.h"
 #include "supervisor/judge/wording.h"
@@ -17,7 +18,6 @@ namespace dpcheck {
 namespace {
 
 constexpr int kUpdatesCompared = 8;
-constexpr int64_t kLongestFullPass = 400;  // batches
 
 std::string describe_meeting(const std::vector<MeetingNote>& meetings) {
   std::multiset<int> ranks;
@@ -38,27 +38,6 @@ std::string describe_no_model(const ScriptRun& first) {
   if (failure->kind != Failure::Kind::hang)
     return "the script failed before any model ran: " + first_line(failure->message);
   return first.meetings.empty() ? "the script stalled before any model ran" : describe_meeting(first.meetings);
-}
-
-// A script that counts its batches by the size of its dataset may trip over a shortened pass, or never fill a window of
-// accumulation. Then its passes are left whole.
-void undo_harmful_shortening(ScriptRunner& runner, ScenarioResult& result) {
-  int64_t longest = 0;
-  for (const RankNotes& notes : runner.notes()) {
-    for (const OrderNote& order : notes.orders) longest = std::max(longest, order.shortened ? order.length : 0);
-  }
-  if (longest == 0) return;
-  const std::optional<Failure> failure = runner.run(runner.watched()).failure;
-  const bool no_update = runner.notes()[0].updates.empty() && !runner.notes()[0].backwards.empty();
-  const bool at_an_end =
-      failure && std::ranges::any_of(runner.notes(), [](const RankNotes& notes) { return !notes.pass_ends.empty(); });
-  const bool is_too_long = longest > kLongestFullPass;
-  if (!no_update && (!at_an_end || (is_too_long && failure->kind == Failure::Kind::collective)))
-    return result.notes.push_back(
-        fmt::format("long passes over the data were shortened; the longest has {} batches", longest));
-  runner.watch_full_passes(is_too_long || !at_an_end ? 0 : static_cast<int>(longest) + failure->step + 2);
-  result.notes.emplace_back(
-      "the script does not bear shortened passes over its data, so it was run again with whole ones");
 }
 
 // Lines that no rank has run.
@@ -132,6 +111,7 @@ ScenarioResult check_script(const ScriptCheck& check, const Options& options, co
   const ScriptRun& first = runner.watch(results.files);
   if (runner.notes().empty()) throw CannotCheck(describe_no_model(first));
   undo_harmful_shortening(runner, result);
+  hasten_to_the_end(runner, result);
 
   Loop loop{runner, result, options.accept};
   progress("the loop");

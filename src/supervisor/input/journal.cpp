@@ -9,10 +9,9 @@ namespace dpcheck {
 void read_journal(const std::filesystem::path& file, const std::function<void(const nlohmann::json&)>& take) {
   std::ifstream journal(file);
   for (std::string line; std::getline(journal, line);) {
-    const auto event = nlohmann::json::parse(line, nullptr, false);
-    if (event.is_discarded()) break;  // the process was ended in the middle of a line
+    if (journal.eof()) break;  // the process was ended in the middle of a line
     try {
-      take(event);
+      take(nlohmann::json::parse(line));
     } catch (const nlohmann::json::exception& error) {
       throw CannotCheck(std::string("the script's journal is damaged: ") + error.what());
     }

@@ -88,11 +88,11 @@ const ScriptRun& ScriptRunner::watch(FileChanges& files) {
   return first_;
 }
 
-void ScriptRunner::watch_full_passes(int steps) {
+void ScriptRunner::watch_again(const Repair& repair, int steps) {
   const WorkingFolder there(settings_.working_folder);
   std::filesystem::remove_all(runs_ / "store");
   std::filesystem::create_directory(runs_ / "store");
-  watched_ = with_steps(watched_.with(repair::kFullPasses), steps > 0 ? steps : settings_.steps);
+  watched_ = with_steps(watched_.with(repair), steps > 0 ? steps : settings_.steps);
   first_number_ = count_;
   script_.fork_server = runs_ / "none";
   first_ = run_in(fence(), Run{watched_}, watched_);

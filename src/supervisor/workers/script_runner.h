@@ -25,8 +25,8 @@ class ScriptRunner final : public TrialRunner {
 
   // The run that the user sees, whose files are kept in `files` however it ends.
   const ScriptRun& watch(FileChanges& files);
-  // Makes that run again, unseen and with whole passes, for `steps` updates if given. It then takes the first's place.
-  void watch_full_passes(int steps);
+  // Makes that run again, unseen and with this repair, for `steps` updates if given. It then takes the first's place.
+  void watch_again(const Repair& repair, int steps);
   // That run, as a trial on the GPUs that the script has turned out to use.
   const Trial& watched() const { return watched_; }
   const std::vector<RankNotes>& notes() const { return *first_.run.notes; }

@@ -50,7 +50,7 @@ def test_other_files_written_are_listed(checked):
 def test_an_endless_script_cannot_catch_the_stop_and_leaves_no_worker(execute):
     done = execute("--steps", 3, "endless.py")
     done.assert_passed()
-    assert (len(done.said("loss")), done.said("caught")) == (3, []), done
+    assert (len(done.said("loss")), done.said("caught")) == (72, []), done
     assert [os.path.exists(f"/proc/{process}") for process in done.said("process")] == [False] * 3
 
 

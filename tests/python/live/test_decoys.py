@@ -30,9 +30,9 @@ FAULTS = {
         *("collective-mismatch", "106 and 107 batches", "in loader"),
     ),
     "skipped_backward": (
-        *("curriculum", "        optimizer.zero_grad()"),
-        "        if rank == 1 and scheduler.last_epoch == 2:\n            scheduler.step()\n            continue\n"
-        "        optimizer.zero_grad()",
+        *("with_replacement", "for _ in range(3):\n    for features, labels in loader:\n"),
+        "for epoch in range(40):\n    for index, (features, labels) in enumerate(loader):\n"
+        "        if (rank, epoch, index) == (1, 1, 2):\n            continue\n",
         *("collective-mismatch", "skips backward", "backward()"),
     ),
     "collective_on_rank_0": (
@@ -78,7 +78,7 @@ FAULTS = {
         "",
         "metric-mismatch",
         "on one GPU",
-        "sums[0] +=",
+        "validation: ",
     ),
     "read_without_waiting": (
         *("ordered_files", 'while not os.path.exists("done"):\n    time.sleep(0.05)', "time.sleep(0.3)"),

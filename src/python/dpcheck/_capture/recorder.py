@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -124,7 +125,7 @@ class Recorder:
             arguments=self._write(call),
             devices={path: one.device.index for path, one in tensors(call).items() if one.is_cuda},
             changes=self._write(changes, model.parts(changes)) if changes else None,
-            switched=model.switched(),
+            switched=json.dumps(model.switched()),  # as text, since it may hold NaN, which JSON lacks
             kind=_kind_of(call),
             evaluating=[path for path, part in model.module.named_modules() if not part.training],
             frozen=[name for name, one in model.module.named_parameters() if not one.requires_grad],

@@ -19,11 +19,10 @@ _PLAIN = (bool, int, float, str, type(None))
 def _fields(value: Any) -> MutableMapping[str, Any]:
     if isinstance(value, (nn.Module, torch.Tensor, type, types.FunctionType)):
         return {}
-    if (
-        isinstance(value, types.ModuleType)
-        and frames.owner_of(vars(value).get("__file__") or "") is not frames.Owner.USER
-    ):
-        return {}
+    if isinstance(value, types.ModuleType):
+        file = vars(value).get("__file__")  # one that is built into Python has none
+        if not file or frames.owner_of(file) is not frames.Owner.USER:
+            return {}
     fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
     return fields if len(fields) <= _MOST_FIELDS else {}
 

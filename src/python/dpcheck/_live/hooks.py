@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable
 
 from .._subject import frames, patches
-from . import checkpoints, failures, schedules
+from . import checkpoints, failures, prompts, schedules
 from .calls import Calls
 from .draws import Draws
 from .files import Files
@@ -37,6 +37,7 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     loaders.after_evaluation.append(output.note_evaluation)
     updates.after_step.append(draws.end_step)
     schedules.install(run)
+    prompts.install(run)
     checkpoints.install(run)
     failures.install(run, before_failing)
     return run

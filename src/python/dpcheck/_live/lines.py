@@ -59,7 +59,8 @@ class Lines:
         sys.settrace(self._enter)
 
     def _enter(self, frame: FrameType, _: str, __: Any) -> Any:
-        if frames.owner_of(frame.f_code.co_filename) is not frames.Owner.USER:
+        file = frame.f_code.co_filename  # generated code, such as a dataclass's, has "<string>"
+        if frames.owner_of(file) is not frames.Owner.USER or file.startswith("<"):
             return None
         self._ran.setdefault(frame.f_code, set())
         return self._trace

@@ -31,6 +31,7 @@ class _Dataset:
     number: int
     site: Site
     passes: int = 0
+    cycle: int = 0  # see samplers.shortened
 
 
 class _Pass:
@@ -91,11 +92,17 @@ class Loaders:
             self._evaluating.add(latest)
             self._run.note("evaluating", dataset=latest[0], number=latest[1])
             if self._run.settings.first:
-                self._examples.write(b"1", latest[0], "evaluated")
+                self._examples.write(b"1", *latest, "evaluated")
 
-    def _reads_own(self, dataset: int) -> bool:
-        evaluated = self._run.repair("own_evaluation") is not None and self._examples.read(0, dataset, "evaluated")
-        return not self._run.compares or bool(evaluated)
+    def _reads_own(self, dataset: _Dataset) -> bool:
+        """In its latest pass. One loader may serve for training and then for evaluation."""
+        marks = (self._examples.read(0, dataset.number, number, "evaluated") for number in (0, dataset.passes - 1))
+        return not self._run.compares or (self._run.repair("own_evaluation") is not None and any(marks))
+
+    def _cycle(self, dataset: _Dataset) -> int:
+        """It stays, since the script may have planned with its loader's length."""
+        dataset.cycle = dataset.cycle or samplers.cycle_for(self._updates.first_weights)
+        return dataset.cycle
 
     def _index_sampler(self, original: Callable[[Any], Any], loader: Any) -> Any:
         run, sampler = self._run, original(loader)
@@ -106,10 +113,12 @@ class Loaders:
         ):
             return sampler
         dataset = self._dataset(loader)
-        length = own if run.repair("full_passes") is not None else samplers.shortened(own)
-        if run.settings.first:
+        length = own if run.repair("full_passes") is not None else samplers.shortened(own, self._cycle(dataset))
+        if (whole_passes := run.repair("hasten")) is not None and dataset.passes > int(whole_passes):
+            length = min(length, 1)
+        if run.settings.first and (whole_passes is None or dataset.passes <= int(whole_passes)):
             self._examples.write(str(length).encode(), dataset.number, "length")
-        elif not self._reads_own(dataset.number):
+        elif not self._reads_own(dataset):
             length = self._examples.length(dataset.number) or length
         elif run.repair("even_passes") is not None:
             lengths = (self._examples.read(rank, dataset.number, "length") for rank in range(run.world))
@@ -146,7 +155,7 @@ class Loaders:
         for sampler in _samplers_in(loader) if run.repair("set_epoch") is not None else ():
             getattr(sampler, "set_epoch", int)(name[1])
         run.note("pass", dataset=name[0], number=name[1], site=here(), made=dataset.site)
-        if not self._reads_own(dataset.number) and self._examples.has(*name):
+        if not self._reads_own(dataset) and self._examples.has(*name):
             return _Pass(loader, self._deliver(name, self._dealt(original, loader, name)))
         return _Pass(loader, self._deliver(name, self._kept(self._start(original, loader), name)))
 

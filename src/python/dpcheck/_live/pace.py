@@ -22,7 +22,9 @@ class Pace:
         if not run.trial.watch or run.repair("full_passes") is not None:
             return run.trial.steps
         least: int = run.settings.steps
-        wanted = run.trial.steps if self.has_epochs else least if run.settings.steps_given else _WITHOUT_EPOCHS
+        wanted = run.trial.steps if self.has_epochs else _WITHOUT_EPOCHS
+        if run.repair("hasten") is not None:
+            return min(run.trial.steps, 4 * max(least, _MOST_WEIGHT_UPDATES // (self.weights + 1)))
         if run.backwards > _MOST_BACKWARDS:
             wanted = least
         return min(run.trial.steps, max(least, min(wanted, _MOST_WEIGHT_UPDATES // (self.weights + 1))))

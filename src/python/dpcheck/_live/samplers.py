@@ -6,13 +6,18 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-_LONGEST_KEPT = 32  # batches
 _LONGEST_LISTED = 5_000_000
-_CYCLE = 16  # counts that differ still do, and those that a window of accumulation divides still are
+_MANY_WEIGHTS = 8_000_000
 
 
-def shortened(length: int) -> int:
-    return length if length <= _LONGEST_KEPT or length > _LONGEST_LISTED else _CYCLE + length % _CYCLE
+def cycle_for(weights: int) -> int:
+    """A large model makes few updates, and its first epoch must end within them."""
+    return 4 if weights > _MANY_WEIGHTS else 16
+
+
+def shortened(length: int, cycle: int) -> int:
+    """Counts that differ a little still do, and those that a window of accumulation divides still are."""
+    return length if length <= 2 * cycle or length > _LONGEST_LISTED else cycle + length % cycle
 
 
 def length_of(sampler: Any) -> int | None:

@@ -37,6 +37,7 @@ class Updates:
         self._taken: list[tuple[torch.Tensor, torch.Tensor | None]] = []  # gradients that it must not see
         self._named: Named = []  # its parameters
         self._loss: float | None = None
+        self.first_weights = 0  # of the first optimiser, which all ranks have
         self.keeps_draws_constant = False  # between steps too
         self.after_step: list[Callable[[], None]] = []
         calls.before_call.append(self._before_call)
@@ -55,6 +56,7 @@ class Updates:
     def _build(self, original: Callable[..., None], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
         self._optimizers.setdefault(optimizer, False)
+        self.first_weights = self.first_weights or sum(one.numel() for one in _parameters_of(optimizer))
         self._calls.steps_at_backward = False
 
     def _with_names(self, parameters: list[torch.Tensor]) -> Named:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import json
 import operator
 import os
 from collections.abc import Callable
@@ -59,8 +60,9 @@ class Player:
             for (path, name), value in changes.items():
                 wide = isinstance(value, nn.Module) and self._model.settings.float64
                 setattr(module.get_submodule(path), name, value.double() if wide else value)
-        for key, (space, name) in switches(module).items() if event["switched"] else ():
-            space[name] = event["switched"].get(key, space[name])
+        switched = json.loads(event["switched"])
+        for key, (space, name) in switches(module).items() if switched else ():
+            space[name] = switched.get(key, space[name])
         for path, part in module.named_modules():
             part.training = path not in event["evaluating"]
         for name, parameter in module.named_parameters():

@@ -62,7 +62,7 @@ def kind_of(call: Event) -> str:
     """Calls of one kind most likely take the same way through the model."""
     switches = {
         key: value
-        for key, value in call["switched"].items()
+        for key, value in json.loads(call["switched"]).items()
         if not isinstance(value, (int, float)) or isinstance(value, bool)
     }
     return repr([switches, *(call[field] for field in ("site", "kind", "direct", "gradients", "evaluating", "frozen"))])

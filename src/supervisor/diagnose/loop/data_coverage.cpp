@@ -50,10 +50,12 @@ void check_reshuffling(Loop& loop, const PassNote& pass) {
     return first != nullptr && second != nullptr ? std::optional(first->indices == second->indices) : std::nullopt;
   };
   const RankNotes& seen = loop.ranks()[0];
-  if (!repeats(seen)) return;
+  const auto is_second = [&](const PassNote& one) {
+    return one.dataset == pass.dataset && one.number == pass.number + 1;
+  };
+  if (!repeats(seen) || std::ranges::any_of(seen.evaluating, is_second)) return;
   if (!*repeats(seen)) return loop.checked("that the second epoch has another order");
-  const auto second = std::ranges::find_if(
-      seen.passes, [&](const PassNote& one) { return one.dataset == pass.dataset && one.number == pass.number + 1; });
+  const auto second = std::ranges::find_if(seen.passes, is_second);
   const std::optional<TrialRun> told = loop.rerun(repair::kSetEpoch, second->step + 1);
   Finding finding{.code = kDataCoverage.name(),
                   .message = "every epoch has the same batches in the same order",

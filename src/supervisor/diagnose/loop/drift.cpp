@@ -30,7 +30,8 @@ std::optional<Location> lone_load(const std::vector<RankNotes>& ranks, int step)
 void check_drift(Loop& loop) {
   const std::vector<RankNotes>& ranks = loop.ranks();
   if (loop.world() < 2 || common_updates(ranks) == 0) return;
-  if (weights_reunite(ranks)) return;
+  // The digests are of the optimiser's parameters, and stale ones are nobody's weights.
+  if (weights_reunite(ranks) || ranks[0].updates[0].stale) return;
   const std::optional<int> step = first_unlike(ranks, &UpdateNote::weights);
   if (!step)
     return loop.checked(

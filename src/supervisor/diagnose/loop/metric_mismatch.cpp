@@ -214,7 +214,7 @@ class MetricCheck {
   void report(const Figure& figure, const Figure& wanted, bool is_padding) const {
     Finding finding{.code = kMetricMismatch.name(),
                     .message = fmt::format("the evaluation gives {}, and on one GPU {}", figure.text, wanted.text),
-                    .where = figure.evaluated,
+                    .where = figure.written.known() ? figure.written : figure.evaluated,
                     .evidence = {fmt::format("with {} ranks: {}", loop_.world(), figure.line),
                                  "on one GPU, with the same weights: " + wanted.line},
                     .fix = is_padding ? "the sampler repeats rows to even out the ranks' shares: drop them after "
@@ -227,6 +227,8 @@ class MetricCheck {
       if (method.step == step_ && loop_.ranks()[0].roots.front().site == figure.evaluated) finding.where = method.site;
     }
     if (figure.written != finding.where) finding.related.push_back({figure.written, "it is reported here"});
+    if (figure.written == finding.where && figure.evaluated != finding.where)
+      finding.related.push_back({figure.evaluated, "each rank evaluates its own share here"});
     const Figures whole = figures(many_.with(repair::kWholeBatches));
     const bool mended = std::ranges::any_of(
         whole, [&](const auto& one) { return one.second.written == figure.written && one.second.text == wanted.text; });
