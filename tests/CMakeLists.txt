@@ -47,6 +47,12 @@ function(dpcheck_add_pytest name)
            COMMAND "${Python_EXECUTABLE}" -m pytest -q -rfEs --tb=short -p no:cacheprovider
                    --rootdir "${PROJECT_SOURCE_DIR}" ${ARGN})
   set_tests_properties(${name}.py PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 7200)
+  foreach(file IN LISTS ARGN)
+    file(STRINGS "${file}" uses REGEX "real_gpu")
+    if(uses)
+      set_tests_properties(${name}.py PROPERTIES LABELS gpu)
+    endif()
+  endforeach()
 endfunction()
 
 # A suite for each folder. The corpus of scripts has its own, or its folder would keep one core busy alone at the end.

@@ -23,6 +23,13 @@ if PACKAGE not in sys.path:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PACKAGE, os.environ.get("PYTHONPATH")]))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_gpu" in item.fixturenames:
+            item.add_marker(pytest.mark.gpu)
+
+
 @dataclasses.dataclass(repr=False)
 class Report:
     """What one call of the command left behind. `report[name]` is a scenario's entry in the JSON."""

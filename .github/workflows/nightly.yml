@@ -39,7 +39,10 @@ jobs:
       - name: Build
         id: build
         run: launch/dpcheck --version && mkdir -p dpcheck-out
+      - name: Run the tests that need real cards
+        run: launch/test --gpus
       - name: Examine the machine
+        if: ${{ !cancelled() && steps.build.outcome == 'success' }}
         run: >-
           launch/dpcheck doctor --devices real
           --json dpcheck-out/doctor.json --junit dpcheck-out/doctor.xml --html dpcheck-out/doctor.html

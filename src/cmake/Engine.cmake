@@ -15,7 +15,8 @@ target_include_directories(dpcheck_engine PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}/in
 target_compile_definitions(dpcheck_engine INTERFACE DPCHECK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dpcheck_engine PUBLIC dpcheck::torch Threads::Threads
                       PRIVATE dpcheck_common nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-dpcheck_compile_by_folder(dpcheck_engine tensors+parallel hardware+devices+memory intercept+strategies run+search+worker+script)
+dpcheck_compile_by_folder(dpcheck_engine tensors+parallel hardware+devices+memory
+                          intercept+strategies run+search+worker+script)
 # GCC misreads LibTorch's null-tensor singleton.
 target_compile_options(dpcheck_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
 
@@ -29,16 +30,18 @@ target_link_libraries(dpcheck-worker PRIVATE dpcheck_engine)
 install(TARGETS dpcheck_engine dpcheck_virtual_gpu dpcheck-worker DESTINATION lib/dpcheck)
 
 # NCCL for C++ ranks needs a CUDA build of torch and CUDA's headers. Virtual GPUs and Python models need neither.
+# NVIDIA's wheels lack crt/ and nv/, and triton's has them, so no toolkit is needed.
 find_path(DPCHECK_CUDA_INCLUDE crt/host_config.h
-          HINTS "${DPCHECK_TORCH_DIR}/../nvidia/cu13/include" ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda
+          HINTS "${DPCHECK_TORCH_DIR}/../nvidia/cu13/include" "${DPCHECK_TORCH_DIR}/../triton/backends/nvidia/include"
+                ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda
           PATH_SUFFIXES include)
 find_path(DPCHECK_NCCL_INCLUDE nccl.h HINTS "${DPCHECK_TORCH_DIR}/../nvidia/nccl/include")
 if(EXISTS "${DPCHECK_TORCH_LIB}/libtorch_cuda.so" AND DPCHECK_CUDA_INCLUDE AND DPCHECK_NCCL_INCLUDE)
   file(GLOB wheel_includes "${DPCHECK_TORCH_DIR}/../nvidia/*/include")
   add_library(dpcheck_cuda MODULE engine/parallel/nccl.cpp engine/devices/cuda.cpp)
   set_target_properties(dpcheck_cuda PROPERTIES UNITY_BUILD ON)
-  target_include_directories(dpcheck_cuda SYSTEM PRIVATE "${DPCHECK_NCCL_INCLUDE}" "${DPCHECK_CUDA_INCLUDE}"
-                             ${wheel_includes})
+  target_include_directories(dpcheck_cuda SYSTEM PRIVATE "${DPCHECK_NCCL_INCLUDE}" ${wheel_includes}
+                             "${DPCHECK_CUDA_INCLUDE}")
   target_compile_definitions(dpcheck_cuda PRIVATE USE_C10D_NCCL)
   target_link_libraries(dpcheck_cuda PRIVATE dpcheck::torch "${DPCHECK_TORCH_LIB}/libtorch_cuda.so"
                         "${DPCHECK_TORCH_LIB}/libc10_cuda.so")

@@ -82,6 +82,9 @@ struct DeviceMemory {
 struct CardMemory {
   int64_t total = 0;
   int64_t foreign = 0;  // outside this process's allocator: CUDA's context, and other processes
+  int device = 0;
+
+  int64_t room() const { return total - foreign; }
 };
 
 // Something of the user's that holds tensors after a step.

@@ -26,6 +26,7 @@ struct Load {
 
 struct ListGpus {
   using Answer = std::vector<Gpu>;
+  int wanted = 0;
 };
 
 // Starts the store where ranks meet, and answers with its port.

@@ -77,6 +77,9 @@ struct Description {
 struct Gpu {
   std::string name;
   int64_t memory_bytes = 0;
+  bool exclusive = false;  // one process at a time may use it
+  std::string id;          // for CUDA_VISIBLE_DEVICES
+  std::string problem;     // why it cannot be used
 };
 
 }  // namespace dpcheck

@@ -165,7 +165,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, message, traceback, where, ste
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Event, kind, step, replica, subject, detail, where, origin)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CallSummary, shard_rows, uncut)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceMemory, peak, held, weights, gradients, reserve, workspace)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CardMemory, total, foreign)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CardMemory, total, foreign, device)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Holder, name, bytes, nodes, where)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSummary, calls, rows, row_digests, digests, without_gradient, padded_widths,
                                    memory, holders, output_bytes, has_loss, seconds, model_inputs, layer_inputs,
@@ -188,7 +188,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Declarations, strategies, accept, expect, ste
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Description, declared, batches, batches_scanned, has_wrap, has_shard, has_collate,
                                    batch_axis, shard_place, digest, torch_version, models, sees_loss, is_script,
                                    hidden_libraries)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, name, memory_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, name, memory_bytes, exclusive, id, problem)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HardwareTest, name, status, detail, fault, fix, device, peer, facts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Examine, part, devices, gpus, placement, seconds, most_bytes, seed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Load, source, seed, steps, scan, most_gpus, gpu_memory)
@@ -202,7 +202,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FitTerms, step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExportBatches, batches)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Refusal, bad_scenario, message)
 
-inline void to_json(nlohmann::json& json, const ListGpus& /*request*/) { json = nlohmann::json::object(); }
-inline void from_json(const nlohmann::json& /*json*/, ListGpus& /*request*/) {}
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ListGpus, wanted)
 
 }  // namespace dpcheck

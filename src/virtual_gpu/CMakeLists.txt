@@ -1,7 +1,7 @@
 add_library(dpcheck_virtual_gpu SHARED
-  aliases.cpp api.cpp collectives.cpp devices.cpp driver_fence.cpp faults.cpp generator.cpp hooks.cpp host_kernel.cpp
-  kernels.cpp layouts.cpp memory.cpp pinned.cpp argument_checks.cpp python_ops.cpp refusal.cpp rules.cpp widening.cpp
-  result_shapes.cpp shape_rules.cpp shapes_only.cpp stand_ins/cudnn_memory.cpp stand_ins/rnn_footprint.cpp
+  aliases.cpp api.cpp cards.cpp collectives.cpp devices.cpp driver_fence.cpp faults.cpp generator.cpp hooks.cpp
+  host_kernel.cpp kernels.cpp layouts.cpp memory.cpp pinned.cpp argument_checks.cpp python_ops.cpp refusal.cpp rules.cpp
+  widening.cpp result_shapes.cpp shape_rules.cpp shapes_only.cpp stand_ins/cudnn_memory.cpp stand_ins/rnn_footprint.cpp
   stand_ins/attention.cpp stand_ins/cells.cpp stand_ins/core.cpp stand_ins/cudnn_rules.cpp stand_ins/rnn.cpp
   stand_ins/long_packed.cpp stand_ins/rnn_layers.cpp stand_ins/sync_batch_norm.cpp)
 target_include_directories(dpcheck_virtual_gpu PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}/..")

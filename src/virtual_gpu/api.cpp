@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 
+#include "virtual_gpu/cards.h"
 #include "virtual_gpu/devices.h"
 #include "virtual_gpu/faults.h"
 #include "virtual_gpu/hooks.h"
@@ -28,7 +29,7 @@ vg::Usage usage_or_zero(int device) {
 void dpcheck_virtual_gpu_install(int count) {
   TORCH_CHECK_VALUE(in_range(count - 1), "the number of virtual GPUs must be 1 to ", vg::max_devices, ", not ", count);
   TORCH_CHECK(vg::hooks_are_ours(), "virtual GPUs must be loaded before LibTorch first looks for CUDA");
-  vg::set_device_count(static_cast<c10::DeviceIndex>(count));
+  if (!vg::plays_cards) vg::set_device_count(static_cast<c10::DeviceIndex>(count));
   static std::once_flag once;
   std::call_once(once, [] {
     vg::install_fault();
@@ -36,6 +37,19 @@ void dpcheck_virtual_gpu_install(int count) {
     vg::install_allocator();
     vg::install_kernels();
   });
+}
+
+int dpcheck_virtual_gpu_play_cards() {
+  vg::set_device_count(static_cast<c10::DeviceIndex>(vg::read_cards()));
+  return vg::device_count();
+}
+
+const char* dpcheck_virtual_gpu_card_name(int device) {
+  return vg::card_name(static_cast<c10::DeviceIndex>(device)).c_str();
+}
+
+const char* dpcheck_virtual_gpu_card_state(int device) {
+  return vg::card_state(static_cast<c10::DeviceIndex>(device)).c_str();
 }
 
 bool dpcheck_virtual_gpu_loaded_in_time() { return vg::hooks_are_ours(); }

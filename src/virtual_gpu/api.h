@@ -14,6 +14,12 @@ extern "C" {
 /// autograd's threads. Throws if the count is out of range or the library was loaded too late.
 void dpcheck_virtual_gpu_install(int count);
 
+/// For dpcheck's tests: the devices answer as the cards of DPCHECK_VIRTUAL_CARDS, and install() keeps to their number,
+/// which this returns. The other two give a card's file name and state.
+int dpcheck_virtual_gpu_play_cards();
+const char* dpcheck_virtual_gpu_card_name(int device);
+const char* dpcheck_virtual_gpu_card_state(int device);
+
 /// Whether the library was loaded in time for install() to succeed.
 bool dpcheck_virtual_gpu_loaded_in_time();
 

@@ -8,6 +8,8 @@
 #include <chrono>
 #include <utility>
 
+#include "virtual_gpu/cards.h"
+
 namespace dpcheck::virtual_gpu {
 namespace {
 
@@ -63,7 +65,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
   bool queryStream(const Stream& /*stream*/) const override { return true; }
   void synchronizeStream(const Stream& /*stream*/) const override {}
-  void synchronizeDevice(DeviceIndex /*index*/) const override {}
+  void synchronizeDevice(DeviceIndex index) const override {
+    if (plays_cards) use_card(indexed({c10::kCUDA, index}).index());
+  }
   // Not marked `override`, because torch 2.11 has no such method.
   virtual bool isStreamCapturing(const Stream& /*stream*/) const { return false; }
 

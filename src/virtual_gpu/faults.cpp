@@ -12,6 +12,7 @@
 #include <stdexcept>
 
 #include "virtual_gpu/aliases.h"
+#include "virtual_gpu/cards.h"
 #include "virtual_gpu/devices.h"
 
 namespace dpcheck::virtual_gpu {
@@ -121,6 +122,7 @@ void flip_first_float(std::span<const c10::IValue> results) {
 void install_fault() {
   const char* text = std::getenv("DPCHECK_VIRTUAL_FAULT");
   if (text == nullptr || *text == '\0') return;
+  if (std::getenv("DPCHECK_VIRTUAL_CARDS") != nullptr && !plays_cards) return;  // then it is the cards' fault
   const FaultKind kind = read_fault(text);
   void* shared = mmap(nullptr, sizeof(*fault_draws), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   TORCH_CHECK(shared != MAP_FAILED, "no memory for the state of DPCHECK_VIRTUAL_FAULT");

@@ -9,6 +9,7 @@
 
 #include "virtual_gpu/aliases.h"
 #include "virtual_gpu/argument_checks.h"
+#include "virtual_gpu/cards.h"
 #include "virtual_gpu/devices.h"
 #include "virtual_gpu/faults.h"
 #include "virtual_gpu/generator.h"
@@ -32,6 +33,10 @@ std::span<c10::IValue> top(Stack& stack, size_t count) { return std::span(stack)
 bool blames_the_cpu(std::string_view message) {
   constexpr std::array phrases{"not implemented on the CPU", "on CPU does not support", "MKL FFT doesn't support"};
   return std::ranges::any_of(phrases, [&](const char* phrase) { return message.find(phrase) != message.npos; });
+}
+
+bool is_bad_index(std::string_view message) {
+  return message.find("out of bounds") != message.npos || message.find("index out of range") != message.npos;
 }
 
 class AliasingKernel final : public c10::OperatorKernel {
@@ -65,6 +70,7 @@ class AliasingKernel final : public c10::OperatorKernel {
       run_widened(op, rule_, host_keys_, *stack);
     } catch (const c10::Error& error) {
       if (blames_the_cpu(error.msg())) refuse(c10::str("this use of ", schema.name(), " (", error.msg(), ")"));
+      if (plays_cards && device.is_cuda() && is_bad_index(error.msg())) poison_card(device.index());
       throw;
     }
 

@@ -11,6 +11,7 @@
 #include <limits>
 #include <memory>
 
+#include "virtual_gpu/cards.h"
 #include "virtual_gpu/devices.h"
 #include "virtual_gpu/faults.h"
 #include "virtual_gpu/shapes_only.h"
@@ -96,7 +97,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   void resetAccumulatedStats(c10::DeviceIndex /*device*/) override {}
   void resetPeakStats(c10::DeviceIndex device) override { reset_peak(device); }
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
-    return {std::max<int64_t>(total_bytes() - usage(device).current, 0), total_bytes()};
+    return {std::max<int64_t>(total_bytes() - foreign_bytes(device) - usage(device).current, 0), total_bytes()};
   }
 };
 
@@ -119,9 +120,12 @@ int64_t total_bytes() { return capacity > 0 ? capacity.load() : nominal_bytes; }
 
 Charge::Charge(c10::DeviceIndex device, size_t bytes, Use use)
     : device_(device), bytes_((static_cast<int64_t>(bytes) + granule - 1) / granule * granule), use_(use) {
+  if (plays_cards) use_card(device);
   Account& account = accounts.at(device);
   const int64_t total = account.current += bytes_;
-  if (const int64_t limit = capacity; limit > 0 && bytes_ > 0 && total > limit) {
+  const int64_t foreign = foreign_bytes(device);
+  if (const int64_t limit = foreign > 0 ? total_bytes() - foreign : capacity.load();
+      limit > 0 && bytes_ > 0 && total > limit) {
     const int64_t held = account.current -= bytes_;
     TORCH_CHECK(injected_fault != FaultKind::opaque, "cuDNN error: CUDNN_STATUS_EXECUTION_FAILED");
     C10_THROW_ERROR(OutOfMemoryError,

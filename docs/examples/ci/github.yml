@@ -17,7 +17,8 @@ jobs:
         with:
           python-version: "3.11"
       # The engine takes minutes to build, and changes only with torch or dpcheck.
-      - uses: actions/cache@v4
+      - uses: actions/cache/restore@v4
+        id: cache
         with:
           path: ~/.cache/dpcheck
           key: dpcheck-${{ hashFiles('requirements.txt') }}-${{ vars.DPCHECK_SOURCE }}
@@ -28,6 +29,12 @@ jobs:
       - run: |
           mkdir -p dpcheck-out
           dpcheck run scenarios --junit dpcheck-out/report.xml --html dpcheck-out/report.html
+      # actions/cache alone would save only after a check that passes.
+      - uses: actions/cache/save@v4
+        if: ${{ !cancelled() && steps.cache.outputs.cache-hit != 'true' }}
+        with:
+          path: ~/.cache/dpcheck
+          key: ${{ steps.cache.outputs.cache-primary-key }}
       - uses: actions/upload-artifact@v4
         if: always()
         with:

@@ -159,9 +159,9 @@ class PythonSubject final : public Subject {
     });
   }
 
-  void show_gpus(int count) override {
+  void show_gpus(int count, bool real) override {
     const Gil gil;
-    py::module_::import("dpcheck.virtual_gpu").attr("install")(count);
+    py::module_::import(real ? "dpcheck._subject.cards" : "dpcheck.virtual_gpu").attr(real ? "show" : "install")(count);
   }
 
   LazyLocation here() override {

@@ -67,7 +67,9 @@ class CppSubject final : public Subject {
   std::unique_ptr<Model> build(Session& session, int64_t seed) override {
     return build_cpp_model(scenario_, session, seed);
   }
-  void show_gpus(int count) override { set_virtual_gpus(count); }
+  void show_gpus(int count, bool real) override {
+    if (!real) set_virtual_gpus(count);
+  }
   LazyLocation here() override { return cpp_site(); }
   Location step_line() override {
     Location line = cpp_site(/*outermost=*/true)();

@@ -34,6 +34,11 @@ std::filesystem::path engine_folder_of_worker() { return folder_of(reinterpret_c
 void load_engine_library(const std::string& name) { load(engine_folder_of_worker() / name); }
 
 void load_real_gpus() {
+  if (std::getenv("DPCHECK_VIRTUAL_CARDS") != nullptr) {
+    load_engine_library("libdpcheck_virtual_gpu.so");
+    DPCHECK_IF_LOADED(dpcheck_virtual_gpu_play_cards)();
+    return set_virtual_gpus(1);
+  }
   const auto torch_folder = folder_of(reinterpret_cast<void*>(&at::globalContext));
   for (const auto& library : {torch_folder / "libtorch_cuda.so", engine_folder_of_worker() / "libdpcheck_cuda.so"}) {
     if (std::filesystem::exists(library)) load(library);
@@ -52,10 +57,17 @@ std::string take_virtual_refusal() {
   return refused != nullptr ? refused : "";
 }
 
-void limit_gpu_memory(int64_t bytes) {
+std::pair<std::string, std::string> virtual_card(int index) {
+  return {DPCHECK_IF_LOADED(dpcheck_virtual_gpu_card_name)(index),
+          DPCHECK_IF_LOADED(dpcheck_virtual_gpu_card_state)(index)};
+}
+
+void limit_gpu_memory(int64_t bytes, const std::vector<int>& devices) {
   if (const auto limit = DPCHECK_IF_LOADED(dpcheck_virtual_gpu_set_capacity)) return limit(bytes);
-  if (const auto limit = DPCHECK_IF_LOADED(dpcheck_cuda_limit_memory)) return limit(bytes);
-  if (bytes > 0) throw CannotCheck("--gpu-memory on real GPUs needs a build that found CUDA's headers");
+  const auto limit = DPCHECK_IF_LOADED(dpcheck_cuda_limit_memory);
+  if (limit == nullptr && bytes > 0)
+    throw CannotCheck("--gpu-memory on real GPUs needs a build that found CUDA's headers");
+  for (size_t i = 0; limit != nullptr && i < devices.size(); ++i) limit(bytes, devices[i]);
 }
 
 void set_shapes_only(bool on) {
@@ -69,28 +81,13 @@ std::pair<int64_t, int64_t> peak_reserve_and_workspace(int device) {
   return {reserve(device), workspace(device)};
 }
 
-std::vector<Gpu> list_gpus() {
-  std::vector<Gpu> gpus(at::getNumGPUs());
-  const auto describe = DPCHECK_IF_LOADED(dpcheck_cuda_describe);
-  for (size_t index = 0; index < gpus.size(); ++index) {
-    try {
-      at::ones({1}, at::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(index))).add_(1).item();
-      gpus[index].name = "GPU";
-      if (describe != nullptr) describe(static_cast<int>(index), gpus[index]);
-    } catch (const c10::Error& error) {
-      throw CannotCheck("GPU " + std::to_string(index) + " cannot be used: " + error.what_without_backtrace());
-    }
-  }
-  return gpus;
-}
-
 void synchronize(c10::Device device) {
   if (device.is_cuda()) c10::impl::VirtualGuardImpl(c10::kCUDA).synchronizeDevice(device.index());
 }
 
-bool is_usable(c10::Device device) {
+bool are_usable(const std::vector<int>& devices) {
   try {
-    synchronize(device);
+    for (const int index : devices) synchronize({c10::kCUDA, static_cast<c10::DeviceIndex>(index)});
     return true;
   } catch (const c10::Error&) {
     return false;

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "protocol/observation.h"
-#include "protocol/source.h"
 
 namespace dpcheck {
 
@@ -22,24 +21,23 @@ void load_real_gpus();
 
 bool has_virtual_gpus();
 void set_virtual_gpus(int count);
+// The name and the state of a card that a virtual GPU plays: see virtual_gpu/cards.h.
+std::pair<std::string, std::string> virtual_card(int index);
 
 // What virtual GPUs have refused to do since this was last asked, or nothing.
 std::string take_virtual_refusal();
 
 // 0 lifts the limit.
-void limit_gpu_memory(int64_t bytes);
+void limit_gpu_memory(int64_t bytes, const std::vector<int>& devices);
 
 // Only on virtual GPUs.
 void set_shapes_only(bool on);
 std::pair<int64_t, int64_t> peak_reserve_and_workspace(int device);
 
-// Throws CannotCheck if there are GPUs that cannot be used.
-std::vector<Gpu> list_gpus();
-
 void synchronize(c10::Device device);
 
-// False once an error has ruined the CUDA context.
-bool is_usable(c10::Device device);
+// False once an error has ruined the CUDA context of any of them.
+bool are_usable(const std::vector<int>& devices);
 
 Failure failure_of(const std::exception& error);
 

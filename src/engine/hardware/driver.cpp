@@ -1,16 +1,19 @@
 #include "engine/hardware/driver.h"
 
+#include <ATen/Context.h>
 #include <fmt/format.h>
 
 #include <array>
 #include <filesystem>
+
+#include "engine/devices/devices.h"
 
 namespace dpcheck {
 namespace {
 
 // From cuda.h.
 constexpr int kStubLibrary = 34, kNoDevice = 100;
-constexpr int kCapabilityMajor = 75, kCapabilityMinor = 76;
+constexpr int kCapabilityMajor = 75, kCapabilityMinor = 76, kComputeMode = 20, kExclusiveProcess = 3;
 
 const VendorLibrary& cuda_driver() {
   static const VendorLibrary library("libcuda.so.1");
@@ -18,7 +21,7 @@ const VendorLibrary& cuda_driver() {
 }
 
 DriverCard describe_card(int index) {
-  int card = 0, major = 0, minor = 0;
+  int card = 0, major = 0, minor = 0, mode = 0;
   size_t bytes = 0;
   std::array<char, 256> name{};
   cuda_driver().call("cuDeviceGet", &card, index);
@@ -26,12 +29,23 @@ DriverCard describe_card(int index) {
   cuda_driver().call("cuDeviceGetAttribute", &major, kCapabilityMajor, card);
   cuda_driver().call("cuDeviceGetAttribute", &minor, kCapabilityMinor, card);
   cuda_driver().call("cuDeviceTotalMem_v2", &bytes, card);
-  return {name.data(), major * 10 + minor, static_cast<int64_t>(bytes)};
+  cuda_driver().call("cuDeviceGetAttribute", &mode, kComputeMode, card);
+  return {name.data(), major * 10 + minor, static_cast<int64_t>(bytes), mode == kExclusiveProcess, card_uuid(index)};
+}
+
+Driver driver_of_virtual_cards() {
+  Driver driver{.cuda_version = 99000};
+  for (int index = 0; index < static_cast<int>(at::getNumGPUs()); ++index) {
+    const auto [name, state] = virtual_card(index);
+    driver.cards.push_back({"virtual card", 80, int64_t{80} << 30U, state == "exclusive", name});
+  }
+  return driver;
 }
 
 }  // namespace
 
 Driver ask_driver() {
+  if (has_virtual_gpus()) return driver_of_virtual_cards();
   Driver driver;
   const int status = cuda_driver().call("cuInit", 0U);
   if (status == VendorLibrary::kAbsent || status == kStubLibrary) {

@@ -30,6 +30,8 @@ struct DriverCard {
   std::string name;
   int capability = 0;  // 90 for sm_90
   int64_t memory_bytes = 0;
+  bool exclusive = false;  // one process at a time may use it
+  std::string uuid;
 };
 
 struct Driver {

@@ -47,7 +47,12 @@ std::vector<HardwareTest> probe_device(const Examine& request, int device) {
 
 }  // namespace
 
-std::vector<HardwareTest> examine(const Examine& request) {
+std::vector<HardwareTest> examine(Examine request) {
+  if (has_virtual_gpus() && !is_virtual(request) && request.part != Examine::Part::stack) {
+    // Virtual GPUs that play cards can bear no more than other virtual ones.
+    std::tie(request.devices, request.most_bytes) =
+        std::pair(Devices::virtual_gpu, std::min<int64_t>(request.most_bytes, 1 << 20));
+  }
   if (is_virtual(request)) {
     set_virtual_gpus(request.gpus);
     at::set_num_threads(1);

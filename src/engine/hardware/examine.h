@@ -6,6 +6,6 @@
 namespace dpcheck {
 
 // A request for a device or a link that names no GPU asks for nothing, so that idle workers can be part of a pool.
-std::vector<HardwareTest> examine(const Examine& request);
+std::vector<HardwareTest> examine(Examine request);
 
 }  // namespace dpcheck

@@ -95,9 +95,10 @@ HardwareTest probe_driver(const Driver& driver, const std::string& torch_cuda) {
 
 // Machine code runs on later cards of its own major version, and PTX on all later cards.
 HardwareTest probe_architecture(const DriverCard& card, int index, const std::string& build) {
-  const HardwareTest test{.name = "architecture",
-                          .device = index,
-                          .facts = {{"name", card.name}, {"memory_bytes", std::to_string(card.memory_bytes)}}};
+  const HardwareTest test{
+      .name = "architecture",
+      .device = index,
+      .facts = {{"name", card.name}, {"memory_bytes", std::to_string(card.memory_bytes)}, {"uuid", card.uuid}}};
   const std::vector<std::string> binaries = numbers_after(build, "code=sm_");
   const std::vector<std::string> portable = numbers_after(build, "code=compute_");
   const auto not_newer = [&](const std::string& code) { return std::stoi(code) <= card.capability; };

@@ -66,7 +66,7 @@ Interceptor watch_traits(Traits& traits, EventLog& log, const Trial& trial, c10:
     call.proceed();
     if (may_lose && in_float16()) traits.lost_autocast = true;
     // As with CUDA_LAUNCH_BLOCKING, a kernel's error then shows at its own line.
-    if (blocks) synchronize(device);
+    for (const at::Tensor& result : blocks ? call.tensors() : std::vector<at::Tensor>()) synchronize(result.device());
   };
 }
 

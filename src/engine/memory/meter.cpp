@@ -64,7 +64,7 @@ void release_cached_memory() noexcept {
 CardMemory card_memory(c10::Device device) {
   const auto [free, total] = gpu_allocator().getMemoryInfo(device.index());
   const int64_t own = gpu_allocator().getDeviceStats(device.index()).reserved_bytes.front().current;
-  return {static_cast<int64_t>(total), static_cast<int64_t>(total - free) - own};
+  return {static_cast<int64_t>(total), static_cast<int64_t>(total - free) - own, device.index()};
 }
 
 }  // namespace dpcheck

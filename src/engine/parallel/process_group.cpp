@@ -2,12 +2,14 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <netdb.h>
 
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include "engine/devices/devices.h"
 #include "os/host.h"
 #include "protocol/request.h"
 
@@ -27,7 +29,7 @@ c10::intrusive_ptr<c10d::Backend> make_nccl(const StorePtr& store, const RankPla
   if (factory == nullptr) {
     throw CannotCheck(
         "C++ models need NCCL for ranks on real GPUs, and this build found no CUDA headers for it: "
-        "install the CUDA toolkit and build again, or use --strategy dp");
+        "install torch from PyPI, which brings them, and build again, or use --strategy dp");
   }
   c10::intrusive_ptr<c10d::Backend> backend;
   factory(store, placement.rank, placement.world, backend);
@@ -51,6 +53,11 @@ int open_store(bool loopback) {
 
 StorePtr group_store(const RankPlacement& placement) {
   if (placement.world == 1) return c10::make_intrusive<c10d::HashStore>();
+  // TCPStore would try again for ever, which looks like the model's hang.
+  addrinfo* found = nullptr;
+  if (getaddrinfo(placement.store_host.c_str(), nullptr, nullptr, &found) != 0)
+    throw CannotCheck("rank 0's host " + placement.store_host + " is unknown here: set MASTER_ADDR to its address");
+  freeaddrinfo(found);
   c10d::TCPStoreOptions options;
   options.port = placement.store_port;
   options.timeout = kRankTimeout;
@@ -61,7 +68,7 @@ StorePtr group_store(const RankPlacement& placement) {
 GroupPtr make_group(const RankPlacement& placement, Devices devices) {
   using Type = c10d::ProcessGroup::BackendType;
   const StorePtr store = group_store(placement);
-  const bool on_host = !is_real(devices);
+  const bool on_host = !is_real(devices) || has_virtual_gpus();
   const Type type = on_host ? Type::GLOO : Type::NCCL;
   auto group = c10::make_intrusive<c10d::ProcessGroup>(store, placement.rank, placement.world);
   group->setBackend(c10::kCUDA, type, on_host ? make_gloo(store, placement) : make_nccl(store, placement));

@@ -34,9 +34,12 @@ Observation run_trial(LoadedScenario& scenario, const Run& run, const NamedTenso
       seen.failure->kind = Failure::Kind::unsupported;
       seen.failure->message = refused;
     }
-    seen.worker_ruined = !is_usable(context.device());
+    seen.worker_ruined = !are_usable(run.placement.device_indices);
   }
-  if (on_card && !seen.worker_ruined) seen.card = card_memory(context.device());
+  for (size_t i = 0; on_card && !seen.worker_ruined && i < context.devices.size(); ++i) {
+    if (const CardMemory card = card_memory(context.devices[i]); i == 0 || card.room() < seen.card.room())
+      seen.card = card;
+  }
   seen.tensor_bytes = context.writer.whole_bytes();
   record = context.writer.finish();
   seen.record_bytes = lseek(record.get(), 0, SEEK_END);

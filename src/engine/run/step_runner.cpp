@@ -41,9 +41,10 @@ StepRunner::StepRunner(LoadedScenario& scenario, Trial trial, RankPlacement plac
 // Makes the trial's GPUs visible and current, and meets the other ranks.
 std::unique_ptr<Strategy> StepRunner::join_strategy() {
   int shown = trial_.wrapping == Wrapping::wrapper ? trial_.gpus : scenario_.most_gpus;
+  if (is_real(trial_.devices) && trial_.wrapping == Wrapping::whole) shown = 1;  // `wrap` must not reach another card
   // A soak may put a pair on any two GPUs, and each rank learns only its own.
   for (const int index : placement_.device_indices) shown = std::max(shown, index + 1);
-  if (!is_real(trial_.devices)) scenario_.subject->show_gpus(shown);
+  scenario_.subject->show_gpus(shown, is_real(trial_.devices));
   const c10::Device current = context_.devices.empty() ? c10::Device(c10::kCUDA, 0) : context_.device();
   c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(current);
   context_.group = scenario_.subject->join_group(trial_, placement_);
@@ -82,8 +83,8 @@ void StepRunner::start() {
   chain_.emplace(interceptors());
   strategy_->place(*model_);
   // Code that divides by the number of GPUs must see one where it has one.
-  if (!is_real(trial_.devices) && trial_.wrapping == Wrapping::whole)
-    scenario_.subject->show_gpus(trial_.rotation > 0 ? trial_.gpus : 1);
+  if (trial_.wrapping == Wrapping::whole)
+    scenario_.subject->show_gpus(trial_.rotation > 0 ? trial_.gpus : 1, is_real(trial_.devices));
   if (!trial_.has(Probe::memory_only)) first_weights_ = {model_->parameters(), placement_.moves_weights};
   if (trial_.has(repair::kHoldState)) restore_first_state_ = model_->save_state();
 }
@@ -126,7 +127,7 @@ StepSummary StepRunner::step(int index, std::optional<Part> part) {
     const Intercepting on(true);
     loss = model_->step(batch);
   }
-  synchronize(context_.device());
+  for (const c10::Device device : context_.devices) synchronize(device);
   summary.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   summary.calls = session_.calls();
   summary.output_bytes = session_.output_bytes();

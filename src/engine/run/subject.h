@@ -40,7 +40,7 @@ class Subject : public UserCode {
   // Seeds, builds, and moves to the session's device and precision.
   virtual std::unique_ptr<Model> build(Session& session, int64_t seed) = 0;
 
-  virtual void show_gpus(int count) = 0;  // virtual ones
+  virtual void show_gpus(int count, bool real) = 0;
 };
 
 using SubjectLoader = std::function<std::unique_ptr<Subject>(const Source&)>;

@@ -25,7 +25,8 @@ TrialSettings::TrialSettings(const Trial& trial, const RankPlacement& placement,
   const bool as_in_training = trial.precision == Precision::model && trial.wrapping != Wrapping::series &&
                               !trial.has(Probe::unlimited) && !placement.device_indices.empty();
   limit_gpu_memory(
-      as_in_training ? gpu_memory * std::ranges::count(placement.device_indices, placement.device_indices[0]) : 0);
+      as_in_training ? gpu_memory * std::ranges::count(placement.device_indices, placement.device_indices[0]) : 0,
+      placement.device_indices);
   if (trial.devices == Devices::shared) {
     // NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
     setenv("NCCL_HOSTID", ("dpcheck-" + std::to_string(std::random_device()())).c_str(), 0);

@@ -84,6 +84,7 @@ std::vector<Interceptor> LiveRun::interceptors() {
   const bool watches = trial_.has(Probe::watch);
   const auto own_shard = [this] { return shard(); };
   std::vector<Interceptor> chain;
+  if (trial_.devices == Devices::shared) chain.push_back(share_cards());
   if (std::holds_alternative<FindDivergence>(request_)) {
     chain.emplace_back([this, last = static_cast<int>(trial_.batches.size()) - 1](OpCall& call) {
       has_samples_ ? divergence_.look_for_samples(call, log_, last) : divergence_.sample(call, log_, last);

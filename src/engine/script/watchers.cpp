@@ -1,5 +1,7 @@
 #include "engine/script/watchers.h"
 
+#include <ATen/Context.h>
+
 #include <algorithm>
 
 namespace dpcheck {
@@ -29,6 +31,16 @@ Interceptor watch_gpus(ScriptObserver& observer) {
       const uint64_t bit = tensor.is_cuda() ? uint64_t{1} << (static_cast<unsigned>(tensor.get_device()) % 64) : 0;
       if ((used->fetch_or(bit) & bit) != bit) observer.first_use_of_gpu(static_cast<int>(tensor.get_device()));
     }
+  };
+}
+
+Interceptor share_cards() {
+  return [](OpCall& call) {
+    for (c10::IValue& value : call.values()) {
+      if (value.isDevice() && value.toDevice().is_cuda() && value.toDevice().index() > 0)
+        value = c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(value.toDevice().index() % at::getNumGPUs()));
+    }
+    call.proceed();
   };
 }
 

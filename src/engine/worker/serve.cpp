@@ -8,6 +8,7 @@
 
 #include "engine/devices/devices.h"
 #include "engine/hardware/examine.h"
+#include "engine/hardware/list_gpus.h"
 #include "engine/search/experiments.h"
 #include "engine/tensors/compare.h"
 #include "engine/tensors/digest.h"
@@ -83,7 +84,7 @@ class Worker {
     return description;
   }
 
-  static std::vector<Gpu> handle(const ListGpus& /*request*/) { return list_gpus(); }
+  static std::vector<Gpu> handle(const ListGpus& request) { return list_gpus(request.wanted); }
   static std::vector<HardwareTest> handle(const Examine& request) { return examine(request); }
   static int handle(const OpenStore& request) { return open_store(request.loopback); }
   Observation handle(const Run& request) {
@@ -98,8 +99,7 @@ class Worker {
   typename Question::Answer experiment(typename Question::Answer (*run)(LoadedScenario&, const Question&),
                                        const Question& request) {
     typename Question::Answer answer = run(scenario(), request);
-    if (is_real(request.trial.devices) &&
-        !is_usable({c10::kCUDA, static_cast<c10::DeviceIndex>(request.placement.device_indices.at(0))}))
+    if (is_real(request.trial.devices) && !are_usable(request.placement.device_indices))
       throw CannotCheck("a batch that was cut from the scenario's has failed in a GPU's kernel");
     return answer;
   }

@@ -17,6 +17,7 @@ from . import virtual_gpu
 from ._live import fork_client
 from ._live.start import Start
 from .virtual_gpu import _library
+from .virtual_gpu._cards import plays_cards
 
 
 def _report_refusal(path: str) -> None:
@@ -31,6 +32,11 @@ def _share_gpus(count: int) -> None:
     # NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
     os.environ.update(NCCL_HOSTID=f"dpcheck-{os.getpid()}", NCCL_IB_DISABLE="1")
     os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    if "DPCHECK_CAPTURE" in os.environ:
+        from ._subject import cards
+
+        return cards.show(count)
+    # Without the engine, nothing maps the device of a new tensor, so the script must see the cards as they are.
     data_parallel: Any = sys.modules["torch.nn.parallel.data_parallel"]
     data_parallel._get_all_device_indices = lambda: [index % torch.cuda.device_count() for index in range(count)]
 
@@ -49,7 +55,7 @@ def _limit_real_memory(capacity: int) -> None:
 
 def _show_gpus() -> None:
     devices, count, capacity, notes = os.environ["DPCHECK_SCRIPT"].split(" ", 3)
-    if devices == "virtual":
+    if devices == "virtual" or plays_cards():
         virtual_gpu.install(int(count))
         _library.library().dpcheck_virtual_gpu_set_capacity(int(capacity))
         atexit.register(_report_refusal, os.path.join(notes, "lacking"))
@@ -75,7 +81,7 @@ class _TorchFinder:
         execute = spec.loader.exec_module
 
         def execute_with_gpus(module: ModuleType) -> None:
-            if os.environ["DPCHECK_SCRIPT"].startswith("virtual"):
+            if os.environ["DPCHECK_SCRIPT"].startswith("virtual") or plays_cards():
                 _library.library()
             execute(module)
             _show_gpus()

@@ -53,6 +53,7 @@ void climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpu
   progress("loading");
   TrialRunner runner(cluster, pools, load_for(file, options, most_gpus), gpus_present, options.timeout);
   const Description& description = runner.description();
+  for (const std::string& note : cluster.left_out()) add_once(result.notes, note);
   result.torch_version = description.torch_version;
   note_hidden(description.hidden_libraries, result);
   result.coverage.batches_scanned = description.batches_scanned;
@@ -74,11 +75,18 @@ void climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpu
       // A model that crashes, hangs or fails on the CPU would only do so again.
       if (!result.runs.empty() && result.runs.front().status == RunResult::Status::failed && !result.blocked.empty())
         break;
-      ladder.climb(strategy, setups_for(strategy, options, cluster, gpus_present));
+      const std::vector<GpuSetup> setups = setups_for(strategy, options, cluster, gpus_present);
+      if (!setups.empty()) {
+        ladder.climb(strategy, setups);
+      } else {
+        log.skip({strategy, Devices::real, 2}, "it uses the GPUs of rank 0's host, which has one");
+      }
     }
   };
+  const std::vector<GpuSetup> soaked = setups_for(strategies.front(), options, cluster, gpus_present);
   if (options.soak_seconds > 0) {
-    climb_and_soak(check, log, ladder, climb_all, setups_for(strategies.front(), options, cluster, gpus_present));
+    climb_and_soak(check, log, ladder, climb_all,
+                   soaked.empty() ? setups_for_ranks(options, cluster, gpus_present) : soaked);
   } else {
     climb_all();
   }

@@ -13,6 +13,7 @@
 #include "supervisor/check/script_rung.h"
 #include "supervisor/input/codes.h"
 #include "supervisor/judge/wording.h"
+#include "supervisor/workers/gpu_setup.h"
 
 namespace dpcheck {
 namespace {
@@ -105,7 +106,8 @@ ScenarioResult check_script(const ScriptCheck& check, const Options& options, co
                          .script = call}};
   result.fail_on_warnings = options.fail_on_warnings;
   Cluster cluster;
-  if (options.devices != Devices::virtual_gpu) results.gpus = find_gpus(cluster);
+  if (options.devices != Devices::virtual_gpu) results.gpus = find_gpus(cluster, gpus_wanted(call));
+  result.notes = cluster.left_out();
   ScriptRunner runner(cluster, plan_script(call, options, static_cast<int>(results.gpus.size())),
                       settings_of(check, options, result.file.name));
   const ScriptRun& first = runner.watch(results.files);

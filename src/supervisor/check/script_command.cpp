@@ -59,6 +59,11 @@ std::string script_path(const std::vector<std::string>& words) {
   return file != words.end() ? *file : words.front();
 }
 
+int gpus_wanted(const ScriptCall& call) {
+  const int ranks = std::max(call.processes, ranks_asked_of_torchrun(call.words));
+  return call.gpus > 0 ? call.gpus : ranks > 1 ? ranks : kAllGpus;
+}
+
 Script plan_script(const ScriptCall& call, const Options& options, int gpus_present) {
   Script script{.command = script_command(call.words, call.folder), .gpus_present = gpus_present};
   const int ranks = std::max(call.processes, ranks_asked_of_torchrun(call.words));
@@ -67,6 +72,7 @@ Script plan_script(const ScriptCall& call, const Options& options, int gpus_pres
   const GpuSetup setup = choose_setups(placed, script.gpus_present, 1, [](int gpus) { return gpus; }).front();
   script.devices = setup.devices;
   script.gpus = setup.gpus;
+  script.gpus_given = call.gpus > 0;
   script.processes = call.processes;
   script.gpu_memory = options.gpu_memory;
   script.timeout = options.timeout;

@@ -9,6 +9,9 @@ namespace dpcheck {
 // The command and the GPUs for it. Throws BadScenario.
 Script plan_script(const ScriptCall& call, const Options& options, int gpus_present);
 
+// The most real GPUs that it could use.
+int gpus_wanted(const ScriptCall& call);
+
 // The user's file, or else the module. Throws BadScenario.
 std::string script_path(const std::vector<std::string>& words);
 

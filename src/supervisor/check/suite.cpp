@@ -20,6 +20,7 @@ constexpr int64_t kHostBytesForEach = int64_t{6} << 30U;
 constexpr int64_t kCardBytesForEachWorker = int64_t{3} << 30U;  // CUDA's context, and a small model
 
 int count_jobs(const Suite& suite, const std::vector<Gpu>& gpus, int most_gpus) {
+  if (std::ranges::any_of(gpus, &Gpu::exclusive)) return 1;
   if (suite.jobs > 0) return suite.jobs;
   if (suite.stop_at_failure || (!gpus.empty() && suite.options.soak_seconds > 0)) return 1;
   int64_t jobs = std::min<int64_t>({usable_cores(), usable_memory() / kHostBytesForEach, std::ssize(suite.scenarios)});
@@ -152,7 +153,8 @@ void check_suite(const Suite& suite, Cluster& cluster, const Listener& listener,
   };
   prepare(true);
   if (is_real(suite.options.devices.value_or(Devices::cpu))) prepare(false);
-  if (suite.options.devices != Devices::virtual_gpu) results.gpus = find_gpus(cluster);
+  if (suite.options.devices != Devices::virtual_gpu)
+    results.gpus = find_gpus(cluster, gpus_wanted(suite.options, cluster));
   // Fails at once, and once, if the GPUs that were asked for are not there.
   const std::vector<GpuSetup> setups = setups_for_ranks(suite.options, cluster, static_cast<int>(results.gpus.size()));
   if (std::ranges::any_of(setups, is_real, &GpuSetup::devices)) prepare(false);

@@ -4,8 +4,8 @@
 #include "supervisor/check/script_command.h"
 #include "supervisor/cli/checking.h"
 #include "supervisor/cli/commands.h"
+#include "supervisor/workers/gpu_setup.h"
 #include "supervisor/workers/interrupt.h"
-#include "supervisor/workers/trial_runner.h"
 
 namespace dpcheck {
 namespace {
@@ -30,8 +30,10 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
     catch_interrupts();
     const Options options = to_options(arguments);
     Cluster cluster;
-    const size_t gpus = options.devices == Devices::virtual_gpu ? 0 : find_gpus(cluster).size();
-    return run_script(plan_script(call, options, static_cast<int>(gpus))).status;
+    const size_t gpus = options.devices == Devices::virtual_gpu ? 0 : find_gpus(cluster, gpus_wanted(call)).size();
+    Script script = plan_script(call, options, static_cast<int>(gpus));
+    script.visible_gpus = cluster.visible_gpus(0);
+    return run_script(script).status;
   }
   // Under a launcher, the first rank starts the script's ranks itself, so that one process sees them all.
   if (const Launcher launcher = find_launcher(); launcher.kind != Launcher::Kind::none) {

@@ -3,6 +3,17 @@
 #include "supervisor/hardware/examination.h"
 
 namespace dpcheck {
+namespace {
+
+Effort quick_effort(Devices devices) { return devices == Devices::virtual_gpu ? kVirtualEffort : kQuickEffort; }
+
+std::vector<HardwareTest> tests_of(const Examination& examination) {
+  std::vector<HardwareTest> tests;
+  for (const Check& check : examination.checks()) tests.push_back(check.test);
+  return tests;
+}
+
+}  // namespace
 
 void examine_machine(Cluster& cluster, const DoctorOptions& options,
                      const std::function<void(const std::string&)>& show_progress, DoctorReport& report) {
@@ -33,14 +44,19 @@ void examine_machine(Cluster& cluster, const DoctorOptions& options,
 }
 
 std::vector<HardwareTest> examine_quickly(Cluster& cluster, Devices devices, int device) {
-  Examination examination(cluster, {.devices = devices},
-                          devices == Devices::virtual_gpu ? kVirtualEffort : kQuickEffort);
+  Examination examination(cluster, {.devices = devices}, quick_effort(devices));
   examination.examine_stack();
   examination.choose_gpu(device);
   examination.examine_gpus();
-  std::vector<HardwareTest> tests;
-  for (const Check& check : examination.checks()) tests.push_back(check.test);
-  return tests;
+  return tests_of(examination);
+}
+
+std::vector<HardwareTest> examine_links(Cluster& cluster, Devices devices, int gpus, bool of_ranks) {
+  Examination examination(cluster, {.devices = devices, .gpus = gpus}, quick_effort(devices));
+  examination.examine_stack();
+  of_ranks ? examination.choose_ranks(gpus) : examination.choose_gpus();
+  of_ranks ? examination.examine_collectives() : examination.examine_peer_copies();
+  return tests_of(examination);
 }
 
 }  // namespace dpcheck

@@ -38,5 +38,7 @@ void examine_machine(Cluster& cluster, const DoctorOptions& options,
 
 // The stack and one GPU of the first host, in a few seconds and in a fresh worker.
 std::vector<HardwareTest> examine_quickly(Cluster& cluster, Devices devices, int device);
+// Likewise, the collectives of that many ranks, or the copies between that many GPUs of a host.
+std::vector<HardwareTest> examine_links(Cluster& cluster, Devices devices, int gpus, bool of_ranks);
 
 }  // namespace dpcheck

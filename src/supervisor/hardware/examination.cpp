@@ -118,6 +118,16 @@ Examination::Placements Examination::host_placements() const {
   return placements;
 }
 
+bool Examination::see_own_cards(const Answers& answers) const {
+  std::map<std::string, std::set<std::string>> seen;  // by host, each rank's list of cards
+  for (const auto& [worker, tests] : answers) {
+    std::string cards;
+    for (const HardwareTest& test : tests) cards += test.facts.contains("uuid") ? test.facts.at("uuid") + " " : "";
+    seen[cluster_.host_of(worker)].insert(cards);
+  }
+  return std::ranges::any_of(seen, [](const auto& host) { return host.second.size() > 1; });
+}
+
 // Every rank is asked, since ranks on one host can have different environments.
 void Examination::examine_stack() {
   Placements placements;
@@ -138,6 +148,7 @@ void Examination::examine_stack() {
          -1,
          error.what()});
   }
+  if (see_own_cards(answers)) cluster_.tell_ranks_apart();
   note(answers);
   if (answers.size() > 1) checks_.push_back(compare_versions(cluster_, answers));
 }
@@ -170,6 +181,15 @@ void Examination::choose_gpu(int device) {
   most_gpus_ = device + 1;
   if (options_.devices == Devices::virtual_gpu || device < count_cards(cluster_.host_of(0)))
     places_ = {{0, cluster_.host_of(0), device}};
+  drop_blamed_gpus();
+}
+
+void Examination::choose_ranks(int world) {
+  most_gpus_ = world;
+  for (int rank = 0; rank < world; ++rank) {
+    const int cards = is_real(devices_) ? count_cards(cluster_.host_of(rank)) : world;
+    if (cards > 0) places_.push_back({rank, cluster_.host_of(rank), cluster_.local_rank(rank) % cards});
+  }
   drop_blamed_gpus();
 }
 
@@ -208,6 +228,7 @@ void Examination::examine_collectives() {
         "collectives", cluster_.host_of(0),
         could_share ? "needs two GPUs; --devices shared runs NCCL on one" : "needs two GPUs whose own checks pass");
   }
+  pool_->shut_down();  // the first worker has used every GPU, which in exclusive-process mode locks the others out
   Placements placements;
   for (int rank = 0; rank < world; ++rank) {
     placements[places_[rank].worker] = pool_->placement(rank, world);

@@ -25,6 +25,7 @@ class Examination {
   void examine_stack();
   void choose_gpus();  // throws CannotCheck if there are fewer than were asked for
   void choose_gpu(int device);
+  void choose_ranks(int world);  // where a trial has them
   void examine_gpus();
   void examine_hosts();
   void examine_peer_copies();
@@ -50,6 +51,7 @@ class Examination {
 
   // The first worker of each host, with that host's GPUs that are still trusted.
   Placements host_placements() const;
+  bool see_own_cards(const Answers& answers) const;
   int count_cards(const std::string& host) const;
   bool is_blamed(const std::string& host, int device) const;
   void drop_blamed_gpus();

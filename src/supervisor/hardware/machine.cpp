@@ -1,4 +1,6 @@
 // A failure that no change to the model explains may be the machine's.
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "supervisor/diagnose/diagnoses/shared.h"
@@ -49,22 +51,45 @@ the same environment. `dpcheck doctor` lists the versions.
 
 namespace {
 
+std::optional<Diagnosis> blame_first_failure(const std::vector<HardwareTest>& tests) {
+  const auto failed = std::ranges::find(tests, HardwareTest::Status::failed, &HardwareTest::status);
+  if (failed == tests.end()) return std::nullopt;
+  return Diagnosis{{{.code = code_of(failed->fault),
+                     .message = failed->detail,
+                     .subject = failed->name,
+                     .evidence = {"this check runs no code of yours; `dpcheck doctor` makes it in full"},
+                     .fix = failed->fix,
+                     .replica = failed->device}}};
+}
+
+std::optional<Diagnosis> examine_trial_links(const FailedTrial& given) {
+  const Trial& trial = given.trial;
+  if (trial.gpus < 2 || trial.wrapping == Wrapping::whole) return std::nullopt;
+  given.runner().release_exclusive_gpus();
+  std::vector<HardwareTest> tests =
+      examine_links(given.runner().cluster(), trial.devices, trial.gpus, given.on_ranks());
+  for (HardwareTest& test : tests) {
+    if (test.fault != HardwareTest::Fault::hang) continue;
+    test.fault = HardwareTest::Fault::link;
+    test.detail = fmt::format("plain {} do not finish either: {}", test.name, test.detail);
+  }
+  return blame_first_failure(tests);
+}
+
 std::optional<Diagnosis> examine_machine(const FailedTrial& given) {
+  given.runner().release_exclusive_gpus();
   std::set<int> examined;
   for (int place = 0; place < given.trial.gpus; ++place) {
     const int device = device_index(given.trial.devices, place, given.runner().gpus_present());
     if (!examined.insert(device).second) continue;
-    const std::vector<HardwareTest> tests = examine_quickly(given.runner().cluster(), given.trial.devices, device);
-    const auto failed = std::ranges::find(tests, HardwareTest::Status::failed, &HardwareTest::status);
-    if (failed == tests.end()) continue;
-    return Diagnosis{{{.code = code_of(failed->fault),
-                       .message = failed->detail,
-                       .subject = failed->name,
-                       .evidence = {"this check runs no code of yours; `dpcheck doctor` makes it in full"},
-                       .fix = failed->fix,
-                       .replica = failed->device}}};
+    if (auto blamed = blame_first_failure(examine_quickly(given.runner().cluster(), given.trial.devices, device)))
+      return blamed;
   }
-  return std::nullopt;
+  return examine_trial_links(given);
+}
+
+std::optional<Diagnosis> examine_after_hang(const FailedTrial& given) {
+  return is_real(given.trial.devices) && given.raised(Failure::Kind::hang) ? examine_trial_links(given) : std::nullopt;
 }
 
 // A failure stays on real GPUs only if virtual ones do not show it. Turning cuDNN off would hide a broken card.
@@ -72,10 +97,11 @@ std::optional<Diagnosis> examine_real_machine(const FailedTrial& given) {
   return is_real(given.trial.devices) && !given.is_script() ? examine_machine(given) : std::nullopt;
 }
 
-// Virtual GPUs are this host's memory and cores.
-std::optional<Diagnosis> examine_virtual_machine(const FailedTrial& given) {
-  return given.trial.devices == Devices::virtual_gpu && !given.raised() && !given.is_script() ? examine_machine(given)
-                                                                                              : std::nullopt;
+// Virtual GPUs are this host's memory and cores. A script is not tried on them, so its real ones come as late.
+std::optional<Diagnosis> examine_machine_at_last(const FailedTrial& given) {
+  const bool is_due =
+      given.is_script() ? is_real(given.trial.devices) : given.trial.devices == Devices::virtual_gpu && !given.raised();
+  return is_due ? examine_machine(given) : std::nullopt;
 }
 
 }  // namespace
@@ -88,7 +114,8 @@ std::string code_of(HardwareTest::Fault fault) {
   return fault == none ? "" : codes.at(fault)->name();
 }
 
+const Experiment kExamineAfterHangExperiment(Stage::seen, 5, examine_after_hang);
 const Experiment kExamineRealMachineExperiment(Stage::obscure_error, 20, examine_real_machine);
-const Experiment kExamineVirtualMachineExperiment(Stage::elimination, 30, examine_virtual_machine);
+const Experiment kExamineMachineAtLastExperiment(Stage::elimination, 30, examine_machine_at_last);
 
 }  // namespace dpcheck

@@ -105,12 +105,10 @@ std::string describe_batch(const BatchRecipe& batch, const Description& descript
 
 std::string describe_neighbours(const TrialRun& run, int own_processes) {
   constexpr int64_t kLargestContext = int64_t{1} << 30U;
-  for (const Observation& rank : run.ranks) {
-    if (rank.card.foreign <= own_processes * kLargestContext) continue;
-    return fmt::format("other processes hold about {} of the card's {}; `nvidia-smi` lists them",
-                       format_bytes(rank.card.foreign), format_bytes(rank.card.total));
-  }
-  return "";
+  const CardMemory card = run.fullest_card();
+  if (card.foreign <= own_processes * kLargestContext) return "";
+  return fmt::format("other processes hold about {} of GPU {}'s {}; `nvidia-smi` lists them",
+                     format_bytes(card.foreign), card.device, format_bytes(card.total));
 }
 
 }  // namespace dpcheck

@@ -54,7 +54,7 @@ Finding shortage_in(const MemoryProfile& profile) {
 
 void check_memory(const ScenarioFile& file, const Options& options, Cluster& cluster, MemoryResult& result) {
   if (!file.error.empty()) throw BadScenario(file.path + ": " + file.error);
-  if (options.devices != Devices::virtual_gpu) result.results.gpus = find_gpus(cluster);
+  if (options.devices != Devices::virtual_gpu) result.results.gpus = find_gpus(cluster, gpus_wanted(options, cluster));
   const int present = static_cast<int>(result.results.gpus.size());
   const int most_gpus = options.gpus.empty() ? std::max(present, 2) : std::ranges::max(options.gpus);
   WorkerPools pools;

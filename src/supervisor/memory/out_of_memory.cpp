@@ -48,10 +48,10 @@ int64_t predict_need(const FailedTrial& given) {
 }
 
 int64_t room(const FailedTrial& given) {
-  const CardMemory card = given.outcome.run.ranks.empty() ? CardMemory() : given.outcome.run.ranks[0].card;
+  const CardMemory card = given.outcome.run.fullest_card();
   const int64_t limit = given.runner().gpu_memory();
   if (card.total == 0) return limit;
-  return limit > 0 ? std::min(limit, card.total - card.foreign) : card.total - card.foreign;
+  return limit > 0 ? std::min(limit, card.room()) : card.room();
 }
 
 // A length at which all the rows fit, found by halving, or 0.
@@ -82,8 +82,15 @@ Diagnosis describe_shortage(const FailedTrial& given, int64_t need, const std::o
   if (need > 0 && room(given) > 0)
     finding.evidence.push_back(
         fmt::format("it needs about {}, and there is room for {}", format_bytes(need), format_bytes(room(given))));
-  if (const std::string others = describe_neighbours(given.outcome.run, given.trial.gpus + 2); !others.empty())
+  if (const std::string others = describe_neighbours(given.outcome.run, given.trial.gpus + 2); !others.empty()) {
     finding.evidence.push_back(others);
+    const CardMemory card = given.outcome.run.fullest_card();
+    if (const int64_t limit = given.runner().gpu_memory(); need > 0 && need < (limit > 0 ? limit : card.total)) {
+      finding.message =
+          fmt::format("other processes leave too little of GPU {} for batch {}", card.device, batch.index);
+      finding.fix = "wait for them, or choose other GPUs with CUDA_VISIBLE_DEVICES";
+    }
+  }
   const bool fewer_fit = rows > 0 && *rows < std::ssize(rows_of(batch, given.runner().description()));
   const int length = rows == 0 ? length_that_fits(given) : 0;
   if (rows == 0) {

@@ -47,8 +47,8 @@ MemoryProfile profile_memory(TrialRunner& runner, Trial trial) {
   if (trial.devices == Devices::shared && trial.has_replicas()) trial.devices = Devices::virtual_gpu;
   if (is_real(trial.devices)) {
     const TrialRun measured = run_unlimited(runner, trial, trial.devices);
-    const CardMemory card = measured.ranks.empty() ? CardMemory() : measured.ranks[0].card;
-    if (profile.capacity == 0) profile.capacity = card.total - card.foreign;
+    const CardMemory card = measured.fullest_card();
+    if (profile.capacity == 0) profile.capacity = card.room();
     profile.neighbours = describe_neighbours(measured, trial.gpus + 2);
     profile.fits = !measured.failure;
     profile.measured = !measured.failure || measured.failure->kind != Failure::Kind::out_of_memory;

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 
+#include "protocol/source.h"
 #include "protocol/trial.h"
 #include "supervisor/workers/relay.h"
 
@@ -13,7 +15,9 @@ class Cluster {
   explicit Cluster(Link* link = nullptr);
 
   int world() const { return static_cast<int>(hosts_.size()); }
-  bool one_host() const;
+  bool one_host() const { return one_host_; }
+  // By which all ranks reach rank 0.
+  const std::string& first_address() const { return first_address_; }
 
   // Trial ranks are dealt to the launcher's ranks in turn.
   std::unique_ptr<WorkerProcess> start(int rank, Runtime runtime);
@@ -22,6 +26,15 @@ class Cluster {
 
   // How many ranks before this one share its host.
   int local_rank(int rank) const;
+
+  // For ranks that each see GPUs of their own, as under `srun --gpus-per-task`: from now on, each counts as a host.
+  void tell_ranks_apart();
+
+  // Later workers on this rank's host see only the GPUs that can be used.
+  void keep_usable(int rank, const std::vector<Gpu>& gpus);
+  std::string visible_gpus(int rank) const;                               // empty if that is all of them
+  const std::vector<std::string>& left_out() const { return left_out_; }  // a sentence for each GPU
+  bool has_exclusive_gpus = false;
 
   void finish(int status);
 
@@ -33,6 +46,10 @@ class Cluster {
 
  private:
   std::vector<std::string> hosts_{"localhost"};
+  bool one_host_ = true;
+  std::string first_address_ = "127.0.0.1";
+  std::map<std::string, std::string> visible_;  // by host
+  std::vector<std::string> left_out_;
   ForkServers local_;
   std::optional<RemoteWorkers> remote_;
 };

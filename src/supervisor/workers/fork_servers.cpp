@@ -36,6 +36,8 @@ std::vector<std::string> environment_for(const Runtime& runtime) {
   const auto unless_set = [&](const char* name, const std::string& value) {
     if (std::getenv(name) == nullptr) variables.push_back(fmt::format("{}={}", name, value));
   };
+  if (!runtime.visible_gpus.empty())
+    variables.insert(variables.begin(), "CUDA_VISIBLE_DEVICES=" + runtime.visible_gpus);
   // Threads that spin while they wait would starve the other ranks.
   unless_set("OMP_WAIT_POLICY", "PASSIVE");
   // A large tensor is fresh memory each time, and huge pages spare most of its page faults.

@@ -81,6 +81,8 @@ Launcher find_launcher() {
     if (world < 2) return {};
     return {Kind::mpi, size_in("OMPI_COMM_WORLD_RANK"), world, size_in("OMPI_COMM_WORLD_LOCAL_SIZE") == world};
   }
+  // In the shell of `srun -n 4 --pty bash`, the variables are the shell's, and the other tasks have ended.
+  if (!text_in("SLURM_PTY_PORT").empty() && size_in("SLURM_TASK_PID") != getpid()) return {};
   const int tasks = size_in("SLURM_STEP_NUM_TASKS");
   if (const int world = size_in("PMI_SIZE"); world > 1 && world != tasks)
     return {Kind::mpi, size_in("PMI_RANK"), world};

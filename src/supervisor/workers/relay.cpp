@@ -46,14 +46,18 @@ Message to_message(const Frame& frame) {
 }
 
 Frame start_frame(int worker, const Runtime& runtime) {
+  std::vector<std::string> parts{runtime.visible_gpus};
+  std::ranges::copy(runtime.program, std::back_inserter(parts));
   return {Kind::start, worker,
-          4 * static_cast<int>(runtime.language) + (runtime.virtual_gpus ? 2 : 0) + (runtime.one_host ? 1 : 0),
-          runtime.program};
+          4 * static_cast<int>(runtime.language) + (runtime.virtual_gpus ? 2 : 0) + (runtime.one_host ? 1 : 0), parts};
 }
 
 Runtime runtime_of(const Frame& frame) {
-  return {static_cast<Runtime::Language>(frame.number / 4), (frame.number & 2) != 0, (frame.number & 1) != 0,
-          frame.parts};
+  return {static_cast<Runtime::Language>(frame.number / 4),
+          (frame.number & 2) != 0,
+          (frame.number & 1) != 0,
+          {frame.parts.begin() + (frame.parts.empty() ? 0 : 1), frame.parts.end()},
+          frame.parts.at(0)};
 }
 
 bool is_readable(const Channel& channel) {

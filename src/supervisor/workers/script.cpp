@@ -31,8 +31,8 @@ namespace fs = std::filesystem;
 constexpr std::chrono::seconds kTimeToClearUp{3};
 
 // The first `count` of those that are visible now.
-std::string first_visible(int count) {
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+std::string first_visible(const Script& script, int count) {
+  const char* visible = script.visible_gpus.empty() ? std::getenv("CUDA_VISIBLE_DEVICES") : script.visible_gpus.c_str();
   std::istringstream listed(visible != nullptr ? visible : "");
   std::vector<std::string> names(count);
   for (int i = 0; i < count; ++i) {
@@ -71,19 +71,36 @@ std::vector<std::string> script_environment(const Script& script, std::vector<st
   const char* path = std::getenv("PYTHONPATH");
   const std::string site = site_folder();
   variables.push_back("PYTHONPATH=" + (path != nullptr && *path != '\0' ? site + ":" + path : site));
-  if (script.devices == Devices::real) variables.push_back("CUDA_VISIBLE_DEVICES=" + first_visible(script.gpus));
+  if (is_real(script.devices))
+    variables.push_back("CUDA_VISIBLE_DEVICES=" + first_visible(script, std::min(script.gpus, script.gpus_present)));
   return variables;
 }
 
 std::vector<std::string> rank_environment(const Script& script, int rank, int port) {
-  const int local = device_index(script.devices, rank, script.gpus_present);
-  return {fmt::format("RANK={}", rank),
-          fmt::format("LOCAL_RANK={}", local),
-          fmt::format("WORLD_SIZE={}", script.processes),
-          fmt::format("LOCAL_WORLD_SIZE={}", script.processes),
-          "GROUP_RANK=0",
-          "MASTER_ADDR=127.0.0.1",
-          fmt::format("MASTER_PORT={}", port)};
+  // Only a run that is checked can map its GPUs to fewer cards.
+  const int local = script.folder.empty() ? device_index(script.devices, rank, script.gpus_present) : rank;
+  std::vector<std::string> variables{fmt::format("RANK={}", rank),
+                                     fmt::format("LOCAL_RANK={}", local),
+                                     fmt::format("WORLD_SIZE={}", script.processes),
+                                     fmt::format("LOCAL_WORLD_SIZE={}", script.processes),
+                                     "GROUP_RANK=0",
+                                     "MASTER_ADDR=127.0.0.1",
+                                     fmt::format("MASTER_PORT={}", port)};
+  if (find_launcher().kind != Launcher::Kind::slurm) return variables;
+  // As if srun had started all ranks on this node.
+  for (const auto& [name, value] : std::map<std::string, int>{{"PROCID", rank},
+                                                              {"LOCALID", local},
+                                                              {"NODEID", 0},
+                                                              {"NTASKS", script.processes},
+                                                              {"NPROCS", script.processes},
+                                                              {"NTASKS_PER_NODE", script.processes},
+                                                              {"STEP_NUM_TASKS", script.processes},
+                                                              {"NNODES", 1},
+                                                              {"JOB_NUM_NODES", 1}})
+    variables.push_back(fmt::format("SLURM_{}={}", name, value));
+  std::ranges::copy_if(current_environment(), std::back_inserter(variables),
+                       [](const std::string& variable) { return variable.starts_with("SLURM_STEP"); });
+  return variables;
 }
 
 std::string first_line_of(const fs::path& file) {

@@ -18,8 +18,10 @@ struct Script {
   std::vector<std::string> command;
   Devices devices = Devices::virtual_gpu;
   int gpus = 2;
+  bool gpus_given = false;  // otherwise the script's `device_ids` may ask for more
   int gpus_present = 0;
-  int processes = 0;  // 0: one, which is no rank
+  std::string visible_gpus;  // for CUDA_VISIBLE_DEVICES, where some are left out
+  int processes = 0;         // 0: one, which is no rank
   int64_t gpu_memory = 0;
   std::filesystem::path folder;       // of a run that is checked, which its fence must leave open
   std::filesystem::path fork_server;  // of a rerun, which has no input and shows no output

@@ -63,6 +63,7 @@ ScriptRunner::ScriptRunner(Cluster& cluster, Script script, ScriptSettings setti
           {.wrapping = Wrapping::wrapper, .devices = script_.devices, .gpus = script_.gpus, .probes = {Probe::watch}},
           std::max(kWatchedUpdates, settings_.steps))),
       computing_(cluster, runtime_for({}, true)) {
+  script_.visible_gpus = cluster.visible_gpus(0);
   std::filesystem::create_directory(runs_ / "store");
   first_.run.notes = std::make_shared<std::vector<RankNotes>>();
 }
@@ -120,21 +121,23 @@ bool ScriptRunner::on_one_gpu(const Trial& trial) const {
 std::string ScriptRunner::settings_for(const Trial& trial, bool first) const {
   const RankNotes none;
   const RankNotes& seen = notes().empty() ? none : notes().front();
-  nlohmann::json settings{{"steps", settings_.steps},
-                          {"steps_given", settings_.steps_given},
-                          {"seed", settings_.seed},
-                          {"entry", settings_.entry},
-                          {"constructors", settings_.constructors},
-                          {"store", runs_ / "store"},
-                          {"first", first},
-                          {"ranks", std::max<size_t>(notes().size(), 1)},
-                          {"is_reference", is_reference(trial)},
-                          {"one_gpu", on_one_gpu(trial)},
-                          {"by_hand", trial.has_ranks() && trial.wrapping == Wrapping::series},
-                          {"split_axis", seen.wrappers.empty() ? 0 : seen.wrappers.front().axis},
-                          {"trains", first || !seen.backwards.empty() || first_.run.failure},
-                          {"rates", nlohmann::json::array()},
-                          {"repaired_line", nullptr}};
+  nlohmann::json settings{
+      {"steps", settings_.steps},
+      {"steps_given", settings_.steps_given},
+      {"seed", settings_.seed},
+      {"entry", settings_.entry},
+      {"constructors", settings_.constructors},
+      {"store", runs_ / "store"},
+      {"first", first},
+      {"ranks", std::max<size_t>(notes().size(), 1)},
+      {"is_reference", is_reference(trial)},
+      {"one_gpu", on_one_gpu(trial)},
+      {"adds_gpus", script_.gpus_given || script_.devices == Devices::real ? "" : to_string(script_.devices)},
+      {"by_hand", trial.has_ranks() && trial.wrapping == Wrapping::series},
+      {"split_axis", seen.wrappers.empty() ? 0 : seen.wrappers.front().axis},
+      {"trains", first || !seen.backwards.empty() || first_.run.failure},
+      {"rates", nlohmann::json::array()},
+      {"repaired_line", nullptr}};
   for (const UpdateNote& update : seen.updates) settings["rates"].push_back(update.rates);
   for (const Repair& repair : trial.repairs) {
     if (repair.where.known()) settings["repaired_line"] = {repair.where.file, repair.where.line};

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <filesystem>
 
 namespace dpcheck {
 namespace {
@@ -44,26 +43,19 @@ void TrialRun::add(Observation seen, Descriptor record) {
 
 bool TrialRun::any(bool Observation::* trait) const { return std::ranges::any_of(ranks, trait); }
 
+CardMemory TrialRun::fullest_card() const {
+  CardMemory fullest;
+  for (const Observation& rank : ranks) {
+    if (rank.card.total > 0 && (fullest.total == 0 || rank.card.room() < fullest.room())) fullest = rank.card;
+  }
+  return fullest;
+}
+
 Runtime runtime_for(const Source& source, bool virtual_gpus) {
   using Kind = Source::Kind;
   if (source.kind == Kind::program) return {Runtime::Language::program, virtual_gpus, true, source.arguments};
   const bool is_python = source.kind == Kind::python || source.kind == Kind::pickled || source.kind == Kind::captured;
   return {is_python ? Runtime::Language::python : Runtime::Language::cpp, virtual_gpus, true, source.arguments};
-}
-
-std::vector<Gpu> find_gpus(Cluster& cluster) {
-  // Without a driver's device file there is nothing to ask, and asking means loading CUDA. WSL has /dev/dxg.
-  const bool has_driver = std::filesystem::exists("/dev/nvidiactl") || std::filesystem::exists("/dev/dxg");
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (!has_driver || (visible != nullptr && (*visible == '\0' || *visible == '-'))) return {};
-  WorkerPool pool(cluster, {Runtime::Language::cpp, false});
-  auto gpus = std::get<std::vector<Gpu>>(pool.ask({ListGpus()}, {}, {std::chrono::minutes(3)})[0].reply);
-  if (gpus.empty() && std::filesystem::exists("/dev/nvidia0")) {
-    throw CannotCheck(
-        "this machine has an NVIDIA GPU that this torch cannot use: it may be a CPU-only build, or too new "
-        "for the driver. To check without the GPU, use --devices virtual");
-  }
-  return gpus;
 }
 
 TrialRunner::TrialRunner(Cluster& cluster, WorkerPools& shared, Load load, int gpus_present,
@@ -86,10 +78,18 @@ TrialRunner::TrialRunner(Cluster& cluster, Description description, int gpus_pre
       gpus_present_(gpus_present),
       description_(std::move(description)) {}
 
+void TrialRunner::release_exclusive_gpus(std::optional<std::pair<Devices, bool>> but) {
+  for (auto& [kind, pool] : pools_) {
+    const auto& [runtime, devices, ranks] = kind;
+    if (cluster_.has_exclusive_gpus && is_real(devices) && but != std::pair(devices, ranks)) pool.shut_down();
+  }
+}
+
 WorkerPool& TrialRunner::pool_for(Devices devices, bool ranks) {
   // The CPU's trials run beside virtual GPUs, so that a model which names a GPU finds one.
   if (devices == Devices::cpu) devices = Devices::virtual_gpu;
   const Runtime runtime = runtime_for(load_.source, devices == Devices::virtual_gpu);
+  if (is_real(devices)) release_exclusive_gpus(std::pair(devices, ranks));
   return pools_.try_emplace({runtime, devices, ranks}, cluster_, runtime).first->second;
 }
 

@@ -17,6 +17,7 @@ struct TrialRun {
   std::vector<Event> events(Event::Kind kind) const;
   std::vector<CallSummary> calls() const;  // of the first rank, in all steps
   bool any(bool Observation::* trait) const;
+  CardMemory fullest_card() const;  // of the real ones that it used
 };
 
 // What lets a large model's run keep little: see Run.
@@ -29,9 +30,6 @@ struct RecordOptions {
 using WorkerPools = std::map<std::tuple<Runtime, Devices, bool>, WorkerPool>;
 
 Runtime runtime_for(const Source& source, bool virtual_gpus);
-
-// The real GPUs of this host, as torch sees them. Throws CannotCheck if there are some that it cannot use.
-std::vector<Gpu> find_gpus(Cluster& cluster);
 
 class TrialRunner {
  public:
@@ -62,6 +60,9 @@ class TrialRunner {
     return is_real(trial.devices) ? std::min(trial.gpus, gpus_present_) : trial.gpus;
   }
   bool one_host() const { return cluster_.one_host(); }
+
+  // In exclusive-process mode an idle worker would lock others out, so those on real GPUs are ended.
+  void release_exclusive_gpus(std::optional<std::pair<Devices, bool>> but = std::nullopt);
 
   // A request that runs on one device, as `request.trial` says.
   template <class Question>

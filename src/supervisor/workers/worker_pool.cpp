@@ -70,8 +70,7 @@ RankPlacement WorkerPool::placement(int rank, int world) {
   // Python has one default group at a time, so going back to an earlier size means meeting anew.
   if (!groups_.contains(world) && runtime_.language == Runtime::Language::python) groups_.clear();
   if (!groups_.contains(world)) groups_[world] = ++last_group;
-  return {rank,       world, {}, groups_[world], serial_, cluster_.one_host() ? "127.0.0.1" : cluster_.host_of(0),
-          store_port_};
+  return {rank, world, {}, groups_[world], serial_, cluster_.first_address(), store_port_};
 }
 
 void WorkerPool::shut_down() {
@@ -85,7 +84,9 @@ void WorkerPool::shut_down() {
 void WorkerPool::refresh(const std::vector<int>& cards) {
   const size_t common = std::min(cards.size(), cards_.size());
   const bool moved = !std::equal(cards.begin(), cards.begin() + static_cast<ptrdiff_t>(common), cards_.begin());
-  if (moved || trials_ >= kMostTrials) shut_down();
+  // Python's ranks leave one group to join another, and NCCL may hang unless all of them do.
+  const bool shrinks = cards.size() < cards_.size() && runtime_.language == Runtime::Language::python;
+  if (moved || shrinks || trials_ >= kMostTrials) shut_down();
   if (cards.size() > cards_.size()) cards_ = cards;
   ++trials_;
 }

@@ -17,6 +17,7 @@ struct Runtime {
   bool one_host = true;
   // For Language::program, the command that becomes a fork server. For others, words that come before theirs.
   std::vector<std::string> program;
+  std::string visible_gpus;  // for CUDA_VISIBLE_DEVICES, where some are left out
 
   auto operator<=>(const Runtime&) const = default;
 };

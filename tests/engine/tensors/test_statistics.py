@@ -150,7 +150,7 @@ def test_every_layout(route, layout):
         assert statistics(*pair) == expected(*pair), dtypes
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_other_dtypes(request, device):
     if device == "cuda":
         request.getfixturevalue("real_gpu")

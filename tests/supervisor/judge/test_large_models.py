@@ -48,7 +48,7 @@ FILES = {
 }
 
 
-@pytest.fixture(scope="module", params=["virtual", "shared"])
+@pytest.fixture(scope="module", params=["virtual", pytest.param("shared", marks=pytest.mark.gpu)])
 def report(request, run_dpcheck, write_files):
     if request.param == "shared":
         request.getfixturevalue("real_gpu")

@@ -45,7 +45,9 @@ TEST(GpuSetup, MissingGpusAreNeverReplacedInSilence) {
 
 TEST(GpuSetup, RanksUseEveryHostAndReplicasOnlyTheFirst) {
   EXPECT_EQ(placed({}, 2, {"a", "a", "b", "b"}, StrategyKind::ddp), "4 real");
-  EXPECT_EQ(placed({}, 2, {"a", "a", "b", "b"}, StrategyKind::dp), "4 virtual, 4 shared");
+  EXPECT_EQ(placed({}, 2, {"a", "a", "b", "b"}, StrategyKind::dp), "2 real");
+  EXPECT_EQ(placed({{4}, Devices::real}, 2, {"a", "a", "b", "b"}, StrategyKind::dp), "2 real");
+  EXPECT_EQ(placed({{}, Devices::real}, 1, {"a", "b"}, StrategyKind::dp), "");
   EXPECT_EQ(placed({}, 2, {"a", "a", "a", "b"}, StrategyKind::ddp), "4 virtual, 4 shared");
 }
 

@@ -20,7 +20,7 @@ def launcher(mpirun, command):
 
 
 @pytest.mark.parametrize("selection", SELECTIONS)
-@pytest.mark.parametrize("devices", ["virtual", "shared"])
+@pytest.mark.parametrize("devices", ["virtual", pytest.param("shared", marks=pytest.mark.gpu)])
 def test_two_ranks_give_the_verdicts_of_a_plain_run_in_one_report(
     run_dpcheck, scenarios, launcher, devices, selection, request
 ):

@@ -12,7 +12,8 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from .._subject import errors, frames
+from .. import virtual_gpu
+from .._subject import cards, errors, frames
 from .._subject.routing import RoutedModel
 from .._subject.wrappers import WRAPPERS
 from .leaves import tensors
@@ -110,6 +111,10 @@ class Calls:
                 | {"dim": args[3] if len(args) > 3 else kwargs.get("dim", 0)},
             )
             kwargs["device_ids"] = [0]
+        elif self._run.settings.adds_gpus and (named := args[1] if len(args) > 1 else kwargs.get("device_ids")):
+            indices = [one if isinstance(one, int) else torch.device(one).index or 0 for one in named]
+            show = cards.show if self._run.settings.adds_gpus == "shared" else virtual_gpu.install
+            show(max(torch.cuda.device_count(), max(indices) + 1))
         original(wrapper, *args, **kwargs)
         self._wrappers.add(wrapper)
         self._adopt(wrapper.module)

@@ -12,6 +12,7 @@ MAX_DEVICES = 64
 
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "install": (None, [c_int]),
+    "play_cards": (c_int, []),
     "loaded_in_time": (c_bool, []),
     "take_refusal": (c_char_p, []),
     "record_refusal": (None, [c_char_p]),

@@ -82,13 +82,13 @@ Divergence diverging_operator(const FailedTrial& given) {
   const int rows = static_cast<int>(rows_of(whole.batches.back(), given.runner().description()).size());
   if (rows < 2) return {};
   const Divergence first = given.runner().experiment(FindDivergence{whole, {}, std::min(given.trial.gpus, rows)});
-  if (first.found) return first;
+  if (first.found && first.inside_call) return first;
   // The batch's extreme may lie in those very rows, and then only another shard differs.
   static const std::set<std::string> extremes{"max", "min", "amax", "amin", "aminmax"};
   std::tie(whole.strategy, whole.wrapping, whole.gpus) =
       std::tuple(StrategyKind::dp, Wrapping::series, given.trial.gpus);
   const Divergence any = given.runner().experiment(FindDivergence{whole});
-  return extremes.contains(any.operation) ? any : Divergence();
+  return extremes.contains(any.operation) ? any : first;
 }
 
 // The split alone explains the failure, and some rows get other values without their neighbours: rows interact.

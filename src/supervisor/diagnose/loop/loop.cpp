@@ -53,7 +53,9 @@ void Loop::report(Finding finding, const std::string& confirmation) const {
   result.findings.push_back(std::move(finding));
 }
 
-void Loop::checked(const std::string& text) const { result.checked.push_back(text); }
+void Loop::checked(const std::string& text) const {
+  if (std::ranges::count(result.checked, text) == 0) result.checked.push_back(text);
+}
 
 void Loop::not_checked(const std::string& text) const {
   if (std::ranges::count(result.not_checked, text) == 0) result.not_checked.push_back(text);

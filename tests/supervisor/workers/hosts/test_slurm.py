@@ -67,3 +67,29 @@ def test_the_documented_batch_file_ends_with_the_checks_status(node, alone):
     assert outcomes(report) == {name: alone[name] for name in ("healthy", "faulty")}
     assert report["environment"]["world"] == 2
     assert (reports / "report.xml").exists() and (reports / "report.html").exists()
+
+
+SLURM_SCRIPT = """
+import os, torch, torch.distributed as dist
+rank, world, local = (int(os.environ[name]) for name in ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"))
+torch.cuda.set_device(local)
+dist.init_process_group("nccl", rank=rank, world_size=world)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 2).cuda())
+for batch in torch.randn(2, 8, 3, generator=torch.Generator().manual_seed(0)):
+    model(batch.chunk(world)[rank].cuda()).square().mean().backward()
+"""
+
+
+def test_a_script_sees_slurms_variables(node):
+    node.write({"train.py": SLURM_SCRIPT})
+    done = node.run("srun", "-n", 2, "dpcheck", "exec", "--devices", "virtual", "train.py", check=False, **SETTINGS)
+    assert (done.returncode, "ddp on 2" in done.stdout, "against one GPU" in done.stdout) == (0, True, True), done
+
+
+def test_a_command_in_an_interactive_shell_runs_alone(node):
+    node.write(
+        {"shell.sh": '[ "$SLURM_PROCID" = 0 ] && dpcheck run healthy.yaml --devices virtual --json pty.json; exit 0'}
+    )
+    node.run("script", "-qec", "srun -n 4 --pty bash shell.sh", "/dev/null", check=False, **SETTINGS)
+    report = json.loads((node.project / "pty.json").read_text())
+    assert (report["exit_status"], report["environment"]["world"]) == (0, 1)

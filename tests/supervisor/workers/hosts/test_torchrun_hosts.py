@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from namespaces import ADDRESSES
 from reports import outcomes
 from samples import BUILT_IN
 
@@ -21,3 +22,20 @@ def test_two_nodes_give_the_verdicts_of_a_plain_run(hosts, alone):
     report = json.loads(written.read_text())
     assert outcomes(report) == {name: alone[name] for name in ("healthy", "faulty")}
     assert (report["exit_status"], report["environment"]["world"]) == (1, 2)
+
+
+def test_hosts_that_do_not_know_each_other_use_their_own_cards(hosts):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--no-python", "--nnodes=2", "--nproc-per-node=2"]
+    launcher += [f"--master-addr={ADDRESSES['alpha']}"]
+    line = ["dpcheck", "run", "healthy.yaml", "--devices", "real", "--json", "report.json"]
+    for host in hosts:
+        host.write({**BUILT_IN, "cards/0": "free", "cards/1": "free"})
+        (host.folder / "hosts").write_text(f"127.0.0.1 localhost\n{ADDRESSES[host.name]} {host.name}\n")
+    nodes = [
+        host.start(*launcher, f"--node-rank={rank}", *line, DPCHECK_VIRTUAL_CARDS="/run/project/cards")
+        for rank, host in enumerate(hosts)
+    ]
+    assert [node.wait(timeout=240) for node in nodes] == [0, 0], "".join(host.log() for host in hosts)
+    (result,) = json.loads((hosts[0].project / "report.json").read_text())["scenarios"]
+    spread = [(run["strategy"], run["devices"], run["gpus"]) for run in result["runs"] if run["gpus"] > 1]
+    assert spread == [("dp", "real", 2), ("ddp", "real", 4)]

@@ -38,7 +38,7 @@ def main():
         del model
         network.cpu()
         nearest = rebuild_index(passages)
-        DistributedDataParallel(network.cuda(), device_ids=[device])
+        model = DistributedDataParallel(network.cuda(), device_ids=[device])  # noqa: F841
     dist.destroy_process_group()
 
 
