@@ -72,7 +72,7 @@ at::Tensor merge(const Entry& entry, bool pool_outputs) {
 // Whether the candidate has one reference-sized result from each replica, as a per-replica sum does. Such an output can
 // only be checked through the loss.
 bool is_per_replica(const at::Tensor& reference, const at::Tensor& candidate) {
-  if (reference.dim() == 0) return candidate.dim() == 1;
+  if (reference.dim() == 0) return candidate.dim() > 0;
   if (reference.dim() != candidate.dim() || reference.numel() == 0) return false;
   int multiplied = 0;
   for (int64_t axis = 0; axis < reference.dim(); ++axis) {

@@ -26,7 +26,9 @@ void move_to_user_line(Finding& finding, const FailedTrial& given) {
     return call.where.file == finding.where.file && call.where.line == finding.where.line;
   };
   if (!in_library(finding.where) && std::ranges::none_of(own, is_here)) return;
-  const std::vector<Event> built = run.events(Event::Kind::parameter_defined);
+  std::vector<Event> built = run.events(Event::Kind::parameter_defined);
+  std::ranges::stable_partition(built,
+                                [&](const Event& one) { return one.subject.starts_with(finding.subject + "."); });
   own.insert(of_layers ? own.begin() : own.end(), built.begin(), built.end());
   std::erase_if(own, [](const Event& event) { return !event.where.known() || in_library(event.where); });
   if (own.empty()) return;

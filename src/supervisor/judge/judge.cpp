@@ -34,9 +34,15 @@ std::vector<JudgedTensor> differences_among(const std::vector<JudgedTensor>& ten
     return one.differs() && (one.error.role != TensorRole::output || !with_loss.contains(one.error.step));
   });
   // A script may scale its gradients after backward, so its loss only shows where a difference begins.
+  // So does the shape of an output, which the script may take apart by the number of GPUs.
   std::set<int> beyond_loss;
   for (const JudgedTensor& one : differences) {
-    if (one.error.role != TensorRole::loss) beyond_loss.insert(one.error.step);
+    const auto is_gradient = [&](const JudgedTensor& other) {
+      return other.error.step == one.error.step && other.error.role == TensorRole::gradient;
+    };
+    const bool is_shape = one.error.role == TensorRole::output && one.error.mismatch == TensorError::Mismatch::shape;
+    if (one.error.role != TensorRole::loss && !(is_shape && std::ranges::any_of(tensors, is_gradient)))
+      beyond_loss.insert(one.error.step);
   }
   if (is_script)
     std::erase_if(differences, [&](const JudgedTensor& one) { return !beyond_loss.contains(one.error.step); });

@@ -155,7 +155,7 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const
   put_file(script.folder / "settings.json", settings_for(trial, first));
   if (samples) put_file(script.folder / "samples", read_file(samples));
   if (on_one_gpu(trial)) script.processes = std::min(script.processes, 1);
-  if (on_one_gpu(trial) && !trial.subjects_of(repair::kDeal).contains("unsplit")) script.gpus = 1;
+  if (on_one_gpu(trial) && !needs_all_gpus_ && !trial.subjects_of(repair::kDeal).contains("unsplit")) script.gpus = 1;
   // Only a run that is like the user's own has to fit.
   if (is_reference(trial) || trial.wrapping == Wrapping::series || trial.precision != Precision::model)
     script.gpu_memory = 0;
@@ -193,6 +193,8 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
     if (earlier == trial) return run;
   }
   TrialRun run = rerun(Run{trial}, trial).run;
+  if (on_one_gpu(trial) && script_.processes > 0 && run.notes->empty() && !std::exchange(needs_all_gpus_, true))
+    run = rerun(Run{trial}, trial).run;
   if (run.ranks.empty() && !run.failure) run.failure = Failure{.message = "it ended before any model ran", .step = -1};
   if (is_reference(trial) && run.ranks.size() > 1) {
     run.ranks.resize(1);

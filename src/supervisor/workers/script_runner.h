@@ -52,6 +52,7 @@ class ScriptRunner final : public TrialRunner {
   TemporaryFolder runs_;
   int count_ = 0;
   int first_number_ = 0;
+  bool needs_all_gpus_ = false;  // it will not start unless it sees them, even as one rank
   Trial watched_;
   ScriptRun first_;
   std::optional<Fence> fence_;

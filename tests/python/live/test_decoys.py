@@ -25,6 +25,7 @@ FAULTS = {
         "",
         "",
     ),
+    "mean_of_shares": ("counted_for_each_gpu", "range(gpus)).sum()", "range(gpus)).mean()", "loss-weighting", "", ""),
     "uneven_batches": (
         *("with_replacement", "len(data) // world", "len(data) // world + 400 + 4 * rank"),
         *("collective-mismatch", "106 and 107 batches", "in loader"),
@@ -101,7 +102,7 @@ SAMPLE = ["uneven_batches", "local_early_stop", "clipped_before_averaging", "loa
 
 
 def options_of(name):
-    return ["--gpus" if name == "partial_load" else "--nproc", 2]
+    return ["--gpus" if name in ("partial_load", "counted_for_each_gpu") else "--nproc", 2]
 
 
 @pytest.mark.parametrize("name", sampled(NAMES, ["local_and_global", "token_stream"]))

@@ -6,13 +6,12 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 
 from .._live.journal import Journal
+from .._subject.wrappers import WRAPPERS, holds_wrapper
 from .methods import Methods, redirected_method
 from .watched import Watched
 
-WRAPPERS = (nn.DataParallel, DistributedDataParallel)
 _MOST_UNWRAPPED = 16  # a script may build a module anew for every call
 
 
@@ -64,7 +63,7 @@ class Models:
                 return None
         if (id(called), method) not in self._known:
             count = sum(not model.kind for model in self._known.values())
-            if next(called.parameters(), None) is None or any(isinstance(one, WRAPPERS) for one in called.modules()):
+            if next(called.parameters(), None) is None or holds_wrapper(called):
                 return None
             if count >= _MOST_UNWRAPPED or (not self._entry and not method and self._methods.discover(called, False)):
                 return None

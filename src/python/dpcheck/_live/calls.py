@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import inspect
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from .. import virtual_gpu
 from .._subject import cards, errors, frames
 from .._subject.routing import RoutedModel
-from .._subject.wrappers import WRAPPERS
+from .._subject.wrappers import holds_wrapper
 from .leaves import tensors
 from .model import LiveModel, unwrapped
 from .patching import around
@@ -53,6 +54,7 @@ class Calls:
         self._variables = Variables(run)
         self._roots: weakref.WeakKeyDictionary[nn.Module, _Root] = weakref.WeakKeyDictionary()
         self._wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._made: dict[nn.Module, nn.Module] = {}  # wrappers in place of the function `data_parallel`
         self._inside = False  # not for each thread, since replicas run in threads of their own
         self._awaits_input = True  # until the first training call after a backward
         self.awaits_layer = True  # likewise, until the first module with parameters of its own
@@ -65,6 +67,7 @@ class Calls:
         around(nn.Module, "_call_impl", self._call_module)
         around(nn.Module, "_apply", self._convert)
         around(nn.DataParallel, "__init__", self._build_dp)
+        around(nn.parallel, "data_parallel", self._call_in_parallel)
         around(DistributedDataParallel, "__init__", self._build_ddp)
         nn.modules.module.register_module_parameter_registration_hook(self._note_definition)
 
@@ -122,6 +125,17 @@ class Calls:
             "wrapper", kind="dp", gpus=len(wrapper.device_ids), axis=wrapper.dim, buffers=[], site=here()
         )
 
+    def _call_in_parallel(self, original: Callable[..., Any], module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if not self._run.active or self._inside:
+            return original(module, *args, **kwargs)
+        call = inspect.signature(original).bind(module, *args, **kwargs)
+        call.apply_defaults()
+        _, inputs, gpus, output_gpu, axis, keywords = call.arguments.values()
+        if module not in self._made:
+            self._made[module] = nn.DataParallel(module, gpus and list(gpus), output_gpu, axis)
+        inputs = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
+        return self._made[module](*inputs, **keywords or {})
+
     def _build_ddp(
         self, original: Callable[..., None], wrapper: Any, /, module: Any, *args: Any, **kwargs: Any
     ) -> None:
@@ -159,9 +173,7 @@ class Calls:
             if self.awaits_layer and self._in_first_call and module._parameters:
                 self._note_layer(args, kwargs)
             return original(module, *args, **kwargs)
-        if module not in self._roots and (
-            next(module.parameters(), None) is None or any(isinstance(part, WRAPPERS) for part in module.modules())
-        ):
+        if module not in self._roots and (next(module.parameters(), None) is None or holds_wrapper(module)):
             return original(module, *args, **kwargs)
         if self._run.trial.provenance and torch.is_grad_enabled() and self._is_wrapped(module):
             self._run.session.note("bypass", "", frames.here())

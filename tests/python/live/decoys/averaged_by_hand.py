@@ -5,6 +5,7 @@ import torch.distributed as dist
 from ranks import classifier, start, table
 from torch.utils.data import DataLoader, DistributedSampler
 
+assert torch.cuda.device_count() >= 2, "this needs two GPUs"
 rank, world, device = start()
 torch.manual_seed(rank)
 model = classifier().to(device)
