@@ -30,7 +30,7 @@ target_link_libraries(dpcheck-worker PRIVATE dpcheck_engine)
 install(TARGETS dpcheck_engine dpcheck_virtual_gpu dpcheck-worker DESTINATION lib/dpcheck)
 
 # NCCL for C++ ranks needs a CUDA build of torch and CUDA's headers. Virtual GPUs and Python models need neither.
-# NVIDIA's wheels lack crt/ and nv/, and triton's has them, so no toolkit is needed.
+# NVIDIA's wheels lack crt/, and triton's has it, so no toolkit is needed.
 find_path(DPCHECK_CUDA_INCLUDE crt/host_config.h
           HINTS "${DPCHECK_TORCH_DIR}/../nvidia/cu13/include" "${DPCHECK_TORCH_DIR}/../triton/backends/nvidia/include"
                 ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda
@@ -40,7 +40,9 @@ if(EXISTS "${DPCHECK_TORCH_LIB}/libtorch_cuda.so" AND DPCHECK_CUDA_INCLUDE AND D
   file(GLOB wheel_includes "${DPCHECK_TORCH_DIR}/../nvidia/*/include")
   add_library(dpcheck_cuda MODULE engine/parallel/nccl.cpp engine/devices/cuda.cpp)
   set_target_properties(dpcheck_cuda PROPERTIES UNITY_BUILD ON)
-  target_include_directories(dpcheck_cuda SYSTEM PRIVATE "${DPCHECK_NCCL_INCLUDE}" ${wheel_includes}
+  set(cuda_stand_ins "${CMAKE_CURRENT_BINARY_DIR}/cuda_stand_ins")
+  file(CONFIGURE OUTPUT "${cuda_stand_ins}/nv/target" CONTENT "#include \"engine/devices/host_target.h\"\n")
+  target_include_directories(dpcheck_cuda SYSTEM PRIVATE "${cuda_stand_ins}" "${DPCHECK_NCCL_INCLUDE}" ${wheel_includes}
                              "${DPCHECK_CUDA_INCLUDE}")
   target_compile_definitions(dpcheck_cuda PRIVATE USE_C10D_NCCL)
   target_link_libraries(dpcheck_cuda PRIVATE dpcheck::torch "${DPCHECK_TORCH_LIB}/libtorch_cuda.so"
