@@ -11,7 +11,7 @@ TrialRun FailedTrial::watch(Trial watched) const {
 
 Trial FailedTrial::on_one_gpu() const {
   Trial whole = judge.reference_for(trial, Against::whole);
-  whole.devices = judge.gpus_for_study();
+  whole.devices = judge.gpus_for_study(trial);
   whole.batches.resize(std::min<size_t>(whole.batches.size(), step() + 1));
   return whole;
 }

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "supervisor/diagnose/shrink.h"
 #include "supervisor/diagnose/user_code.h"
@@ -15,17 +16,28 @@ namespace {
 
 constexpr int kMostRounds = 12;
 
+// CUDA's and its libraries' errors may come from any earlier kernel, even another replica's.
+bool is_opaque(const FailedTrial& given) {
+  return given.raised() && std::ranges::any_of(std::array{"CUDA error", "CUDNN_STATUS", "CUBLAS_STATUS"}, [&](auto sign) {
+    return given.failure().message.find(sign) != std::string::npos;
+  });
+}
+
 // Unmasking. On a real GPU an error may be opaque, come late and ruin the process. If virtual GPUs fail too,
 // the experiments run there, where it is none of these.
 FailedTrial unmasked(const FailedTrial& given) {
-  if (!is_real(given.trial.devices) || is_real(given.judge.reference_devices) ||
-      given.raised(Failure::Kind::out_of_memory) || given.raised(Failure::Kind::hang))
+  // A script's reruns, and a large batch's, are too slow there to be worth it without need.
+  const bool is_worth_it = given.is_script() ? is_opaque(given) : !is_real(given.judge.reference_devices);
+  if (!is_real(given.trial.devices) || !is_worth_it || given.raised(Failure::Kind::out_of_memory) ||
+      given.raised(Failure::Kind::hang))
     return given;
   Trial trial = given.trial;
   trial.devices = Devices::virtual_gpu;
   try {
     Outcome outcome = given.assess(trial);
-    if (!outcome.agrees() && outcome.step() <= given.step())
+    const bool is_alike = given.is_script() ? outcome.raises() && outcome.step() == given.outcome.step()
+                                            : !outcome.agrees() && outcome.step() <= given.step();
+    if (is_alike)
       return {given.judge, trial, given.against, std::move(outcome)};
   } catch (const CannotCheck&) {
     return given;  // virtual GPUs lack something that the model needs

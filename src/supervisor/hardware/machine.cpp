@@ -97,7 +97,7 @@ std::optional<Diagnosis> examine_real_machine(const FailedTrial& given) {
   return is_real(given.trial.devices) && !given.is_script() ? examine_machine(given) : std::nullopt;
 }
 
-// Virtual GPUs are this host's memory and cores. A script is not tried on them, so its real ones come as late.
+// Virtual GPUs are this host's memory and cores. A script is seldom tried on them, so its real ones come as late.
 std::optional<Diagnosis> examine_machine_at_last(const FailedTrial& given) {
   const bool is_due =
       given.is_script() ? is_real(given.trial.devices) : given.trial.devices == Devices::virtual_gpu && !given.raised();

@@ -53,14 +53,14 @@ std::vector<JudgedTensor> differences_among(const std::vector<JudgedTensor>& ten
 
 Trial Judge::reference_for(const Trial& trial, Against against) const {
   Trial reference{.strategy = trial.strategy,
-                  .devices = reference_devices,
+                  .devices = is_script() ? gpus_for_study(trial) : reference_devices,
                   .precision = reference_precision,
                   .batches = trial.batches,
                   .repairs = trial.reference_repairs()};
   reference.reseed = trial.reseed;
   if (against == Against::series) {
     reference.wrapping = Wrapping::series;
-    reference.devices = gpus_for_study();
+    reference.devices = gpus_for_study(trial);
     reference.gpus = trial.gpus;
     reference.repairs = trial.repairs;
     reference.plan = trial.plan;

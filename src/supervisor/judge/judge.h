@@ -34,7 +34,11 @@ class Judge {
   bool is_script() const { return runner_.description().is_script; }
 
   // For a rerun that needs GPUs, of any kind. A batch that is too large for the CPU is so for virtual ones too.
-  Devices gpus_for_study() const { return is_real(reference_devices) ? reference_devices : Devices::virtual_gpu; }
+  // A script stays on its trial's, since real and virtual GPUs would draw other data.
+  Devices gpus_for_study(const Trial& trial) const {
+    const bool stays_virtual = is_script() && trial.devices == Devices::virtual_gpu;
+    return is_real(reference_devices) && !stays_virtual ? reference_devices : Devices::virtual_gpu;
+  }
 
   Devices reference_devices = Devices::cpu;  // where references run
   Precision reference_precision = Precision::float64;

@@ -118,6 +118,14 @@ bool ScriptRunner::on_one_gpu(const Trial& trial) const {
   return is_reference(trial) && !trial.subjects_of(repair::kDeal).contains("every");
 }
 
+// A failure of real GPUs may be studied on virtual ones. Each kind has a fork server of its own.
+Script ScriptRunner::script_for(const Trial& trial) const {
+  Script script = script_;
+  if (trial.devices == Devices::virtual_gpu) script.devices = trial.devices;
+  if (!script.fork_server.empty()) script.fork_server += "-" + to_string(script.devices);
+  return script;
+}
+
 std::string ScriptRunner::settings_for(const Trial& trial, bool first) const {
   const RankNotes none;
   const RankNotes& seen = notes().empty() ? none : notes().front();
@@ -147,7 +155,7 @@ std::string ScriptRunner::settings_for(const Trial& trial, bool first) const {
 
 ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const Trial& trial,
                                const Descriptor& samples) {
-  Script script = script_;
+  Script script = script_for(trial);
   const bool first = count_ == first_number_;
   script.folder = runs_ / std::to_string(count_++);
   std::filesystem::create_directories(script.folder / "states");
@@ -169,12 +177,13 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const
 
 ScriptRun ScriptRunner::rerun(const Request& request, const Trial& trial, const Descriptor& samples) {
   const WorkingFolder there(settings_.working_folder);
-  if (!forks_) {
+  if (forks_.empty()) {
     script_.fork_server = runs_ / "forks";
     script_.folder = first_folder();
     cluster().prepare(runtime_for({}, true));
-    forks_.emplace(script_, fence(), runs_ / "store" / "imports");
   }
+  const Script script = script_for(trial);
+  forks_.try_emplace(script.devices, script, fence(), runs_ / "store" / "imports");
   fence().reset();
   return run_in(fence(), request, trial, samples);
 }

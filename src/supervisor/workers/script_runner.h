@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 
 #include "supervisor/workers/script_run.h"
 
@@ -43,6 +44,7 @@ class ScriptRunner final : public TrialRunner {
 
   bool is_reference(const Trial& trial) const;
   bool on_one_gpu(const Trial& trial) const;
+  Script script_for(const Trial& trial) const;
   std::string settings_for(const Trial& trial, bool first) const;
   ScriptRun run_in(const Fence& fence, const Request& request, const Trial& trial, const Descriptor& samples = {});
   ScriptRun rerun(const Request& request, const Trial& trial, const Descriptor& samples = {});
@@ -56,7 +58,7 @@ class ScriptRunner final : public TrialRunner {
   Trial watched_;
   ScriptRun first_;
   std::optional<Fence> fence_;
-  std::optional<ScriptForkServer> forks_;
+  std::map<Devices, ScriptForkServer> forks_;
   WorkerPool computing_;
   std::list<std::pair<Trial, TrialRun>> recent_;
 };

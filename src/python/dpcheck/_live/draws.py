@@ -57,8 +57,8 @@ class Draws:
         for owner in (random, random.Random):
             self._watch(owner, _OF_RANDOM)
         numpy = sys.modules["numpy"].random
-        for owner in (numpy, type(numpy.default_rng(0)), self._subclass_state(numpy)):
-            self._watch(owner, _OF_NUMPY)
+        for source in (numpy, type(numpy.default_rng(0)), self._subclass_state(numpy)):
+            self._watch(source, _OF_NUMPY)
 
     @staticmethod
     def _subclass_state(numpy: Any) -> type:

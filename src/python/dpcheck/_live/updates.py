@@ -120,7 +120,7 @@ class Updates:
         run = self._run
         if not run.active or (run.repair("no_clipping") is None and not run.watches):
             return original(parameters, *args, **kwargs)
-        limit = args[0] if args else kwargs.get("max_norm", kwargs.get("clip_value"))
+        limit: Any = args[0] if args else kwargs.get("max_norm", kwargs.get("clip_value"))
         if run.compares:
             unlimited = {name: one for name, one in kwargs.items() if name not in ("max_norm", "clip_value")}
             return original(parameters, 1e30, *args[1:], **unlimited)

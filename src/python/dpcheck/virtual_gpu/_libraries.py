@@ -33,7 +33,7 @@ def _handlers(frame: FrameType, line: int) -> list[str]:
     around = [
         one
         for one in ast.walk(tree)
-        if isinstance(one, ast.Try) and one.lineno < line < (one.handlers or [one])[0].lineno
+        if isinstance(one, ast.Try) and one.handlers and one.lineno < line < one.handlers[0].lineno
     ]
     return [ast.unparse(handler.type) if handler.type else "" for one in around for handler in one.handlers]
 

@@ -51,7 +51,7 @@ constexpr const char* kMeanOfMeans =
 Trial with_terms(const FailedTrial& given) {
   Trial series = given.trial;
   series.wrapping = Wrapping::series;
-  series.devices = given.judge.gpus_for_study();
+  series.devices = given.judge.gpus_for_study(series);
   series.probes.insert(Probe::terms);
   return series;
 }
