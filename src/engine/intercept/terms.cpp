@@ -47,7 +47,7 @@ Interceptor for_each_term(EventLog& log, std::function<int()> shard, TermVisitor
     if (!term.requires_grad() || term.dim() != 0) return;
     const std::scoped_lock lock(counts->mutex);
     int& count = counts->seen[{log.step, running_shard()}];
-    if (count < kMostTerms && !visit(term, running_shard(), count++, call.name())) count = kMostTerms;
+    if (count < kMostTerms) count = visit(term, running_shard(), count, call.name()) ? count + 1 : kMostTerms;
   };
 }
 

@@ -109,7 +109,7 @@ std::string FileView::prepare_change(const Place& place, bool keep_content) cons
 std::string FileView::prepare_socket(const Place& place) const {
   static int count = 0;
   if (place.exists()) throw FileError(EADDRINUSE);
-  const std::string link = prepare_creation(place);
+  std::string link = prepare_creation(place);
   if (place.open) return link;
   std::string socket = layout_.scratch + "/socket-" + std::to_string(getpid()) + "-" + std::to_string(++count);
   fs::create_symlink(socket, link);

@@ -67,7 +67,7 @@ std::string FileView::written_path(const std::string& path) const {
 
 std::string FileView::real_path(const Place& place) const {
   // A folder keeps its identity when something is written into it: `rm -r` and shutil.rmtree check that.
-  const bool is_copy = place.written != 0 && !(S_ISDIR(place.written) && S_ISDIR(place.original));
+  const bool is_copy = place.written != 0 && (!S_ISDIR(place.written) || !S_ISDIR(place.original));
   return is_copy ? written_path(place.path) : place.path.empty() ? "/" : place.path;
 }
 

@@ -1,6 +1,7 @@
 #include "supervisor/check/other_draws.h"
 
 #include <algorithm>
+
 #include "supervisor/check/coverage.h"
 
 namespace dpcheck {

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <regex>
 
-#include <algorithm>
 #include "os/installation.h"
 #include "os/spawn.h"
 #include "supervisor/check/coverage.h"

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <chrono>
 
-#include <algorithm>
 #include "supervisor/check/coverage.h"
 #include "supervisor/check/script_calls.h"
 #include "supervisor/check/script_command.h"

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <numeric>
 
-#include <algorithm>
 #include "supervisor/check/coverage.h"
 #include "supervisor/check/other_draws.h"
 #include "supervisor/diagnose/diagnoses/shared.h"
@@ -149,10 +149,12 @@ bool ScriptRung::repeats_last_rank(const Trial& dealt) {
   const TrialRun many = runner_.run(alone);
   const TrialRun one = runner_.run(check_.judge.reference_for(alone.with({repair::kDeal, "last"}), Against::whole));
   return !one.failure && !many.failure &&
-         std::ranges::equal(one.notes->front().updates, many.notes->back().updates,
-                            [](const UpdateNote& own, const UpdateNote& theirs) {
-                              return std::abs(std::atof(own.loss.c_str()) / std::atof(theirs.loss.c_str()) - 1) < 1e-5;
-                            });
+         std::ranges::equal(
+             one.notes->front().updates, many.notes->back().updates,
+             [](const UpdateNote& own, const UpdateNote& theirs) {
+               return std::abs(std::strtod(own.loss.c_str(), nullptr) / std::strtod(theirs.loss.c_str(), nullptr) - 1) <
+                      1e-5;
+             });
 }
 
 // Which variables make up a batch, and along which axis, is a guess. It counts if one GPU then agrees, or if a rerun

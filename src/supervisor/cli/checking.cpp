@@ -1,8 +1,8 @@
 #include "supervisor/cli/checking.h"
 
+#include <algorithm>
 #include <set>
 
-#include <algorithm>
 #include "supervisor/input/codes.h"
 #include "supervisor/report/bundle.h"
 #include "supervisor/report/doctor.h"

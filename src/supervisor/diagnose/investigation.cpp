@@ -18,9 +18,9 @@ constexpr int kMostRounds = 12;
 
 // CUDA's and its libraries' errors may come from any earlier kernel, even another replica's.
 bool is_opaque(const FailedTrial& given) {
-  return given.raised() && std::ranges::any_of(std::array{"CUDA error", "CUDNN_STATUS", "CUBLAS_STATUS"}, [&](auto sign) {
-    return given.failure().message.find(sign) != std::string::npos;
-  });
+  return given.raised() &&
+         std::ranges::any_of(std::array{"CUDA error", "CUDNN_STATUS", "CUBLAS_STATUS"},
+                             [&](auto sign) { return given.failure().message.find(sign) != std::string::npos; });
 }
 
 // Unmasking. On a real GPU an error may be opaque, come late and ruin the process. If virtual GPUs fail too,
@@ -37,8 +37,7 @@ FailedTrial unmasked(const FailedTrial& given) {
     Outcome outcome = given.assess(trial);
     const bool is_alike = given.is_script() ? outcome.raises() && outcome.step() == given.outcome.step()
                                             : !outcome.agrees() && outcome.step() <= given.step();
-    if (is_alike)
-      return {given.judge, trial, given.against, std::move(outcome)};
+    if (is_alike) return {given.judge, trial, given.against, std::move(outcome)};
   } catch (const CannotCheck&) {
     return given;  // virtual GPUs lack something that the model needs
   }

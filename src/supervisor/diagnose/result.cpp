@@ -24,6 +24,7 @@ bool ScenarioResult::is_unexpected(const Finding& finding) const {
 
 void ScenarioResult::order_findings() {
   std::vector<bool> late;
+  late.reserve(findings.size());
   for (const Finding& finding : findings)
     late.push_back(finding.warning || (finding.behind && *finding.behind < std::ssize(late) && late[*finding.behind]));
   std::vector<int> order(findings.size());

@@ -40,7 +40,7 @@ void move_to_user_line(Finding& finding, const FailedTrial& given) {
 }
 
 std::string own_error(const FailedTrial& given) {
-  const std::string message = first_line(given.failure().message);
+  std::string message = first_line(given.failure().message);
   if (given.trial.precision == Precision::model || !given.raised() ||
       !std::regex_search(message.substr(0, 1000), std::regex("[Dd]ouble|float64")))
     return message;

@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
-#include <algorithm>
 #include "supervisor/report/text.h"
 
 namespace dpcheck {

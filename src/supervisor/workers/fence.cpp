@@ -41,7 +41,8 @@ void empty_folder(const fs::path& folder) {
 }
 
 fs::path fastest_folder() {
-  return access(kSharedMemory.data(), W_OK) == 0 ? fs::path(kSharedMemory) : fs::temp_directory_path();
+  const fs::path memory = kSharedMemory;
+  return access(memory.c_str(), W_OK) == 0 ? memory : fs::temp_directory_path();
 }
 
 }  // namespace

@@ -19,9 +19,9 @@ std::vector<Gpu> find_gpus(Cluster& cluster, int wanted) {
                           std::getenv("DPCHECK_VIRTUAL_CARDS") != nullptr;
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   if (!has_driver || (visible != nullptr && (*visible == '\0' || *visible == '-'))) return {};
-  std::vector<Request> requests;
-  for (int rank = 0; rank < (cluster.one_host() ? 1 : cluster.world()); ++rank)
-    requests.emplace_back(ListGpus{cluster.local_rank(rank) == 0 ? wanted : 0});
+  std::vector<Request> requests(cluster.one_host() ? 1 : cluster.world());
+  for (int rank = 0; rank < std::ssize(requests); ++rank)
+    requests[rank] = ListGpus{cluster.local_rank(rank) == 0 ? wanted : 0};
   const std::vector<Response> answers =
       WorkerPool(cluster, {Runtime::Language::cpp, false}).ask(requests, {}, {std::chrono::minutes(3)});
   const auto has_problem = [](const Gpu& gpu) { return !gpu.problem.empty(); };

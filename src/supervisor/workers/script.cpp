@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <fstream>
 #include <functional>
@@ -13,7 +14,6 @@
 #include <sstream>
 #include <thread>
 
-#include <algorithm>
 #include "os/fence/keeper.h"
 #include "os/host.h"
 #include "os/installation.h"

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <csignal>
 #include <set>
 
-#include <algorithm>
 #include "protocol/wire.h"
 
 namespace dpcheck {
@@ -84,7 +84,7 @@ ScriptRun read_script_run(const std::filesystem::path& folder, const ScriptEndin
   std::optional<Failure>& failure = read.run.failure;
   if (failure && failure->kind == Failure::Kind::unsupported)
     throw CannotCheck("virtual GPUs cannot provide " + failure->message + "; this script needs real ones");
-  if (!failure) failure = aside;
+  if (!failure) failure = std::move(aside);
   if (!failure && (ending.stalled || ending.status != 0)) failure = failure_of_ending(ending, *notes, failed);
   if (!complete && !failure) throw CannotCheck("a process of the script ended without its reply, as after `os._exit`");
   if (!complete) read.run.ranks = {}, read.run.records = {};

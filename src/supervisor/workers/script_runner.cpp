@@ -1,11 +1,11 @@
 #include "supervisor/workers/script_runner.h"
 
+#include <algorithm>
 #include <chrono>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include <algorithm>
 #include "os/cpu_time.h"
 #include "protocol/wire.h"
 #include "supervisor/workers/interrupt.h"

@@ -1,7 +1,6 @@
 #include "supervisor/workers/gpu_setup.h"
 
 #include "supervisor/workers/fake_link.h"
-#include "supervisor/workers/gpu_setup.h"
 #include "support.h"
 
 namespace dpcheck {

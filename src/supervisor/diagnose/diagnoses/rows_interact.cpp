@@ -81,7 +81,7 @@ Divergence diverging_operator(const FailedTrial& given) {
   // The first rows of a batch keep their indices and their lists, so only their neighbours are gone.
   const int rows = static_cast<int>(rows_of(whole.batches.back(), given.runner().description()).size());
   if (rows < 2) return {};
-  const Divergence first = given.runner().experiment(FindDivergence{whole, {}, std::min(given.trial.gpus, rows)});
+  Divergence first = given.runner().experiment(FindDivergence{whole, {}, std::min(given.trial.gpus, rows)});
   if (first.found && first.inside_call) return first;
   // The batch's extreme may lie in those very rows, and then only another shard differs.
   static const std::set<std::string> extremes{"max", "min", "amax", "amin", "aminmax"};

@@ -1,6 +1,7 @@
 #include "supervisor/diagnose/loop/loop.h"
 
 #include <algorithm>
+
 #include "supervisor/diagnose/investigation.h"
 #include "supervisor/judge/wording.h"
 

@@ -59,9 +59,10 @@ struct Figure {
     const size_t exponent = text.find_first_of("eE");
     const double digits =
         point == std::string::npos ? 0 : static_cast<double>(std::min(exponent, text.size()) - point - 1);
-    const double unit = std::pow(10, (exponent == std::string::npos ? 0 : std::atof(&text[exponent + 1])) - digits);
-    const double value = std::atof(text.c_str());
-    return std::abs(value - std::atof(other.text.c_str())) <=
+    const double unit =
+        std::pow(10, (exponent == std::string::npos ? 0 : std::strtod(&text[exponent + 1], nullptr)) - digits);
+    const double value = std::strtod(text.c_str(), nullptr);
+    return std::abs(value - std::strtod(other.text.c_str(), nullptr)) <=
            std::max((point == std::string::npos ? 0.5 : 1.01) * unit, 1e-4 * std::abs(value));
   }
 };

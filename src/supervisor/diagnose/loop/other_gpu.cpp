@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/loop/loop.h"
 

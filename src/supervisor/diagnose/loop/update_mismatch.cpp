@@ -1,9 +1,9 @@
 // The gradients are right, and the optimiser's step is not.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
-#include <algorithm>
 #include "supervisor/diagnose/loop/loop.h"
 
 namespace dpcheck {
@@ -99,7 +99,7 @@ void check_schedule(Loop& loop) {
   const RankNotes& seen = loop.ranks()[0];
   if (seen.schedules.empty() || loop.runner.watched().gpus < 2) return;
   const bool steps_often = seen.schedules.size() > 3 * seen.updates.size() / 2;
-  if (!steps_often && 4 * updates_after_zero(seen) < std::ssize(seen.updates))
+  if (!steps_often && 4L * updates_after_zero(seen) < std::ssize(seen.updates))
     return loop.checked("that the scheduler steps once an update at most, and does not reach zero early");
   const std::optional<RankNotes> one = loop.on_one_gpu();
   const bool ends = one && one->ended_by_itself() && seen.ended_by_itself();
