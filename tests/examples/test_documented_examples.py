@@ -49,7 +49,7 @@ def test_the_fix_in_getting_started(command, tmp_path):
 
 
 def test_a_script(tmp_path):
-    assert "error[rows-interact]" in printed_by(sys.executable, EXAMPLES / "in_a_script.py", cwd=tmp_path)
+    assert "warning[rows-interact]" in printed_by(sys.executable, EXAMPLES / "in_a_script.py", cwd=tmp_path)
 
 
 @pytest.mark.corpus

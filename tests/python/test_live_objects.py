@@ -39,7 +39,7 @@ def test_the_caller_is_left_untouched(batches, tmp_path, monkeypatch):
     assert (bool(result), result.verdict) == (False, "inconsistent")
     assert [finding.code for finding in result.findings] == ["rows-interact"]
     assert repr(result.findings[0]).startswith("<rows-interact")
-    assert repr(result).startswith("FAIL Sequential: inconsistent") and "error[rows-interact]" in repr(result)
+    assert repr(result).startswith("FAIL Sequential: inconsistent") and "warning[rows-interact]" in repr(result)
     torch.testing.assert_close((model.state_dict(), batches), (state, data), rtol=0, atol=0)
     assert all(parameter.grad is None for parameter in model.parameters())
     assert (random_states(), torch.cuda.device_count(), dict(os.environ)) == before
@@ -65,7 +65,7 @@ def test_local_classes_closures_and_the_callers_path_travel(batches, tmp_path, m
 
 
 def test_assert_consistent_raises_with_the_report(batches):
-    with pytest.raises(AssertionError, match=r"(?s)FAIL normed.*error\[rows-interact\].*fix: "):
+    with pytest.raises(AssertionError, match=r"(?s)FAIL normed.*warning\[rows-interact\].*fix: "):
         dpcheck.assert_consistent(normed, lambda: batches, **SMALL)
 
 

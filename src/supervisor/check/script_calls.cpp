@@ -65,8 +65,11 @@ void distrust_replay(ScenarioResult& replayed, const CapturedModel& model, bool 
 // A fault that both have found keeps the script's own confirmation, and gains the replay's shrunk batch.
 void merge_findings(const ScenarioResult& replayed, const CapturedModel& model, ScenarioResult& result) {
   const auto is_vague = [](const Finding& finding) { return finding.code == kUnexplained.name(); };
+  // A script wraps its model on one GPU too, so only the replay shows that the bare model takes the call.
+  const bool is_wrappers_error = model.raised && !replayed.findings.empty() && replayed.findings[0].raised &&
+                                 replayed.findings[0].trial.wrapping == Wrapping::wrapper;
   if (!std::ranges::all_of(replayed.findings, is_vague) && !result.findings.empty() &&
-      is_vague(result.findings.back())) {
+      (is_vague(result.findings.back()) || (is_wrappers_error && result.findings.back().code == kFailsOnCpu.name()))) {
     result.findings.pop_back();
     result.blocked = replayed.blocked;
   }

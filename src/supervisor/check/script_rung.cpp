@@ -27,11 +27,19 @@ bool has_activation_collectives(const RankNotes& notes) {
 
 }  // namespace
 
+// DDP raises some of its errors on one rank too. Ranks that average by hand get past those.
+bool ScriptRung::is_wrappers_error(const Failure& failure) {
+  if (!runner_.has_ranks() || runner_.notes()[0].wrappers.empty() || failure.step < 0) return false;
+  Trial by_hand = with_steps(runner_.watched(), failure.step + 1);
+  by_hand.wrapping = Wrapping::series;
+  return !runner_.run(by_hand).failure;
+}
+
 // Returns whether the updates can still be compared.
 bool ScriptRung::explain_failure(const Failure& failure) {
   check_.progress("finding the cause");
   const Trial& watched = runner_.watched();
-  if (failure.kind == Failure::Kind::exception) {
+  if (failure.kind == Failure::Kind::exception && !is_wrappers_error(failure)) {
     const Trial one = with_steps({.strategy = watched.strategy,
                                   .devices = watched.devices,
                                   .repairs = watched.repairs,

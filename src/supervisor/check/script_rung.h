@@ -19,6 +19,7 @@ class ScriptRung {
   bool calls_differ() const { return calls_differ_; }
 
  private:
+  bool is_wrappers_error(const Failure& failure);
   bool explain_failure(const Failure& failure);
   void compare();
   Trial first_trial() const;

@@ -58,6 +58,10 @@ Trial Judge::reference_for(const Trial& trial, Against against) const {
                   .batches = trial.batches,
                   .repairs = trial.reference_repairs()};
   reference.reseed = trial.reseed;
+  // A script wraps its model on one rank too.
+  for (const RepairKind& setting : {repair::kFindUnused, repair::kStaticGraph, repair::kNoReentry}) {
+    if (is_script() && trial.has(setting)) reference.repairs.insert(setting);
+  }
   if (against == Against::series) {
     reference.wrapping = Wrapping::series;
     reference.devices = gpus_for_study(trial);

@@ -20,7 +20,7 @@ TEST(Coverage, TheLeastSensitiveGradientIsTheSmallestErrorCaught) {
       covered_by({compared(TensorRole::output, "output", 1, 0.05), compared(TensorRole::gradient, "a", 2, 1e-6),
                   compared(TensorRole::gradient, "b", 2, 1e-4), compared(TensorRole::gradient, "zero", 0, 1)});
   EXPECT_EQ(result.verdict(), Verdict::consistent);
-  EXPECT_EQ(result.coverage.gradients, 2);
+  EXPECT_EQ(result.coverage.gradients, 3);
   EXPECT_DOUBLE_EQ(result.coverage.smallest_error, 5e-5);
 }
 

@@ -96,10 +96,12 @@ std::optional<Diagnosis> first_divergence(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole || given.outcome.differences.empty())
     return std::nullopt;
   // Rows that interact change the forward pass, if only once a gate has opened. Replayed calls have no loss that would
-  // show it.
+  // show it, and in half precision the change may be lost in the loss's rounding.
   const bool has_loss = given.runner().description().sees_loss || !given.on_ranks();
   const auto is_gradient = [](const JudgedTensor& one) { return one.error.role == TensorRole::gradient; };
-  if (has_loss && std::ranges::all_of(given.outcome.differences, is_gradient)) return std::nullopt;
+  if (has_loss && given.trial.precision == Precision::float64 &&
+      std::ranges::all_of(given.outcome.differences, is_gradient))
+    return std::nullopt;
   if (given.judge.assess(given.trial, Against::series).step() <= given.step()) return std::nullopt;
   const Divergence first = diverging_operator(given);
   // Under DataParallel the step sees the whole batch, and only forward is split.

@@ -17,6 +17,7 @@ extern const Code kCollectiveMismatch;
 extern const Code kHang;
 extern const Code kCrash;
 extern const Code kUnexplained;
+extern const Code kFailsOnCpu;
 
 std::optional<Diagnosis> small_shard(const FailedTrial& given);
 // Whether other weights for the shards' loss terms would give the reference's gradient.

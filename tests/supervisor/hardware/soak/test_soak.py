@@ -54,9 +54,10 @@ def test_a_stall_shows_every_rank_and_blames_the_one_that_is_not_waiting(run_wit
     assert "RollCall" in waiting
 
 
-def test_a_lost_rank_is_named(run_with):
+def test_a_lost_rank_is_named_and_is_not_the_models_fault(run_with):
     report = run_with("lose:device=2,after=20", "--gpus=3", "--strategy=ddp")
-    assert [(one["code"], one["replica"]) for one in report["small_tagger"]["findings"]] == [("crash", 2)], report
+    assert (report.status, report["small_tagger"]["findings"]) == (3, []), report
+    assert "rank 2 was killed by signal 9" in report.stdout
 
 
 @pytest.mark.parametrize(

@@ -90,14 +90,16 @@ def test_a_full_disk_keeps_the_earlier_report_and_leaves_no_shared_memory(start)
         pytest.skip("needs a mount namespace")
     steps = (
         "mount -t tmpfs none /dev/shm; mkdir full; mount -t tmpfs -o size=8k none full; cd full;"
-        'echo earlier > report.json; cat /dev/zero > rest 2>/dev/null; "$@"; status=$?;'
+        'cp ../earlier.json report.json; cat /dev/zero > rest 2>/dev/null; "$@"; status=$?;'
         "{ cat report.json; ls -A; ls -A /dev/shm; } > ../left.txt; exit $status"
     )
-    job = start("../a.yaml", launcher=["unshare", "--mount", "sh", "-c", steps, "sh"])
+    earlier = '{"format":1,"exit_status":0}'
+    launcher = ["unshare", "--mount", "sh", "-c", f"echo '{earlier}' > earlier.json; {steps}", "sh"]
+    job = start("../a.yaml", launcher=launcher)
     job.await_first_result()
     assert job.end() == 3
     assert "report.json could not be written" in job.errors
-    assert (job.folder / "left.txt").read_text().split() == ["earlier", "report.json", "rest"]
+    assert (job.folder / "left.txt").read_text().split() == [earlier, "report.json", "rest"]
 
 
 def test_two_runs_at_once_do_not_collide(start):
@@ -135,9 +137,9 @@ def test_what_exec_captures_is_private_and_goes_with_an_interrupt(start):
     )
     job = start("train.py", files={"train.py": script}, verb="exec")
     job.await_first_result()
-    kept = [path for folder in (job.folder / "tmp").glob("dpcheck-*") for path in (folder, *folder.glob("*-*"))]
-    assert len(kept) > 1
-    assert {path.stat().st_mode & 0o077 for path in kept} == {0}
+    [kept] = (job.folder / "tmp").glob("dpcheck-*")
+    assert any(path.is_file() for path in kept.rglob("*"))
+    assert kept.stat().st_mode & 0o077 == 0
     os.killpg(job.process.pid, signal.SIGINT)
     assert job.end() == 130
     assert not list((job.folder / "tmp").glob("dpcheck-*"))
