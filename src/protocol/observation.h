@@ -131,6 +131,7 @@ struct Observation {
   std::optional<CollectiveCall> unmet;
   std::string transport;
   uint64_t weights_digest = 0;
+  int64_t weights = 0;  // how many
   int64_t record_bytes = 0;
   int64_t tensor_bytes = 0;   // with those that left only statistics in the record
   bool lost_weights = false;  // a step has moved weights that had no copy, so the trial must be repeated

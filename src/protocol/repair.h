@@ -52,6 +52,7 @@ inline constexpr RepairKind kUpsetEvaluation{"upset_evaluation", true};  // call
 inline constexpr RepairKind kWholeBatches{"whole_batches"};              // every rank gets the rows of all
 inline constexpr RepairKind kWeighTerm{"weigh_term"};                    // `subject` is "STEP SHARD ORDINAL FACTOR"
 inline constexpr RepairKind kFullPasses{"full_passes", true};            // no pass over the data is shortened
+inline constexpr RepairKind kFullBatches{"full_batches", true};          // no batch is cut down
 inline constexpr RepairKind kHasten{"hasten", true};                     // after `subject` passes, each has one batch
 inline constexpr RepairKind kEvenPasses{"even_passes"};                  // each pass is as short as any rank's
 inline constexpr RepairKind kDisjointRows{"disjoint_rows"};  // rank r takes the r-th part of each of rank 0's batches

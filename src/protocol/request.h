@@ -41,6 +41,7 @@ struct Run {
   Trial trial;
   RankPlacement placement;
   bool small_outputs_only = false;
+  bool folds_gradients = false;  // see fold.h
 };
 
 // Comes with the record of each of the reference's ranks, then of each of the candidate's.

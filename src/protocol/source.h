@@ -46,6 +46,7 @@ struct BatchSummary {
   int64_t elements = 0;
   int max_length = 0;
   std::vector<RowKey> keys;
+  int64_t positions = 1;  // of one row: about how often each weight is used on it
 };
 
 // What a scenario says about itself, in its code or in YAML.

@@ -27,6 +27,7 @@ struct BatchRecipe {
   std::vector<int> rows;  // empty: all of them, untouched
   int max_length = 0;     // 0: as long as they are
   std::string derived;    // why dpcheck made this batch; empty for the user's own
+  int stride = 1;         // of the positions along the time axis that are kept
 
   bool operator==(const BatchRecipe&) const = default;
 };

@@ -156,7 +156,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numbering, kind, guide, dims)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, how, axis, table, rebase, target, hidden)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Join, how, axis, weights, guide, gatherable)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SplitPlan, rows_from, rows_axis, cuts, joins, filler, whole_widths)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchRecipe, index, rows, max_length, derived)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchRecipe, index, rows, max_length, derived, stride)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, strategy, wrapping, devices, gpus, precision, nudge, batches, repairs, plan,
                                    probes, rotation, reseed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankPlacement, rank, world, device_indices, group, serial, store_host, store_port,
@@ -171,9 +171,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSummary, calls, rows, row_digests, digest
                                    memory, holders, output_bytes, has_loss, seconds, model_inputs, layer_inputs,
                                    argument_elements)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CollectiveCall, operation, arguments, where, in_backward)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Observation, failure, steps, events, unmet, transport, weights_digest, record_bytes,
-                                   tensor_bytes, lost_weights, needs_gpu, drew_random, drew_choices, lost_autocast,
-                                   used_batch_statistics, used_step_function, used_cudnn, worker_ruined, seconds, card)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Observation, failure, steps, events, unmet, transport, weights_digest, weights,
+                                   record_bytes, tensor_bytes, lost_weights, needs_gpu, drew_random, drew_choices,
+                                   lost_autocast, used_batch_statistics, used_step_function, used_cudnn, worker_ruined,
+                                   seconds, card)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorError, step, role, name, mismatch, detail, elements, not_finite, norm_l2,
                                    norm_max, error_l2, error_max)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanSearch, found, exact, plan, reductions, indexed_by, seen, call, narrow)
@@ -183,7 +184,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TermFit, terms, reference_residual, candidate
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setting, values, line)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Source, kind, path, model, settings, arguments)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RowKey, name, values)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchSummary, index, rows, elements, max_length, keys)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchSummary, index, rows, elements, max_length, keys, positions)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Declarations, strategies, accept, expect, steps, hard_splits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Description, declared, batches, batches_scanned, has_wrap, has_shard, has_collate,
                                    batch_axis, shard_place, digest, torch_version, models, sees_loss, is_script,
@@ -193,7 +194,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HardwareTest, name, status, detail, fault, fi
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Examine, part, devices, gpus, placement, seconds, most_bytes, seed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Load, source, seed, steps, scan, most_gpus, gpu_memory)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OpenStore, loopback)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Run, trial, placement, small_outputs_only)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Run, trial, placement, small_outputs_only, folds_gradients)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Compare, pool_outputs, same_dtypes, reference_ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SearchPlan, trial, placement, shards)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValidateBatches, trial, placement, rows_interact)

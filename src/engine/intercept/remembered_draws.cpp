@@ -3,18 +3,18 @@
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
-#include "engine/tensors/pieces.h"
 #include "engine/tensors/record.h"
 
 namespace dpcheck {
 
 void RememberedDraws::around(OpCall& call) {
   constexpr size_t kMostBytes = size_t{1} << 30U;
+  constexpr int64_t kLeastEntries = 1 << 16U;
   if (call.name() != "uniform_" && call.name() != "normal_") return call.proceed();
   const std::vector<c10::IValue> arguments = call.copy_values();
   const at::Tensor& target = arguments[0].toTensor();
-  const bool plain =
-      target.is_cpu() && goes_in_pieces(target) && !(target.requires_grad() && at::GradMode::is_enabled());
+  const bool plain = target.is_cpu() && target.is_contiguous() && target.numel() >= kLeastEntries &&
+                     !(target.requires_grad() && at::GradMode::is_enabled());
   if (!plain || !call.argument("generator")->isNone()) return call.proceed();
 
   at::Generator generator = at::detail::getDefaultCPUGenerator();

@@ -1,4 +1,4 @@
-// Every trial builds its model anew, and drawing the weights of a large one takes longer than a step on a real GPU.
+// Every trial builds its model anew, and drawing the weights of a large one takes longer than a step on a few rows.
 #pragma once
 
 #include <map>

@@ -98,6 +98,7 @@ BatchSummary Batches::summarise(int index) {
   const int64_t rows = source.examples > 0 ? source.examples : count_rows(batch, axis);
   BatchSummary summary{index, static_cast<int>(rows), count_elements(batch),
                        static_cast<int>(padded_length(batch, axis))};
+  summary.positions = count_positions(batch, axis);
   if (source.examples == 0) {
     summary.keys = row_keys(batch, axis);
   } else {  // collating may reorder the rows, so only the examples themselves can be measured
@@ -108,8 +109,10 @@ BatchSummary Batches::summarise(int index) {
 }
 
 Value Batches::make(const BatchRecipe& recipe, Part part) {
-  const RawBatch& source = raw(recipe.index);
+  RawBatch source = raw(recipe.index);
   const int64_t axis = subject_.batch_axis();
+  // Before any rows are taken, so that every rank takes the same parts for lengths.
+  if (recipe.stride > 1) source.value = thin(source.value, axis, recipe.stride);
   const bool own_shard = part.count > 1 && has_shard_ && !part.default_cut;
   const bool cuts_part = part.count > 1 && !own_shard;
   Value batch;

@@ -14,6 +14,7 @@ Observation run_trial(LoadedScenario& scenario, const Run& run, const NamedTenso
   const TrialContext& context = runner.context();
   const bool on_card = is_real(run.trial.devices);
   context.writer.hold_against(reference);
+  context.writer.folds_gradients = run.folds_gradients;
   Observation seen;
   try {
     runner.start();

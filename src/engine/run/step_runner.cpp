@@ -73,12 +73,12 @@ std::vector<Interceptor> StepRunner::interceptors() {
 
 void StepRunner::start() {
   {
-    // On the host the copy would compete for memory with the trial, whose steps take far longer than its draws.
     const InterceptorChain remembering({std::bind_front(&RememberedDraws::around, &scenario_.draws)});
-    const Intercepting on(is_real(trial_.devices) && trial_.reseed == 0);
+    const Intercepting on(trial_.reseed == 0);
     model_ = scenario_.subject->build(session_, (scenario_.seed + trial_.reseed) % (int64_t{1} << 32U));
   }
   session_.attach(*model_);
+  for (const auto& [name, parameter] : model_->parameters()) weights_ += parameter.numel();
   if (trial_.nudge != 0) nudge(model_->parameters(), trial_.nudge, scenario_.autocast);
   chain_.emplace(interceptors());
   strategy_->place(*model_);
@@ -163,6 +163,7 @@ void StepRunner::finish(Observation& seen) {
   seen.events = log_.events();
   seen.needs_gpu = traits_.needs_gpu;
   traits_.report(seen);
+  seen.weights = weights_;
   seen.lost_weights = first_weights_.lost();
 }
 

@@ -61,7 +61,8 @@ class StepRunner {
   Traits traits_;
   RecordWriter writer_;
   NamedTensors parameters_;  // as this step found them
-  int64_t rows_ = 0;         // of this step
+  int64_t weights_ = 0;
+  int64_t rows_ = 0;  // of this step
   TrialContext context_;
   MemoryMeter meter_;
   std::unique_ptr<Strategy> strategy_;

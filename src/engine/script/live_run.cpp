@@ -74,6 +74,7 @@ LiveRun::LiveRun(std::filesystem::path folder, ScriptObserver& observer, bool ha
       search_.before_call(context_, *model_, arguments, shards);
     };
   }
+  if (const auto* run = std::get_if<Run>(&request_)) writer_.folds_gradients = run->folds_gradients;
   divergence_.in_script = true;
   if (has_samples_) divergence_.load(read_record(open_to_read(folder_ / "samples")));
   chain_.emplace(interceptors());
@@ -201,7 +202,7 @@ void LiveRun::record_update(const Update& update) {
     if (!parameter.grad().defined()) continue;
     const at::Tensor gradient = readable(divisor == 1 ? parameter.grad() : parameter.grad() / divisor);
     if (gradient.any().item<bool>()) step_.digests["the gradient of `" + name + "`"] = digest(gradient);
-    if (records) writer_.add(record_name(step, TensorRole::gradient, name), gradient);
+    if (records) writer_.add_gradient(step, name, gradient);
   }
   step_.has_loss = update.loss.has_value();
   if (update.loss)

@@ -3,7 +3,6 @@
 #include "engine/strategies/data_parallel.h"
 #include "engine/strategies/distributed_data_parallel.h"
 #include "engine/tensors/compare.h"
-#include "engine/tensors/pieces.h"
 
 namespace dpcheck {
 
@@ -33,8 +32,7 @@ void Strategy::record_step(Model& model, StepSummary& /*summary*/) {
   const NamedTensors parameters = model.parameters();
   std::vector<at::Tensor> gradients;
   for (const auto& [name, parameter] : parameters) {
-    if (gradients.emplace_back(parameter.grad()).defined())
-      writer.add(record_name(step, TensorRole::gradient, name), readable(gradients.back()));
+    if (gradients.emplace_back(parameter.grad()).defined()) writer.add_gradient(step, name, gradients.back());
   }
   writer.add(gradient_sample_name(step), gradient_sample(parameters, gradients));
   if (context_.trial.has(repair::kHoldState)) return;

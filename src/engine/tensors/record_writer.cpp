@@ -1,6 +1,7 @@
 #include "engine/tensors/record_writer.h"
 
 #include "engine/tensors/compare.h"
+#include "engine/tensors/fold.h"
 #include "engine/tensors/pieces.h"
 #include "engine/tensors/summary.h"
 
@@ -28,6 +29,10 @@ void RecordWriter::add(const std::string& name, const at::Tensor& tensor) {
     flush();
     append_to_record(file_, {{name, plain}});
   }
+}
+
+void RecordWriter::add_gradient(int step, const std::string& name, const at::Tensor& gradient) {
+  add(record_name(step, TensorRole::gradient, name), readable(folds_gradients ? fold(gradient) : gradient));
 }
 
 void RecordWriter::flush() {

@@ -16,12 +16,15 @@ class RecordWriter {
   void hold_against(const NamedTensors& reference);
 
   void add(const std::string& name, const at::Tensor& tensor);
+  void add_gradient(int step, const std::string& name, const at::Tensor& gradient);
   bool has(const std::string& name) const { return names_.contains(name); }
 
   Descriptor finish();
 
   // What the tensors would take if all were kept.
   int64_t whole_bytes() const { return whole_bytes_; }
+
+  bool folds_gradients = false;
 
   // If set, it gets the tensors in place of the record.
   std::function<void(const std::string&, const at::Tensor&)> diverted;

@@ -160,4 +160,34 @@ Value shorten(const Value& batch, int64_t axis, int64_t length) {
   return length < width ? cut(batch) : batch;
 }
 
+Value thin(const Value& batch, int64_t axis, int64_t stride) {
+  const int64_t width = padded_length(batch, axis);
+  const std::function<Value(const Value&)> cut = [&](const Value& value) {
+    if (const at::Tensor integers = as_integers(value); looks_like_lengths(integers, width))
+      return with_integers(value, (integers + (stride - 1)).div(stride, "floor"));
+    if (!value.has_tensor())
+      return value.kind == Kind::packed ? value : map_items(value, [&](size_t i) { return cut(value[i]); });
+    at::Tensor tensor = value.tensor;
+    for (int64_t dim = 0; tensor.dim() >= 2 && dim < tensor.dim(); ++dim) {
+      if (dim != axis && tensor.size(dim) == width) tensor = tensor.slice(dim, 0, width, stride).contiguous();
+    }
+    return with_tensor(value, tensor);
+  };
+  return cut(batch);
+}
+
+int64_t count_positions(const Value& batch, int64_t axis) {
+  constexpr int64_t kEntriesOfPosition = 1024;
+  const int64_t rows = std::max<int64_t>(count_rows(batch, axis), 1);
+  int64_t most = 1;
+  visit(batch, "", [&](const Value& value, const std::string& /*path*/) {
+    if (value.kind == Kind::packed) most = std::max(most, value[0].tensor.size(0) / rows);
+    if (!value.has_tensor() || axis > 1 || value.tensor.dim() < 2 || value.tensor.size(axis) != rows) return;
+    const bool has_time = value.tensor.dim() == (value.tensor.is_floating_point() ? 3 : 2);
+    most =
+        std::max({most, value.tensor.numel() / rows / kEntriesOfPosition, has_time ? value.tensor.size(1 - axis) : 1});
+  });
+  return most;
+}
+
 }  // namespace dpcheck

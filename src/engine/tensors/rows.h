@@ -23,6 +23,12 @@ int64_t padded_length(const Value& batch, int64_t axis);
 // Cuts the time axis down to `length`, and the lengths with it.
 Value shorten(const Value& batch, int64_t axis, int64_t length);
 
+// Keeps every `stride`-th position of the time axis, so that rows of different lengths still differ.
+Value thin(const Value& batch, int64_t axis, int64_t stride);
+
+// About how often a model uses each weight on one row: once for each token or frame, or each 1,024 entries.
+int64_t count_positions(const Value& batch, int64_t axis);
+
 // How much of the padded width the rows fill, going by their lengths. 1 if the batch has none.
 double filled_share(const Value& batch, int64_t axis);
 

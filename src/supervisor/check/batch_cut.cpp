@@ -48,7 +48,8 @@ BatchCut cut_of(const Finding& finding, const TrialRun& run, const Description& 
   const int64_t limit = recipe->max_length > 0 && !description.has_collate ? recipe->max_length : INT64_MAX;
   cut.measure = key->name;
   cut.lengths.reserve(rows.size());
-  for (const int row : rows) cut.lengths.push_back(std::min(key->values[row], limit));
+  for (const int row : rows)
+    cut.lengths.push_back(std::min((key->values[row] + recipe->stride - 1) / recipe->stride, limit));
   return cut;
 }
 

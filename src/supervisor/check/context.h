@@ -8,6 +8,8 @@ namespace dpcheck {
 
 using Progress = std::function<void(const std::string& doing)>;
 
+inline constexpr const char* kInterruptedEarly = "the rest, since it was interrupted";
+
 // What every rung of one scenario's check works with.
 struct CheckContext {
   TrialRunner& runner;

@@ -19,12 +19,14 @@ void check_hard_splits(const CheckContext& check, RungLog& log, const Investigat
     most_rows = std::max(most_rows, static_cast<int>(rows_of(batch, description).size()));
   std::vector<BatchRecipe> candidates = hard_splits(source, sound.trial.strategy, sound.trial.gpus, most_rows);
   if (candidates.empty() || run.status == RunResult::Status::failed) return;
+  const int stride = sound.trial.batches.front().stride;
+  for (BatchRecipe& batch : candidates) batch.stride = stride;
 
   Trial validated = check.judge.reference_for(sound.trial, Against::whole);
   if (sample) validated.devices = sample->gpu;
   validated.repairs.insert({repair::kHoldState, repair::kFreezeNorms});
   // BatchNorm over vectors refuses a single row on any device, and whoever accepts it has accepted that.
-  validated.batches = {{source.index, {0}}};
+  validated.batches = {{.index = source.index, .rows = {0}, .stride = stride}};
   if (sound.strict && !sound.trial.traits().deals_rows && check.judge.run_kept(validated).failure) {
     std::erase_if(candidates, [&](const BatchRecipe& batch) {
       return has_small_shard(static_cast<int>(batch.rows.size()), sound.trial.gpus);
@@ -33,11 +35,20 @@ void check_hard_splits(const CheckContext& check, RungLog& log, const Investigat
         check.result.warnings,
         "the model refuses a single row, which a last, short batch can leave on a GPU; `drop_last=True` avoids that");
   }
-  validated.batches = {{source.index}};
-  validated.batches.insert(validated.batches.end(), candidates.begin(), candidates.end());
   const Against against = sound.strict ? Against::whole : sound.against;
-  const std::vector<bool> valid = check.runner.experiment(ValidateBatches{validated, {}, against == Against::series});
   Trial trial = sound.strict.value_or(sound.trial);
+  // Validating takes the whole batch, which the sample is there to avoid. It matters only if something disagrees.
+  trial.batches = candidates;
+  if (sample && !is_real(sample->gpu) && std::ssize(candidates) <= steps) {
+    if (const Outcome outcome = check.judge.assess(trial, against); outcome.agrees()) {
+      add_widths(outcome, check.result.coverage);
+      check.result.coverage.hard_splits += static_cast<int>(candidates.size());
+      return;
+    }
+  }
+  validated.batches = {{.index = source.index, .stride = stride}};
+  validated.batches.insert(validated.batches.end(), candidates.begin(), candidates.end());
+  const std::vector<bool> valid = check.runner.experiment(ValidateBatches{validated, {}, against == Against::series});
   size_t place = 0;
   std::erase_if(candidates, [&](const BatchRecipe& /*batch*/) { return !valid[place++]; });
 

@@ -74,8 +74,12 @@ std::string ParallelRung::check_shares(Trial trial, RunResult& run) {
 
 // First in float64, where rounding lies nine orders below any fault, then as the model really trains.
 std::optional<Investigation> ParallelRung::check_precisions(Trial trial, Against against, RunResult& run) {
-  trial.precision = check_.judge.reference_precision;
-  Outcome outcome = check_.judge.assess(trial, against);
+  // Replicas of a large model in float64 take much memory, and add nothing where its own precision agrees sharply.
+  std::optional<Outcome> sharp;
+  if (check_.runner.folds_gradients) sharp = check_.judge.assess(trial, against);
+  if (sharp && (!sharp->agrees() || sharp->coarse_kernels || is_dull(*sharp))) sharp.reset();
+  if (!sharp) trial.precision = check_.judge.reference_precision;
+  Outcome outcome = sharp ? *sharp : check_.judge.assess(trial, against);
   if (outcome.raises() && !outcome.run.ranks.empty() && trial.precision == Precision::float64 &&
       !outcome.run.any(&Observation::worker_ruined)) {
     Trial own = trial;

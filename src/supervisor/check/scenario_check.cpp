@@ -8,6 +8,7 @@
 #include "supervisor/check/coverage.h"
 #include "supervisor/check/soaking.h"
 #include "supervisor/input/codes.h"
+#include "supervisor/workers/interrupt.h"
 
 namespace dpcheck {
 namespace {
@@ -43,8 +44,9 @@ void review(ScenarioResult& result, const Declarations& declared) {
   if (!spread && result.verdict() == Verdict::consistent) result.doubts.emplace_back("nothing ran on several GPUs");
 }
 
-void climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpus_present, const Progress& progress,
-           ScenarioResult& result) {
+// Returns false if it must be done again with `whole_batches`.
+bool climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpus_present, const Progress& progress,
+           bool whole_batches, ScenarioResult& result) {
   const ScenarioFile& file = result.file;
   if (!file.error.empty()) throw BadScenario(file.error);
   int most_gpus = 1;
@@ -69,7 +71,7 @@ void climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpu
   if (description.has_wrap) judge.reference_devices = Devices::virtual_gpu;
   const CheckContext check{runner, judge, options, declared, result, progress};
   RungLog log(check);
-  Ladder ladder(check, log);
+  Ladder ladder(check, log, whole_batches);
   const auto climb_all = [&] {
     for (const StrategyKind strategy : strategies) {
       // A model that crashes, hangs or fails on the CPU would only do so again.
@@ -91,11 +93,13 @@ void climb(const Options& options, Cluster& cluster, WorkerPools& pools, int gpu
     climb_all();
   }
   review(result, declared);
+  if (ladder.sample_misleads()) return false;
   result.ran_short = runner.ran_short();
   for (const Finding& finding : result.findings) {
     Descriptor& record = result.batches.emplace_back();
     if (!finding.smallest.empty()) runner.compute(ExportBatches{finding.smallest}, {}, &record);
   }
+  return true;
 }
 
 constexpr int kTriesAfterKill = 2;
@@ -108,7 +112,13 @@ ScenarioResult check_scenario(const ScenarioFile& file, const Options& options, 
   ScenarioResult result{file};
   for (int tries = 1;; ++tries) {
     try {
-      climb(options, cluster, pools, gpus_present, progress, result);
+      if (!climb(options, cluster, pools, gpus_present, progress, false, result)) {
+        result = {.file = file, .notes = {"a few rows could not stand for the batches, so they were checked whole"}};
+        climb(options, cluster, pools, gpus_present, progress, true, result);
+      }
+    } catch (const Interrupted&) {
+      if (result.runs.empty()) throw;
+      result.doubts.emplace_back(kInterruptedEarly);
     } catch (const BadScenario& error) {
       result.unreadable = true;
       result.doubts = {fmt::format("{}: {}", file.path, error.what())};

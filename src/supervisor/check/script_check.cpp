@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 
 #include "supervisor/check/coverage.h"
 #include "supervisor/check/script_calls.h"
@@ -14,6 +15,7 @@
 #include "supervisor/input/codes.h"
 #include "supervisor/judge/wording.h"
 #include "supervisor/workers/gpu_setup.h"
+#include "supervisor/workers/interrupt.h"
 
 namespace dpcheck {
 namespace {
@@ -89,40 +91,30 @@ ScriptSettings settings_of(const ScriptCheck& check, const Options& options, con
                           call.folder,
                           std::filesystem::absolute(check.out),
                           name,
-                          check.allow_write};
+                          check.allow_write,
+                          options.thorough};
   for (std::string& allowed : settings.allow_write) allowed = std::filesystem::absolute(allowed);
   return settings;
 }
 
-ScenarioResult check_script(const ScriptCheck& check, const Options& options, const Progress& progress,
-                            Results& results) {
-  namespace fs = std::filesystem;
-  const auto began = std::chrono::steady_clock::now();
+void check_after_first_run(const ScriptCheck& check, const Options& options, const Progress& progress,
+                           ScriptRunner& runner, const ScriptRun& first, ScenarioResult& result) {
   const ScriptCall& call = check.call;
-  if (!fs::is_directory(call.folder)) throw BadScenario("the script's folder is gone: " + call.folder);
-  const std::string path = script_path(call.words);
-  ScenarioResult result{{.name = path.ends_with(".py") ? fs::path(path).stem() : fs::path(path).filename(),
-                         .path = fs::equivalent(call.folder, ".") ? path : (fs::path(call.folder) / path).string(),
-                         .script = call}};
-  result.fail_on_warnings = options.fail_on_warnings;
-  Cluster cluster;
-  if (options.devices != Devices::virtual_gpu) results.gpus = find_gpus(cluster, gpus_wanted(call));
-  result.notes = cluster.left_out();
-  ScriptRunner runner(cluster, plan_script(call, options, static_cast<int>(results.gpus.size())),
-                      settings_of(check, options, result.file.name));
-  const ScriptRun& first = runner.watch(results.files);
-  if (runner.notes().empty()) throw CannotCheck(describe_no_model(first));
+  progress("the loop");
   undo_harmful_shortening(runner, result);
+  undo_harmful_cutting(runner, result);
   hasten_to_the_end(runner, result);
 
   Loop loop{runner, result, options.accept};
-  progress("the loop");
   check_loop(loop);
   const auto has_model = [](const RankNotes& notes) { return !notes.roots.empty() || !notes.wrappers.empty(); };
   const bool parted = first.run.failure && first.run.failure->kind == Failure::Kind::collective;
   if (std::ranges::none_of(runner.notes(), has_model) && !parted && result.findings.empty())
     throw CannotCheck(describe_no_model(first));
 
+  const std::vector<UpdateNote>& updates = runner.notes()[0].updates;
+  runner.folds_gradients = !options.thorough && !updates.empty() &&
+                           std::reduce(updates[0].sizes.begin(), updates[0].sizes.end()) > kManyWeights;
   Judge judge(runner);
   judge.reference_devices = runner.watched().devices;
   Options live = options;
@@ -145,6 +137,32 @@ ScenarioResult check_script(const ScriptCheck& check, const Options& options, co
   if (!check.save_scenario.empty()) save_scenarios(replay, result);
   if (result.findings.empty() && result.doubts.empty() && result.coverage.batches == 0)
     result.doubts.emplace_back("nothing was compared");
+}
+
+ScenarioResult check_script(const ScriptCheck& check, const Options& options, const Progress& progress,
+                            Results& results) {
+  namespace fs = std::filesystem;
+  const auto began = std::chrono::steady_clock::now();
+  const ScriptCall& call = check.call;
+  if (!fs::is_directory(call.folder)) throw BadScenario("the script's folder is gone: " + call.folder);
+  const std::string path = script_path(call.words);
+  ScenarioResult result{{.name = path.ends_with(".py") ? fs::path(path).stem() : fs::path(path).filename(),
+                         .path = fs::equivalent(call.folder, ".") ? path : (fs::path(call.folder) / path).string(),
+                         .script = call}};
+  result.fail_on_warnings = options.fail_on_warnings;
+  Cluster cluster;
+  if (options.devices != Devices::virtual_gpu) results.gpus = find_gpus(cluster, gpus_wanted(call));
+  result.notes = cluster.left_out();
+  ScriptRunner runner(cluster, plan_script(call, options, static_cast<int>(results.gpus.size())),
+                      settings_of(check, options, result.file.name));
+  const ScriptRun& first = runner.watch(results.files);
+  if (runner.notes().empty()) throw CannotCheck(describe_no_model(first));
+  try {
+    check_after_first_run(check, options, progress, runner, first, result);
+  } catch (const Interrupted&) {
+    if (result.checked.empty() && result.findings.empty()) throw;
+  }
+  if (interrupted()) add_once(result.doubts, kInterruptedEarly);
   for (Finding& finding : result.findings) finding.of_script = true;
   result.order_findings();
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();

@@ -45,6 +45,25 @@ void undo_harmful_shortening(ScriptRunner& runner, ScenarioResult& result) {
       "the script does not bear shortened passes over its data, so it was run again with whole ones");
 }
 
+void undo_harmful_cutting(ScriptRunner& runner, ScenarioResult& result) {
+  if (runner.notes().empty() || runner.notes()[0].cuts.empty()) return;
+  const std::optional<Failure> failure = runner.run(runner.watched()).failure;
+  if (failure && failure->kind == Failure::Kind::exception) {
+    const Trial whole = with_steps(runner.watched().with(repair::kFullBatches), std::max(failure->step, 0) + 1);
+    if (const std::optional<Failure> again = runner.run(whole).failure; !again || again->where != failure->where) {
+      runner.watch_again(repair::kFullBatches, static_cast<int>(runner.watched().batches.size()));
+      result.notes.emplace_back("the script does not bear smaller batches, so it was run again with whole ones");
+      return;
+    }
+  }
+  const CutNote& cut = runner.notes()[0].cuts.front();
+  result.not_checked.push_back(
+      fmt::format("the batches at their full size: the model is large, so {} kept {} rows of each{}; --thorough takes "
+                  "them whole",
+                  runner.has_ranks() ? "each rank" : "the script", cut.rows,
+                  cut.stride > 1 ? fmt::format(", and one token in {}", cut.stride) : ""));
+}
+
 void hasten_to_the_end(ScriptRunner& runner, ScenarioResult& result) {
   const std::optional<int> pass = find_unequal_pass(runner.notes());
   if (!pass || runner.run(runner.watched()).failure || runner.notes()[0].ended_by_itself()) return;

@@ -14,4 +14,7 @@ void undo_harmful_shortening(ScriptRunner& runner, ScenarioResult& result);
 // the script counts steps in place of epochs. So the later epochs get one batch each, to see which.
 void hasten_to_the_end(ScriptRunner& runner, ScenarioResult& result);
 
+// A script that counts on the size of its batches may trip over those that were cut down.
+void undo_harmful_cutting(ScriptRunner& runner, ScenarioResult& result);
+
 }  // namespace dpcheck

@@ -70,7 +70,7 @@ Trial ScriptRung::first_trial() const {
   const std::vector<UpdateNote>& updates = ranks[0].updates;
   const std::optional<Failure> failure = loop_.failure();
   int steps = steps_;
-  if (!updates.empty() && !check_.declared.steps)
+  if (!updates.empty() && !check_.declared.steps && !check_.options.thorough)
     steps = static_cast<int>(std::clamp<int64_t>(
         kMostGradientEntries / (std::reduce(updates[0].sizes.begin(), updates[0].sizes.end()) + 1), 2, steps));
   Trial trial = runner_.watched();

@@ -88,7 +88,7 @@ class Checker {
 
  private:
   void check_file(size_t index, WorkerPools& pools, bool beside_others) {
-    if (stopped_ || !cluster_.broken().empty()) return;
+    if (stopped_ || interrupted() || !cluster_.broken().empty()) return;
     try {
       std::vector<ScenarioResult> checked{check(suite_.scenarios[index], pools)};
       for (const std::string& model : std::vector(checked.front().other_models)) {

@@ -72,6 +72,8 @@ void add_check_options(CLI::App& command, CheckArguments& arguments) {
       ->option_text("CODE[:GLOB]");
   command.add_option("--fail-on", arguments.fail_on, "The least severity that gives exit 1 (default: warning)")
       ->option_text("warning|error");
+  command.add_flag("--thorough", arguments.thorough,
+                   "Check a large model on whole batches too, however long that takes");
 }
 
 void add_write_option(CLI::App& command, CheckArguments& arguments) {
@@ -100,6 +102,7 @@ Options to_options(const CheckArguments& arguments, Options options) {
   if (!arguments.strategies.empty()) options.strategies.clear();
   for (const std::string& strategy : arguments.strategies) options.strategies.push_back(parse_strategy(strategy));
   if (arguments.steps > 0) options.steps = arguments.steps;
+  options.thorough = options.thorough || arguments.thorough;
   if (arguments.seed != 0) options.seed = arguments.seed;
   if (arguments.timeout > 0) options.timeout = arguments.timeout;
   if (!arguments.gpu_memory.empty()) options.gpu_memory = parse_bytes(arguments.gpu_memory);
@@ -143,7 +146,7 @@ int check_and_report(const CheckArguments& arguments, const Preparation& prepare
   if (link && link->rank() != 0) return host_workers(*link);
 
   Cluster cluster(link.get());
-  Terminal terminal;
+  Terminal terminal(count_trials);
   Results results{.world = cluster.world()};
   record_errors(results, [&] {
     require_places(arguments);
@@ -153,15 +156,20 @@ int check_and_report(const CheckArguments& arguments, const Preparation& prepare
     results.seed = suite.options.seed;
     BundleWriter bundles(arguments.out, suite.options);
     const auto show = [&](const ScenarioFile& file, const std::string& doing) {
-      terminal.show_progress(file.name, doing);
+      terminal.progress.show(file.name, doing);
     };
     const auto finished = [&](ScenarioResult& result) {
       bundles.save(result);
       terminal.print(result);
     };
     if (!suite.script) return check_suite(suite, cluster, {show, finished}, results);
-    ScenarioResult result =
-        suite.script([&](const std::string& doing) { terminal.show_progress("the script", doing); }, results);
+    // Nothing is shown during the script's own run, so the first progress marks its end.
+    std::once_flag ended;
+    const auto show_script = [&](const std::string& doing) {
+      std::call_once(ended, Terminal::follow_script);
+      terminal.progress.show("the script", doing);
+    };
+    ScenarioResult result = suite.script(show_script, results);
     finished(result);
     results.scenarios.push_back(std::move(result));
   });

@@ -27,6 +27,7 @@ struct CheckArguments : ReportFiles {
   std::string gpu_memory;
   std::vector<std::string> accept;
   std::string fail_on;
+  bool thorough = false;
   std::vector<std::string> allow_write;
   std::string out = "dpcheck-out";
 };

@@ -34,13 +34,13 @@ int run_doctor(const DoctorArguments& arguments) {
     options.devices = parse_devices(arguments.devices);
     if (!arguments.soak.empty()) options.soak_seconds = parse_duration(arguments.soak);
     examine_machine(
-        cluster, options, [&](const std::string& doing) { terminal.show_progress("doctor", doing); }, report);
+        cluster, options, [&](const std::string& doing) { terminal.progress.show("doctor", doing); }, report);
   });
   results.interrupted = interrupted();
   add_doctor_report(report, results);
   write_reports(arguments.reports, results, &report);
 
-  terminal.show_progress("", "");
+  terminal.progress.clear();
   std::cout << format_doctor_report(report, results) << std::flush;
   if (results.interrupted) std::cerr << "dpcheck: interrupted\n";
   if (!results.error.empty()) std::cerr << "dpcheck: " << printable(results.error) << '\n';

@@ -30,8 +30,8 @@ class Shrinker {
     // With fewer rows, a shortage of memory would only come closer to fitting.
     if (given_.raised(Failure::Kind::out_of_memory)) return best_;
     for (size_t index = 0; index < best_.size(); ++index) drop_rows(index);
-    const BatchSummary* summary = summary_of(best_.back().index, given_.runner().description());
-    for (int length = 1; summary != nullptr && length < summary->max_length; length *= 2) {
+    const int whole = length_of(best_.back(), given_.runner().description());
+    for (int length = 1; length < whole; length *= 2) {
       std::vector<BatchRecipe> shorter = best_;
       for (BatchRecipe& batch : shorter) batch.max_length = length;
       if (keep_if_fails(shorter)) break;
@@ -98,7 +98,7 @@ std::string describe_size(const std::vector<BatchRecipe>& batches, const Descrip
   const BatchRecipe& last = batches.back();
   const auto rows = std::ssize(rows_of(last, description));
   std::string size = rows > 0 ? counted(rows, "row") : "the whole batch";
-  if (last.max_length > 0) size += fmt::format(" of length {}", last.max_length);
+  if (last.max_length > 0 || last.stride > 1) size += fmt::format(" of length {}", length_of(last, description));
   return batches.size() == 1 ? size : fmt::format("{} batches, the last with {}", batches.size(), size);
 }
 

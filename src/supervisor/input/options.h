@@ -21,6 +21,7 @@ struct Options {
   std::vector<std::string> accept;
   bool fail_on_warnings = true;
   bool shrink = true;
+  bool thorough = false;              // the work is not sized to the model
   std::vector<BatchRecipe> replayed;  // if given, the only batches
 };
 

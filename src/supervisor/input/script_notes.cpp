@@ -12,6 +12,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MeetingNote, step, rank, world)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(WrapperNote, step, kind, gpus, axis, buffers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RootNote, step, gpus, sharded)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(UpdateNote, step, rates, stale, loss, names, sizes, weights, gradients)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CutNote, step, rows, stride)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PassNote, step, dataset, number)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OrderNote, step, dataset, number, length, size, shortened, indices)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BatchNote, step, dataset, number, backwards, digests)
@@ -60,6 +61,7 @@ RankNotes read_notes(const std::filesystem::path& journal) {
                                                          {"pass", into(&RankNotes::passes)},
                                                          {"evaluating", into(&RankNotes::evaluating)},
                                                          {"order", into(&RankNotes::orders)},
+                                                         {"cut", into(&RankNotes::cuts)},
                                                          {"batch", into(&RankNotes::batches)},
                                                          {"pass_end", into(&RankNotes::pass_ends)},
                                                          {"identity", into(&RankNotes::identities)},

@@ -59,6 +59,12 @@ struct OrderNote : PassNote {
   std::vector<int64_t> indices;
 };
 
+// A large model's batches were cut down.
+struct CutNote : Note {
+  int rows = 0;    // that a process keeps of each
+  int stride = 1;  // of the tokens that are kept
+};
+
 struct BatchNote : PassNote {
   int backwards = 0;  // of the whole run, before it
   std::vector<int64_t> digests;
@@ -151,6 +157,7 @@ struct RankNotes {
   std::vector<Note> backwards, clips, schedules, joins, saves, enlarged, evaluated_in;
   std::vector<PassNote> passes, evaluating;
   std::vector<OrderNote> orders;
+  std::vector<CutNote> cuts;
   std::vector<BatchNote> batches, pass_ends;
   std::vector<IdentityNote> identities;
   std::vector<RowsNote> rows;

@@ -33,6 +33,12 @@ std::vector<int> rows_of(const BatchRecipe& recipe, const Description& descripti
   return recipe.rows.empty() && summary != nullptr ? first_rows(summary->rows) : recipe.rows;
 }
 
+int length_of(const BatchRecipe& recipe, const Description& description) {
+  const BatchSummary* summary = summary_of(recipe.index, description);
+  if (recipe.max_length > 0 || summary == nullptr) return recipe.max_length;
+  return (summary->max_length + recipe.stride - 1) / recipe.stride;
+}
+
 std::vector<int> some_rows(const BatchSummary& batch, int count) {
   std::vector<int> rows = batch.keys.empty() ? first_rows(batch.rows) : descending(batch.keys.front());
   rows = repeat_evenly(rows, count);
@@ -56,8 +62,8 @@ std::vector<BatchRecipe> hard_splits(const BatchSummary& batch, StrategyKind str
   };
   if (batch.rows < 2) return recipes;
   // Ranks may cut their rows again, into micro-batches, so they keep as many as they had.
-  const int each =
-      traits_of(strategy).deals_rows ? std::min(batch.rows, most_rows) / gpus : std::clamp(batch.rows / gpus, 2, 4);
+  const int share = std::min(batch.rows, most_rows) / gpus;
+  const int each = traits_of(strategy).deals_rows ? share : std::clamp(share, 2, 4);
   for (size_t i = 0; each > 0 && i < std::min(batch.keys.size(), kMostKeys); ++i) {
     const std::vector<int> order = descending(batch.keys[i]);
     std::vector<int> rows = repeat_evenly(order, each * (gpus - 1));

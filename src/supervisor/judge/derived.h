@@ -14,6 +14,9 @@ const BatchSummary* summary_of(int index, const Description& description);
 // Empty where the batch cannot be cut.
 std::vector<int> rows_of(const BatchRecipe& recipe, const Description& description);
 
+// The padded length of the recipe's batch; 0 if it has none.
+int length_of(const BatchRecipe& recipe, const Description& description);
+
 // `count` rows in the same order, each of `rows` about equally often.
 std::vector<int> repeat_evenly(const std::vector<int>& rows, int count);
 

@@ -84,7 +84,9 @@ RecordOptions Judge::recording_for(const Trial& trial, const std::optional<Trial
 // NOLINTNEXTLINE(misc-no-recursion): the reference has none of its own
 Judge::Kept& Judge::keep(const Trial& trial, const std::optional<Trial>& reference) {
   const auto serves = [&](const Kept& one) {
-    return one.trial == trial && (!one.only_against || one.only_against == reference);
+    Trial alike = trial;
+    if (shares_references && trial.wrapping == Wrapping::whole && !one.run.failure) alike.strategy = one.trial.strategy;
+    return one.trial == alike && (!one.only_against || one.only_against == reference);
   };
   if (const auto found = std::ranges::find_if(kept_, serves); found != kept_.end()) {
     kept_.splice(kept_.begin(), kept_, found);

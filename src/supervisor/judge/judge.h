@@ -42,6 +42,7 @@ class Judge {
 
   Devices reference_devices = Devices::cpu;  // where references run
   Precision reference_precision = Precision::float64;
+  bool shares_references = false;  // a run on one device that passed under one strategy serves the others too
 
  private:
   struct Kept {

@@ -99,7 +99,7 @@ std::string describe_batch(const BatchRecipe& batch, const Description& descript
   const BatchSummary* summary = summary_of(batch.index, description);
   const auto rows = std::ssize(rows_of(batch, description));
   if (summary == nullptr || rows == 0) return summary == nullptr ? "" : counted(summary->elements, "value");
-  const int length = batch.max_length > 0 ? batch.max_length : summary->max_length;
+  const int length = length_of(batch, description);
   return counted(rows, "row") + (length > 0 ? fmt::format(" of length {}", length) : "");
 }
 

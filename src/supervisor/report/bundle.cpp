@@ -35,6 +35,7 @@ Json manifest_of(const ScenarioResult& result, const Finding& finding, const Opt
   for (const BatchRecipe& batch : finding.smallest) {
     batches.push_back(
         {{"index", batch.index}, {"rows", batch.rows}, {"max_length", batch.max_length}, {"derived", batch.derived}});
+    if (batch.stride > 1) batches.back()["stride"] = batch.stride;
   }
   const fs::path scenario = fs::absolute(result.file.path).lexically_normal();
   const Trial& trial = finding.trial;
@@ -118,6 +119,7 @@ Bundle interpret(const Json& manifest, const fs::path& folder) {
   for (const Json& batch : manifest.at("batches")) {
     BatchRecipe& recipe = options.replayed.emplace_back(BatchRecipe{
         in_range(batch.at("index"), 0, kMost), {}, in_range(batch.at("max_length"), 0, kMost), batch.at("derived")});
+    recipe.stride = in_range(batch.value("stride", Json(1)), 1, kMost);
     for (const Json& row : batch.at("rows")) recipe.rows.push_back(in_range(row, 0, kMost));
     options.steps = std::max(options.steps.value_or(1), recipe.index + 1);
   }

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -206,40 +205,34 @@ std::vector<std::string> describe_files(const FileChanges& files) {
 
 std::string format_summary(const Results& results) {
   const auto passed = std::ranges::count(results.scenarios, 0, &ScenarioResult::status);
-  const std::string skipped = results.not_run > 0 ? fmt::format(", {} skipped", results.not_run) : "";
-  return fmt::format("{} passed, {} failed{}\n", passed, std::ssize(results.scenarios) - passed, skipped);
+  const auto unchecked = std::ranges::count(results.scenarios, 3, &ScenarioResult::status);
+  const auto skipped = unchecked + results.not_run;
+  return fmt::format("{} passed, {} failed{}\n", passed, std::ssize(results.scenarios) - passed - unchecked,
+                     skipped > 0 ? fmt::format(", {} skipped", skipped) : "");
 }
 
-Terminal::Terminal()
-    : colour_(!is_set("NO_COLOR") && (is_set("FORCE_COLOR") || is_capable_terminal(STDOUT_FILENO))),
-      interactive_(is_capable_terminal(STDERR_FILENO)) {}
+Terminal::Terminal(std::function<int()> count_runs)
+    : progress(is_capable_terminal(STDERR_FILENO), std::move(count_runs)),
+      colour_(!is_set("NO_COLOR") && (is_set("FORCE_COLOR") || is_capable_terminal(STDOUT_FILENO))) {}
 
-// Plain spaces and a carriage return, so that NO_COLOR leaves no escape at all.
-void Terminal::show_progress(const std::string& name, const std::string& doing) {
-  if (!interactive_) return;
-  winsize size{};
-  const size_t width = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1 ? size.ws_col - 1 : 79;
-  std::string line = name.empty() ? "" : fmt::format("     {}: {} ...", name, doing);
-  std::ranges::replace(line, '\n', ' ');
-  put(fmt::format("\r{:<{}.{}}\r", printable(line), width, width), stderr);
-  progress_shown_ = !name.empty();
-}
-
-void Terminal::clear_progress() {
-  if (progress_shown_) show_progress("", "");
+void Terminal::follow_script() {
+  put("\n", stdout);
+  if (isatty(STDOUT_FILENO) == 0 && isatty(STDERR_FILENO) != 0) put("\n", stderr);
 }
 
 void Terminal::print(const ScenarioResult& result) {
-  clear_progress();
+  progress.clear();
   put(format_scenario(result, colour_), stdout);
 }
 
 void Terminal::finish(const Results& results) {
-  clear_progress();
+  progress.clear();
   if (results.interrupted) put("dpcheck: interrupted\n", stderr);
   if (!results.error.empty()) put(fmt::format("dpcheck: {}\n", indented(results.error, 2)), stderr);
   for (const std::string& line : describe_files(results.files))
     put(fmt::format("files: {}\n", indented(line, 7)), stdout);
+  const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - began_;
+  if (results.scenarios.size() > 1) put(fmt::format("time: {:.1f} s in all\n", waited.count()), stdout);
   put(format_annotations(results) + format_summary(results), stdout);
 }
 

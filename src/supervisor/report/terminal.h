@@ -4,6 +4,7 @@
 #include <string>
 
 #include "supervisor/diagnose/result.h"
+#include "supervisor/report/progress.h"
 
 namespace dpcheck {
 
@@ -21,25 +22,25 @@ std::vector<std::string> describe_not_reached(const ScenarioResult& result);
 std::string format_finding(const Finding& finding, bool colour);
 std::string format_scenario(const ScenarioResult& result, bool colour);
 
-// `N passed, N failed`
 std::vector<std::string> describe_files(const FileChanges& files);
+// `N passed, N failed`. What could not be checked counts as skipped.
 std::string format_summary(const Results& results);
 
-// Prints each scenario as it ends, and on a terminal keeps one line of progress below.
+// Prints each scenario as it ends, and the progress between them.
 class Terminal {
  public:
-  Terminal();
+  explicit Terminal(std::function<int()> count_runs = {});
 
-  void show_progress(const std::string& name, const std::string& doing);
+  // A script's output may end in the middle of a line, as a progress bar does.
+  static void follow_script();
   void print(const ScenarioResult& result);
   void finish(const Results& results);
 
- private:
-  void clear_progress();
+  ProgressLine progress;
 
+ private:
   bool colour_;
-  bool interactive_;
-  bool progress_shown_ = false;
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
 };
 
 }  // namespace dpcheck

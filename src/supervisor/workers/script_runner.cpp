@@ -133,6 +133,8 @@ std::string ScriptRunner::settings_for(const Trial& trial, bool first) const {
       {"steps", settings_.steps},
       {"steps_given", settings_.steps_given},
       {"seed", settings_.seed},
+      // Real GPUs are fast, and whether a batch fits shows only at its full size.
+      {"cuts_batches", !settings_.thorough && !is_real(script_.devices) && script_.gpu_memory == 0},
       {"entry", settings_.entry},
       {"constructors", settings_.constructors},
       {"store", runs_ / "store"},
@@ -201,9 +203,10 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
   for (const auto& [earlier, run] : recent_) {
     if (earlier == trial) return run;
   }
-  TrialRun run = rerun(Run{trial}, trial).run;
+  const Run request{.trial = trial, .folds_gradients = folds_gradients};
+  TrialRun run = rerun(request, trial).run;
   if (on_one_gpu(trial) && script_.processes > 0 && run.notes->empty() && !std::exchange(needs_all_gpus_, true))
-    run = rerun(Run{trial}, trial).run;
+    run = rerun(request, trial).run;
   if (run.ranks.empty() && !run.failure) run.failure = Failure{.message = "it ended before any model ran", .step = -1};
   if (is_reference(trial) && run.ranks.size() > 1) {
     run.ranks.resize(1);

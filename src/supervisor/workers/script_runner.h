@@ -18,6 +18,7 @@ struct ScriptSettings {
   std::filesystem::path out;
   std::string name;
   std::vector<std::string> allow_write;
+  bool thorough = false;
 };
 
 class ScriptRunner final : public TrialRunner {

@@ -9,6 +9,7 @@ namespace dpcheck {
 namespace {
 
 std::atomic<int> last_key = 0;
+std::atomic<int> trials_begun = 0;
 
 // An error of its own comes before a mismatch, and that before the failure of a rank that only stood by.
 int blame(const Failure& failure) {
@@ -50,6 +51,8 @@ CardMemory TrialRun::fullest_card() const {
   }
   return fullest;
 }
+
+int count_trials() { return trials_begun; }
 
 Runtime runtime_for(const Source& source, bool virtual_gpus) {
   using Kind = Source::Kind;
@@ -164,7 +167,7 @@ TrialRun TrialRunner::run_trial(const Trial& trial, const std::vector<int>& card
   for (int rank = 0; rank < world; ++rank) {
     RankPlacement placed = placement(pool, trial, rank, world);
     if (!cards.empty()) placed.device_indices = trial.has_ranks() ? std::vector{cards.at(rank)} : cards;
-    requests.emplace_back(Run{trial, placed, recording.small_outputs_only});
+    requests.emplace_back(Run{trial, placed, recording.small_outputs_only, folds_gradients});
   }
 
   const bool is_reference = trial.wrapping == Wrapping::whole && !is_real(trial.devices);
@@ -195,6 +198,11 @@ TrialRun TrialRunner::run_trial(const Trial& trial, const std::vector<int>& card
         "the reference was still computing when its time was up: give it a longer --timeout, or smaller batches");
   }
   return run;
+}
+
+TrialRun TrialRunner::run_once(const Trial& trial, const std::vector<int>& cards, const RecordOptions& recording) {
+  ++trials_begun;
+  return run_trial(trial, cards, recording);
 }
 
 TrialRun TrialRunner::run(const Trial& trial, const RecordOptions& recording) {

@@ -29,6 +29,12 @@ struct RecordOptions {
 // By their kind, their devices, and whether they are ranks.
 using WorkerPools = std::map<std::tuple<Runtime, Devices, bool>, WorkerPool>;
 
+// A model of more weights has its gradients folded, and is checked in its own precision first.
+inline constexpr int64_t kManyWeights = 16'000'000;
+
+// In this process so far.
+int count_trials();
+
 Runtime runtime_for(const Source& source, bool virtual_gpus);
 
 class TrialRunner {
@@ -48,9 +54,10 @@ class TrialRunner {
   TrialRun run(const Trial& trial, const RecordOptions& recording = {});
 
   // Without `run_instead`. `cards`, if given, has the GPU of each replica or rank.
-  TrialRun run_once(const Trial& trial, const std::vector<int>& cards = {}, const RecordOptions& recording = {}) {
-    return run_trial(trial, cards, recording);
-  }
+  TrialRun run_once(const Trial& trial, const std::vector<int>& cards = {}, const RecordOptions& recording = {});
+
+  // Set before any run that is compared. See engine/tensors/fold.h.
+  bool folds_gradients = false;
 
   // If set, it runs trials in place of run_once().
   std::function<TrialRun(const Trial&)> run_instead;

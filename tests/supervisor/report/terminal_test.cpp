@@ -71,11 +71,11 @@ TEST(TerminalReport, AFailureEndsWithWhatLiesBehindIt) {
   EXPECT_FALSE(contains(format_scenario(result, false), "nothing else was found"));
 }
 
-TEST(TerminalReport, TheLastLineCountsDoubtsAsFailed) {
+TEST(TerminalReport, TheLastLineCountsDoubtsAsSkipped) {
   Results results{.scenarios = {{}, {.doubts = {"no GPU"}}, {.unreadable = true}}};
-  EXPECT_EQ(format_summary(results), "1 passed, 2 failed\n");
+  EXPECT_EQ(format_summary(results), "1 passed, 1 failed, 1 skipped\n");
   results.not_run = 4;
-  EXPECT_EQ(format_summary(results), "1 passed, 2 failed, 4 skipped\n");
+  EXPECT_EQ(format_summary(results), "1 passed, 1 failed, 5 skipped\n");
 }
 
 bool prints_colour(const char* force_color, const char* no_color) {

@@ -115,6 +115,17 @@ def _reduce_stubborn(value: Any) -> Any:
 
 
 @contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    """`catch_warnings` would forget which ones were shown, and the script's own would then come again and again."""
+    filters: Any = warnings.filters
+    filters.insert(0, ignoring := ("ignore", None, Warning, None, 0))
+    try:
+        yield
+    finally:
+        filters.remove(ignoring)
+
+
+@contextlib.contextmanager
 def _own_code_by_value(cloudpickle: Any) -> Iterator[None]:
     """Importing the script's modules again would repeat their work, and lose what the script has set in them."""
     homes = tuple(os.path.join(os.path.realpath(folder), "") for folder in (sys.path[0], "."))
@@ -158,8 +169,7 @@ def dump(value: Any, file: IO[bytes], parts: Mapping[int, str] | None = None) ->
         return NotImplemented if known and not isinstance(one, io.IOBase) else _reduce_stubborn(one)
 
     pickler = type("Pickler", (base,), {"reducer_override": reducer_override})
-    with _own_code_by_value(cloudpickle), warnings.catch_warnings(), torch.inference_mode(False):
-        warnings.simplefilter("ignore")
+    with _own_code_by_value(cloudpickle), _without_warnings(), torch.inference_mode(False):
         torch.save(value, file, types.SimpleNamespace(Pickler=pickler, __name__=""), pickle.HIGHEST_PROTOCOL)
 
 
@@ -177,8 +187,7 @@ def load(
         return storage if device.type == "cpu" else torch.serialization.default_restore_location(storage, str(device))
 
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with _without_warnings():
             return torch.load(path, restore, weights_only=False)
     finally:
         Loading.root = None

@@ -48,8 +48,11 @@ class Keeping:
     collate: Callable[[Any], Any]
     takes_list: bool
     store_is_full: str  # if this file exists
+    cut: Callable[[list[Any]], list[Any]] | None
 
     def __call__(self, examples: Any) -> tuple[Any, bytes]:
+        if self.cut is not None and self.takes_list and isinstance(examples, list) and examples:
+            examples = self.cut(examples)
         packed = b""
         if not os.path.exists(self.store_is_full) and (isinstance(examples, list) or not self.takes_list):
             try:

@@ -20,6 +20,7 @@ from . import examples, samplers
 from .pace import Pace
 from .patching import around
 from .run import Run, Site, here
+from .sizes import Sizes
 from .updates import Updates
 
 _ORDERS_NOTED = 2  # passes over each dataset
@@ -62,6 +63,7 @@ class Loaders:
     def __init__(self, run: Run, updates: Updates, pace: Pace) -> None:
         self._run, self._updates, self._pace = run, updates, pace
         self._examples = examples.Examples(run)
+        self._sizes = Sizes(run)
         self._datasets: dict[int, _Dataset] = {}
         self._latest: tuple[int, int] | None = None  # the pass that gave the last batch, until a model is called
         self._evaluating: set[tuple[int, int]] = set()
@@ -101,7 +103,7 @@ class Loaders:
 
     def _cycle(self, dataset: _Dataset) -> int:
         """It stays, since the script may have planned with its loader's length."""
-        dataset.cycle = dataset.cycle or samplers.cycle_for(self._updates.first_weights)
+        dataset.cycle = dataset.cycle or samplers.cycle_for(self._updates.first_weights or self._sizes.count_weights())
         return dataset.cycle
 
     def _index_sampler(self, original: Callable[[Any], Any], loader: Any) -> Any:
@@ -161,7 +163,9 @@ class Loaders:
 
     def _start(self, original: Callable[[Any], Iterator[Any]], loader: Any) -> Iterator[Any]:
         collate = loader.collate_fn
-        loader.collate_fn = examples.Keeping(collate, loader._auto_collation, self._run.stored("full"))
+        loader.collate_fn = examples.Keeping(
+            collate, loader._auto_collation, self._run.stored("full"), self._sizes.cut()
+        )
         try:
             return original(loader)
         finally:
@@ -203,7 +207,7 @@ class Loaders:
                 run.begin_steps()
                 self._updates.keeps_draws_constant = True
                 run.set_constant_draws(True)
-            if loader.batch_size is not None and len(rows) > loader.batch_size:
+            if loader.batch_size is not None and len(rows) > (self._sizes.most_rows() or loader.batch_size):
                 run.note("enlarged", site=None)
             with run.constant_draws():
                 batch = loader.collate_fn(rows if loader._auto_collation else rows[0])

@@ -141,9 +141,12 @@ class MetricCheck {
       return dealt.contains(one.first) && one.second.agrees_with(dealt.at(one.first));
     });
     const bool only_dealing = dealt.contains(key) && figure.agrees_with(dealt.at(key));
-    if (only_dealing && !is_padded())
+    if (only_dealing && (!is_padded() || is_partial()))
       return loop_.checked("the figures that follow the first evaluation, against one GPU with the same batches");
-    report(figure, wanted.at(key), only_dealing);
+    // Then one GPU has read other rows by itself, and the ranks may rightly have dropped their sampler's padding.
+    if (is_partial() && (!dealt.contains(key) || (is_padded() && gathers())))
+      return loop_.not_checked("what the script reports of its evaluation, since only a part of that was run");
+    report(figure, is_partial() ? dealt.at(key) : wanted.at(key), only_dealing);
   }
 
  private:
@@ -210,6 +213,19 @@ class MetricCheck {
     const std::vector<int64_t> rows = evaluated_rows(size);
     const int64_t total = std::reduce(rows.begin(), rows.end());
     return total > size && total < 2 * size;
+  }
+
+  bool is_partial() const {
+    const RankNotes& seen = loop_.ranks()[0];
+    const auto pass = std::ranges::find(seen.evaluating, step_, &Note::step);
+    const OrderNote* order = pass == seen.evaluating.end() ? nullptr : order_of(seen, pass->dataset, pass->number);
+    return !seen.cuts.empty() || (order != nullptr && order->shortened);
+  }
+
+  bool gathers() const {
+    return std::ranges::any_of(loop_.ranks()[0].collectives, [&](const CollectiveNote& call) {
+      return call.step == step_ && call.operation.find("gather") != std::string::npos;
+    });
   }
 
   void report(const Figure& figure, const Figure& wanted, bool is_padding) const {
