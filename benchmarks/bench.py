@@ -21,7 +21,7 @@ print(json.dumps({
     "version": torch.__version__,
     "folder": torch.__path__[0],
     "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
-    "transformers": importlib.util.find_spec("transformers") is not None,
+    "libraries": [name for name in ("accelerate", "torchvision", "transformers") if importlib.util.find_spec(name)],
 }))
 """
 
@@ -50,6 +50,10 @@ class Bench:
     def need_gpu(self) -> None:
         if not self.torch["gpu"]:
             raise Skipped("no GPU")
+
+    def need(self, *libraries: str) -> None:
+        if missing := [name for name in libraries if name not in self.torch["libraries"]]:
+            raise Skipped(f"no {missing[0]}")
 
     def hardware(self) -> str:
         named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)

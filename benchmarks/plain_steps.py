@@ -1,30 +1,35 @@
-"""plain_steps.py SCENARIO: prints the median time of the scenario's own training steps on the CPU, as JSON."""
+"""plain_steps.py FILE [ARGUMENT...]: prints the time of a scenario's or a script's second training step, as JSON."""
 
 import json
+import os
 import runpy
-import statistics
 import sys
 import time
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-STEPS = 3  # after one to warm up
+ends = []
 
 
-def main(path: str) -> None:
-    scenario = runpy.run_path(path)
+def note_step(*_: object) -> None:
+    ends.append(time.perf_counter())
+    if len(ends) == 2:
+        print("\n" + json.dumps({"seconds": ends[1] - ends[0]}), flush=True)
+        os._exit(0)
+
+
+def train(scenario: dict) -> None:
     model = scenario["model"]()
     optimizer = torch.optim.AdamW(model.parameters())
     batch = next(iter(scenario["batches"]()))
-    seconds = []
-    for _ in range(1 + STEPS):
-        began = time.perf_counter()
+    while True:
         optimizer.zero_grad()
         scenario["step"](model, batch, torch.device("cpu")).backward()
         optimizer.step()
-        seconds.append(time.perf_counter() - began)
-    print(json.dumps({"seconds": statistics.median(seconds[1:])}))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    register_optimizer_step_post_hook(note_step)
+    del sys.argv[0]
+    train(runpy.run_path(sys.argv[0]))  # a script has ended the process by then

@@ -14,6 +14,7 @@ from typing import Any
 
 import build_part
 import case_parts
+import script_parts
 import size_parts
 import small_parts
 from bench import ROOT, Bench
@@ -32,6 +33,11 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "start": small_parts.start,
     "speaker": size_parts.speaker,
     "bert": size_parts.bert,
+    "loop": script_parts.loop,
+    "trainer": script_parts.trainer,
+    "resnet": script_parts.resnet,
+    "data": script_parts.data,
+    "gpt2": script_parts.gpt2,
     "scaling": size_parts.scaling,
     "ranks": size_parts.ranks,
     "build": build_part.build,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench import HERE, ROOT, Bench
 from figures import GIB, Figure
-from timed_runs import Run, Skipped, check
+from timed_runs import Run, check, timed
 
 
 @dataclasses.dataclass
@@ -44,13 +44,14 @@ def speaker(bench: Bench) -> Iterator[Figure]:
 
 
 def bert(bench: Bench) -> Iterator[Figure]:
-    if not bench.torch["transformers"]:
-        raise Skipped("no transformers")
+    bench.need("transformers")
+    step = timed([bench.python, HERE / "plain_steps.py", HERE / "scenarios/bert.py"]).json_lines()[0]["seconds"]
     run = partial(check, bench.dpcheck, [HERE / "scenarios/bert.py"], "dp,ddp", env={"HF_HUB_OFFLINE": 1}, memory=True)
     (cost,) = costs_in_turns(bench.repeats or 1, run)
-    yield Figure("BERT-base, 8 rows of up to 128 tokens, both wrappers, 2 virtual GPUs: time", cost.seconds)
+    work = "BERT-base, 8 rows of up to 128 tokens, both wrappers, 2 virtual GPUs, against one of its own steps"
+    yield Figure(work, cost.seconds, step, at_most=15)
     sampling = f"samples up to {cost.longest_gap:.1f} s apart"
-    yield Figure(f"BERT-base: peak memory ({sampling})", cost.peak, unit="bytes", under=12 * GIB)
+    yield Figure(f"BERT-base: peak memory ({sampling})", cost.peak, unit="bytes", under=6 * GIB)
     yield Figure("BERT-base: the supervisor's peak", cost.supervisor_peak, unit="bytes")
 
 

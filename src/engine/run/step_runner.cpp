@@ -74,7 +74,8 @@ std::vector<Interceptor> StepRunner::interceptors() {
 void StepRunner::start() {
   {
     const InterceptorChain remembering({std::bind_front(&RememberedDraws::around, &scenario_.draws)});
-    const Intercepting on(trial_.reseed == 0);
+    // Virtual ranks would each hold a copy in the memory that they all share.
+    const Intercepting on(trial_.reseed == 0 && (is_real(trial_.devices) || !trial_.has_ranks()));
     model_ = scenario_.subject->build(session_, (scenario_.seed + trial_.reseed) % (int64_t{1} << 32U));
   }
   session_.attach(*model_);

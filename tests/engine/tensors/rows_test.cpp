@@ -62,6 +62,19 @@ TEST(Rows, ShorteningCutsTimeAndLengthsTogether) {
       same(shorten(batch, 0, 2), Value::tuple(numbered({3, 5}).narrow(1, 0, 2), integers({2, 1, 2}), batch[2])));
 }
 
+TEST(Rows, ThinningKeepsLengthsApart) {
+  const Value batch = Value::tuple(numbered({3, 8}), integers({8, 1, 5}), integers({4, 0, 3}));
+  EXPECT_TRUE(same(thin(batch, 0, 2), Value::tuple(numbered({3, 8}).slice(1, 0, 8, 2), integers({4, 1, 3}), batch[2])));
+}
+
+TEST(Rows, PositionsAreTokensFramesOrPiecesOfAPicture) {
+  const at::Tensor labels = integers({0, 1});
+  EXPECT_EQ(count_positions(Value::tuple(at::zeros({2, 70}, at::kLong), labels), 0), 70);
+  EXPECT_EQ(count_positions(Value::tuple(at::zeros({70, 2, 5}), labels), 1), 70);
+  EXPECT_EQ(count_positions(Value::tuple(at::zeros({2, 700}), labels), 0), 1);
+  EXPECT_EQ(count_positions(Value::tuple(at::zeros({2, 3, 64, 64}), labels), 0), 12);
+}
+
 TEST(Paths, ReadAsTheUserWouldWriteThem) {
   const Value track = of_kind(Value::Kind::object, Value::dict({{"points", Value::tuple(1, 2)}}));
   const Value arguments = Value::dict({{"ticket", Value::dict({{"track", track}})}});

@@ -69,3 +69,16 @@ def test_ending_before_any_model_is_status_3_and_saves_no_scenario(execute):
     done = execute("--save-scenario", "saved.py", "idle.py", files={"idle.py": b"print('ran: yes')\n"})
     assert (done.status, done.said("ran")) == (3, ["yes"]), done
     assert not (done.folder / "saved.py").exists()
+
+
+def test_a_warning_appears_as_often_as_without_us(execute):
+    script = """
+import warnings, torch
+model = torch.nn.DataParallel(torch.nn.Linear(3, 2).cuda())
+for _ in range(4):
+    warnings.warn("only once")
+    model(torch.randn(4, 3)).square().mean().backward()
+"""
+    done = execute("warns.py", files={"warns.py": script})
+    done.assert_passed()
+    assert done.stderr.count("UserWarning: only once") == 1, done

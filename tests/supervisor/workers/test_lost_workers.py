@@ -69,7 +69,7 @@ def test_leaving_with_status_zero_is_no_pass(report, name):
 
 def test_the_run_goes_on_and_only_dpcheck_writes_the_report(report):
     assert report["then_sound"]["passed"], report
-    assert [line for line in report.stdout.splitlines() if " passed, " in line] == ["1 passed, 7 failed"]
+    assert [line for line in report.stdout.splitlines() if " passed, " in line] == ["1 passed, 5 failed, 2 skipped"]
 
 
 def test_an_interrupt_reports_what_is_done_and_leaves_no_worker(command, write_files):
@@ -92,6 +92,8 @@ def test_an_interrupt_reports_what_is_done_and_leaves_no_worker(command, write_f
         assert (started, process.returncode) == (b"!", 130)
         assert alive.read(1) == b"", "the worker still holds its end of the pipe"
     assert printed.splitlines()[-1] == "1 passed, 0 failed, 1 skipped"
+    partial = printed.partition("???? b: inconclusive")[2]
+    assert "agree: CPU, 1 GPU" in partial and "since it was interrupted" in partial, printed
     assert json.loads((folder / "report.json").read_text())["exit_status"] == 130
 
 

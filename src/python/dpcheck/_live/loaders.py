@@ -135,6 +135,7 @@ class Loaders:
         if run.watches:
             noted = [batch if isinstance(batch, list) else [batch] for batch in batches]
             rows = list(itertools.chain(*noted)) if dataset.passes <= _ORDERS_NOTED else []
+            are_numbers = all(issubclass(kind, numbers.Integral) for kind in set(map(type, rows)))
             run.note(
                 "order",
                 dataset=dataset.number,
@@ -142,7 +143,7 @@ class Loaders:
                 length=length,
                 shortened=shortened,
                 size=samplers.length_of(dataset.data) or 0,
-                indices=list(map(int, rows)) if all(isinstance(row, numbers.Integral) for row in rows) else [],
+                indices=list(map(int, rows)) if are_numbers else [],
             )
         return batches
 

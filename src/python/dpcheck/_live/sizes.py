@@ -53,13 +53,17 @@ def _positions(value: Any) -> int:
     return max(map(_positions, _items(value)), default=1)
 
 
+def _is_long(value: Any) -> bool:
+    return _tokens(value) is not None and len(value) >= _LEAST_LENGTH
+
+
 def _thin(example: Any, stride: int) -> Any:
     """Every `stride`-th token, so that padding stays in proportion. A number that counts them is scaled too."""
-    sequences = [tokens for one in _items(example) if (tokens := _tokens(one)) is not None]
-    counts = {int(count) for one in sequences for count in (len(one), one.count_nonzero()) if count >= _LEAST_LENGTH}
+    sequences = [_tokens(one) for one in _items(example) if _is_long(one)]
+    counts = {int(count) for one in sequences for count in (len(one), one.count_nonzero())}
 
     def thinned(value: Any) -> Any:
-        if _tokens(value) is not None:
+        if _is_long(value):
             return value[::stride]
         return -(-int(value) // stride) if isinstance(value, numbers.Integral) and value in counts else value
 
@@ -82,7 +86,11 @@ class Cut:
     is_first_rank: bool
 
     def _decide(self, examples: list[Any]) -> list[int]:
-        positions = max(map(_positions, examples))
+        try:
+            positions = max(map(_positions, examples))
+            can_thin = _positions(_thin(examples[0], 2)) < _positions(examples[0])
+        except Exception:  # examples of an unknown kind stay whole
+            positions, can_thin = 0, False
         work = self.weights * positions * len(examples)
         worker = torch.utils.data.get_worker_info()
         if not self.is_first_rank or (worker is not None and worker.id > 0):
@@ -92,8 +100,7 @@ class Cut:
             while not os.path.exists(self.path) and time.monotonic() < deadline:
                 time.sleep(0.01)
         excess = self.weights * positions * min(self.rows, len(examples)) / _MOST_WORK_OF_FEW_ROWS
-        stride = max(1, min(math.ceil(excess), positions // _LEAST_LENGTH))
-        stride = stride if _positions(_thin(examples[0], 2)) < _positions(examples[0]) else 1
+        stride = max(1, min(math.ceil(excess), positions // _LEAST_LENGTH)) if can_thin else 1
         is_cut = work > _MOST_WORK and (len(examples) > self.rows or stride > 1)
         with open(draft := f"{self.path}.{os.getpid()}", "w", encoding="utf-8") as file:
             json.dump([self.rows, stride] if is_cut else [0, 1], file)

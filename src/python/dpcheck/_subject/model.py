@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -15,6 +16,8 @@ from .entry import Entry
 from .holders import Holders
 from .routing import RoutedModel, graph_of
 from .wrappers import DEFAULT_WRAP, WRAPPERS
+
+_MANY_WEIGHTS = 16_000_000  # a collection takes longer than a small model's trial
 
 
 class ModelSource(Protocol):
@@ -83,7 +86,11 @@ class Model(RoutedModel):
     def close(self) -> None:
         RoutedModel.running = None
         # The model is part of reference cycles, and its memory must be free before the next trial.
+        is_ddp = isinstance(vars(self).get("wrapped"), nn.parallel.DistributedDataParallel)
+        is_large = is_ddp and sum(one.numel() for _, one in self.parameters()) > _MANY_WEIGHTS
         vars(self).clear()
+        if is_large:
+            gc.collect()  # DDP has cycles of its own
 
     def wrap(self) -> None:
         strategy, devices = self.settings.strategy, self.settings.devices

@@ -42,7 +42,10 @@ constexpr const char* kOneShuffle =
     "shuffle with one seed on every rank, which changes with the epoch, and then take each rank's slice, as "
     "DistributedSampler does";
 
-int64_t count_distinct(const std::vector<int64_t>& rows) { return std::ssize(std::set(rows.begin(), rows.end())); }
+int64_t count_distinct(std::vector<int64_t> rows) {
+  std::ranges::sort(rows);
+  return std::ranges::unique(rows).begin() - rows.begin();
+}
 
 void check_reshuffling(Loop& loop, const PassNote& pass) {
   const auto repeats = [&](const RankNotes& notes) -> std::optional<bool> {

@@ -65,6 +65,11 @@ class Job:
         return {scenario["name"]: scenario["verdict"] for scenario in self.report["scenarios"]}
 
     @property
+    def decided(self):
+        """Without what was interrupted half-way."""
+        return {name: verdict for name, verdict in self.verdicts.items() if verdict != "inconclusive"}
+
+    @property
     def errors(self):
         return (self.folder / "errors.txt").read_text()
 

@@ -1,0 +1,71 @@
+"""The parts that time `dpcheck exec`."""
+
+import csv
+import shlex
+import statistics
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+
+from bench import HERE, ROOT, Bench
+from figures import Figure
+from timed_runs import Run, in_turns, timed
+
+LOOP = ROOT / "tests/python/live/corpus/loop"
+DDP_TRAINING = HERE / "scripts/ddp_training.py"
+
+
+def execute(bench: Bench, *words: object, devices: str = "virtual") -> Run:
+    """It must pass."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return timed(["env", "-C", scratch, bench.dpcheck, "exec", "--devices", devices, *words])
+
+
+def seconds(bench: Bench, *words: object, devices: str = "virtual") -> float:
+    return execute(bench, *words, devices=devices).seconds
+
+
+def loop(bench: Bench) -> Iterator[Figure]:
+    bench.need("accelerate")
+    lines = (LOOP / "expected.tsv").read_text(encoding="utf-8").splitlines()
+    table = csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE)
+    pairs = []
+    for row in [row for row in table if row["codes"] == "-" and "/" not in row["file"]][: bench.limit]:
+        words = *shlex.split(row["options"]), LOOP / row["file"]
+        sides = partial(seconds, bench, *words), partial(seconds, bench, "--no-check", *words)
+        pairs.append(in_turns(bench.repeats or 1, *sides))
+    checked, plain = map(statistics.median, zip(*pairs, strict=True))
+    ratio = statistics.median(ours / theirs for ours, theirs in pairs)
+    yield Figure(
+        f"A healthy script against `--no-check`, median of {len(pairs)}", checked, plain, at_most=2.5, ratio=ratio
+    )
+
+
+def against_own_step(bench: Bench, work: str, option: str, *script: object) -> Iterator[Figure]:
+    ours = seconds(bench, option, *script)
+    step = execute(bench, "--no-check", option, HERE / "plain_steps.py", *script).json_lines()[0]["seconds"]
+    yield Figure(f"{work}, against one of its own steps", ours, step, under=120)
+
+
+def trainer(bench: Bench) -> Iterator[Figure]:
+    bench.need("transformers", "accelerate")
+    work = "Trainer with distilgpt2, 2 x 8 rows of 512 tokens"
+    yield from against_own_step(bench, work, "--gpus=2", HERE / "scripts/trainer_distilgpt2.py")
+
+
+def resnet(bench: Bench) -> Iterator[Figure]:
+    bench.need("torchvision")
+    yield from against_own_step(bench, "ResNet-50 under DDP, 2 x 32 pictures", "--nproc=2", DDP_TRAINING, "resnet50")
+
+
+def data(bench: Bench) -> Iterator[Figure]:
+    sides = (partial(seconds, bench, "--nproc=2", DDP_TRAINING, "small", rows) for rows in (640_000, 6400))
+    more, usual = in_turns(bench.repeats or 3, *sides)
+    yield Figure("A small script with 640,000 rows against 6,400", more, usual, at_most=1.2)
+
+
+def gpt2(bench: Bench) -> Iterator[Figure]:
+    bench.need_gpu()
+    bench.need("transformers")
+    ours = seconds(bench, "--nproc=2", DDP_TRAINING, "gpt2", devices="shared")
+    yield Figure("GPT-2 under DDP, 2 x 8 rows of 512 tokens, 2 shared GPUs", ours, under=60)
