@@ -46,7 +46,7 @@ def test_all_pass(request, which, names):
     assert report.status == 0, report
     assert report.stdout.splitlines()[-1] == f"{len(names)} passed, 0 failed"
     assert set(report.scenarios) == set(names)
-    assert report.stderr == ""
+    assert re.sub(r"dpcheck: \[\d+ s, run \d+\] .*\n", "", report.stderr) == ""
 
 
 def test_every_fault_has_a_corrected_twin():

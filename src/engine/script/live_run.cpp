@@ -74,7 +74,10 @@ LiveRun::LiveRun(std::filesystem::path folder, ScriptObserver& observer, bool ha
       search_.before_call(context_, *model_, arguments, shards);
     };
   }
-  if (const auto* run = std::get_if<Run>(&request_)) writer_.folds_gradients = run->folds_gradients;
+  if (const auto* run = std::get_if<Run>(&request_)) {
+    writer_.folds_gradients = run->folds_gradients;
+    options_.small_outputs_only = run->small_outputs_only || trial_.has(Probe::watch);
+  }
   divergence_.in_script = true;
   if (has_samples_) divergence_.load(read_record(open_to_read(folder_ / "samples")));
   chain_.emplace(interceptors());

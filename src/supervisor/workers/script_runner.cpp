@@ -203,7 +203,9 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
   for (const auto& [earlier, run] : recent_) {
     if (earlier == trial) return run;
   }
-  const Run request{.trial = trial, .folds_gradients = folds_gradients};
+  // The ranks' outputs decide nothing where there are gradients, and a large model's logits take gigabytes.
+  const Run request{
+      .trial = trial, .small_outputs_only = folds_gradients && has_ranks(), .folds_gradients = folds_gradients};
   TrialRun run = rerun(request, trial).run;
   if (on_one_gpu(trial) && script_.processes > 0 && run.notes->empty() && !std::exchange(needs_all_gpus_, true))
     run = rerun(request, trial).run;
