@@ -101,7 +101,10 @@ std::optional<Diagnosis> search_split(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.against == Against::nothing ||
       (given.is_script() && given.on_ranks() && given.against != Against::whole))
     return std::nullopt;
-  const PlanSearch search = search_for(given);
+  PlanSearch search = search_for(given);
+  // The wrapper refuses a scalar, so a script that got past it passes one on one GPU only, where the search runs.
+  if (given.is_script() && given.on_replicas() && !given.raised())
+    std::erase_if(search.plan.cuts, [&](const auto& cut) { return search.seen.at(cut.first) == "shape ()"; });
   if (!search.found || search.plan.empty()) return std::nullopt;
   if (given.on_ranks()) return on_ranks(given, search);
 
