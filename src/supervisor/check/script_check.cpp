@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <numeric>
 
 #include "supervisor/check/coverage.h"
 #include "supervisor/check/script_calls.h"
@@ -113,8 +112,7 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
     throw CannotCheck(describe_no_model(first));
 
   const std::vector<UpdateNote>& updates = runner.notes()[0].updates;
-  runner.folds_gradients = !options.thorough && !updates.empty() &&
-                           std::reduce(updates[0].sizes.begin(), updates[0].sizes.end()) > kManyWeights;
+  runner.folds_gradients = !options.thorough && !updates.empty() && updates[0].count_weights() > kManyWeights;
   Judge judge(runner);
   judge.reference_devices = runner.watched().devices;
   Options live = options;

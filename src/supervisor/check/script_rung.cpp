@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "supervisor/check/coverage.h"
 #include "supervisor/check/other_draws.h"
@@ -71,8 +70,7 @@ Trial ScriptRung::first_trial() const {
   const std::optional<Failure> failure = loop_.failure();
   int steps = steps_;
   if (!updates.empty() && !check_.declared.steps && !check_.options.thorough)
-    steps = static_cast<int>(std::clamp<int64_t>(
-        kMostGradientEntries / (std::reduce(updates[0].sizes.begin(), updates[0].sizes.end()) + 1), 2, steps));
+    steps = static_cast<int>(std::clamp<int64_t>(kMostGradientEntries / (updates[0].count_weights() + 1), 2, steps));
   Trial trial = runner_.watched();
   std::tie(trial.probes, trial.repairs, trial.precision) = std::tuple(std::set<Probe>(), repairs_, Precision::float64);
   trial.repairs.insert(runner_.watched().repairs.begin(), runner_.watched().repairs.end());

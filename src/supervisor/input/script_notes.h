@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,8 @@ struct UpdateNote : Note {
   std::vector<int64_t> sizes;
   std::vector<uint64_t> weights;
   std::vector<uint64_t> gradients;
+
+  int64_t count_weights() const { return std::reduce(sizes.begin(), sizes.end()); }
 };
 
 // Datasets are numbered as they first get a DataLoader, and passes as they begin.

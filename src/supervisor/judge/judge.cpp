@@ -83,9 +83,10 @@ RecordOptions Judge::recording_for(const Trial& trial, const std::optional<Trial
 
 // NOLINTNEXTLINE(misc-no-recursion): the reference has none of its own
 Judge::Kept& Judge::keep(const Trial& trial, const std::optional<Trial>& reference) {
+  const bool is_shared = shares_references && trial.wrapping == Wrapping::whole;
+  Trial alike = trial;
   const auto serves = [&](const Kept& one) {
-    Trial alike = trial;
-    if (shares_references && trial.wrapping == Wrapping::whole && !one.run.failure) alike.strategy = one.trial.strategy;
+    alike.strategy = is_shared && !one.run.failure ? one.trial.strategy : trial.strategy;
     return one.trial == alike && (!one.only_against || one.only_against == reference);
   };
   if (const auto found = std::ranges::find_if(kept_, serves); found != kept_.end()) {

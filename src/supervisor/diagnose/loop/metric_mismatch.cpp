@@ -195,12 +195,17 @@ class MetricCheck {
     return true;
   }
 
-  std::vector<int64_t> evaluated_rows(int64_t& size) const {
-    std::vector<int64_t> rows;
+  // That rank's order for the pass that the first rank evaluates; null if there is none.
+  const OrderNote* evaluated_order(const RankNotes& notes) const {
     const std::vector<PassNote>& passes = loop_.ranks()[0].evaluating;
     const auto pass = std::ranges::find(passes, step_, &Note::step);
-    for (const RankNotes& notes : pass == passes.end() ? std::span<const RankNotes>() : loop_.ranks()) {
-      const OrderNote* order = order_of(notes, pass->dataset, pass->number);
+    return pass == passes.end() ? nullptr : order_of(notes, pass->dataset, pass->number);
+  }
+
+  std::vector<int64_t> evaluated_rows(int64_t& size) const {
+    std::vector<int64_t> rows;
+    for (const RankNotes& notes : loop_.ranks()) {
+      const OrderNote* order = evaluated_order(notes);
       if (order == nullptr) continue;
       rows.push_back(std::ssize(order->indices));
       size = order->size;
@@ -217,8 +222,7 @@ class MetricCheck {
 
   bool is_partial() const {
     const RankNotes& seen = loop_.ranks()[0];
-    const auto pass = std::ranges::find(seen.evaluating, step_, &Note::step);
-    const OrderNote* order = pass == seen.evaluating.end() ? nullptr : order_of(seen, pass->dataset, pass->number);
+    const OrderNote* order = evaluated_order(seen);
     return !seen.cuts.empty() || (order != nullptr && order->shortened);
   }
 
