@@ -110,7 +110,6 @@ struct StepSummary {
   std::vector<Holder> holders;
   int64_t output_bytes = 0;
   bool has_loss = false;
-  double seconds = 0;        // of the step itself
   ValueCounts model_inputs;  // in a script: the first argument of each training call, and of its first layer
   ValueCounts layer_inputs;
   int64_t argument_elements = 0;  // of all its calls

@@ -168,7 +168,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceMemory, peak, held, weights, gradients,
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CardMemory, total, foreign, device)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Holder, name, bytes, nodes, where)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSummary, calls, rows, row_digests, digests, without_gradient, padded_widths,
-                                   memory, holders, output_bytes, has_loss, seconds, model_inputs, layer_inputs,
+                                   memory, holders, output_bytes, has_loss, model_inputs, layer_inputs,
                                    argument_elements)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CollectiveCall, operation, arguments, where, in_backward)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Observation, failure, steps, events, unmet, transport, weights_digest, weights,

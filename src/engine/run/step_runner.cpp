@@ -120,7 +120,6 @@ StepSummary StepRunner::step(int index, std::optional<Part> part) {
   }
   strategy_->begin_step(*model_);
   meter_.begin_step();
-  const auto began = std::chrono::steady_clock::now();
   at::Tensor loss;
   {
     const auto restore = c10::make_scope_exit([&] { c10::set_default_dtype(default_dtype); });
@@ -129,7 +128,6 @@ StepSummary StepRunner::step(int index, std::optional<Part> part) {
     loss = model_->step(batch);
   }
   for (const c10::Device device : context_.devices) synchronize(device);
-  summary.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   summary.calls = session_.calls();
   summary.output_bytes = session_.output_bytes();
   if (trial_.has(Probe::memory_only)) {

@@ -141,6 +141,8 @@ class MetricCheck {
       return dealt.contains(one.first) && one.second.agrees_with(dealt.at(one.first));
     });
     const bool only_dealing = dealt.contains(key) && figure.agrees_with(dealt.at(key));
+    if (only_dealing && is_padded() && is_partial())
+      loop_.not_checked("what the sampler's padding adds to the evaluation, since only a part of that was run");
     if (only_dealing && (!is_padded() || is_partial()))
       return loop_.checked("the figures that follow the first evaluation, against one GPU with the same batches");
     // Then one GPU has read other rows by itself, and the ranks may rightly have dropped their sampler's padding.
