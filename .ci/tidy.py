@@ -8,6 +8,7 @@ import json
 import re
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -33,9 +34,15 @@ def reach(unit: Path) -> set[Path]:
     return found
 
 
-def choose_units(build: Path, files: list[Path]) -> tuple[list[Path], list[Path]]:
-    """Units that cover the files, and the files that no unit has."""
+def without_precompiled_headers(build: Path) -> list[dict[str, str]]:
+    """The build's commands. clang cannot read what GCC has precompiled."""
     commands = json.loads((build / "compile_commands.json").read_text())
+    plain = [one | {"command": re.sub(r'-include ("[^"]*|\S*)cmake_pch\.hxx"?', "", one["command"])} for one in commands]
+    return [one for one in plain if "cmake_pch" not in one["file"]]
+
+
+def choose_units(commands: list[dict[str, str]], files: list[Path]) -> tuple[list[Path], list[Path]]:
+    """Units that cover the files, and the files that no unit has."""
     contents = {unit: reach(unit) for unit in sorted({Path(command["file"]).resolve() for command in commands})}
     chosen: list[Path] = []
     left_out = []
@@ -50,11 +57,14 @@ def choose_units(build: Path, files: list[Path]) -> tuple[list[Path], list[Path]
 
 
 def main(clang_tidy: str, build: str, jobs: str, *names: str) -> int:
-    units, left_out = choose_units(Path(build), [Path(name).resolve() for name in names])
+    commands = without_precompiled_headers(Path(build))
+    database = tempfile.TemporaryDirectory()
+    Path(database.name, "compile_commands.json").write_text(json.dumps(commands))
+    units, left_out = choose_units(commands, [Path(name).resolve() for name in names])
     for file in left_out:
         print(f"not part of this build, so not checked: {file.relative_to(ROOT)}")
     command = [
-        *(clang_tidy, "--quiet", "-p", build, f"--config-file={ROOT / '.clang-tidy'}"),
+        *(clang_tidy, "--quiet", "-p", database.name, f"--config-file={ROOT / '.clang-tidy'}"),
         f"--header-filter=^{re.escape(str(ROOT))}/(src|tests)/",
     ]
 
@@ -63,7 +73,7 @@ def main(clang_tidy: str, build: str, jobs: str, *names: str) -> int:
 
     status = 0
     shown = set()
-    with ThreadPoolExecutor(int(jobs)) as pool:
+    with database, ThreadPoolExecutor(int(jobs)) as pool:
         for result in pool.map(check, units):
             status |= result.returncode != 0
             crashed = result.returncode != 0 and not result.stdout

@@ -1,13 +1,12 @@
-"""A cold build and `pip install` of this checkout, once each, on two cores and without ccache."""
+"""A cold build of this checkout, once, on two cores and without ccache."""
 
 import os
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 from bench import ROOT, Bench
 from figures import Figure
-from timed_runs import Command, check, timed
+from timed_runs import Command, timed
 
 
 def cold_seconds(command: Command) -> float:
@@ -17,14 +16,6 @@ def cold_seconds(command: Command) -> float:
 
 def build(bench: Bench) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
-        tree, venv = Path(scratch, "build"), Path(scratch, "venv")
-        options = ["-GNinja", "-DDPCHECK_BUILD_TESTS=OFF", f"-DPython_EXECUTABLE={bench.python}"]
-        seconds = cold_seconds(["cmake", "-S", ROOT, "-B", tree, *options]) + cold_seconds(["cmake", "--build", tree])
-        healthy = [ROOT / "scenarios/healthy/lstm_classifier.yaml"]
-        check(tree / "bin/dpcheck", healthy, "dp", env={"DPCHECK_ENGINE": tree / "lib/dpcheck"})
-        yield Figure("A cold build of the command and the engine, on two cores", seconds, under=600)
-
-        timed([bench.python, "-m", "venv", venv])
-        seconds = cold_seconds([venv / "bin/python", "-m", "pip", "install", ROOT])
-        timed([venv / "bin/dpcheck", "--version"])
-        yield Figure("`pip install` on two cores, which leaves the engine to the first run", seconds, under=300)
+        start = ["env", f"DPCHECK_CACHE={scratch}", f"DPCHECK_PYTHON={bench.python}", ROOT / "launch/dpcheck"]
+        yield Figure("The build for `launch/dpcheck exec`", cold_seconds([*start, "exec", "--help"]), under=210)
+        yield Figure("The rest, for other commands", cold_seconds([*start, "--version"]))

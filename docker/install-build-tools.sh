@@ -4,4 +4,4 @@ set -euo pipefail
 
 apt-get update
 DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-  cmake g++ libcli11-dev libfmt-dev libopenmpi-dev libyaml-cpp-dev ninja-build nlohmann-json3-dev python3-dev
+  cmake g++ libcli11-dev libfmt-dev libyaml-cpp-dev ninja-build nlohmann-json3-dev python3-dev

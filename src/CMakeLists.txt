@@ -36,3 +36,7 @@ if(DPCHECK_BUILD_ENGINE)
   include(cmake/Engine.cmake)
   include(cmake/Python.cmake)
 endif()
+if(DPCHECK_BUILD_COMMAND AND DPCHECK_BUILD_ENGINE)
+  # All that `dpcheck exec` needs where there is no GPU.
+  add_custom_target(scripts DEPENDS dpcheck dpcheck_virtual_gpu dpcheck-worker dpcheck_python)
+endif()

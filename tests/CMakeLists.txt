@@ -5,13 +5,13 @@ include_directories("${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}")
 
 # The *_test.cpp files of some folders as one unoptimised translation unit, since their headers cost more than they do.
 function(dpcheck_add_googletest name)
-  cmake_parse_arguments(PARSE_ARGV 1 suite "" "" "FOLDERS;SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 suite "" "" "FOLDERS;LIBRARIES")
   list(TRANSFORM suite_FOLDERS APPEND "/*_test.cpp")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${suite_FOLDERS})
   if(NOT sources)
     return()
   endif()
-  add_executable(${name}_tests ${sources} ${suite_SOURCES})
+  add_executable(${name}_tests ${sources})
   set_target_properties(${name}_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_compile_options(${name}_tests PRIVATE -O0)
   target_link_libraries(${name}_tests PRIVATE ${suite_LIBRARIES} GTest::gtest_main)
@@ -21,7 +21,6 @@ endfunction()
 # An executable gets the objects of dpcheck_supervisor only by linking it directly.
 if(DPCHECK_BUILD_COMMAND)
   dpcheck_add_googletest(supervisor FOLDERS protocol os supervisor
-                         SOURCES "${PROJECT_SOURCE_DIR}/src/supervisor/workers/no_mpi.cpp"
                          LIBRARIES dpcheck_supervisor nlohmann_json::nlohmann_json)
 endif()
 if(DPCHECK_BUILD_ENGINE)
@@ -33,11 +32,8 @@ if(NOT DPCHECK_BUILD_COMMAND OR NOT DPCHECK_BUILD_ENGINE)
 endif()
 
 add_subdirectory(examples)
-add_executable(dpcheck_without_mpi "${PROJECT_SOURCE_DIR}/src/supervisor/workers/no_mpi.cpp")
-target_link_libraries(dpcheck_without_mpi PRIVATE dpcheck_cli dpcheck_supervisor)
 
 set(environment "DPCHECK=set:$<TARGET_FILE:dpcheck>" "DPCHECK_ENGINE=set:${DPCHECK_ENGINE_DIR}"
-                "DPCHECK_WITHOUT_MPI=set:$<TARGET_FILE:dpcheck_without_mpi>"
                 "DPCHECK_CPP_EXAMPLE=set:$<TARGET_FILE_DIR:speech_test>"
                 "PYTHONPATH=path_list_prepend:${PROJECT_SOURCE_DIR}/src/python")
 

@@ -6,6 +6,14 @@ foreach(header algorithm.h common/error.h context.h rendezvous/store.h transport
   file(CONFIGURE OUTPUT "${gloo_stand_ins}/gloo/${header}" CONTENT "#include \"engine/parallel/gloo_names.h\"\n")
 endforeach()
 
+# A precompiled header serves only code that is compiled alike, and CMake would give an executable -fPIE.
+function(dpcheck_use_engine_header target)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${target} PRIVATE -fPIC)
+  target_compile_definitions(${target} PRIVATE dpcheck_engine_EXPORTS)
+  target_precompile_headers(${target} REUSE_FROM dpcheck_engine)
+endfunction()
+
 file(GLOB engine_sources CONFIGURE_DEPENDS engine/*/*.cpp)
 list(FILTER engine_sources EXCLUDE REGEX "/(nccl|cuda|main)\\.cpp$|/engine/bindings/")
 add_library(dpcheck_engine SHARED ${engine_sources})
@@ -19,15 +27,21 @@ dpcheck_compile_by_folder(dpcheck_engine tensors+parallel hardware+devices+memor
                           intercept+strategies run+search+worker+script)
 # GCC misreads LibTorch's null-tensor singleton.
 target_compile_options(dpcheck_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
+target_precompile_headers(dpcheck_engine PRIVATE <ATen/ATen.h> <torch/csrc/autograd/function.h> <torch/library.h>
+                          <torch/nn/module.h> <fmt/format.h>)
+
+add_executable(dpcheck-worker engine/cpp/main.cpp)
+set_target_properties(dpcheck-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${DPCHECK_ENGINE_DIR}")
+target_link_libraries(dpcheck-worker PRIVATE dpcheck_engine)
+dpcheck_use_engine_header(dpcheck-worker)
 
 # -g1 gives findings their lines. One translation unit, since LibTorch's headers take longer than all the models.
 file(GLOB model_sources CONFIGURE_DEPENDS models/*.cpp)
-add_executable(dpcheck-worker engine/cpp/main.cpp ${model_sources})
-set_target_properties(dpcheck-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${DPCHECK_ENGINE_DIR}" UNITY_BUILD ON
-                      UNITY_BUILD_BATCH_SIZE 0)
-target_compile_options(dpcheck-worker PRIVATE -g1 -O0)
-target_link_libraries(dpcheck-worker PRIVATE dpcheck_engine)
-install(TARGETS dpcheck_engine dpcheck_virtual_gpu dpcheck-worker DESTINATION lib/dpcheck)
+add_library(dpcheck_models MODULE ${model_sources})
+set_target_properties(dpcheck_models PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(dpcheck_models PRIVATE -g1 -O0)
+target_link_libraries(dpcheck_models PRIVATE dpcheck_engine)
+install(TARGETS dpcheck_engine dpcheck_virtual_gpu dpcheck-worker dpcheck_models DESTINATION lib/dpcheck)
 
 # NCCL for C++ ranks needs a CUDA build of torch and CUDA's headers. Virtual GPUs and Python models need neither.
 # NVIDIA's wheels lack crt/, and triton's has it, so no toolkit is needed.

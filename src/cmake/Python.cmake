@@ -5,6 +5,7 @@ set_target_properties(dpcheck_python PROPERTIES OUTPUT_NAME _native UNITY_BUILD 
 find_library(torch_python torch_python PATHS "${DPCHECK_TORCH_DIR}/lib" "${DPCHECK_TORCH_LIB}" NO_DEFAULT_PATH NO_CACHE REQUIRED)
 target_link_libraries(dpcheck_python PRIVATE dpcheck_engine dpcheck_common "${torch_python}")
 target_compile_options(dpcheck_python PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-attributes -Wno-stringop-overflow>)
+dpcheck_use_engine_header(dpcheck_python)
 
 file(MAKE_DIRECTORY "${DPCHECK_ENGINE_DIR}/python")
 file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/python/dpcheck" "${DPCHECK_ENGINE_DIR}/python/dpcheck" SYMBOLIC)

@@ -1,7 +1,7 @@
 # The loops behind engine/tensors/statistics.h.
 
 # No option here changes a result. Fused multiply-adds would, and only on some processors.
-set_source_files_properties(engine/tensors/cpu_loop.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+set_source_files_properties(engine/tensors/cpu_loop.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-trapping-math;-ffp-contract=off")
 
 # The kernel is optional. It has a command of its own, since enable_language(CUDA) fails outright on a bad toolkit.

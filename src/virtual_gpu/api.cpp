@@ -65,6 +65,7 @@ void dpcheck_virtual_gpu_record_refusal(const char* feature) { vg::record_refusa
 void dpcheck_virtual_gpu_set_capacity(int64_t bytes) { vg::set_capacity(bytes); }
 
 int64_t dpcheck_virtual_gpu_total_bytes() { return vg::total_bytes(); }
+int64_t dpcheck_virtual_gpu_free_bytes(int device) { return vg::free_bytes(static_cast<c10::DeviceIndex>(device)); }
 
 int64_t dpcheck_virtual_gpu_allocated_bytes(int device) { return usage_or_zero(device).current; }
 

@@ -35,6 +35,7 @@ void dpcheck_virtual_gpu_set_capacity(int64_t bytes);
 
 /// The size that each device reports: its capacity, or a nominal 80 GiB where there is no limit.
 int64_t dpcheck_virtual_gpu_total_bytes();
+int64_t dpcheck_virtual_gpu_free_bytes(int device);
 
 /// Bytes held by a device's tensors, now and at most since the last reset. 0 for an index outside 0..63.
 int64_t dpcheck_virtual_gpu_allocated_bytes(int device);

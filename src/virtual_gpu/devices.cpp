@@ -108,6 +108,6 @@ Device existing_device(Device device) {
   return device;
 }
 
-void install_device_guard() { c10::impl::registerDeviceGuard(c10::kCUDA, new Guard); }
+void install_device_guard() { const c10::impl::DeviceGuardImplRegistrar registrar(c10::kCUDA, new Guard); }
 
 }  // namespace dpcheck::virtual_gpu

@@ -9,6 +9,7 @@
 #include "virtual_gpu/memory.h"
 #include "virtual_gpu/pinned.h"
 #include "virtual_gpu/refusal.h"
+#include "virtual_gpu/versions.h"
 
 namespace dpcheck::virtual_gpu {
 namespace {
@@ -27,7 +28,7 @@ class Hooks final : public at::CUDAHooksInterface {
   bool hasCuSOLVER() const override { return true; }
   long versionCUDART() const override { return 12080; }
   long versionCuDNN() const override { return 91000; }
-  long versionRuntimeCuDNN() const override { return versionCuDNN(); }
+  long versionRuntimeCuDNN() const DPCHECK_OVERRIDE_SINCE_2_10 { return versionCuDNN(); }
   double batchnormMinEpsilonCuDNN() const override { return 0; }
   std::string showConfig() const override { return "  - CUDA: dpcheck's virtual GPUs\n"; }
 

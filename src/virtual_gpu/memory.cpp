@@ -15,6 +15,7 @@
 #include "virtual_gpu/devices.h"
 #include "virtual_gpu/faults.h"
 #include "virtual_gpu/shapes_only.h"
+#include "virtual_gpu/versions.h"
 
 namespace dpcheck::virtual_gpu {
 namespace {
@@ -96,8 +97,8 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   }
   void resetAccumulatedStats(c10::DeviceIndex /*device*/) override {}
   void resetPeakStats(c10::DeviceIndex device) override { reset_peak(device); }
-  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
-    return {std::max<int64_t>(total_bytes() - foreign_bytes(device) - usage(device).current, 0), total_bytes()};
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) DPCHECK_OVERRIDE_SINCE_2_10 {
+    return {free_bytes(device), total_bytes()};
   }
 };
 
@@ -117,6 +118,10 @@ void reset_peak(c10::DeviceIndex device) {
 void set_capacity(int64_t bytes) { capacity = std::max<int64_t>(bytes, 0); }
 
 int64_t total_bytes() { return capacity > 0 ? capacity.load() : nominal_bytes; }
+
+int64_t free_bytes(c10::DeviceIndex device) {
+  return std::max<int64_t>(total_bytes() - foreign_bytes(device) - usage(device).current, 0);
+}
 
 Charge::Charge(c10::DeviceIndex device, size_t bytes, Use use)
     : device_(device), bytes_((static_cast<int64_t>(bytes) + granule - 1) / granule * granule), use_(use) {

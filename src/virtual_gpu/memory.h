@@ -26,6 +26,7 @@ void set_capacity(int64_t bytes);
 
 /// The total memory that a device reports.
 int64_t total_bytes();
+int64_t free_bytes(c10::DeviceIndex device);
 
 /// Counts against a device's capacity while it lives. Throws c10::OutOfMemoryError if it does not fit.
 class Charge {

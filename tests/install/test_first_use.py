@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ COMMAND = """#!/bin/sh
 echo "${0##*/} $*"
 [ -z "$DPCHECK_ENGINE" ] || { echo "$DPCHECK_PYTHON"; cat "$DPCHECK_ENGINE/version.py"; }
 """
+FIRST, SECOND = "__version__ = '2.11.0+cu130'", "__version__ = '2.12.1'"
 
 
 class Site:
@@ -27,9 +29,9 @@ class Site:
         shutil.copytree(PACKAGE, folder / "dpcheck")
         self.write("dpcheck/_sources/CMakeLists.txt", ENGINE)
         self.write("dpcheck/_bin/dpcheck", COMMAND).chmod(0o755)
-        self.write("dpcheck/_bin/dpcheck-mpi", COMMAND).chmod(0o755)
         self.write("torch/__init__.py", "raise ImportError('the script must not import torch')")
-        self.write("torch/version.py", "first torch")
+        self.write("torch/version.py", FIRST)
+        self.write("torch/lib/libtorch_cpu.so", "")
         self.write("builds", "")
 
     def write(self, name, text):
@@ -50,6 +52,12 @@ class Site:
         stdout, stderr = process.communicate()
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
+    def add_engine(self, minor, abi=None):
+        engine = f"dpcheck/_engines/torch-{minor}/lib/dpcheck"
+        self.write(f"{engine}/_native.{abi or sysconfig.get_config_var('SOABI')}.so", "")
+        self.write(f"{engine}/version.py", f"ready for {minor}")
+        self.write("dpcheck/_engines/shared/lib/cmake/dpcheck/dpcheckConfig.cmake", "@DPCHECK_TORCH_VERSION@")
+
     def builds(self):
         return (self.folder / "builds").read_text().count("built")
 
@@ -66,29 +74,29 @@ def test_calls_without_workers_build_nothing(site, call):
 
 
 def test_a_scripts_own_help_option_needs_the_engine(site):
-    assert site.run("exec", "train.py", "--help").stdout.endswith("first torch")
+    assert site.run("exec", "train.py", "--help").stdout.endswith(FIRST)
 
 
 def test_the_first_run_builds_and_says_so(site):
     first, second = site.run("run", "a.py"), site.run("run", "a.py")
-    assert first.stdout == second.stdout == f"dpcheck run a.py\n{sys.executable}\nfirst torch"
-    assert "building the engine" in first.stderr
+    assert first.stdout == second.stdout == f"dpcheck run a.py\n{sys.executable}\n{FIRST}"
+    assert "building the engine, since this dpcheck was installed from source" in first.stderr
     assert (second.stderr, site.builds()) == ("", 1)
 
 
 def test_a_new_torch_or_new_sources_replace_the_engine(site):
     site.run("run")
-    site.write("torch/version.py", "second torch")
-    assert site.run("run").stdout.endswith("second torch")
+    site.write("torch/version.py", SECOND)
+    assert site.run("run").stdout.endswith(SECOND)
     site.write("dpcheck/_sources/new.cpp", "")
     site.run("run")
     assert site.builds() == 3
     assert len(list(site.folder.glob("a cache/engines/*/*/lib"))) == 1
 
 
-def test_ranks_share_one_build_and_get_the_command_with_mpi(site):
+def test_ranks_share_one_build(site):
     ranks = [site.start("run", OMPI_COMM_WORLD_SIZE="3") for _ in range(3)]
-    assert {rank.communicate()[0] for rank in ranks} == {f"dpcheck-mpi run\n{sys.executable}\nfirst torch"}
+    assert {rank.communicate()[0] for rank in ranks} == {f"dpcheck run\n{sys.executable}\n{FIRST}"}
     assert site.builds() == 1
 
 
@@ -106,8 +114,53 @@ def test_a_missing_compiler_gives_the_line_to_run(site):
     assert result.stderr.endswith("sudo apt-get install -y g++\n")
 
 
+def test_the_engine_for_this_torch_is_used_with_no_compiler(site):
+    for minor in ("2.11", "2.12"):
+        site.add_engine(minor)
+    tools = site.folder / "tools"
+    tools.mkdir()
+    (tools / "cat").symlink_to(shutil.which("cat"))
+    result = site.run("run", PATH=tools)
+    assert (result.stdout.splitlines()[-1], result.stderr) == ("ready for 2.11", "")
+    site.write("torch/version.py", SECOND)
+    assert site.run("run", PATH=tools).stdout.endswith("ready for 2.12")
+    [engine] = site.folder.glob("a cache/engines/*/*/lib/dpcheck")
+    assert (engine / "versions.txt").read_text().split()[1] == "2.12.1"
+    assert (engine / "../cmake/dpcheck/dpcheckConfig.cmake").read_text() == "2.12.1"
+    assert (engine / "libtorch/libtorch_cpu.so").exists()
+
+
+@pytest.mark.parametrize(
+    ("version", "why"),
+    [
+        ("2.11.0.dev20260101+cu130", "is not one of PyTorch's CPU or CUDA releases"),
+        ("2.11.0+rocm7.1", "is not one of PyTorch's CPU or CUDA releases"),
+        ("2.13.0", "has engines for torch 2.9, 2.10, 2.11, and not for 2.13.0"),
+        ("2.10.0", "this wheel is not for"),
+        ("2.11.0", "conda's build"),
+    ],
+)
+def test_where_no_engine_fits_it_compiles_and_says_why(site, version, why):
+    for minor, abi in (("2.9", None), ("2.10", "another"), ("2.11", None)):
+        site.add_engine(minor, abi)
+    site.write("torch/version.py", f"__version__ = '{version}'")
+    if "conda" in why:
+        (site.folder / "torch/lib/libtorch_cpu.so").unlink()
+        (site.folder / "torch/lib/libtorch_cpu.so").symlink_to(site.write("lib/libtorch_cpu.so", ""))
+    result = site.run("run")
+    assert why in result.stderr
+    assert (result.returncode, site.builds()) == (0, 1)
+
+
+def test_an_old_torch_is_refused_before_anything_is_built(site):
+    site.write("torch/version.py", "__version__ = '2.8.0'")
+    result = site.run("run")
+    assert (result.returncode, site.builds()) == (3, 0)
+    assert "has torch 2.8.0, and dpcheck needs 2.9 or newer" in result.stderr
+
+
 def test_a_missing_torch_is_named(site):
-    shutil.rmtree(site.folder / "torch")
+    (site.folder / "torch/version.py").unlink()
     result = site.run("run")
     assert result.returncode == 3
     assert "has no torch" in result.stderr

@@ -32,5 +32,5 @@ def test_they_configure_an_engine_with_their_own_json_library(tmp_path):
 
 def test_missing_libraries_are_named_in_one_line(tmp_path):
     hidden = [f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"]
-    result = cmake("-S", ROOT, "-B", tmp_path, *TORCH_FREE, "-DDPCHECK_WITH_MPI=OFF", *hidden)
+    result = cmake("-S", ROOT, "-B", tmp_path, *TORCH_FREE, *hidden)
     assert "apt-get install -y nlohmann-json3-dev libcli11-dev libfmt-dev libyaml-cpp-dev\n" in result.stderr

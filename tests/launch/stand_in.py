@@ -12,6 +12,8 @@ PROJECT = """
 cmake_minimum_required(VERSION 3.25)
 project(stand_in NONE)
 add_custom_target(command ALL COMMAND sh "${PROJECT_SOURCE_DIR}/src/build.sh" "${PROJECT_SOURCE_DIR}" VERBATIM)
+add_custom_target(scripts DEPENDS command)
+add_custom_target(models ALL COMMAND touch "${PROJECT_SOURCE_DIR}/models-built" VERBATIM)
 if(DPCHECK_BUILD_TESTS)
   file(TOUCH "${PROJECT_SOURCE_DIR}/tests-configured")
   enable_testing()
@@ -39,6 +41,7 @@ class Checkout:
         self.cache = folder / "a cache"
         self.site = folder / "site"
         shutil.copytree(ROOT / "launch", self.root / "launch")
+        shutil.copytree(ROOT / "src/python", self.root / "src/python")
         self.write("CMakeLists.txt", PROJECT)
         self.write("src/build.sh", BUILD)
         self.write("src/command.sh", COMMAND)
@@ -53,9 +56,8 @@ class Checkout:
         }
         self.add_tool("python3", f'exec "{sys.executable}" "$@"')
         self.add_tool("apt-get", APT_GET)
-        self.add_tool("id", "echo 0")
+        self.add_tool("sudo", '[ "$1" != -n ] || shift; exec "$@"')
         self.add_tool("mpirun", "exit 0")
-        self.add_tool("mpicxx", "exit 0")
 
     def write(self, name, text):
         path = self.root / name

@@ -8,7 +8,8 @@ def test_arguments_status_and_stdout_are_the_commands_own(checkout):
     result = checkout.run("run", "two words", "", STATUS="1")
     assert (result.returncode, result.stdout) == (1, "run\ntwo words\n\n")
     assert "building for torch 2.11.0+cpu" in result.stderr
-    assert "compiler output" in result.stderr
+    assert len(result.stderr.splitlines()) == 1
+    assert "compiler output" in next(checkout.cache.glob("builds/*/build.log")).read_text()
     assert not (checkout.root / "tests-configured").exists()
     assert checkout.calls() == []
 
@@ -20,6 +21,15 @@ def test_a_warm_start_through_a_link_is_silent_and_builds_nothing(checkout):
     result = checkout.run("again", program=checkout.folder / "link")
     assert (result.returncode, result.stdout, result.stderr) == (0, "again\n", "")
     assert len(checkout.builds()) == 1
+
+
+@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="with a GPU, everything is built")
+def test_a_script_does_not_wait_for_what_it_does_not_need(checkout):
+    assert checkout.run("exec").stdout == "exec\n"
+    assert not (checkout.root / "models-built").exists()
+    checkout.run("run")
+    assert (checkout.root / "models-built").exists()
+    assert checkout.run("exec").stderr == ""
 
 
 def test_a_changed_source_is_rebuilt(checkout):
@@ -44,6 +54,7 @@ def test_a_failed_build_is_status_3_and_never_runs_the_old_command(checkout):
         result = checkout.run("x")
         assert (result.returncode, result.stdout) == (3, "")
         assert "no such header" in result.stderr
+        assert result.stderr.endswith("/build.log\n")
 
 
 def test_ranks_share_one_build(checkout):

@@ -13,7 +13,8 @@ case "$1 $2" in
     if [ "$6" = --target ]; then mkdir -p "$7"; exit; fi
     mkdir -p "$0.site/torch" && touch "$0.site/torch/__init__.py"
     echo "__version__ = '2.11.0'" > "$0.site/torch/version.py" ;;
-  *) PYTHONPATH="$PYTHONPATH:$0.site" "{sys.executable}" -S "$@" | sed "s|^{sys.executable}$|$0|" ;;
+  -c*) PYTHONPATH="$PYTHONPATH:$0.site" "{sys.executable}" -S "$@" | sed "s|{sys.executable}|$0|" ;;
+  *) exec "{sys.executable}" -S "$@" ;;
 esac
 """
 
@@ -49,11 +50,11 @@ def test_a_failed_download_is_tried_again(bare):
 
 
 def test_an_old_torch_is_passed_over_unless_it_is_named(bare):
-    bare.set_torch("2.9.1")
+    bare.set_torch("2.8.0")
     stderr = bare.run().stderr
-    assert "your torch 2.9.1 is older" in stderr
+    assert "your torch 2.8.0 is older" in stderr
     assert "building for torch 2.11.0" in stderr
-    assert "building for torch 2.9.1" in bare.run(DPCHECK_PYTHON="python3").stderr
+    assert "building for torch 2.8.0" in bare.run(DPCHECK_PYTHON="python3").stderr
 
 
 def test_a_named_python_without_torch_is_refused(bare):
@@ -66,9 +67,9 @@ def test_a_named_python_without_torch_is_refused(bare):
 
 def test_missing_modules_go_to_the_cache_and_onto_the_path(bare):
     (bare.site / "numpy.py").touch()
-    script = 'set -e; source "$0"; inspect_python python3; use_modules numpy cloudpickle; env'
     (bare.site / "pip.py").touch()
-    result = bare.run(program="launch/lib/setup.sh", before=("bash", "-c", script))
+    bare.write("src/command.sh", "#!/bin/sh\nenv")
+    result = bare.run("exec")
     [folder] = (bare.cache / "modules").iterdir()
     assert f"PYTHONPATH={bare.site}:{folder}" in result.stdout.splitlines()
     [call] = bare.calls()
@@ -82,21 +83,14 @@ def test_a_missing_library_is_announced_and_installed(without_yaml):
     assert "libyaml-cpp-dev" in without_yaml.calls()[-1].split()
 
 
-def test_without_the_right_to_install_it_prints_the_line(without_yaml):
-    without_yaml.add_tool("id", "echo 1000")
-    without_yaml.add_tool("sudo", "exit 1")
-    result = without_yaml.run()
+def test_if_it_cannot_install_it_prints_the_line(without_yaml):
+    result = without_yaml.run(APT_STATUS="100")
     assert result.returncode == 3
     assert result.stderr.splitlines()[-1] == "  sudo apt-get update && sudo apt-get install -y libyaml-cpp-dev"
-    assert without_yaml.calls() == []
 
 
-def test_mpi_is_optional_and_tried_once(checkout):
-    checkout.add_tool("mpicxx", "exit 1")
-    result = checkout.run("x", APT_STATUS="100")
-    assert (result.returncode, result.stdout) == (0, "x\n")
-    assert "going on without MPI" in result.stderr
-    calls = checkout.calls()
-    checkout.write("src/new.cpp", "")
-    checkout.run(APT_STATUS="100")
-    assert (len(checkout.builds()), checkout.calls()) == (2, calls)
+@pytest.mark.parametrize("version", ["2.8", "3.0", "2.11; rm", "latest"])
+def test_a_wheel_for_a_torch_that_is_not_supported_is_refused(checkout, version):
+    result = checkout.run("--torch", "2.11", version, program="launch/wheel")
+    assert result.returncode == 2
+    assert f"{version!r} is not a release of torch from 2.9 on" in result.stderr

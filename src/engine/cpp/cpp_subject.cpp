@@ -102,6 +102,7 @@ std::unique_ptr<Subject> make_cpp_subject(Scenario scenario) {
 }
 
 std::unique_ptr<Subject> load_cpp_subject(const Source& source) {
+  if (source.kind != Source::Kind::plugin) load_engine_library("libdpcheck_models.so");
   const std::vector<Registered> models = source.kind == Source::Kind::plugin ? load_plugin(source.path) : registry();
   std::vector<std::string> names;
   names.reserve(models.size());

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include <filesystem>
+#include <fstream>
 
 #include "engine/devices/cuda.h"
 #include "protocol/request.h"
@@ -30,6 +31,12 @@ void load(const std::filesystem::path& library) {
 }  // namespace
 
 std::filesystem::path engine_folder_of_worker() { return folder_of(reinterpret_cast<void*>(&folder_of)); }
+
+std::string torch_version() {
+  std::string python, torch;
+  std::ifstream(engine_folder_of_worker() / "versions.txt") >> python >> torch;
+  return torch;
+}
 
 void load_engine_library(const std::string& name) { load(engine_folder_of_worker() / name); }
 
@@ -60,6 +67,16 @@ std::string take_virtual_refusal() {
 std::pair<std::string, std::string> virtual_card(int index) {
   return {DPCHECK_IF_LOADED(dpcheck_virtual_gpu_card_name)(index),
           DPCHECK_IF_LOADED(dpcheck_virtual_gpu_card_state)(index)};
+}
+
+std::pair<size_t, size_t> free_and_total_bytes(int device) {
+  if (const auto free = DPCHECK_IF_LOADED(dpcheck_virtual_gpu_free_bytes))
+    return {free(device), DPCHECK_IF_LOADED(dpcheck_virtual_gpu_total_bytes)()};
+  const c10::DeviceGuard there(c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(device)));
+  const auto ask = reinterpret_cast<int (*)(size_t*, size_t*)>(dlsym(RTLD_DEFAULT, "cudaMemGetInfo"));
+  std::pair<size_t, size_t> bytes;
+  TORCH_CHECK(ask != nullptr && ask(&bytes.first, &bytes.second) == 0, "CUDA does not tell the memory of GPU ", device);
+  return bytes;
 }
 
 void limit_gpu_memory(int64_t bytes, const std::vector<int>& devices) {

@@ -13,6 +13,9 @@ namespace dpcheck {
 
 std::filesystem::path engine_folder_of_worker();
 
+// Of the torch that is in use. An engine serves every patch release of the one that it was built with.
+std::string torch_version();
+
 // Loads a library that lies beside the engine's. Throws CannotCheck.
 void load_engine_library(const std::string& name);
 
@@ -26,6 +29,8 @@ std::pair<std::string, std::string> virtual_card(int index);
 
 // What virtual GPUs have refused to do since this was last asked, or nothing.
 std::string take_virtual_refusal();
+
+std::pair<size_t, size_t> free_and_total_bytes(int device);
 
 // 0 lifts the limit.
 void limit_gpu_memory(int64_t bytes, const std::vector<int>& devices);

@@ -2,10 +2,10 @@
 #include <ATen/Version.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <torch/version.h>
 
 #include <algorithm>
 
+#include "engine/devices/devices.h"
 #include "engine/hardware/card_state.h"
 #include "engine/hardware/cudnn_paths.h"
 #include "engine/hardware/driver.h"
@@ -56,7 +56,7 @@ HardwareTest probe_versions(const std::string& build) {
     nccl = fmt::format("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
   }
   const std::vector<std::pair<std::string, std::string>> versions{
-      {"torch", TORCH_VERSION}, {"CUDA", build_setting(build, "CUDA_VERSION")}, {"cuDNN", cudnn}, {"NCCL", nccl}};
+      {"torch", torch_version()}, {"CUDA", build_setting(build, "CUDA_VERSION")}, {"cuDNN", cudnn}, {"NCCL", nccl}};
   for (const auto& [name, version] : versions) {
     test.facts[name] = version.empty() ? "none" : version;
     if (!version.empty()) test.detail += fmt::format("{}{} {}", test.detail.empty() ? "" : ", ", name, version);

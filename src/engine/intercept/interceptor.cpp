@@ -3,7 +3,7 @@
 #include <torch/csrc/autograd/graph_task.h>
 #include <torch/library.h>
 
-#include <atomic>
+#include <mutex>
 
 namespace dpcheck {
 namespace {
@@ -11,11 +11,23 @@ namespace {
 constexpr c10::DispatchKey kKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
 // Shared, since a thread of the user's may outlive its trial.
-std::atomic<std::shared_ptr<const std::vector<Interceptor>>> active_chain;
+std::shared_ptr<const std::vector<Interceptor>> active_chain;
+std::mutex chain_mutex;
+
+auto current_chain() {
+  const std::scoped_lock lock(chain_mutex);
+  return active_chain;
+}
+
+// The old one ends outside the lock, since its destructors may call operators.
+void set_chain(std::shared_ptr<const std::vector<Interceptor>> chain) {
+  const std::scoped_lock lock(chain_mutex);
+  active_chain.swap(chain);
+}
 
 void intercept(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard outermost_only(kKey);
-  const auto chain = active_chain.load();
+  const auto chain = current_chain();
   OpCall(op, *stack, chain ? std::span(*chain) : std::span<const Interceptor>()).proceed();
 }
 
@@ -77,10 +89,10 @@ c10::IValue change_tensors(const c10::IValue& value, const std::function<at::Ten
 bool in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }
 
 InterceptorChain::InterceptorChain(std::vector<Interceptor> interceptors) {
-  active_chain = std::make_shared<const std::vector<Interceptor>>(std::move(interceptors));
+  set_chain(std::make_shared<const std::vector<Interceptor>>(std::move(interceptors)));
 }
 
-InterceptorChain::~InterceptorChain() { active_chain = std::shared_ptr<const std::vector<Interceptor>>(); }
+InterceptorChain::~InterceptorChain() { set_chain(nullptr); }
 
 Intercepting::Intercepting(bool on) : before_(c10::impl::tls_is_dispatch_key_included(kKey)) { set(on); }
 

@@ -5,6 +5,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "engine/devices/devices.h"
+#include "virtual_gpu/versions.h"
 
 namespace dpcheck {
 namespace {
@@ -62,7 +63,7 @@ void release_cached_memory() noexcept {
 }
 
 CardMemory card_memory(c10::Device device) {
-  const auto [free, total] = gpu_allocator().getMemoryInfo(device.index());
+  const auto [free, total] = memory_info(gpu_allocator(), device.index(), free_and_total_bytes);
   const int64_t own = gpu_allocator().getDeviceStats(device.index()).reserved_bytes.front().current;
   return {static_cast<int64_t>(total), static_cast<int64_t>(total - free) - own, device.index()};
 }

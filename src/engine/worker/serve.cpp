@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 #include <fcntl.h>
 #include <malloc.h>
-#include <torch/version.h>
 #include <unistd.h>
 
 #include "engine/devices/devices.h"
@@ -20,6 +19,14 @@ namespace {
 
 constexpr int kDefaultSteps = 8;
 constexpr size_t kMostIdleBytes = size_t{64} << 20U;
+
+size_t idle_bytes() {
+#if __GLIBC_PREREQ(2, 33)
+  return mallinfo2().fordblks;
+#else
+  return static_cast<unsigned>(mallinfo().fordblks);  // it wraps at 4 GiB, which only puts a trim off
+#endif
+}
 
 // Autograd starts one thread for each device that it sees at its first backward, and never more.
 void start_autograd(int most_gpus) {
@@ -72,7 +79,7 @@ class Worker {
     Description& description = scenario_->description;
     description = scenario_->subject->describe();
     description.batch_axis = scenario_->subject->batch_axis();
-    description.torch_version = TORCH_VERSION;
+    description.torch_version = torch_version();
     scenario_->batches.read(load.steps.value_or(description.declared.steps.value_or(kDefaultSteps)), load.scan,
                             description);
     // Hosts must run the same code, and not only make the same batches.
@@ -136,7 +143,7 @@ void serve_requests(const Channel& channel, const SubjectLoader& load_subject) {
     const Message answer = worker.answer(*request);
     // Other workers need the memory while this one waits.
     request.reset();
-    if (mallinfo2().fordblks > kMostIdleBytes) malloc_trim(0);
+    if (idle_bytes() > kMostIdleBytes) malloc_trim(0);
     channel.send(answer);
   }
   _exit(0);

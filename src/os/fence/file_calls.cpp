@@ -25,6 +25,8 @@ constexpr uint32_t kArchitecture = AUDIT_ARCH_AARCH64;
 // Calls from this number on are newer than this table, and callers fall back to older ones when the kernel lacks them.
 constexpr uint32_t kFirstUnknownCall = 452;
 
+constexpr long kMoveMount = 429, kIoUringSetup = 425, kOpenat2 = 437, kFaccessat2 = 439;  // older headers lack them
+
 const std::vector<FileCall>& file_calls() {
   using enum FileCall::Effect;
   constexpr PathArguments kPath{kNoArgument, 0};
@@ -36,7 +38,7 @@ const std::vector<FileCall>& file_calls() {
       {SYS_newfstatat, read, kAt, true, 3},
       {SYS_statx, read, kAt, true, 2},
       {SYS_faccessat, read, kAt},
-      {SYS_faccessat2, read, kAt, true, 3},
+      {kFaccessat2, read, kAt, true, 3},
       {SYS_readlinkat, read, kAt, false},
       {SYS_execve, read, kPath},
       {SYS_execveat, read, kAt, true, 4},
@@ -119,8 +121,8 @@ bool filter_file_calls() {
                                    skip_unless(BPF_JGE, kFirstUnknownCall, 1),
                                    lacking};
   // These reach files without a path that could be changed, or change what paths mean.
-  for (const long number : {SYS_io_uring_setup, SYS_openat2, SYS_open_by_handle_at, SYS_mount, SYS_umount2,
-                            SYS_move_mount, SYS_pivot_root, SYS_chroot, SYS_setns})
+  for (const long number : std::initializer_list<long>{kIoUringSetup, kOpenat2, SYS_open_by_handle_at, SYS_mount, SYS_umount2,
+                            kMoveMount, SYS_pivot_root, SYS_chroot, SYS_setns})
     program.insert(program.end(), {skip_unless(BPF_JEQ, number, 1), lacking});
   // This is how the C library says fstat, which names no file.
   program.insert(program.end(),

@@ -1,7 +1,7 @@
 """Finds the compiled parts. Every start of the `dpcheck` script passes through here, so it imports little.
 
 This package lies either inside an engine (lib/dpcheck/python of a build tree or of `cmake --install`), or in
-site-packages, with the command in `_bin` and the engine's sources in `_sources`.
+site-packages, with the command in `_bin`, ready engines in `_engines` and their sources in `_sources`.
 """
 
 from __future__ import annotations
@@ -19,16 +19,11 @@ def _ready_engine() -> str | None:
     return around if os.path.exists(os.path.join(around, "python.txt")) else None
 
 
-def _under_mpi() -> bool:
-    return any(os.environ.get(name, "1") != "1" for name in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE"))
-
-
 def command() -> list[str]:
     """The start of a command line that runs the compiled command."""
     if named := os.environ.get("DPCHECK"):
         return [named]
-    names = ["dpcheck-mpi", "dpcheck"] if _under_mpi() else ["dpcheck"]
-    candidates = [os.path.join(PACKAGE, "_bin", name) for name in names]
+    candidates = [os.path.join(PACKAGE, "_bin", "dpcheck")]
     if engine := _ready_engine():
         candidates.append(os.path.normpath(os.path.join(engine, "..", "..", "bin", "dpcheck")))
     for candidate in candidates:

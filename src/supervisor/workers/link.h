@@ -44,7 +44,7 @@ inline constexpr std::chrono::minutes kTimeToMeet{15};
 // Null without a launcher, and in a world of one.
 std::unique_ptr<Link> join_launcher();
 
-// In mpi.cpp, or in no_mpi.cpp, where it throws CannotCheck.
+// Throws CannotCheck if the launcher's MPI library cannot be loaded.
 std::unique_ptr<Link> join_mpi();
 
 }  // namespace dpcheck

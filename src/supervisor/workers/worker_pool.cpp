@@ -27,7 +27,7 @@ constexpr int kMostTrials = 2000;
 
 std::string describe_ending(int wait_status) {
   if (WIFSIGNALED(wait_status))
-    return fmt::format("was killed by signal {} ({})", WTERMSIG(wait_status), sigdescr_np(WTERMSIG(wait_status)));
+    return fmt::format("was killed by signal {} ({})", WTERMSIG(wait_status), strsignal(WTERMSIG(wait_status)));
   return fmt::format("exited with status {} in the middle of its work", WEXITSTATUS(wait_status));
 }
 

@@ -3,9 +3,10 @@
 #include <ATen/Context.h>
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/autocast_mode.h>
-#include <torch/version.h>
 
 #include <vector>
+
+#include "virtual_gpu/versions.h"
 
 namespace dpcheck::virtual_gpu {
 namespace {
@@ -43,9 +44,7 @@ bool uses_cudnn(const Tensor& input) {
 }
 
 at::ScalarType cudnn_autocast_dtype() {
-  // torch 2.11 casts to float16 even under a bfloat16 autocast; 2.16 does not.
-  constexpr bool always_half = TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR <= 11;
-  return always_half ? at::kHalf : at::autocast::get_autocast_dtype(c10::kCUDA);
+  return kCudnnAutocastIsHalf ? at::kHalf : at::autocast::get_autocast_dtype(c10::kCUDA);
 }
 
 void check_cudnn_arguments(const Tensor& input, at::TensorList state, at::TensorList weights) {

@@ -1,7 +1,7 @@
 """Real Open MPI, on loopback."""
 
-import os
-from pathlib import Path
+import ctypes.util
+import subprocess
 
 import pytest
 from reports import outcomes
@@ -13,9 +13,7 @@ SELECTIONS = [
 
 
 @pytest.fixture(scope="module")
-def launcher(mpirun, command):
-    if b"libmpi" not in Path(command).read_bytes():
-        pytest.skip("needs a build with MPI")
+def launcher(mpirun):
     return mpirun(2)
 
 
@@ -62,21 +60,18 @@ def test_a_wrong_call_ends_every_rank(run_dpcheck, launcher):
     assert (report.status, report.stderr.count("no such file")) == (2, 1), report
 
 
-@pytest.fixture
-def without_mpi():
-    if "DPCHECK_WITHOUT_MPI" not in os.environ:
-        pytest.skip("needs DPCHECK_WITHOUT_MPI, which ctest sets")
-    return os.environ["DPCHECK_WITHOUT_MPI"]
+def test_the_command_is_not_linked_to_mpi(command):
+    assert "libmpi" not in subprocess.run(["ldd", command], capture_output=True, text=True, check=True).stdout
 
 
-def test_a_build_without_mpi_stops_under_mpirun(run_dpcheck, scenarios, mpirun, without_mpi):
-    report = run_dpcheck("run", scenarios, launcher=mpirun(2), program=without_mpi)
+def test_a_launcher_whose_library_is_missing_is_named(run_dpcheck, scenarios):
+    if ctypes.util.find_library("mpich"):
+        pytest.skip("needs a machine without MPICH")
+    report = run_dpcheck("run", scenarios, env={"PMI_SIZE": "2", "PMI_RANK": "0"})
     assert report.status == 3, report
-    assert "built without MPI" in report.stderr
-    assert "passed" not in report.stdout
+    assert "libmpi.so.12 cannot be loaded" in report.stderr
 
 
-def test_a_world_of_one_is_no_launcher(run_dpcheck, scenarios, engine, mpirun, without_mpi):
-    line = ["run", scenarios, "-k", "rnn_classifier", "--devices=virtual", "--gpus=2"]
-    report = run_dpcheck(*line, launcher=mpirun(1), program=without_mpi, env={"DPCHECK_ENGINE": engine})
+def test_a_world_of_one_is_no_launcher(run_dpcheck, scenarios, mpirun):
+    report = run_dpcheck("run", scenarios, "-k", "rnn_classifier", "--devices=virtual", "--gpus=2", launcher=mpirun(1))
     assert report.status == 0, report

@@ -51,8 +51,6 @@ class Cluster:
 def cluster(hosts, command):
     if not (shutil.which("mpirun") and shutil.which("ssh") and os.path.exists("/usr/sbin/sshd")):
         pytest.skip("needs mpirun, ssh and sshd")
-    if b"libmpi" not in Path(command).read_bytes():
-        pytest.skip("needs a build with MPI")
     yield Cluster(hosts)
     for host in hosts:  # pytest shows this if the test has failed
         print(f"== {host.name}, still with {host.processes()}\n{host.log()}")
@@ -85,8 +83,8 @@ def test_a_host_with_another_torch_is_named(cluster, engine):
     version = re.match(r"\d+\.\d+\.\d+", importlib.metadata.version("torch"))[0]
     other = "9" + version[1:]
     for library in Path(engine).glob("libdpcheck*.so"):
-        relabelled = library.read_bytes().replace(f"{version}\0".encode(), f"{other}\0".encode())
-        (cluster.beta.project / library.name).write_bytes(relabelled)
+        (cluster.beta.project / library.name).write_bytes(library.read_bytes())
+    (cluster.beta.project / "versions.txt").write_text(f"3.0 {other}\n")
     cluster.write({"healthy.yaml": HEALTHY})
     assert cluster.run("run", "healthy.yaml", *VIRTUAL, LD_LIBRARY_PATH="/run/project") == 3
     assert f"host beta has torch {other}" in cluster.alpha.log()
