@@ -12,7 +12,7 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-from . import virtual_gpu
+from . import _import_time, virtual_gpu
 from .virtual_gpu._cards import plays_cards
 
 
@@ -41,6 +41,7 @@ def main(arguments: list[str]) -> None:
     # A compiled model is checked as the eager one that it stands for, since compiled code hides its operators.
     os.environ["TORCHDYNAMO_DISABLE"] = "1"
     gc.disable()
+    _import_time.shorten()
     if not real_gpus or plays_cards():
         virtual_gpu.install(1)
     from ._subject import dynamo, patches, scenario  # noqa: F401  # Every child needs them all.

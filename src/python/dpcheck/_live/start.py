@@ -10,17 +10,12 @@ import zlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .. import _import_time
 from ..virtual_gpu._rebind import when_imported
 from . import tracebacks
 
 if TYPE_CHECKING:
     from .run import Run
-
-
-def _place_of_caller(level: int) -> str:
-    """torch's own way looks up the file of every module, and those are most of the calls that the fence would stop."""
-    frame = sys._getframe(level)
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 class Start:
@@ -34,7 +29,7 @@ class Start:
         self._random_state = random.getstate()
         self._numpy_state = b""
         when_imported("numpy.random", self._note_numpy_state)
-        when_imported("torch._library.utils", lambda module: setattr(module, "get_source", _place_of_caller))
+        _import_time.shorten()
         self._unseeded = random.Random()
         self.before_failing: list[Callable[[BaseException], None]] = []
 
