@@ -123,10 +123,27 @@ struct CollectiveCall {
   bool in_backward = false;
 };
 
+// Sums over a tensor that ranks can add up, however its rows are dealt.
+struct Moments {
+  std::vector<int64_t> shape;
+  double squares = 0;
+  double weighted_sum = 0;
+  bool is_activation = false;  // it has a gradient, and is no parameter
+};
+
+// One operator of a forward pass, with its floating-point tensors.
+struct Tap {
+  std::string signature;  // its name, and then what tells it from the others of its line
+  Location where;
+  std::vector<Moments> arguments;
+  std::vector<Moments> results;
+};
+
 struct Observation {
   std::optional<Failure> failure;
   std::vector<StepSummary> steps;
   std::vector<Event> events;
+  std::vector<Tap> taps;
   std::optional<CollectiveCall> unmet;
   std::string transport;
   uint64_t weights_digest = 0;

@@ -65,6 +65,18 @@ inline constexpr RepairKind kMatchKeys{"match_keys"};            // a state dict
 inline constexpr RepairKind kOwnDevice{"own_device"};            // each rank starts on its GPU, and loads onto it
 inline constexpr RepairKind kDelayWrite{"delay_write"};          // rank `subject` waits before it writes at `where`
 
+// For sharded scripts. A GROUP is the number of its ranks and their distance.
+// "SIGNATURE WHAT ORDINAL GROUP": the operator at `where` has its "result", an "argument" or that's "gradient" summed
+// over the group, or an argument counted "once" in it.
+inline constexpr RepairKind kSumValue{"sum_value"};
+// "SIZE/IN_BACKWARD GROUP KEEPS_MEAN": the all_reduce of that many ranks at `where` is made over this group.
+inline constexpr RepairKind kRegroup{"regroup"};
+inline constexpr RepairKind kJoinCopies{"join_copies"};  // gradients of copies that differ: their mean times `subject`
+// "LENGTH RANKS PROPORTION...": on axes of that length, each rank gets its share of every one of these parts.
+inline constexpr RepairKind kFusedShards{"fused_shards"};
+inline constexpr RepairKind kShardsInRuns{"shards_in_runs"};     // each rank gets the next run of every axis that is cut
+inline constexpr RepairKind kRawGradients{"raw_gradients", true};  // they are compared as backward has left them
+
 }  // namespace repair
 
 struct Repair {

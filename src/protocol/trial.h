@@ -41,6 +41,8 @@ enum class Probe {
   unlimited,    // --gpu-memory does not apply
   watch,        // a script runs as it is, with its own draws, weights and data, and no tensor is recorded
   printed,      // what a script writes is noted, and no tensor is recorded
+  layout,       // a script on one rank finds the other ranks' pieces in its model, and stops
+  taps,         // the forward pass of the last step, operator by operator
 };
 
 struct Trial {

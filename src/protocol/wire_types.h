@@ -24,7 +24,7 @@ template <class Enum>
 constexpr Enum kUnknown = static_cast<Enum>(-1);
 
 NLOHMANN_JSON_SERIALIZE_ENUM(StrategyKind,
-                             {{kUnknown<StrategyKind>, nullptr}, {StrategyKind::dp, "dp"}, {StrategyKind::ddp, "ddp"}})
+                             {{kUnknown<StrategyKind>, nullptr}, {StrategyKind::dp, "dp"}, {StrategyKind::ddp, "ddp"}, {StrategyKind::fsdp, "fsdp"}, {StrategyKind::tp, "tp"}, {StrategyKind::pp, "pp"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Numbering::Kind, {{kUnknown<Numbering::Kind>, nullptr},
                                                {Numbering::Kind::dense, "dense"},
                                                {Numbering::Kind::counts, "counts"},
@@ -78,7 +78,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Probe, {{kUnknown<Probe>, nullptr},
                                      {Probe::shapes_only, "shapes_only"},
                                      {Probe::unlimited, "unlimited"},
                                      {Probe::watch, "watch"},
-                                     {Probe::printed, "printed"}})
+                                     {Probe::printed, "printed"}, {Probe::layout, "layout"}, {Probe::taps, "taps"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Failure::Kind, {{kUnknown<Failure::Kind>, nullptr},
                                              {Failure::Kind::exception, "exception"},
                                              {Failure::Kind::out_of_memory, "out_of_memory"},
@@ -171,7 +171,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSummary, calls, rows, row_digests, digest
                                    memory, holders, output_bytes, has_loss, model_inputs, layer_inputs,
                                    argument_elements)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CollectiveCall, operation, arguments, where, in_backward)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Observation, failure, steps, events, unmet, transport, weights_digest, weights,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Moments, shape, squares, weighted_sum, is_activation)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tap, signature, where, arguments, results)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Observation, failure, steps, events, taps, unmet, transport, weights_digest, weights,
                                    record_bytes, tensor_bytes, lost_weights, needs_gpu, drew_random, drew_choices,
                                    lost_autocast, used_batch_statistics, used_step_function, used_cudnn, worker_ruined,
                                    seconds, card)

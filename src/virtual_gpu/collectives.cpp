@@ -151,10 +151,18 @@ class Call {
     IValue* reduction = find("reduce_op");
     if (reduction == nullptr) return false;
     const auto kind = reduction->toCustomClass<c10d::ReduceOp>()->op_;
-    if (kind == c10d::ReduceOp::PREMUL_SUM) refuse("NCCL's PREMUL_SUM reduction");
-    if (kind != c10d::ReduceOp::AVG) return false;
-    *reduction = c10::make_intrusive<c10d::ReduceOp>(c10d::ReduceOp::SUM);
-    return true;
+    if (kind == c10d::ReduceOp::PREMUL_SUM) multiply_inputs(*reduction->toCustomClass<c10d::ReduceOp>());
+    if (kind == c10d::ReduceOp::PREMUL_SUM || kind == c10d::ReduceOp::AVG)
+      *reduction = c10::make_intrusive<c10d::ReduceOp>(c10d::ReduceOp::SUM);
+    return kind == c10d::ReduceOp::AVG;
+  }
+
+  void multiply_inputs(const c10d::ReduceOp& reduction) {
+    const auto& factor = dynamic_cast<const c10d::NCCLPreMulSumSupplement&>(*reduction.supplement_);
+    const double by = factor.tensor_factor.defined() ? factor.tensor_factor.item<double>() : factor.double_factor;
+    if (op_.schema().name().find("reduce_scatter") != std::string::npos)
+      return replace_tensors(arguments_[1], [&](const at::Tensor& input) { return input * by; });
+    for (const at::Tensor& input : tensors_in(arguments_[0])) input.mul_(by);
   }
 
   void gather_uneven() {

@@ -1,6 +1,7 @@
 #include "engine/bindings/live_run.h"
 
 #include "engine/bindings/python_subject.h"
+#include "engine/bindings/shards.h"
 #include "engine/script/live_run.h"
 #include "engine/tensors/digest.h"
 
@@ -19,8 +20,8 @@ class PythonObserver final : public ScriptObserver {
   Location step_line() override { return {}; }
   std::string variable_name(const at::Tensor& tensor) override { return tell<std::string>("variable_name", tensor); }
 
-  void before_collective(const CollectiveCall& call, bool of_activations) override {
-    tell<void>("before_collective", call.operation, call.arguments, call.in_backward, of_activations);
+  void before_collective(const CollectiveCall& call, int ranks, bool of_activations) override {
+    tell<void>("before_collective", call.operation, call.arguments, call.in_backward, ranks, of_activations);
   }
   void after_collective(const CollectiveCall& /*call*/, bool of_whole_world) override {
     tell<void>("after_collective", of_whole_world);
@@ -29,6 +30,7 @@ class PythonObserver final : public ScriptObserver {
     return tell<int>("drew", operation, result);
   }
   void first_use_of_gpu(int index) override { tell<void>("first_use_of_gpu", index); }
+  GroupPtr group(int size, int stride) override { return tell<GroupPtr>("group", size, stride); }
   void stop() override { tell<void>("stop"); }
 
  private:
@@ -48,9 +50,9 @@ LiveRun* start_live_run(const py::bytes& folder, py::object observer, bool has_r
 }
 
 void end_step(LiveRun& run, NamedTensors parameters, NamedTensors buffers, std::vector<std::string> without_gradient,
-              std::optional<double> loss, py::handle group) {
+              std::optional<double> loss, py::handle group, py::handle pieces) {
   const Update update{std::move(parameters), std::move(buffers), std::move(without_gradient), loss,
-                      group.is_none() ? GroupPtr() : group.cast<GroupPtr>()};
+                      group.is_none() ? GroupPtr() : group.cast<GroupPtr>(), to_pieces(pieces)};
   const py::gil_scoped_release release;
   run.end_step(update);
 }
@@ -68,12 +70,18 @@ void define_live_run(py::module_& module) {
       .def("set_tensors", &LiveRun::set_tensors)
       .def("set_gpus", &LiveRun::set_gpus)
       .def("nudge_weights", &LiveRun::nudge_weights)
+      .def("set_layout", [](LiveRun& run, py::handle stored) { run.set_layout(to_layout(stored)); })
+      .def("fill_pieces",
+           [](const LiveRun& run, py::handle own, py::handle first_run) {
+             run.fill_pieces(to_pieces(own), to_pieces_of_ranks(first_run));
+           })
       .def("note_input", &LiveRun::note_input, py::call_guard<py::gil_scoped_release>())
       .def("end_step", end_step)
       .def("finish", [](LiveRun& run, py::handle told, bool stopped) {
         run.finish(told.is_none() ? std::nullopt : std::optional(to_failure(told.cast<py::tuple>())), stopped);
       });
   module.def("start_live_run", start_live_run, py::return_value_policy::reference);
+  define_shards(module);
   module.def("intercept", &Intercepting::set);
   module.def("digest", [](const at::Tensor& tensor) {
     const Intercepting off(false);

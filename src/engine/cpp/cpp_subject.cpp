@@ -59,6 +59,7 @@ class CppSubject final : public Subject {
   GroupPtr join_group(const Trial& trial, const RankPlacement& placement) override {
     // Kept between scenarios, since NCCL takes seconds to set up.
     static auto& groups = *new std::map<int, GroupPtr>;
+    if (trial.traits().shards_weights) throw CannotCheck("fsdp needs a Python model: LibTorch has no FSDP");
     if (!trial.has_ranks()) return {};
     if (!groups.contains(placement.group)) groups[placement.group] = make_group(placement, trial.devices);
     return groups[placement.group];

@@ -25,7 +25,10 @@ void set_chain(std::shared_ptr<const std::vector<Interceptor>> chain) {
   active_chain.swap(chain);
 }
 
-void intercept(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  // A functional collective, as DTensor calls them, is seen as the plain one that it makes.
+  if (op.schema().name().starts_with("_c10d_functional::"))
+    return op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey), stack);
   const c10::impl::ExcludeDispatchKeyGuard outermost_only(kKey);
   const auto chain = current_chain();
   OpCall(op, *stack, chain ? std::span(*chain) : std::span<const Interceptor>()).proceed();

@@ -5,6 +5,7 @@
 
 #include "engine/intercept/draw_counter.h"
 #include "engine/intercept/event_log.h"
+#include "engine/parallel/process_group.h"
 #include "engine/parallel/roll_call.h"
 #include "engine/tensors/record_writer.h"
 #include "protocol/trial.h"
@@ -60,5 +61,11 @@ Interceptor check_collectives(EventLog& log, const Trial& trial, RollCall& roll_
 
 // Notes collectives that autograd cannot see, and with `attach` gives them a gradient.
 Interceptor differentiate_collectives(EventLog& log, bool attach);
+
+// For sharded scripts: see Probe::taps, kSumValue and kRegroup.
+using GroupFinder = std::function<GroupPtr(int size, int stride)>;
+Interceptor tap_values(EventLog& log, int step, std::vector<Tap>& taps);
+Interceptor sum_values(EventLog& log, const Trial& trial, GroupFinder find_group);
+Interceptor regroup_sums(EventLog& log, const Trial& trial, GroupFinder find_group);
 
 }  // namespace dpcheck

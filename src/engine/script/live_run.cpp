@@ -94,6 +94,11 @@ std::vector<Interceptor> LiveRun::interceptors() {
       has_samples_ ? divergence_.look_for_samples(call, log_, last) : divergence_.sample(call, log_, last);
     });
   }
+  const GroupFinder find_group = std::bind_front(&ScriptObserver::group, &observer_);
+  if (trial_.has(Probe::taps))
+    chain.push_back(tap_values(log_, static_cast<int>(trial_.batches.size()) - 1, seen_.taps));
+  if (trial_.has(repair::kSumValue)) chain.push_back(sum_values(log_, trial_, find_group));
+  if (trial_.has(repair::kRegroup)) chain.push_back(regroup_sums(log_, trial_, find_group));
   chain.push_back(watch_traits(traits_, log_, trial_, c10::Device(c10::kCUDA)));
   if (log_.provenance()) chain.push_back(trace_provenance(log_));
   if (trial_.has(Probe::terms)) chain.push_back(record_terms(log_, writer_, parameters_, own_shard));
@@ -136,7 +141,7 @@ void LiveRun::call_roll(OpCall& call) {
   if (!made.in_backward && trial_.repairs.contains({repair::kSkipCollective, "", made.where}))
     return return_untouched(call);
   const GroupPtr group = group_of(call);
-  observer_.before_collective(made, !made.in_backward && std::ranges::any_of(call.tensors(), [](const at::Tensor& one) {
+  observer_.before_collective(made, group->getSize(), !made.in_backward && std::ranges::any_of(call.tensors(), [](const at::Tensor& one) {
                                 return one.is_floating_point() && one.numel() > 1;
                               }));
   answer_ = board_->announce(group->getGroupName(), group->getSize(), made.operation + made.arguments);
@@ -172,6 +177,11 @@ void LiveRun::set_gpus(const std::vector<int>& indices) {
 void LiveRun::nudge_weights(const NamedTensors& parameters) const {
   const Intercepting off(false);
   if (trial_.nudge != 0) nudge(parameters, trial_.nudge, traits_.autocast);
+}
+
+void LiveRun::fill_pieces(const Pieces& own, const std::vector<Pieces>& first_run) const {
+  const Intercepting off(false);
+  if (sharded_) sharded_->fill(own, first_run);
 }
 
 void LiveRun::note_input(const at::Tensor& input, bool of_layer) {
@@ -225,7 +235,12 @@ void LiveRun::close_step() {
 
 void LiveRun::end_step(const Update& update) {
   const Intercepting off(false);
-  record_update(update);
+  if (sharded_) {
+    sharded_->record_gradients(update.pieces, update.group, step_);
+    step_.has_loss = true;  // somewhere: in a pipeline, only the last stage knows it
+  } else {
+    record_update(update);
+  }
   step_.without_gradient = update.without_gradient;
   close_step();
   traits_.draws.note_progress();

@@ -10,6 +10,7 @@
 #include "engine/script/script_observer.h"
 #include "engine/search/divergence.h"
 #include "engine/search/experiments.h"
+#include "engine/strategies/sharded.h"
 
 namespace dpcheck {
 
@@ -20,6 +21,7 @@ struct Update {
   std::vector<std::string> without_gradient;
   std::optional<double> loss;
   GroupPtr group;  // null without ranks
+  Pieces pieces;   // of a sharded model
 };
 
 class LiveRun {
@@ -39,6 +41,8 @@ class LiveRun {
   void set_tensors(NamedTensors parameters, const NamedTensors& buffers);
   void set_gpus(const std::vector<int>& indices);
   void nudge_weights(const NamedTensors& parameters) const;
+  void set_layout(ShardLayout layout) { sharded_.emplace(context_, std::move(layout)); }
+  void fill_pieces(const Pieces& own, const std::vector<Pieces>& first_run) const;
   void note_input(const at::Tensor& input, bool of_layer);
   void end_step(const Update& update);
 
@@ -66,6 +70,7 @@ class LiveRun {
   TrialContext context_;
   std::unique_ptr<Strategy> strategy_;
   Session session_;
+  std::optional<Sharded> sharded_;
   std::unique_ptr<Model> model_;
   std::optional<RankBoard> board_;
   NamedTensors parameters_;

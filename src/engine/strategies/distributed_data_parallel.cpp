@@ -45,7 +45,7 @@ void DistributedDataParallel::place(Model& model) {
 }
 
 void DistributedDataParallel::begin_step(Model& model) {
-  if (!by_hand() || context().trial.has(repair::kKeepBuffers)) return;
+  if (!by_hand() || context().trial.has(repair::kKeepBuffers) || context().trial.traits().shards_weights) return;
   const Intercepting on(true);
   broadcast_from_first(context().group, tensors_of(model.buffers()));
 }

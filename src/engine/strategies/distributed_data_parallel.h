@@ -1,5 +1,6 @@
 // DistributedDataParallel: each rank has a whole model and its own rows, and the gradients are averaged.
 // With Wrapping::series there is no wrapper, and buffers are broadcast and gradients averaged by hand.
+// It serves FSDP too, whose model hands over whole tensors, and which broadcasts no buffers.
 #pragma once
 
 #include "engine/parallel/roll_call.h"

@@ -8,12 +8,7 @@ namespace dpcheck {
 
 std::unique_ptr<Strategy> make_strategy(const TrialContext& context) {
   if (context.trial.wrapping == Wrapping::whole) return std::make_unique<Strategy>(context);
-  switch (context.trial.strategy) {
-    case StrategyKind::dp:
-      return std::make_unique<DataParallel>(context);
-    case StrategyKind::ddp:
-      break;
-  }
+  if (!context.trial.traits().process_per_gpu) return std::make_unique<DataParallel>(context);
   return std::make_unique<DistributedDataParallel>(context);
 }
 

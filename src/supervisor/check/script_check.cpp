@@ -105,6 +105,7 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
   hasten_to_the_end(runner, result);
 
   Loop loop{runner, result, options.accept};
+  loop.sharding = find_sharding(runner);
   check_loop(loop);
   const auto has_model = [](const RankNotes& notes) { return !notes.roots.empty() || !notes.wrappers.empty(); };
   const bool parted = first.run.failure && first.run.failure->kind == Failure::Kind::collective;
@@ -112,7 +113,7 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
     throw CannotCheck(describe_no_model(first));
 
   const std::vector<UpdateNote>& updates = runner.notes()[0].updates;
-  runner.folds_gradients = !options.thorough && !updates.empty() && updates[0].count_weights() > kManyWeights;
+  runner.folds_gradients = !options.thorough && !updates.empty() && (loop.sharding ? loop.sharding->elements : updates[0].count_weights()) > kManyWeights;
   Judge judge(runner);
   judge.reference_devices = runner.watched().devices;
   Options live = options;
@@ -129,7 +130,7 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
       result.findings, [](const Finding& finding) { return !finding.accepted && !finding.warning; });
   if (rung.calls_differ() && !runner.has_ranks()) {
     loop.not_checked("hard splits, since the script calls its model with other arguments on one GPU");
-  } else if (!runner.has_ranks() || (!rung.compared() && !has_error && result.doubts.empty())) {
+  } else if (!runner.has_ranks() || (!rung.compared() && !has_error && result.doubts.empty() && !loop.sharding)) {
     replay_calls(replay, !rung.compared() && result.coverage.batches == 0 && !has_error, result);
   }
   if (!check.save_scenario.empty()) save_scenarios(replay, result);

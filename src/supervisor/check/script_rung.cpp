@@ -70,11 +70,13 @@ Trial ScriptRung::first_trial() const {
   const std::optional<Failure> failure = loop_.failure();
   int steps = steps_;
   if (!updates.empty() && !check_.declared.steps && !check_.options.thorough)
-    steps = static_cast<int>(std::clamp<int64_t>(kMostGradientEntries / (updates[0].count_weights() + 1), 2, steps));
+    steps = static_cast<int>(std::clamp<int64_t>(kMostGradientEntries / ((loop_.sharding ? loop_.sharding->elements : updates[0].count_weights()) + 1), 2, steps));
   Trial trial = runner_.watched();
   std::tie(trial.probes, trial.repairs, trial.precision) = std::tuple(std::set<Probe>(), repairs_, Precision::float64);
   trial.repairs.insert(runner_.watched().repairs.begin(), runner_.watched().repairs.end());
-  if (runner_.has_ranks()) {
+  if (loop_.sharding) {
+    steps = std::max(std::min(steps, common_updates(ranks)), first_drift(loop_).value_or(0));
+  } else if (runner_.has_ranks()) {
     if (common_updates(ranks) > 0 || failure) steps = std::min(steps, common_updates(ranks));
     // Gradients that differ are a fault only if the weights then do. A script may average those instead.
     const std::optional<int> unlike = first_unlike(ranks, &UpdateNote::gradients);
@@ -117,9 +119,9 @@ std::optional<Trial> ScriptRung::find_reference(const Trial& trial) {
   if (!runner_.has_ranks()) ways = {"first", "unsplit"};
   // Statistics and negatives that the ranks share would be another thing in each of these.
   const bool by_variables = trial.has(repair::kDealVariables);
-  if (runner_.has_ranks() && (by_variables || !seen.batches.empty()) && !has_activation_collectives(seen)) {
+  if (runner_.has_ranks() && (by_variables || !seen.batches.empty()) && (loop_.sharding || !has_activation_collectives(seen))) {
     ways.emplace_back("turns");
-    if (!by_variables) ways.emplace_back("every");
+    if (!by_variables && !loop_.sharding) ways.emplace_back("every");
   }
   const TrialRun many = runner_.run(trial);
   const int wanted = many.ranks.empty() ? 0
@@ -136,7 +138,7 @@ std::optional<Trial> ScriptRung::find_reference(const Trial& trial) {
       why_no_reference_ = "the script fails on one GPU with the same rows: " + first_line(one.failure->message);
     if (one.failure && (one.failure->step <= 0 || many.failure)) continue;
     const std::vector<UpdateNote>& updates = one.notes->front().updates;
-    if (!updates.empty() && !seen.updates.empty() && updates[0].sizes != seen.updates[0].sizes) {
+    if (!loop_.sharding && !updates.empty() && !seen.updates.empty() && updates[0].sizes != seen.updates[0].sizes) {
       why_no_reference_ = "the optimiser has other parameters on one GPU";
       return std::nullopt;
     }
@@ -171,7 +173,7 @@ std::optional<Investigation> ScriptRung::compare_by_variables(const Trial& trial
   why_no_reference_ = why;
   if (!dealt) return std::nullopt;
   const Outcome outcome = check_.judge.assess(*dealt, Against::whole);
-  if (!outcome.agrees() && ranks_share_inputs(outcome.run)) return std::nullopt;
+  if (!outcome.agrees() && !loop_.sharding && ranks_share_inputs(outcome.run)) return std::nullopt;
   Investigation found = investigate({check_.judge, *dealt, Against::whole, outcome},
                                     {check_.declared.accept, [](const Finding&) { return false; }});
   const auto is_sure = [&](const Finding& finding) {
@@ -202,7 +204,7 @@ void ScriptRung::check_clipping(const Investigation& sound) {
            std::ranges::max(ranks, {}, [](const RankNotes& notes) { return notes.clips.size(); }).clips.front().site,
        .evidence = {outcome.differences.empty() ? "the ranks' gradients differ after clipping"
                                                 : "after clipping, " + describe_difference(outcome.differences.back())},
-       .fix = "clip once, on every rank, after the gradients have been averaged and before the optimiser's step",
+       .fix = loop_.sharding ? "clip by the norm of the whole gradient: call FSDP's own `model.clip_grad_norm_`, or sum the squared norms of the ranks' parts, with each copy counted once" : "clip once, on every rank, after the gradients have been averaged and before the optimiser's step",
        .batch = outcome.step()},
       "without clipping, all gradients agree");
 }
@@ -233,16 +235,10 @@ void ScriptRung::compare() {
   const std::optional<Trial> trial = runnable(first_trial());
   if (!trial) return;
   std::optional<Trial> matched = find_reference(*trial);
-  if (!matched && why_no_reference_.starts_with("the optimiser") &&
-      first_unlike(runner_.notes(), &UpdateNote::weights)) {
-    check_.result.doubts.emplace_back(
-        "each rank holds its own part of the parameters, and sharded training cannot be checked yet");
-    return;
-  }
   std::optional<Outcome> outcome =
       matched ? std::optional(check_.judge.assess(*matched, Against::whole)) : std::nullopt;
   // Then nothing shows which rows each rank's loss takes, nor that one GPU takes them all.
-  if (outcome && !outcome->differences.empty() && ranks_share_inputs(outcome->run) &&
+  if (outcome && !loop_.sharding && !outcome->differences.empty() && ranks_share_inputs(outcome->run) &&
       runner_.notes()[0].batches.empty())
     matched.reset();
   if (!matched && runner_.has_ranks() && !unexplained_) {
@@ -254,7 +250,7 @@ void ScriptRung::compare() {
   }
   if (!matched) {
     loop_.not_checked("the loss, against one GPU: " + why_no_reference_);
-    if (!runner_.has_ranks()) return;
+    if (!runner_.has_ranks() || loop_.sharding) return;
     outcome = check_.judge.assess(*trial, Against::series);
   }
   run_.shard_rows = shard_rows(outcome->run, 0);
@@ -269,6 +265,24 @@ void ScriptRung::compare() {
                   !outcome->run.ranks[0].steps.empty() &&
                   one.ranks[0].steps[0].argument_elements != outcome->run.ranks[0].steps[0].argument_elements;
   if (!found.blocked()) check_after_update(found);
+}
+
+void ScriptRung::compare_sharded(const Sharding& sharding) {
+  const auto has_error = [&] {
+    return std::ranges::any_of(check_.result.findings, [](const Finding& one) { return !one.warning && !one.accepted; });
+  };
+  if (std::ranges::any_of(runner_.notes()[0].updates, &UpdateNote::stale)) return;  // it has no gradients to compare
+  why_no_reference_ = sharding.why_no_layout;
+  if (sharding.why_no_layout.empty()) {
+    compare();
+  } else {
+    loop_.not_checked("the gradients, against one GPU: " + sharding.why_no_layout);
+  }
+  if (!has_error()) report_drift(loop_);
+  if (compared_ && sharding.is_guessed)
+    loop_.not_checked("where the shards that each rank draws for itself lie in the whole weight");
+  if (!compared_ && !has_error())
+    check_.result.doubts.emplace_back("the sharded model got only the checks that need no run on one GPU");
 }
 
 void ScriptRung::check_after_update(const Investigation& sound) {
@@ -294,9 +308,8 @@ void ScriptRung::check() {
   try {
     const bool goes_on = (!unexplained_ || explain_failure(*unexplained_)) && spreads &&
                          (!first.failure || first.failure->step >= 0 || unexplained_);
-    if (goes_on && std::ranges::any_of(roots, &RootNote::sharded)) {
-      check_.result.doubts.emplace_back(
-          "the model's parameters are sharded, and sharded training cannot be checked yet");
+    if (goes_on && loop_.sharding) {
+      compare_sharded(*loop_.sharding);
     } else if (goes_on && weights_reunite(runner_.notes())) {
       loop_.not_checked("the updates, since the ranks' weights part and meet again, as in local SGD");
     } else if (goes_on && (!loop_.failure_explained || !first.failure || common_updates(runner_.notes()) > 0)) {

@@ -22,6 +22,7 @@ class ScriptRung {
   bool is_wrappers_error(const Failure& failure);
   bool explain_failure(const Failure& failure);
   void compare();
+  void compare_sharded(const Sharding& sharding);
   Trial first_trial() const;
   std::optional<Trial> runnable(Trial trial);
   std::optional<Trial> find_reference(const Trial& trial);

@@ -57,10 +57,10 @@ void add_device_options(CLI::App& command, CheckArguments& arguments) {
 void add_check_options(CLI::App& command, CheckArguments& arguments) {
   command
       .add_option("--strategy", arguments.strategies,
-                  "DataParallel, DistributedDataParallel (default: the scenario's, or both)")
+                  "DataParallel, DistributedDataParallel, FSDP2 (default: the scenario's, or dp,ddp)")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->option_text("dp,ddp");
+      ->option_text("dp,ddp,fsdp");
   command.add_option("--steps", arguments.steps, "Batches to check (default: the scenario's, or up to 8)")
       ->check(CLI::Range(1, 1'000'000))
       ->option_text("K");

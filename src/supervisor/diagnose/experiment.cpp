@@ -17,7 +17,9 @@ Experiment::Experiment(Stage stage, int place, Function run) { registered_experi
 const std::multimap<std::pair<Stage, int>, Experiment::Function>& all_experiments() { return registered_experiments(); }
 
 Diagnosis diagnose(const FailedTrial& given) {
+  const bool is_sharded = given.is_sharded_script() && !given.outcome.raises();
   for (const auto& [place, experiment] : all_experiments()) {
+    if (is_sharded ? place.first > Stage::sharded : place.first == Stage::sharded) continue;
     try {
       if (std::optional<Diagnosis> diagnosis = experiment(given)) return *diagnosis;
     } catch (const CannotCheck&) {

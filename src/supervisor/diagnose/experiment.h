@@ -17,6 +17,7 @@ struct FailedTrial {
 
   TrialRunner& runner() const { return judge.runner(); }
   bool is_script() const { return judge.is_script(); }
+  bool is_sharded_script() const { return is_script() && trial.traits().shards_weights; }
   bool on_replicas() const { return trial.has_replicas(); }
   bool on_ranks() const { return trial.has_ranks(); }
 
@@ -53,6 +54,7 @@ enum class Stage {
   seen,           // it needs no rerun
   obscure_error,  // an error that says nothing of its cause
   arguments,      // one operator refuses its arguments
+  sharded,        // in place of all that follow, where a sharded script computes something else
   wrapper,        // the wrapper's own machinery
   split,          // how the rows are cut and joined
   elimination,    // what is left when no repair fits

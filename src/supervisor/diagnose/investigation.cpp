@@ -123,7 +123,7 @@ struct Round {
 bool return_to_accepted(Investigation& state, const std::vector<Round>& rounds) {
   const bool any_accepted = std::ranges::any_of(
       rounds, [](const Round& round) { return std::ranges::any_of(round.diagnosis.findings, &Finding::accepted); });
-  if (!any_accepted || !state.trial.has(repair::kFreezeNorms)) return false;
+  if (!any_accepted || rounds.front().given.is_sharded_script() || !state.trial.has(repair::kFreezeNorms)) return false;
   if (state.against == Against::whole) state.strict = state.trial;
   state.trial.repairs.erase(repair::kFreezeNorms);
   state.against = Against::series;

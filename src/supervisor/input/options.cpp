@@ -15,6 +15,7 @@ namespace dpcheck {
 StrategyKind parse_strategy(const std::string& text) {
   std::vector<std::string> names;
   for (const StrategyTraits& strategy : kStrategies) {
+    if (strategy.only_in_scripts) continue;
     if (lower_case(text) == strategy.name) return strategy.kind;
     names.emplace_back(strategy.name);
   }
@@ -24,7 +25,9 @@ StrategyKind parse_strategy(const std::string& text) {
 std::vector<StrategyKind> parse_strategies(const std::vector<std::string>& names) {
   std::vector<StrategyKind> kinds;
   std::ranges::transform(names, std::back_inserter(kinds), parse_strategy);
-  if (kinds.empty()) std::ranges::transform(kStrategies, std::back_inserter(kinds), &StrategyTraits::kind);
+  for (const StrategyTraits& strategy : kStrategies) {
+    if (names.empty() && !strategy.shards_weights) kinds.push_back(strategy.kind);
+  }
   return kinds;
 }
 

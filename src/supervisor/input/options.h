@@ -27,7 +27,7 @@ struct Options {
 
 // These throw BadScenario.
 StrategyKind parse_strategy(const std::string& text);
-std::vector<StrategyKind> parse_strategies(const std::vector<std::string>& names);  // all, if none is named
+std::vector<StrategyKind> parse_strategies(const std::vector<std::string>& names);  // the defaults, if none is named
 std::optional<Devices> parse_devices(const std::string& text);
 double parse_duration(const std::string& text);  // `10m`, `90s`, `1.5h`; in seconds
 int64_t parse_bytes(const std::string& text);    // `11GiB`, `11 GB`, `512m`

@@ -31,7 +31,32 @@ struct WrapperNote : Note {
 // A model's first call.
 struct RootNote : Note {
   std::vector<int> gpus;
-  bool sharded = false;
+};
+
+// What a rank holds of a model that may be sharded, at its first call.
+struct PiecesNote : Note {
+  std::vector<std::string> names;
+  std::vector<int64_t> elements;
+  std::vector<std::string> declared;  // equal for what torch takes for copies; empty where it has no say
+  std::vector<bool> constant;
+  bool is_declared = false;     // by DTensors or FSDP
+  std::vector<int> data_ranks;  // of its FSDP group
+};
+
+// See Note [Shard layouts]. It has no ranks if none was found.
+struct LayoutNote : Note {
+  std::vector<std::string> names;  // of the targets
+  int64_t elements = 0;
+  std::vector<std::vector<int>> targets;      // by rank and piece
+  std::vector<std::vector<uint64_t>> places;  // likewise: equal for copies, and 0 for an empty piece
+  std::vector<int64_t> guessed;               // the lengths of the axes on which the ranks' order is a guess
+  std::vector<std::pair<int, int>> groups;    // of the rank that notes it
+};
+
+// A file with all that this rank has of the model.
+struct OwnSaveNote : Note {
+  std::string path;
+  int64_t elements = 0;  // of those tensors and the ones beside them; 0 if they say themselves that they are parts
 };
 
 // The optimiser's parameters, before it steps. Names and digests are there only with several ranks.
@@ -43,6 +68,8 @@ struct UpdateNote : Note {
   std::vector<int64_t> sizes;
   std::vector<uint64_t> weights;
   std::vector<uint64_t> gradients;
+  std::vector<uint64_t> pieces;  // digests, in the order of the PiecesNote
+  int optimizers = 0;
 
   int64_t count_weights() const { return std::reduce(sizes.begin(), sizes.end()); }
 };
@@ -98,6 +125,7 @@ struct CollectiveNote : Note {
   std::string arguments;
   bool in_backward = false;
   bool of_activations = false;
+  int ranks = 0;  // of its group
   int backwards = 0;
 };
 
@@ -156,6 +184,9 @@ struct RankNotes {
   std::vector<MeetingNote> meetings, met;
   std::vector<WrapperNote> wrappers;
   std::vector<RootNote> roots;
+  std::vector<PiecesNote> pieces;
+  std::vector<LayoutNote> layouts;
+  std::vector<OwnSaveNote> own_saves;
   std::vector<UpdateNote> updates;
   std::vector<Note> backwards, clips, schedules, joins, saves, enlarged, evaluated_in;
   std::vector<PassNote> passes, evaluating;

@@ -7,9 +7,12 @@ namespace {
 
 using Inputs = ValueCounts StepSummary::*;
 
-ValueCounts added_up(const TrialRun& run, size_t step, Inputs inputs) {
+// With `once`, ranks that share their rows count as one.
+ValueCounts added_up(const TrialRun& run, size_t step, Inputs inputs, bool once = false) {
   ValueCounts all;
+  std::set<ValueCounts> seen;
   for (const Observation& rank : run.ranks) {
+    if (!seen.insert(rank.steps.at(step).*inputs).second && once) continue;
     for (const auto& [value, count] : rank.steps.at(step).*inputs) all[value] += count;
   }
   while (all.size() > kCountedValues) all.erase(std::prev(all.end()));
@@ -33,8 +36,7 @@ bool same_values(const ValueCounts& one, const ValueCounts& other) {
 
 bool same_inputs(const TrialRun& reference, const TrialRun& run, size_t step, Inputs inputs) {
   const ValueCounts wanted = added_up(reference, step, inputs);
-  return same_values(wanted, added_up(run, step, inputs)) ||
-         std::ranges::all_of(run.ranks, [&](const Observation& rank) { return rank.steps[step].*inputs == wanted; });
+  return same_values(wanted, added_up(run, step, inputs)) || same_values(wanted, added_up(run, step, inputs, true));
 }
 
 bool all_have(const TrialRun& run, size_t step) {

@@ -31,6 +31,7 @@ class ScriptRunner final : public TrialRunner {
   void watch_again(const Repair& repair, int steps);
   // That run, as a trial on the GPUs that the script has turned out to use.
   const Trial& watched() const { return watched_; }
+  void set_strategy(StrategyKind strategy) { watched_.strategy = strategy; }
   const std::vector<RankNotes>& notes() const { return *first_.run.notes; }
   bool has_ranks() const { return notes().size() > 1; }
   std::filesystem::path first_folder() const { return runs_ / std::to_string(first_number_); }

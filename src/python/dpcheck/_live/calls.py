@@ -20,6 +20,7 @@ from .._subject.wrappers import holds_wrapper
 from .leaves import tensors
 from .model import LiveModel, unwrapped
 from .patching import around
+from .pieces import local
 from .run import Run, here
 from .variables import Variables
 from .weights import Named, Weights, is_plain
@@ -185,7 +186,8 @@ class Calls:
         self.awaits_layer = False
         if (first := _first_data(args, kwargs)) is None:
             return
-        self._run.engine.note_input(first, True)
+        if not self._run.shards:
+            self._run.engine.note_input(first, True)
         if (
             self._run.watches
             and (self._run.world > 1 or self._run.settings.ranks > 1)
@@ -202,8 +204,7 @@ class Calls:
             root = self._roots[module] = _Root(self._weights.key_for(_state_of(module)))
             self._weights.match(root.key, _state_of(module))
             gpus = sorted({one.device.index for one in module.parameters() if one.is_cuda})
-            sharded = any(not is_plain(one) and not nn.parameter.is_lazy(one) for one in module.parameters())
-            run.note("root", gpus=gpus, sharded=sharded or hasattr(module, "_fsdp_wrapped_module"), site=here())
+            run.note("root", gpus=gpus, site=here())
             root.restore = self._model.save_state() if run.repair("hold_state") is not None else None
         elif root.step != run.step and self.steps_at_backward:
             self._weights.match(f"{root.key}.{run.step}", list(module.named_parameters()))
@@ -225,8 +226,9 @@ class Calls:
             work(trains)
         counts = trains or not run.settings.trains
         self._in_first_call = counts and (self._awaits_input or not trains)
-        if self._in_first_call and (first := _first_data(args, kwargs)) is not None:
-            if trains and first.dim() > 0:
+        # A pipeline makes several calls before its first backward.
+        if (self._in_first_call or (counts and run.shards)) and (first := _first_data(args, kwargs)) is not None:
+            if self._in_first_call and trains and first.dim() > 0:
                 self._variables.before_input(len(first), args, kwargs)
             run.engine.note_input(first, False)
         self._awaits_input &= not counts
@@ -234,14 +236,14 @@ class Calls:
         self._inside = True
         try:
             with run.journal.waiting(), run.constant_draws(), self._as_repaired(wrapper, trains):
-                if run.watches and not run.trial.provenance and run.repair("keep_on_cpu") is None:
+                if (run.watches or run.shards) and not run.trial.provenance and run.repair("keep_on_cpu") is None:
                     return original()
                 output = self._model.through_session(args, kwargs, original)
         finally:
             self._inside = False
             for after in self.after_evaluating if not trains else ():
                 after(wrapper.module)
-        if run.compares and (counts or run.settings.ranks == 1):
+        if run.compares and not run.shards and (counts or run.settings.ranks == 1):
             run.session.returned(output)
         return output
 
@@ -255,9 +257,9 @@ class Calls:
                 )
                 stack.enter_context(wrapper.no_sync())
             if not trains and self._run.repair("upset_evaluation") is not None:
-                for parameter in wrapper.module.parameters():
-                    stack.callback(setattr, parameter, "data", parameter.data)
-                    parameter.data = parameter.data.flatten().roll(1).view_as(parameter) * -1.5
+                for values in (local(one).data for one in wrapper.module.parameters()):
+                    stack.callback(values.copy_, values.clone())
+                    values.copy_(values.flatten().roll(1).view_as(values) * -1.5)
             yield
 
 

@@ -21,6 +21,7 @@ from .leaves import leaves
 from .patching import around, spy_on_writes
 from .ranks import Ranks
 from .run import Run, here
+from .shards import Shards
 
 _MOST_READS = 2000
 _MOST_DELAYS = 3
@@ -29,8 +30,8 @@ _NEAREST_FRAMES = 8  # a file that is opened deeper inside a library is that lib
 
 
 class Files:
-    def __init__(self, run: Run, ranks: Ranks) -> None:
-        self._run, self._ranks = run, ranks
+    def __init__(self, run: Run, ranks: Ranks, shards: Shards) -> None:
+        self._run, self._ranks, self._shards = run, ranks, shards
         self._reads: set[tuple[str, int]] = set()
         self._contents: dict[str, Any] = collections.defaultdict(hashlib.blake2b)
         self._delays = 0
@@ -102,6 +103,7 @@ class Files:
             self._run.note("save", site=here())
         if (path := self._path_of(f)) is not None:
             self._access(path, True)
+            self._run.aside(lambda: self._shards.note_save(obj, path))
             for leaf in leaves(obj.state_dict() if isinstance(obj, torch.nn.Module) else obj).values():
                 plain = type(leaf) in (torch.Tensor, torch.nn.Parameter)
                 value = (

@@ -16,6 +16,7 @@ from .output import Output
 from .pace import Pace
 from .ranks import Ranks
 from .run import Run
+from .shards import Shards
 from .updates import Updates
 from .weights import Weights
 
@@ -27,10 +28,11 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     run = Run()
     weights, pace = Weights(run), Pace(run)
     calls = Calls(run, weights)
-    updates = Updates(run, calls, weights, pace)
+    shards = Shards(run)
+    updates = Updates(run, calls, weights, shards, pace)
     loaders = Loaders(run, updates, pace)
     lines = Lines(run)
-    Files(run, Ranks(run, lines))
+    Files(run, Ranks(run, lines, pace), shards)
     calls.after_evaluating.append(lines.note_evaluation)
     draws, output = Draws(run, calls), Output(run)
     calls.before_call += [loaders.before_call, lambda trains: None if trains else output.note_evaluation()]

@@ -13,13 +13,14 @@ from torch.distributed.algorithms.join import Join
 
 from ..virtual_gpu._rebind import when_imported
 from .lines import Lines
+from .pace import Pace
 from .patching import around
 from .run import Run, here
 
 
 class Ranks:
-    def __init__(self, run: Run, lines: Lines) -> None:
-        self._run, self._lines = run, lines
+    def __init__(self, run: Run, lines: Lines, pace: Pace) -> None:
+        self._run, self._lines, self._pace = run, lines, pace
         self._letter = "r"
         self.meetings = 0  # collectives of the whole world so far, each of which orders the ranks
         vars(run.observer).update(
@@ -32,6 +33,8 @@ class Ranks:
         around(Join, "__exit__", self._join)
         for name in ("send", "recv", "recv_object_list", "monitored_barrier", "new_group"):
             around(dist, name, self._wait)
+        around(dist.Work, "wait", self._wait)
+        around(dist.ProcessGroup, "recv", self._receive)
         when_imported("torch.distributed.launcher.api", lambda api: around(api, "launch_agent", self._launch))
 
     def _launch(self, original: Callable[..., Any], config: Any, *args: Any, **kwargs: Any) -> Any:
@@ -71,13 +74,18 @@ class Ranks:
             self._run.note("join", site=here())
         return original(*args)
 
+    def _receive(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self._run.active and self._run.backwards > 0:
+            self._pace.stop_if_over(torch.is_grad_enabled())  # as the stage before has, which will send no more
+        return original(*args, **kwargs)
+
     def _wait(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if not self._run.active:
             return original(*args, **kwargs)
         with self._run.journal.waiting():
             return original(*args, **kwargs)
 
-    def _before_collective(self, operation: str, arguments: str, in_backward: bool, of_activations: bool) -> None:
+    def _before_collective(self, operation: str, arguments: str, in_backward: bool, ranks: int, of_activations: bool) -> None:
         run = self._run
         if run.watches:
             run.note(
@@ -85,6 +93,7 @@ class Ranks:
                 operation=operation,
                 arguments=arguments,
                 in_backward=in_backward,
+                ranks=ranks,
                 of_activations=of_activations and torch.is_grad_enabled(),
                 backwards=run.backwards,
                 site=here(),

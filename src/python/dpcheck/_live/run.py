@@ -77,6 +77,11 @@ class Run:
     def compares(self) -> bool:
         return self.active and not self.trial.watch
 
+    @property
+    def shards(self) -> bool:
+        """It is compared piece by piece, and not by its tensors as they are."""
+        return self.compares and self.trial.sharded
+
     def repair(self, name: str) -> str | None:
         """The subject of the trial's repair of this kind."""
         return self.trial.repairs.get(name) if self.active else None

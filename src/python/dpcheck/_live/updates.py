@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import os
@@ -15,27 +16,30 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from ..virtual_gpu._rebind import rebind
+from ..virtual_gpu._rebind import rebind, when_imported
 from .calls import Calls
 from .pace import Pace
 from .patching import around
+from .pieces import is_dtensor
 from .run import Run, here
+from .shards import Shards
 from .weights import Named, Weights, is_plain
 
 
 def _parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
-    return [one for group in optimizer.param_groups for one in group["params"] if is_plain(one)]
+    return [one for group in optimizer.param_groups for one in group["params"] if is_plain(one) or is_dtensor(one)]
 
 
 class Updates:
-    def __init__(self, run: Run, calls: Calls, weights: Weights, pace: Pace) -> None:
-        self._run, self._calls, self._weights, self._pace = run, calls, weights, pace
+    def __init__(self, run: Run, calls: Calls, weights: Weights, shards: Shards, pace: Pace) -> None:
+        self._run, self._calls, self._weights, self._shards, self._pace = run, calls, weights, shards, pace
         self._optimizers: weakref.WeakKeyDictionary[Optimizer, bool] = (
             weakref.WeakKeyDictionary()
         )  # whether it is known
         self._stepping: list[Optimizer] = []  # one may step another
         self._taken: list[tuple[torch.Tensor, torch.Tensor | None]] = []  # gradients that it must not see
         self._named: Named = []  # its parameters
+        self._raw: dict[int, torch.Tensor] = {}  # see kRawGradients
         self._loss: float | None = None
         self.first_weights = 0  # of the first optimiser, which all ranks have
         self.keeps_draws_constant = False  # between steps too
@@ -48,6 +52,10 @@ class Updates:
         for name in ("clip_grad_norm_", "clip_grad_value_"):
             around(nn.utils.clip_grad, name, self._clip)
             rebind(nn.utils, **{name: getattr(nn.utils.clip_grad, name)})
+        around(nn.utils, "clip_grads_with_norm_", self._clip)
+        when_imported(
+            "torch.distributed.fsdp", lambda fsdp: around(fsdp.FullyShardedDataParallel, "clip_grad_norm_", self._clip)
+        )
 
     @property
     def has_optimizer(self) -> bool:
@@ -58,6 +66,11 @@ class Updates:
         self._optimizers.setdefault(optimizer, False)
         self.first_weights = self.first_weights or sum(one.numel() for one in _parameters_of(optimizer))
         self._calls.steps_at_backward = False
+        if self._run.shards:
+            self._run.begin_steps()  # a later stage makes room for its input before it calls its layers
+
+    def _trained(self) -> list[torch.Tensor]:
+        return list({id(one): one for optimizer in self._optimizers for one in _parameters_of(optimizer)}.values())
 
     def _with_names(self, parameters: list[torch.Tensor]) -> Named:
         """Each name is given once."""
@@ -84,13 +97,13 @@ class Updates:
             self._optimizers[optimizer] = True
             named = [("", one) for one in _parameters_of(optimizer)]
             for _, one in named if run.trial.float64 else ():
-                if one.is_floating_point() and one.dtype != torch.float64:
+                if one.is_floating_point() and one.dtype != torch.float64 and is_plain(one):
                     one.data = run.aside(one.data.double)
             self._weights.match(self._weights.key_for(named), named)
             self._pace.weights += sum(one.numel() for _, one in named)
+        self._shards.begin(*next(iter(self._calls.called.items())), self._trained())
         if run.compares or run.trial.provenance or run.trial.repairs:
-            trained = {id(one): one for optimizer in self._optimizers for one in _parameters_of(optimizer)}
-            named = self._with_names(list(trained.values())) or self._calls.named_parameters()
+            named = self._with_names(self._trained()) or self._calls.named_parameters()
             run.engine.set_tensors([one for one in named if is_plain(one[1])], self._calls.named_buffers())
         if trains and run.settings.ranks > 1:
             run.set_constant_draws(True)  # what ranks draw for their loss cannot be the reference's
@@ -107,13 +120,16 @@ class Updates:
         with run.journal.waiting():
             result = original(tensors, *args, **kwargs)
         self._calls.after_backward()
+        if run.repair("raw_gradients") is not None:
+            self._raw = run.aside(lambda: {id(one): one.grad.clone() for one in self._trained() if one.grad is not None})
         run.set_constant_draws(self.keeps_draws_constant)
         wrappers = self._calls.called.values()
         if not self.has_optimizer and all(getattr(one, "require_backward_grad_sync", True) for one in wrappers):
-            trained = {id(one): one for _, one in self._calls.named_parameters() if one.requires_grad and is_plain(one)}
+            trained = {id(one): one for _, one in self._calls.named_parameters() if one.requires_grad and (is_plain(one) or is_dtensor(one))}
             self._pace.weights = sum(one.numel() for one in trained.values())
             self._end_step(self._with_names(list(trained.values())))
             self._pace.after_update()
+            self._shards.after_update()
         return result
 
     def _clip(self, original: Callable[..., Any], parameters: Any, *args: Any, **kwargs: Any) -> Any:
@@ -154,8 +170,9 @@ class Updates:
         stale = self._replacements(optimizer)
         if stale and run.repair("live_parameters") is not None:
             for group in optimizer.param_groups:
-                group["params"] = [stale.get(id(one), one) for one in group["params"]]
-        self._named = self._shared_names(self._with_names(_parameters_of(optimizer)))
+                group["params"] = list(dict.fromkeys(stale.get(id(one), one) for one in group["params"]))
+        self._named = self._with_names(_parameters_of(optimizer))
+        self._named = self._named if run.trial.sharded else self._shared_names(self._named)
         rates = self._rates(optimizer)
         self._end_step(self._named, rates=rates, stale=bool(self._replacements(optimizer)))
         if run.compares:
@@ -192,6 +209,8 @@ class Updates:
         live = {id(one): one for root in self._calls.called for one in root.parameters()}
         stale = [one for one in unused if id(one) not in live]
         orphans = [one for key, one in live.items() if key not in held and one.grad is not None]
+        if stale and orphans and len(stale) == len(_parameters_of(optimizer)) and self._shards.is_declared:
+            return dict(zip(map(id, stale), itertools.cycle(orphans)))  # FSDP may have flattened them
         alike = [one.shape for one in stale] == [one.shape for one in orphans]
         return dict(zip(map(id, stale), orphans, strict=True)) if alike else {}
 
@@ -200,7 +219,7 @@ class Updates:
 
     def _end_step(self, named: Named, rates: list[float] | None = None, stale: bool = False) -> None:
         run = self._run
-        watched = [one for _, one in named] if run.watches else []
+        watched = [one for _, one in named] if run.watches and not self._shards.is_declared else []
         run.note(
             "update",
             site=here(),
@@ -211,6 +230,8 @@ class Updates:
             sizes=[one.numel() for _, one in named],
             weights=self._digests(watched),
             gradients=self._digests([one.grad for one in watched]),
+            pieces=self._shards.digests(),
+            optimizers=len(self._optimizers),
         )
         unused = [
             name
@@ -221,7 +242,10 @@ class Updates:
         ]
         buffers = self._calls.named_buffers() if run.repair("hold_state") is None else []
         group = dist.group.WORLD if run.world > 1 and dist.is_initialized() else None
-        run.engine.end_step(named, buffers, unused, self._loss, group)
+        own = self._shards.with_gradients({id(one): self._raw.get(id(one), one.grad) for _, one in named})
+        if run.trial.sharded:
+            named, buffers = [], []
+        run.engine.end_step([one for one in named if is_plain(one[1])], buffers, unused, self._loss, group, own)
         for work in self.after_step:
             work()
         run.step, self._loss = run.step + 1, None
@@ -237,4 +261,6 @@ class Updates:
         for parameter, gradient in self._taken:
             parameter.grad = gradient
         self._taken = []
-        self._weights.match(f"step{self._run.step}", named)
+        if not self._shards.is_declared:
+            self._weights.match(f"step{self._run.step}", named)
+        self._shards.after_update()

@@ -72,6 +72,10 @@ def _equal(one: Any, other: Any) -> bool:
     return bool(one == other if isinstance(one, list) else torch.equal(one.cpu(), other.cpu()))
 
 
+def _all_equal(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    return one.keys() == other.keys() and all(_equal(value, other[name]) for name, value in one.items())
+
+
 class Variables:
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -114,7 +118,9 @@ class Variables:
         way, world = self._run.repair("deal"), self._run.settings.ranks
         window, turn = divmod(self._window, world) if way == "turns" else (self._window, 0)
         kept = [self._read(rank, window) for rank in range(world)]
-        chosen = kept if way == "joined" else [kept[-1 if way == "last" else turn]]
+        # The ranks that share a layer between them have its rows once.
+        distinct = [one for rank, one in enumerate(kept) if not any(_all_equal(one, other) for other in kept[:rank])]
+        chosen = (distinct if self._run.shards else kept) if way == "joined" else [kept[-1 if way == "last" else turn]]
         changed: set[int] = set()
         for name, value in own.items():
             if id(value) in changed or not all(type(rank.get(name)) is type(value) for rank in kept):

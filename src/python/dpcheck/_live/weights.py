@@ -42,7 +42,7 @@ class Weights:
             if self._room >= 0:
                 run.aside(lambda: _save([one.detach().cpu() for _, one in named], path + ".draft"))
                 os.rename(path + ".draft", path)
-        elif run.compares and os.path.exists(path):
+        elif run.compares and not run.shards and os.path.exists(path):
             run.aside(lambda: _fill(named, _load(path, mmap=True)))
             run.engine.nudge_weights([one for one in named if isinstance(one[1], nn.Parameter)])
 

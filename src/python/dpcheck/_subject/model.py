@@ -11,8 +11,9 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
-from . import draws, errors, frames, state
+from . import draws, errors, frames, fully_sharded, state
 from .entry import Entry
+from .fully_sharded import FullySharded
 from .holders import Holders
 from .routing import RoutedModel, graph_of
 from .wrappers import DEFAULT_WRAP, WRAPPERS
@@ -94,7 +95,9 @@ class Model(RoutedModel):
 
     def wrap(self) -> None:
         strategy, devices = self.settings.strategy, self.settings.devices
-        if self.scenario.wrap is not None:
+        if self.settings.sharded:
+            self.wrapped = self._shard(strategy, list(devices)) if self.settings.wrapped else Unwrapped(self)
+        elif self.scenario.wrap is not None:
             self.wrapped = self.scenario.wrap(self.module, strategy, list(devices))
         elif not self.settings.wrapped:
             self.wrapped = Unwrapped(self)
@@ -105,6 +108,13 @@ class Model(RoutedModel):
             self._watch(self.wrapped.module)
             self.wrapped.register_forward_hook(lambda _, __, output: self.session.returned(output))
 
+    def _shard(self, strategy: str, devices: list[int]) -> FullySharded:
+        whole, wrap = self.parameters(), self.scenario.wrap
+        sharded = fully_sharded.shard(self.module) if wrap is None else wrap(self.module, strategy, devices)
+        if not hasattr(sharded, "set_requires_gradient_sync"):
+            raise TypeError("for the strategy 'fsdp', `wrap` must return the model that it has given to `fully_shard`")
+        return FullySharded(sharded, whole, self.device, self.route)
+
     def _watch(self, module: nn.Module) -> None:
         # A scripted module takes no hooks, so its replicas are announced by `as_replica`.
         if id(module) not in self._hooked and not isinstance(module, torch.jit.ScriptModule):
@@ -113,10 +123,13 @@ class Model(RoutedModel):
 
     @staticmethod
     def _is_wrapper(candidate: Any) -> bool:
-        return isinstance(candidate, (*WRAPPERS, Unwrapped))
+        return isinstance(candidate, (*WRAPPERS, Unwrapped, FullySharded))
 
     def step(self, batch: Any) -> torch.Tensor | None:
         errors.from_replicas.clear()
+        sharded = self.wrapped if isinstance(self.wrapped, FullySharded) else None
+        if sharded:
+            self.session.aside(sharded.take_weights)
         draws.hold(self.session.drew_random, self.settings.repairs.get("other_draws"))
         try:
             loss = self._default_step(batch) if self.scenario.step is None else self.scenario.take_step(self, batch)
@@ -126,6 +139,8 @@ class Model(RoutedModel):
                 and self.spent.isdisjoint(graph_of([loss]) if self.spent else ())
             ):
                 loss.backward()
+            if sharded:
+                sharded.give_gradients()
             return loss
         finally:
             self.spent.clear()
@@ -163,6 +178,8 @@ class Model(RoutedModel):
         return root
 
     def parameters(self) -> list[tuple[str, torch.Tensor]]:
+        if isinstance(self.wrapped, FullySharded):
+            return self.wrapped.whole
         return [named for named in self._root().named_parameters() if not nn.parameter.is_lazy(named[1])]
 
     def buffers(self) -> list[tuple[str, torch.Tensor]]:

@@ -30,6 +30,8 @@ class Settings:
     terms: bool
     watch: bool
     printed: bool
+    sharded: bool
+    finds_layout: bool
 
 
 def graph_of(tensors: Iterable[Any]) -> set[Any]:

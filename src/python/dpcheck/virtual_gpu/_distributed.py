@@ -62,6 +62,50 @@ def adapt_group_constructor(new_group: Callable[..., Any]) -> Callable[..., Any]
     return wrapper
 
 
+def split_group(
+    parent_pg: Any = None, split_ranks: Any = None, timeout: Any = None, *_: Any, group_desc: Any = None, **__: Any
+) -> Any:
+    """NCCL splits a communicator. Gloo makes each part anew."""
+    parent = parent_pg or dist.group.WORLD
+    members = dist.get_process_group_ranks(parent)
+    alone = parent is not dist.group.WORLD  # the world's other ranks do not call this
+    own = None
+    for part in split_ranks:
+        ranks = [members[place] for place in part]
+        group = dist.new_group(ranks, timeout, use_local_synchronization=alone, group_desc=group_desc)
+        own = group if dist.get_rank() in ranks else own
+    return own
+
+
+class _GroupedWork(dist.Work):
+    """Collectives have ended when they return, so only sends and receives are left to wait for."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.transfers: list[Any] = []
+
+    def wait(self, *_: Any, **__: Any) -> bool:
+        return all(transfer.wait() for transfer in self.transfers)
+
+
+def install_grouped_calls() -> None:
+    group_class: Any = dist.ProcessGroup
+    opened: dict[Any, _GroupedWork] = {}
+
+    def kept(transfer: Callable[..., Any]) -> Callable[..., Any]:
+        def call(group: Any, *args: Any, **kwargs: Any) -> Any:
+            work = transfer(group, *args, **kwargs)
+            if group in opened:
+                opened[group].transfers.append(work)
+            return work
+
+        return call
+
+    group_class._start_coalescing = lambda group, *_: opened.update({group: _GroupedWork()})
+    group_class._end_coalescing = lambda group, *_: opened.pop(group)
+    group_class.send, group_class.recv = kept(group_class.send), kept(group_class.recv)
+
+
 def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.IPv4Address(host).is_loopback

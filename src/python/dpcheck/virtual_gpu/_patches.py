@@ -109,6 +109,7 @@ def _cudart() -> object:
     class Runtime:
         cudaError = types.SimpleNamespace(success=0)
         cudaProfilerStart = cudaProfilerStop = staticmethod(_returning(0))
+        cudaHostRegister = cudaHostUnregister = staticmethod(_returning(0))
         cudaMemGetInfo = staticmethod(_devices.free_and_total)
 
         def __getattr__(self, name: str) -> Any:
@@ -236,7 +237,8 @@ def _patch_distributed() -> None:
         _get_split_source=_returning(None),  # splitting a communicator is NCCL's shortcut to a new group
         _new_process_group_helper=_distributed.adapt_group_constructor(c10d._new_process_group_helper),
     )
-    assign(torch.distributed.ProcessGroup, _start_coalescing=_refusing("NCCL's grouped calls"))
+    rebind(c10d, split_group=_distributed.split_group)
+    _distributed.install_grouped_calls()
     assign(importlib.import_module("torch.distributed.rendezvous"), TCPStore=_distributed.rendezvous_store)
 
 

@@ -81,6 +81,7 @@ std::optional<Diagnosis> blind_collective(const FailedTrial& given) {
 }
 
 const Experiment kDifferentiateCollectivesExperiment(Stage::split, 60, differentiate_collectives);
+const Experiment kDifferentiateShardedCollectivesExperiment(Stage::sharded, 55, differentiate_collectives);
 const Experiment kBlindCollectiveExperiment(Stage::elimination, 10, blind_collective);
 
 }  // namespace

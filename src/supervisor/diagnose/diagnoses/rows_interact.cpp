@@ -128,6 +128,7 @@ std::optional<Diagnosis> first_divergence(const FailedTrial& given) {
 }
 
 const Experiment kFreezeNormsExperiment(Stage::split, 40, freeze_norms);
+const Experiment kFreezeShardedNormsExperiment(Stage::sharded, 15, freeze_norms);
 const Experiment kFirstDivergenceExperiment(Stage::elimination, 20, first_divergence);
 
 }  // namespace

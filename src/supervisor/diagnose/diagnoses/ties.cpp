@@ -13,6 +13,7 @@ std::optional<Diagnosis> settle_ties(const FailedTrial& given) {
 }
 
 const Experiment kSettleTiesExperiment(Stage::split, 5, settle_ties);
+const Experiment kSettleShardedTiesExperiment(Stage::sharded, 10, settle_ties);
 
 }  // namespace
 }  // namespace dpcheck

@@ -9,10 +9,11 @@ const Code kCheckpointMismatch({.name = "checkpoint-mismatch", .place = 259, .te
 What is loaded is not what was trained.
 
 A wrapper puts `module.` before every key of its state dict. Loading that into the plain model, or the reverse, fails;
-with `strict=False` it loads nothing, and says nothing.
+with `strict=False` it loads nothing, and says nothing. The state dict of a sharded model holds only this rank's part of
+each weight, so one rank's file is not the model.
 
 Save `model.module.state_dict()`, and load into the plain model. With `strict=False`, look at the keys that
-`load_state_dict` returns.
+`load_state_dict` returns. Save a sharded model with `torch.distributed.checkpoint`, or gather it first.
 
 @@ exec
  import torch
@@ -65,7 +66,38 @@ void check_loads(Loop& loop) {
   if (!loop.ranks()[0].loads.empty()) loop.checked("that no `module.` prefix keeps a state dict from its model");
 }
 
+// Files that ranks write over each other count once.
+void check_saved_shards(Loop& loop) {
+  if (!loop.sharding) return;
+  const Sharding& sharding = *loop.sharding;
+  const auto is_part = [&](const OwnSaveNote& save) { return save.elements < sharding.elements; };
+  for (int rank = 0; rank < loop.world(); ++rank) {
+    for (const OwnSaveNote& save : loop.ranks()[rank].own_saves) {
+      std::map<std::string, int> files;
+      for (int other = 0; other < loop.world(); ++other) {
+        for (const OwnSaveNote& also : loop.ranks()[other].own_saves) {
+          if (also.step == save.step) files[also.path] = is_part(also) ? sharding.part_of(other) : -1;
+        }
+      }
+      std::set<int> parts;
+      for (const auto& [path, part] : files) parts.insert(part);
+      if (!is_part(save) || parts.contains(-1) || std::ssize(parts) >= sharding.count_parts()) continue;
+      return loop.report(
+          {.code = kCheckpointMismatch.name(),
+           .message = fmt::format("this saves only rank {}'s part of the model", rank),
+           .where = save.site,
+           .evidence = {fmt::format("the model lies in {} different parts, and the files of this step hold {}",
+                                    sharding.count_parts(), parts.size())},
+           .fix = "save on every rank with `torch.distributed.checkpoint.save`, or first gather the weights on every "
+                  "rank, as `get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))` does",
+           .batch = std::max(save.step, 0)});
+    }
+  }
+  if (!loop.ranks()[0].saves.empty()) loop.checked("that no `torch.save` keeps one rank's part as the model");
+}
+
 const LoopCheck kLoadCheck(20, check_loads);
+const LoopCheck kSavedShardsCheck(21, check_saved_shards);
 
 }  // namespace
 

@@ -183,7 +183,7 @@ void check_coverage(Loop& loop) {
   if (!known) check_model_rows(loop);
 }
 
-const LoopCheck kCoverageCheck(71, check_coverage);
+const LoopCheck kCoverageCheck(71, check_coverage, LoopCheck::Of::data_ranks);
 
 }  // namespace
 

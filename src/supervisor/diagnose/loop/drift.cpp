@@ -30,7 +30,7 @@ std::optional<Location> lone_load(const std::vector<RankNotes>& ranks, int step)
 
 void check_drift(Loop& loop) {
   const std::vector<RankNotes>& ranks = loop.ranks();
-  if (loop.world() < 2 || common_updates(ranks) == 0) return;
+  if (loop.world() < 2 || common_updates(ranks) == 0 || loop.sharding) return;
   // The digests are of the optimiser's parameters, and stale ones are nobody's weights.
   if (weights_reunite(ranks) || ranks[0].updates[0].stale) return;
   const std::optional<int> step = first_unlike(ranks, &UpdateNote::weights);
@@ -99,6 +99,8 @@ int common_updates(const std::vector<RankNotes>& ranks) {
     // After that, the ranks are meant to have made different numbers of updates.
     if (!rank.joins.empty()) count = std::min(count, rank.joins.front().step);
   }
+  if (count > 0 && !ranks.empty() && !ranks[0].pieces.empty() && differs_at(ranks, 0, &UpdateNote::sizes))
+    return count;  // each has a part of its own
   for (int step = 0; !ranks.empty() && step < count; ++step) {
     if (differs_at(ranks, step, &UpdateNote::sizes)) return step;
   }

@@ -9,22 +9,35 @@ namespace dpcheck {
 namespace {
 
 auto& registered_checks() {
-  static std::multimap<int, LoopCheck::Function> checks;
+  static std::multimap<int, std::pair<LoopCheck::Function, LoopCheck::Of>> checks;
   return checks;
 }
 
 }  // namespace
 
-LoopCheck::LoopCheck(int place, Function run) { registered_checks().emplace(place, run); }
+LoopCheck::LoopCheck(int place, Function run, Of ranks) { registered_checks().emplace(place, std::pair(run, ranks)); }
 
 void check_loop(Loop& loop) {
-  for (const auto& [place, check] : registered_checks()) check(loop);
+  for (const auto& [place, check] : registered_checks()) {
+    if (loop.sharding && check.second == LoopCheck::Of::data_ranks)
+      loop.data_ranks = loop.in_view(loop.runner.run(loop.runner.watched()).notes);
+    check.first(loop);
+    loop.data_ranks.reset();
+  }
+}
+
+std::shared_ptr<const std::vector<RankNotes>> Loop::in_view(std::shared_ptr<const std::vector<RankNotes>> all) const {
+  if (!sharding || all->size() != runner.notes().size()) return all;
+  auto chosen = std::make_shared<std::vector<RankNotes>>();
+  for (const int rank : sharding->data_ranks) chosen->push_back(all->at(rank));
+  return chosen;
 }
 
 std::optional<TrialRun> Loop::rerun(const Repair& repair, int steps) const {
   const Trial trial = runner.watched().with(repair);
   try {
-    const TrialRun run = runner.run(steps > 0 ? with_steps(trial, steps) : trial);
+    TrialRun run = runner.run(steps > 0 ? with_steps(trial, steps) : trial);
+    if (data_ranks) run.notes = in_view(run.notes);
     return run.notes->size() == ranks().size() ? std::optional(run) : std::nullopt;
   } catch (const CannotCheck& error) {
     not_checked("a rerun that was to confirm a cause: " + first_line(error.what()));

@@ -1,6 +1,7 @@
 // Checks of a script's loop, from the notes of the run that the user has seen. Most need no reference.
 #pragma once
 
+#include "supervisor/diagnose/loop/sharding.h"
 #include "supervisor/diagnose/result.h"
 #include "supervisor/input/codes.h"
 #include "supervisor/workers/script_runner.h"
@@ -12,8 +13,12 @@ struct Loop {
   ScenarioResult& result;
   std::vector<std::string> accept;
   bool failure_explained = false;  // a finding is the cause of the script's own failure
+  std::optional<Sharding> sharding;
+  // While set, checks and reruns see only these: of a sharded model, the ranks that are meant to differ in their rows.
+  std::shared_ptr<const std::vector<RankNotes>> data_ranks;
 
-  const std::vector<RankNotes>& ranks() const { return runner.notes(); }
+  const std::vector<RankNotes>& ranks() const { return data_ranks ? *data_ranks : runner.notes(); }
+  std::shared_ptr<const std::vector<RankNotes>> in_view(std::shared_ptr<const std::vector<RankNotes>> all) const;
   int world() const { return static_cast<int>(ranks().size()); }
   std::optional<Failure> failure() const { return runner.run(runner.watched()).failure; }
 
@@ -31,7 +36,8 @@ struct Loop {
 // A constant in its check's file. Defining it is all that is needed.
 struct LoopCheck {
   using Function = void (*)(Loop&);
-  LoopCheck(int place, Function run);
+  enum class Of { all_ranks, data_ranks };
+  LoopCheck(int place, Function run, Of ranks = Of::all_ranks);
 };
 
 void check_loop(Loop& loop);
@@ -45,6 +51,12 @@ int common_updates(const std::vector<RankNotes>& ranks);
 // Whether the ranks' weights differ at times and then agree again, as in local SGD.
 bool weights_reunite(const std::vector<RankNotes>& ranks);
 
+// The first update before which copies of a sharded model's weights differ.
+std::optional<int> first_drift(const Loop& loop);
+// Reports that, where the comparison has not explained it.
+void report_drift(Loop& loop);
+
+extern const Code kCheckpointMismatch;
 extern const Code kUpdateMismatch;
 extern const Code kDataCoverage;
 

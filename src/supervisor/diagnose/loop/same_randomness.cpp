@@ -92,7 +92,7 @@ void check_draws(Loop& loop) {
   if (any_draws) loop.checked("that the ranks draw different numbers for their rows");
 }
 
-const LoopCheck kDrawCheck(80, check_draws);
+const LoopCheck kDrawCheck(80, check_draws, LoopCheck::Of::data_ranks);
 
 }  // namespace
 

@@ -23,7 +23,7 @@ bool have_same_loss(const Loop& loop) {
   Trial without_dropout = with_steps(loop.runner.watched(), 1);
   without_dropout.probes.clear();
   try {
-    return alike(*loop.runner.run(without_dropout).notes);
+    return alike(*loop.in_view(loop.runner.run(without_dropout).notes));
   } catch (const CannotCheck&) {
     return false;
   }
@@ -125,7 +125,7 @@ void check_shared_rows(Loop& loop) {
   loop.checked("that the ranks train on different rows");
 }
 
-const LoopCheck kSharedRowsCheck(70, check_shared_rows);
+const LoopCheck kSharedRowsCheck(70, check_shared_rows, LoopCheck::Of::data_ranks);
 
 }  // namespace
 }  // namespace dpcheck

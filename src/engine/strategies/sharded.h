@@ -1,0 +1,27 @@
+// A script's sharded model, in whichever way it is cut: see Note [Shard layouts]. The script's own code makes each call.
+#pragma once
+
+#include "engine/strategies/shard_layout.h"
+#include "engine/strategies/strategy.h"
+
+namespace dpcheck {
+
+class Sharded final : public Strategy {
+ public:
+  // `found` is for all ranks. In the run on one rank, this process holds all of it.
+  Sharded(const TrialContext& context, ShardLayout found);
+
+  // Gives `own` its part of the weights that the ranks had in the first run.
+  void fill(const Pieces& own, const std::vector<Pieces>& first_run) const;
+
+  // Records whole gradients on rank 0, and notes in `summary` which copies differ. All ranks must call it.
+  void record_gradients(const Pieces& own, const GroupPtr& world, StepSummary& summary) const;
+
+ private:
+  const std::vector<PiecePlace>& own_places() const { return dealt_.ranks.at(context().placement.rank); }
+
+  ShardLayout found_;
+  ShardLayout dealt_;  // in this trial
+};
+
+}  // namespace dpcheck

@@ -1,0 +1,148 @@
+"""A model that may be spread over the ranks: its pieces in the first run, and their weights in those that follow."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from . import pieces
+from .pieces import Piece
+from .run import Run, here
+
+_MOST_BYTES = 1 << 30  # of all ranks, after the first weights
+_MOST_DEPTH = 3  # of a checkpoint's dictionaries
+_load, _save = torch.load, torch.save  # without the hooks on them
+
+
+def _groups() -> dict[tuple[int, int], Any]:
+    """The script's groups that have this rank, by their size and the distance of their ranks."""
+    found = {}
+    for group, members in dist.distributed_c10d._world.pg_group_ranks.items():
+        ranks = sorted(members)
+        if dist.get_rank() in ranks and len(ranks) > 1 and "nccl" in dist.get_backend_config(group):
+            found[len(ranks), ranks[1] - ranks[0]] = group
+    return found
+
+
+def _dictionaries(value: Any, depth: int = 0) -> Iterator[Mapping[Any, Any]]:
+    if isinstance(value, Mapping):
+        yield value
+    for item in value.values() if isinstance(value, Mapping) else value if isinstance(value, (list, tuple)) else ():
+        if depth < _MOST_DEPTH:
+            yield from _dictionaries(item, depth + 1)
+
+
+class Shards:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._wrappers = pieces.Wrappers(run)
+        self._root: nn.Module | None = None
+        self._named: list[tuple[str, torch.Tensor]] = []  # nothing where each rank has the whole model
+        self._room = _MOST_BYTES
+        run.observer.group = lambda size, stride: _groups()[size, stride]
+
+    @property
+    def is_declared(self) -> bool:
+        """By torch's own means, and not by hand."""
+        return bool(self._wrappers.data_ranks) or any(pieces.is_dtensor(one) for _, one in self._named)
+
+    def _pieces(self, gradients: dict[int, Any] | None = None) -> list[Piece]:
+        found: list[Piece] = self._run.aside(lambda: self._wrappers.pieces(self._root, self._named, gradients or {}))
+        return found
+
+    def begin(self, root: nn.Module, wrapper: Any, trained: list[torch.Tensor]) -> None:
+        """At each call, of which the first counts."""
+        run = self._run
+        if self._root is not None:
+            return
+        self._root = root
+        is_replica = isinstance(wrapper, DistributedDataParallel) and wrapper.process_group.size() == run.world
+        if not run.trial.sharded and (run.world == 1 or is_replica):
+            return
+        named = {id(one): (pieces.plain_name(name), one) for name, one in root.named_parameters()}
+        for place, one in enumerate(trained):
+            named.setdefault(id(one), (f"parameter {place}", one))
+        self._named = [(name, one) for name, one in named.values() if not nn.parameter.is_lazy(one) and not one.is_meta]
+        if run.trial.finds_layout:
+            self._find_layout()
+        elif run.watches:
+            self._note_pieces()
+        elif run.trial.sharded:
+            layout = _load(run.stored("layout"))
+            run.engine.set_layout(layout)
+            self._note_layout(layout)
+        self.after_update()
+
+    def _note_pieces(self) -> None:
+        own = self._pieces()
+        peers = self._run.aside(lambda: pieces.peers_of(self._named)) or self._wrappers.data_ranks
+        self._run.note(
+            "pieces",
+            site=here(),
+            names=[one.name for one in own],
+            elements=[one.values.numel() for one in own],
+            declared=[f"{one.name} {one.offsets} {peers}" if peers and one.values.numel() else "" for one in own],
+            constant=self._run.aside(lambda: [bool((one.values == one.values.flatten()[:1]).all()) for one in own]),
+            is_declared=self.is_declared,
+            data_ranks=self._wrappers.data_ranks,
+        )
+
+    def _first_run(self, step: int) -> list[list[Piece]]:
+        paths = [self._run.stored("pieces", rank, step) for rank in range(self._run.settings.ranks)]
+        return self._run.aside(lambda: [_load(one, mmap=True) for one in paths]) if all(map(os.path.exists, paths)) else []
+
+    def _find_layout(self) -> None:
+        run, ranks = self._run, self._first_run(0)
+        layout = run.native.find_layout(self._pieces(), ranks) if ranks else None
+        if layout is not None:
+            _save(layout, run.stored("layout"))
+        self._note_layout(layout or ([], []))
+
+    def _note_layout(self, layout: Any) -> None:
+        targets, ranks = layout
+        guessed = [(targets[target][1], axes) for places in ranks for target, axes, is_guess, _ in places if is_guess]
+        self._run.note(
+            "layout",
+            names=[name for name, _ in targets],
+            elements=sum(torch.Size(shape).numel() for _, shape in targets),
+            targets=[[place[0] for place in places] for places in ranks],
+            places=[[place[3] for place in places] for places in ranks],
+            guessed=sorted({whole for shape, axes in guessed for whole, axis in zip(shape, axes) if axis[1] < whole}),  # noqa: B905
+            groups=sorted(_groups()) if dist.is_initialized() else [],
+        )
+
+    def digests(self) -> list[int]:
+        return [self._run.native.digest(one.values) for one in self._pieces()] if self._run.watches and self._named else []
+
+    def with_gradients(self, gradients: dict[int, Any]) -> list[Piece]:
+        return self._pieces(gradients) if self._run.shards else []
+
+    def after_update(self) -> None:
+        run = self._run
+        if run.settings.first and self._named:
+            own = self._pieces()
+            self._room -= run.world * sum(one.values.nbytes for one in own)
+            if self._room >= 0 or run.step == 0:
+                path = run.stored("pieces", run.rank, run.step)
+                run.aside(lambda: _save([(*one[:3], one.values.cpu().clone(), None) for one in own], path + ".draft"))
+                os.rename(path + ".draft", path)
+        elif run.shards and not run.trial.finds_layout and (first_run := self._first_run(run.step)):
+            run.engine.fill_pieces(self._pieces(), first_run)
+
+    def note_save(self, saved: Any, path: str) -> None:
+        """Whether it holds what this rank has of the model, and how much more."""
+        digest = self._run.native.digest
+        own = {digest(one) for _, parameter in self._named if (one := pieces.local(parameter)).numel() > 0}
+        for dictionary in _dictionaries(saved.state_dict() if isinstance(saved, nn.Module) else saved) if own else ():
+            plain = [one for one in dictionary.values() if type(one) in (torch.Tensor, nn.Parameter)]
+            has_part = any(map(pieces.is_part, dictionary.values()))
+            if has_part or (len(plain) >= len(own) and own <= set(map(digest, plain))):
+                elements = 0 if has_part else sum(one.numel() for one in plain)
+                return self._run.note("own_save", path=path, elements=elements, site=here())
+        return None

@@ -1,0 +1,74 @@
+"""Sharded scripts with one fault switched on. A comment with the fault's name marks the line that must be reported."""
+
+from pathlib import Path
+
+import pytest
+from corpus import sampled
+
+FOLDER = Path(__file__).with_name("sharding")
+HEALTHY = [
+    "megatron.py 2",
+    "megatron.py 4",
+    "megatron.py 2 own_draws",
+    "fully_sharded.py 2",
+    "fully_sharded.py 4",
+    "fully_sharded.py 2 fixed_divisor",
+    "stages.py 2",
+]
+FAULTY = {
+    "megatron.py 2 no_forward_sum": "missing-reduction",
+    "megatron.py 2 no_backward_sum": "missing-reduction",
+    "megatron.py 2 bias_in_sum": "missing-reduction",
+    "megatron.py 2 sum_in_backward_too": "missing-reduction",
+    "megatron.py 4 whole_world": "missing-reduction",
+    "megatron.py 2 fused_in_runs": "wrong-shard-layout",
+    "megatron.py 2 strided": "wrong-shard-layout",
+    "megatron.py 2 own_seeds": "ranks-out-of-sync",
+    "megatron.py 2 only_pairs_without_sum": "ranks-out-of-sync",
+    "megatron.py 2 own_norm": "update-mismatch",
+    "megatron.py 2 first_rank_saves": "checkpoint-mismatch",
+    "fully_sharded.py 2 early_optimizer": "update-mismatch",
+    "fully_sharded.py 2 root_left_out": "ranks-out-of-sync",
+    "fully_sharded.py 2 no_sampler": "duplicate-data",
+    "fully_sharded.py 2 summed_loss": "loss-weighting",
+    "fully_sharded.py 2 ignored_labels": "loss-weighting",
+    "fully_sharded.py 2 batch_norm": "rows-interact",
+    "stages.py 2 own_norm": "update-mismatch",
+}
+
+
+def check(execute, call, **how):
+    name, ranks, *words = call.split()
+    return execute("--nproc", ranks, name, *words, files={name: (FOLDER / name).read_text()}, **how)
+
+
+@pytest.mark.parametrize("call", sampled(HEALTHY, ["fully_sharded.py 2"]))
+def test_a_healthy_script_passes(execute, call):
+    done = check(execute, call)
+    assert done.status == 0, done
+
+
+@pytest.mark.parametrize("call", sampled(FAULTY, []))
+def test_a_fault_is_named(execute, call):
+    done, (name, _, fault) = check(execute, call), call.split()
+    assert (done.status, [one["code"] for one in done.findings[:1]]) == (1, [FAULTY[call]]), done
+    lines = (FOLDER / name).read_text().splitlines()
+    marked = [number for number, line in enumerate(lines, 1) if fault in line.partition("  # ")[2].split()]
+    assert not marked or done.findings[0]["line"] in marked, done
+
+
+@pytest.mark.corpus
+def test_a_script_that_needs_its_ranks_gets_the_checks_without_a_reference(execute):
+    done = check(execute, "megatron.py 2 only_pairs")
+    assert (done.status, done.findings) == (3, []), done
+    assert "the script cannot run on one rank" in done.stdout
+    assert "checked: that copies of a weight stay equal" in done.stdout
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("call", ["trainer 1", "trainer 2", "accelerate 1", "accelerate 2", "lightning 1"])
+def test_a_frameworks_own_sharding_passes(execute, call):
+    pytest.importorskip("lightning" if "lightning" in call else "transformers")
+    done = check(execute, f"frameworks.py 2 {call}")
+    assert done.status == 0, done
+    assert "fsdp on 2" in done.stdout
