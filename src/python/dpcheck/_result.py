@@ -23,6 +23,7 @@ class Finding:
     confirmed: bool
     accepted: bool
     severity: str = "error"
+    patch: str | None = None
 
     def __repr__(self) -> str:
         place = f" at {self.file}:{self.line}" if self.line else ""

@@ -10,6 +10,7 @@
 #include "supervisor/check/script_calls.h"
 #include "supervisor/check/script_command.h"
 #include "supervisor/check/script_passes.h"
+#include "supervisor/check/script_patch.h"
 #include "supervisor/check/script_rung.h"
 #include "supervisor/input/codes.h"
 #include "supervisor/judge/wording.h"
@@ -138,6 +139,32 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
     result.doubts.emplace_back("nothing was compared");
 }
 
+void finish_findings(ScenarioResult& result) {
+  for (Finding& finding : result.findings) finding.of_script = true;
+  result.order_findings();
+}
+
+void patch_script(ScriptCheck check, const Options& options, const Progress& progress, ScriptRunner& runner,
+                  ScenarioResult& result) {
+  if (result.findings.empty()) return;
+  if (options.proves_patches && !runner.fence().keeps_all_files())
+    return result.notes.emplace_back("no patch: with --allow-write / there is no copy to try an edit on"), void();
+  check.save_scenario.clear();
+  Options quick = options;
+  quick.shrink = false;
+  const auto check_with = [&](const PatchedFiles& files) {
+    const std::unique_ptr<ScriptRunner> patched = runner.start_afresh();
+    patched->use_source(files);
+    ScenarioResult after{.file = result.file, .fail_on_warnings = result.fail_on_warnings};
+    const ScriptRun& first = patched->watch_unseen();
+    if (patched->notes().empty()) throw CannotCheck(describe_no_model(first));
+    check_after_first_run(check, quick, [](const std::string&) {}, *patched, first, after);
+    finish_findings(after);
+    return after;
+  };
+  find_patch({check_with, std::bind_front(script_keeps_one_gpu, std::ref(runner), std::cref(result))}, options, progress, result);
+}
+
 ScenarioResult check_script(const ScriptCheck& check, const Options& options, const Progress& progress,
                             Results& results) {
   namespace fs = std::filesystem;
@@ -162,8 +189,8 @@ ScenarioResult check_script(const ScriptCheck& check, const Options& options, co
     if (result.checked.empty() && result.findings.empty()) throw;
   }
   if (interrupted()) add_once(result.doubts, kInterruptedEarly);
-  for (Finding& finding : result.findings) finding.of_script = true;
-  result.order_findings();
+  finish_findings(result);
+  patch_script(check, options, progress, runner, result);
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return result;
 }

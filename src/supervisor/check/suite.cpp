@@ -9,6 +9,7 @@
 
 #include "os/host.h"
 #include "supervisor/check/scenario_check.h"
+#include "supervisor/check/scenario_patch.h"
 #include "supervisor/memory/out_of_memory.h"
 #include "supervisor/workers/gpu_setup.h"
 #include "supervisor/workers/interrupt.h"
@@ -62,7 +63,7 @@ void raise_file_limit() {
 class Checker {
  public:
   Checker(const Suite& suite, Cluster& cluster, const Listener& listener, Results& results)
-      : suite_(suite), cluster_(cluster), listener_(listener), results_(results) {}
+      : suite_(suite), cluster_(cluster), listener_(listener), results_(results), patcher_(suite.options, cluster) {}
 
   void work(bool beside_others) {
     WorkerPools pools;
@@ -113,11 +114,14 @@ class Checker {
   }
 
   ScenarioResult check(const ScenarioFile& file, WorkerPools& pools) {
-    return check_scenario(file, suite_.options, cluster_, pools, static_cast<int>(results_.gpus.size()),
-                          [&](const std::string& doing) {
-                            const std::scoped_lock lock(mutex_);
-                            listener_.progress(file, doing);
-                          });
+    const Progress progress = [&](const std::string& doing) {
+      const std::scoped_lock lock(mutex_);
+      listener_.progress(file, doing);
+    };
+    const int gpus_present = static_cast<int>(results_.gpus.size());
+    ScenarioResult result = check_scenario(file, suite_.options, cluster_, pools, gpus_present, progress);
+    patcher_.patch(gpus_present, progress, result);
+    return result;
   }
 
   void hand_over(size_t index) {
@@ -134,6 +138,7 @@ class Checker {
   Cluster& cluster_;
   const Listener& listener_;
   Results& results_;
+  ScenarioPatcher patcher_;
   std::mutex mutex_;
   std::atomic<size_t> next_ = 0;
   std::atomic<bool> stopped_ = false;

@@ -1,14 +1,17 @@
 #include "supervisor/cli/checking.h"
 
 #include <algorithm>
+#include <iostream>
 #include <set>
 
 #include "supervisor/input/codes.h"
 #include "supervisor/report/bundle.h"
+#include "supervisor/report/diff.h"
 #include "supervisor/report/doctor.h"
 #include "supervisor/report/html.h"
 #include "supervisor/report/json.h"
 #include "supervisor/report/junit.h"
+#include "supervisor/report/sarif.h"
 #include "supervisor/report/terminal.h"
 #include "supervisor/report/text.h"
 #include "supervisor/workers/interrupt.h"
@@ -18,6 +21,13 @@ namespace {
 
 // An unset shell variable must not come to mean the working folder.
 const CLI::Validator kNotEmpty([](const std::string& path) { return path.empty() ? "the path is empty" : ""; }, "");
+
+void write_patches(const std::string& path, Results& results) {
+  const std::string diffs = format_patches(results);
+  if (!diffs.empty()) return write_report(ReportKind::patch, path, results, [&] { return diffs; });
+  if (!path.empty() && !results.scenarios.empty() && holds_data(path))
+    std::cerr << printable("dpcheck: there is no patch this time, and " + path + " is still an earlier one") << '\n';
+}
 
 }  // namespace
 
@@ -89,6 +99,14 @@ void add_report_files(CLI::App& command, ReportFiles& files) {
   command.add_option("--html", files.html, "Write a report as one HTML page")->option_text("FILE");
 }
 
+void add_patch_options(CLI::App& command, CheckArguments& arguments) {
+  command.add_option("--patch", arguments.patch, "Try edits that fix the findings, and write those that work as a diff")
+      ->check(kNotEmpty)
+      ->option_text("FILE");
+  command.add_option("--sarif", arguments.sarif, "Write a SARIF report, with the edits that work as its fixes")
+      ->option_text("FILE");
+}
+
 void add_report_options(CLI::App& command, CheckArguments& arguments) {
   add_report_files(command, arguments);
   command.add_option("--out", arguments.out, "Folder for bundles and a script's files (default: dpcheck-out)")
@@ -103,6 +121,7 @@ Options to_options(const CheckArguments& arguments, Options options) {
   for (const std::string& strategy : arguments.strategies) options.strategies.push_back(parse_strategy(strategy));
   if (arguments.steps > 0) options.steps = arguments.steps;
   options.thorough = options.thorough || arguments.thorough;
+  options.proves_patches = !arguments.patch.empty() || !arguments.sarif.empty();
   if (arguments.seed != 0) options.seed = arguments.seed;
   if (arguments.timeout > 0) options.timeout = arguments.timeout;
   if (!arguments.gpu_memory.empty()) options.gpu_memory = parse_bytes(arguments.gpu_memory);
@@ -114,7 +133,7 @@ Options to_options(const CheckArguments& arguments, Options options) {
 void require_places(const ReportFiles& files) {
   std::set<std::filesystem::path> places;
   for (const auto& [kind, path] : {std::pair(ReportKind::json, files.json), std::pair(ReportKind::junit, files.junit),
-                                   std::pair(ReportKind::html, files.html)}) {
+                                   std::pair(ReportKind::html, files.html), std::pair(ReportKind::sarif, files.sarif), std::pair(ReportKind::patch, files.patch)}) {
     if (path.empty()) continue;
     require_place_for_report(kind, path);
     if (!places.insert(std::filesystem::absolute(path).lexically_normal()).second && !path.starts_with("/dev/"))
@@ -134,6 +153,8 @@ void write_report(ReportKind kind, const std::string& path, Results& results,
 
 // Those that programs read come last, so that they tell of an earlier one's failure.
 void write_reports(const ReportFiles& files, Results& results, const DoctorReport* report) {
+  write_patches(files.patch, results);
+  write_report(ReportKind::sarif, files.sarif, results, [&] { return format_sarif(results); });
   write_report(ReportKind::html, files.html, results, [&] { return format_html(results, report); });
   write_report(ReportKind::junit, files.junit, results, [&] { return format_junit(results, report); });
   write_report(ReportKind::json, files.json, results,

@@ -15,6 +15,8 @@ struct ReportFiles {
   std::string json;
   std::string junit;
   std::string html;
+  std::string sarif;
+  std::string patch;
 };
 
 struct CheckArguments : ReportFiles {
@@ -36,6 +38,7 @@ void add_device_options(CLI::App& command, CheckArguments& arguments);
 void add_check_options(CLI::App& command, CheckArguments& arguments);
 void add_write_option(CLI::App& command, CheckArguments& arguments);
 void add_report_options(CLI::App& command, CheckArguments& arguments);
+void add_patch_options(CLI::App& command, CheckArguments& arguments);
 void add_report_files(CLI::App& command, ReportFiles& files);
 
 // `options`, with what the command line gives in place of its own. Throws BadScenario.

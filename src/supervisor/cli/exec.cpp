@@ -45,7 +45,8 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
       [&] {
         if (!arguments.save_scenario.empty() && !arguments.save_scenario.ends_with(".py"))
           throw BadScenario("--save-scenario writes a Python scenario, so its name ends in .py");
-        const Options options = to_options(arguments);
+        Options options = to_options(arguments);
+        options.offers_patches = true;
         // Of the project's counts, the first serves, unless the script has ranks of its own.
         if (call.gpus == 0 && call.processes == 0 && !options.gpus.empty()) call.gpus = options.gpus.front();
         call.steps = options.steps.value_or(0);
@@ -76,6 +77,7 @@ void add_exec(CLI::App& app, Action& action) {
   add_check_options(command, *arguments);
   add_write_option(command, *arguments);
   add_report_options(command, *arguments);
+  add_patch_options(command, *arguments);
   command.callback([&action, &command, arguments] {
     action = [arguments, rest = command.remaining()] { return execute(*arguments, rest); };
   });

@@ -31,7 +31,7 @@ ScenarioFile live_scenario(const RunArguments& arguments) {
 Suite prepare_run(const RunArguments& arguments) {
   Suite suite{{}, to_options(arguments), arguments.stop_at_failure, arguments.jobs};
   const bool live = arguments.pickled || !arguments.program.empty();
-  suite.options.shrink = !live;
+  suite.options.shrink = suite.options.offers_patches = !live;
   suite.scenarios = live ? std::vector{live_scenario(arguments)} : find_scenarios(arguments.paths);
   std::erase_if(suite.scenarios,
                 [&](const ScenarioFile& file) { return !selects(arguments.selection, file.name + " " + file.path); });
@@ -66,6 +66,7 @@ void add_run(CLI::App& app, Action& action) {
       ->check(CLI::Range(1, 1024))
       ->option_text("N");
   add_report_options(command, *arguments);
+  add_patch_options(command, *arguments);
   command.add_option("--name", arguments->name)->group("");
   command.add_flag("--pickled", arguments->pickled)->group("");
   command.add_option("--program", arguments->program)->allow_extra_args(false)->group("");

@@ -21,6 +21,19 @@ struct BatchCut {
   std::vector<int> kept;         // the rows that shrinking kept, if it dropped any
 };
 
+// Whole lines of a file, and what takes their place.
+struct Replacement {
+  std::string file;
+  int first = 0;
+  int count = 0;
+  std::string text;
+};
+
+struct Patch {
+  std::string diff;
+  std::vector<Replacement> replacements;
+};
+
 struct Finding {
   std::string code;
   std::string message;
@@ -54,6 +67,10 @@ struct Finding {
   std::string shrunk_to;
   std::string bundle;
   BatchCut cut;
+
+  // Filled in by the search for a patch.
+  Patch patch;                // proved; the same for all of a scenario's findings
+  bool has_proposal = false;  // that was not tried
 };
 
 }  // namespace dpcheck

@@ -21,6 +21,8 @@ struct Options {
   std::vector<std::string> accept;
   bool fail_on_warnings = true;
   bool shrink = true;
+  bool offers_patches = false;
+  bool proves_patches = false;        // otherwise the report only names the flag
   bool thorough = false;              // the work is not sized to the model
   std::vector<BatchRecipe> replayed;  // if given, the only batches
 };

@@ -22,12 +22,6 @@ GPUs.
 |---|---|
 )";
 
-struct CatalogEntry {
-  std::string summary, cause, fix;
-  std::string command;  // empty where there is no example
-  std::string wrong, changes;
-};
-
 void read_example(std::istream& text, CatalogEntry& entry) {
   bool skipped = false;
   for (std::string line; std::getline(text, line);) {
@@ -36,22 +30,6 @@ void read_example(std::istream& text, CatalogEntry& entry) {
     if (changed) entry.changes += (skipped && !entry.changes.empty() ? " ...\n" : "") + line + "\n";
     skipped = !changed;
   }
-}
-
-CatalogEntry catalog_entry(const std::string& code) {
-  std::istringstream text(code_named(code).entry().text);
-  text >> std::ws;
-  std::string line;
-  CatalogEntry entry;
-  for (std::string* paragraph : {&entry.summary, &entry.cause, &entry.fix}) {
-    while (std::getline(text, line) && !line.empty()) *paragraph += (paragraph->empty() ? "" : " ") + line;
-  }
-  if (std::getline(text, line)) {
-    entry.command = line.starts_with("@@ exec") ? "dpcheck" + line.substr(2) + " example.py"
-                                                : "dpcheck run example.py --gpus 2" + line.substr(2);
-  }
-  read_example(text, entry);
-  return entry;
 }
 
 std::string fill_paragraph(const std::string& paragraph, size_t width) {
@@ -82,6 +60,22 @@ std::string page_section(const std::string& code, const CatalogEntry& entry) {
 }
 
 }  // namespace
+
+CatalogEntry catalog_entry(const std::string& code) {
+  std::istringstream text(code_named(code).entry().text);
+  text >> std::ws;
+  std::string line;
+  CatalogEntry entry;
+  for (std::string* paragraph : {&entry.summary, &entry.cause, &entry.fix}) {
+    while (std::getline(text, line) && !line.empty()) *paragraph += (paragraph->empty() ? "" : " ") + line;
+  }
+  if (std::getline(text, line)) {
+    entry.command = line.starts_with("@@ exec") ? "dpcheck" + line.substr(2) + " example.py"
+                                                : "dpcheck run example.py --gpus 2" + line.substr(2);
+  }
+  read_example(text, entry);
+  return entry;
+}
 
 std::string format_code_list() {
   std::string list;

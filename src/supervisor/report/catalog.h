@@ -5,6 +5,14 @@
 
 namespace dpcheck {
 
+struct CatalogEntry {
+  std::string summary, cause, fix;
+  std::string command;  // empty where there is no example
+  std::string wrong, changes;
+};
+
+CatalogEntry catalog_entry(const std::string& code);
+
 // Each code with its summary.
 std::string format_code_list();
 

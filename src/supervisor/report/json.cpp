@@ -59,6 +59,7 @@ Json finding_json(const Finding& finding) {
           {"evidence", finding.evidence},
           {"traceback", or_null(finding.traceback)},
           {"fix", finding.fix},
+          {"patch", or_null(finding.patch.diff)},
           {"confirmed", finding.confirmed},
           {"accepted", finding.accepted},
           {"accept", or_null(finding.accept_line)},

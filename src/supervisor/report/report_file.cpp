@@ -13,10 +13,12 @@ namespace dpcheck {
 
 void require_place_for_report(ReportKind kind, const std::string& path) {
   // The option, and how its reports begin.
-  constexpr std::array<std::pair<const char*, const char*>, 3> kKinds{
+  constexpr std::array<std::pair<const char*, const char*>, 5> kKinds{
       {{"--json", R"(^\{\s*"format": ?\d+,\s*"exit_status")"},
        {"--junit", R"(^<\?xml [^>]*>\s*<testsuites name="dpcheck" )"},
-       {"--html", R"(^<!doctype html>[\s\S]*<title>dpcheck: )"}}};
+       {"--html", R"(^<!doctype html>[\s\S]*<title>dpcheck: )"},
+       {"--sarif", R"(^\{\s*"version": "2\.1\.0",[\s\S]*"name": "dpcheck")"},
+       {"--patch", R"(^--- a/.*\n\+\+\+ b/.*\tdpcheck\n)"}}};
   const auto& [option, beginning] = kKinds.at(static_cast<size_t>(kind));
   std::error_code missing;
   if (std::filesystem::is_directory(path, missing)) throw BadScenario(fmt::format("{} {}: is a folder", option, path));

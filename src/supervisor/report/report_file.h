@@ -5,7 +5,7 @@
 
 namespace dpcheck {
 
-enum class ReportKind { json, junit, html };
+enum class ReportKind { json, junit, html, sarif, patch };
 
 // Throws BadScenario.
 void require_place_for_report(ReportKind kind, const std::string& path);

@@ -10,6 +10,7 @@
 
 #include "supervisor/judge/wording.h"
 #include "supervisor/report/annotations.h"
+#include "supervisor/report/diff.h"
 #include "supervisor/report/text.h"
 
 namespace dpcheck {
@@ -39,6 +40,15 @@ std::string describe_place(const Location& where) { return fmt::format("{}:{}", 
 void put(const std::string& text, FILE* stream) {
   std::fwrite(text.data(), 1, text.size(), stream);
   std::fflush(stream);
+}
+
+std::string format_patch(const Patch& patch, bool colour) {
+  std::string text = fmt::format("\n{}: {}\n", paint("patch, proved", kGreen, colour), kPatchProof);
+  for (const std::string& line : diff_lines(patch)) {
+    const bool is_change = line.starts_with('+') || line.starts_with('-');
+    text += "   | " + paint(printable(line), line.starts_with('+') ? "32" : "31", colour && is_change) + "\n";
+  }
+  return text;
 }
 
 bool is_set(const char* variable) {
@@ -142,6 +152,7 @@ std::string format_finding(const Finding& finding, bool colour) {
   for (const Related& related : finding.related) add(describe_place(related.where) + ": " + related.note);
   if (!finding.traceback.empty()) add(finding.traceback);
   add("fix: " + finding.fix);
+  if (finding.has_proposal) add("patch: dpcheck has an edit for this; --patch FILE tries it, and writes it if it works");
   if (!finding.accept_line.empty()) add("if this is intended: " + describe_acceptance(finding));
   if (!finding.bundle.empty())
     add(fmt::format("replay: dpcheck replay {}      (shrunk to {})", shell_quoted(finding.bundle), finding.shrunk_to));
@@ -179,8 +190,13 @@ std::string format_scenario(const ScenarioResult& result, bool colour) {
     add(result.unreadable ? paint("error", kRed, colour) : paint("could not check", kYellow, colour), line);
   for (const std::string& code : result.missing_expected())
     add(paint("missing", kRed, colour), fmt::format("`{}` was expected, and not found", code));
-  for (const Finding& finding : result.findings) text += "\n" + format_finding(finding, colour);
-  if (result.verdict() == Verdict::inconsistent && result.doubts.empty())
+  bool has_patch = false;
+  for (const Finding& finding : result.findings) {
+    text += "\n" + format_finding(finding, colour);
+    if (shows_patch(finding, result)) text += format_patch(finding.patch, colour);
+    has_patch = has_patch || shows_patch(finding, result);
+  }
+  if (result.verdict() == Verdict::inconsistent && result.doubts.empty() && !has_patch)
     text += fmt::format("\n     {}\n", indented(describe_remainder(result), 5));
   return result.findings.empty() ? text : text + "\n";
 }

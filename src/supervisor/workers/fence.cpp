@@ -78,6 +78,13 @@ void Fence::reset() const {
     if (entry.path().filename() == kStaging || is_folder_of_changes(entry.path())) view.hide(entry.path());
   }
   if (!had_out_) view.hide(out_);
+  for (const auto& [path, copy] : patched) {
+    const Place place = view.resolve(path, true);
+    if (place.open || !is_traced_) throw CannotCheck("there can be no copy of " + path + " to try an edit on");
+    const std::string stand_in = view.prepare_change(place, false);
+    fs::permissions(stand_in, fs::perms::owner_write, fs::perm_options::add);
+    std::ofstream(stand_in, std::ios::binary) << std::ifstream(copy, std::ios::binary).rdbuf();
+  }
 }
 
 std::vector<std::string> Fence::command() const {

@@ -1,6 +1,8 @@
 // The fence around the processes that run a script's code: see Note [The fence].
 #pragma once
 
+#include <map>
+
 #include "os/fence/layout.h"
 #include "os/temporary_folder.h"
 #include "supervisor/workers/file_changes.h"
@@ -10,6 +12,9 @@ namespace dpcheck {
 // The start of a command line whose processes end with dpcheck, and may change any file.
 std::vector<std::string> keeper_command();
 
+// By a file's path, the file that holds its new content.
+using PatchedFiles = std::map<std::string, std::string>;
+
 class Fence {
  public:
   // What is written lies under `out` from the start, so that keeping it costs no copy. `open` may really be changed.
@@ -17,6 +22,7 @@ class Fence {
   Fence(const std::filesystem::path& out, std::string name, const std::vector<std::string>& open);
 
   bool is_traced() const { return is_traced_; }
+  bool keeps_all_files() const { return is_traced_ && layout_.open.empty(); }
   // The start of a command line that runs inside.
   std::vector<std::string> command() const;
 
@@ -25,6 +31,9 @@ class Fence {
 
   // Every Python that is started from now on first runs this line. An empty one ends that.
   void start_python_with(const std::string& line) const;
+
+  // What processes inside read in place of the user's files, from the next reset on.
+  PatchedFiles patched;
 
   // Forgets what was written and removed, while no process inside is at work.
   void reset() const;

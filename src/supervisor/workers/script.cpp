@@ -207,7 +207,7 @@ ScriptEnding run_script(const Script& script, const Fence* fence) {
     std::ranges::copy(script.processes > 0 ? child_environment() : current_environment(),
                       std::back_inserter(variables));
     if (script.processes > 1) variables.emplace_back("OMP_NUM_THREADS=1");
-    keepers.start({command, variables, script.fork_server.empty() ? std::map<int, Descriptor>() : no_streams()});
+    keepers.start({command, variables, script.is_unseen ? no_streams() : std::map<int, Descriptor>()});
   }
   const ScriptEnding ending = wait_for(
       keepers, ScriptWatch(script.folder.empty() ? "" : script.folder / "states", script.timeout, script.longest), [&] {

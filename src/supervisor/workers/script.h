@@ -24,7 +24,8 @@ struct Script {
   int processes = 0;         // 0: one, which is no rank
   int64_t gpu_memory = 0;
   std::filesystem::path folder;       // of a run that is checked, which its fence must leave open
-  std::filesystem::path fork_server;  // of a rerun, which has no input and shows no output
+  std::filesystem::path fork_server;  // of a rerun
+  bool is_unseen = false;             // it has no input, and shows no output
   std::optional<double> timeout;
   std::optional<double> longest;  // seconds, after which it counts as stalled
 };

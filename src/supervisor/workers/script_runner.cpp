@@ -55,23 +55,33 @@ Trial with_steps(Trial trial, int count) {
 }
 
 ScriptRunner::ScriptRunner(Cluster& cluster, Script script, ScriptSettings settings)
+    : ScriptRunner(cluster, std::move(script), std::move(settings), std::make_shared<Shared>()) {}
+
+std::unique_ptr<ScriptRunner> ScriptRunner::start_afresh() const {
+  return std::unique_ptr<ScriptRunner>(new ScriptRunner(cluster(), script_, settings_, shared_));
+}
+
+ScriptRunner::ScriptRunner(Cluster& cluster, Script script, ScriptSettings settings, std::shared_ptr<Shared> shared)
     : TrialRunner(cluster, {.has_wrap = true, .has_collate = true, .is_script = true}, script.gpus_present,
                   script.gpu_memory),
       script_(std::move(script)),
       settings_(std::move(settings)),
+      shared_(std::move(shared)),
+      first_number_(shared_->count),
+      store_(shared_->runs / ("store-" + std::to_string(first_number_))),
       watched_(with_steps(
           {.wrapping = Wrapping::wrapper, .devices = script_.devices, .gpus = script_.gpus, .probes = {Probe::watch}},
           std::max(kWatchedUpdates, settings_.steps))),
       computing_(cluster, runtime_for({}, true)) {
   script_.visible_gpus = cluster.visible_gpus(0);
-  std::filesystem::create_directory(runs_ / "store");
+  std::filesystem::create_directory(store_);
   first_.run.notes = std::make_shared<std::vector<RankNotes>>();
 }
 
 const ScriptRun& ScriptRunner::watch(FileChanges& files) {
   const WorkingFolder there(settings_.working_folder);
   Fence own(settings_.out, settings_.name, settings_.allow_write);
-  own.open(runs_.path());
+  own.open(shared_->runs.path());
   const auto began = std::chrono::steady_clock::now();
   try {
     first_ = run_in(own, Run{watched_}, watched_);
@@ -82,31 +92,54 @@ const ScriptRun& ScriptRunner::watch(FileChanges& files) {
   files = own.keep_changes(true);
   script_.longest = script_.timeout.value_or(0) + 120 +
                     20 * std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  note_gpus_used();
+  return first_;
+}
+
+// Not as a fork, in which the ranks would share the seeds of Python's hashes and of its generators.
+const ScriptRun& ScriptRunner::watch_unseen() {
+  const WorkingFolder there(settings_.working_folder);
+  script_.fork_server.clear();
+  script_.is_unseen = true;
+  fence().reset();
+  first_ = run_in(fence(), Run{watched_}, watched_);
+  note_gpus_used();
+  return first_;
+}
+
+void ScriptRunner::note_gpus_used() {
   if (has_ranks()) std::tie(watched_.strategy, watched_.gpus) = std::pair(StrategyKind::ddp, notes().size());
   for (const WrapperNote& wrapper : notes().size() == 1 ? notes()[0].wrappers : std::vector<WrapperNote>()) {
     if (wrapper.kind == "dp" && wrapper.gpus > 1) watched_.gpus = wrapper.gpus;
   }
-  return first_;
 }
 
 void ScriptRunner::watch_again(const Repair& repair, int steps) {
   const WorkingFolder there(settings_.working_folder);
-  std::filesystem::remove_all(runs_ / "store");
-  std::filesystem::create_directory(runs_ / "store");
+  std::filesystem::remove_all(store_);
+  std::filesystem::create_directory(store_);
   watched_ = with_steps(watched_.with(repair), steps > 0 ? steps : settings_.steps);
-  first_number_ = count_;
-  script_.fork_server = runs_ / "none";
+  first_number_ = shared_->count;
+  script_.fork_server = shared_->runs / "none";
+  script_.is_unseen = true;
+  fence().reset();
   first_ = run_in(fence(), Run{watched_}, watched_);
 }
 
 const Fence& ScriptRunner::fence() {
-  if (!fence_) {
+  if (!shared_->fence) {
     // What may really be changed has been changed once, and that is enough.
     std::vector<std::string> open = settings_.allow_write;
     std::erase_if(open, [](const std::string& path) { return std::filesystem::path(path).lexically_normal() != "/"; });
-    fence_.emplace(settings_.out, settings_.name, open).open(runs_.path());
+    shared_->fence.emplace(settings_.out, settings_.name, open).open(shared_->runs.path());
   }
-  return *fence_;
+  shared_->fence->patched = patched_;
+  return *shared_->fence;
+}
+
+void ScriptRunner::use_source(PatchedFiles patched) {
+  patched_ = std::move(patched);
+  recent_.clear();
 }
 
 // Searches cut the calls of one GPU, as DataParallel would.
@@ -137,7 +170,7 @@ std::string ScriptRunner::settings_for(const Trial& trial, bool first) const {
       {"cuts_batches", !settings_.thorough && !is_real(script_.devices) && script_.gpu_memory == 0},
       {"entry", settings_.entry},
       {"constructors", settings_.constructors},
-      {"store", runs_ / "store"},
+      {"store", store_},
       {"first", first},
       {"ranks", std::max<size_t>(notes().size(), 1)},
       {"is_reference", is_reference(trial)},
@@ -158,8 +191,8 @@ std::string ScriptRunner::settings_for(const Trial& trial, bool first) const {
 ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const Trial& trial,
                                const Descriptor& samples) {
   Script script = script_for(trial);
-  const bool first = count_ == first_number_;
-  script.folder = runs_ / std::to_string(count_++);
+  const bool first = shared_->count == first_number_;
+  script.folder = shared_->runs / std::to_string(shared_->count++);
   std::filesystem::create_directories(script.folder / "states");
   put_file(script.folder / "request", encode(request));
   put_file(script.folder / "settings.json", settings_for(trial, first));
@@ -179,13 +212,10 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const
 
 ScriptRun ScriptRunner::rerun(const Request& request, const Trial& trial, const Descriptor& samples) {
   const WorkingFolder there(settings_.working_folder);
-  if (forks_.empty()) {
-    script_.fork_server = runs_ / "forks";
-    script_.folder = first_folder();
-    cluster().prepare(runtime_for({}, true));
-  }
+  if (shared_->forks.empty()) cluster().prepare(runtime_for({}, true));
+  std::tie(script_.fork_server, script_.folder, script_.is_unseen) = std::tuple(shared_->runs / "forks", first_folder(), true);
   const Script script = script_for(trial);
-  forks_.try_emplace(script.devices, script, fence(), runs_ / "store" / "imports");
+  shared_->forks.try_emplace(script.devices, script, fence(), store_ / "imports");
   fence().reset();
   return run_in(fence(), request, trial, samples);
 }

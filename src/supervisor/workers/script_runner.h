@@ -24,9 +24,13 @@ struct ScriptSettings {
 class ScriptRunner final : public TrialRunner {
  public:
   ScriptRunner(Cluster& cluster, Script script, ScriptSettings settings);
+  // One that has seen no run. It borrows the fence and the fork servers, so only one of the two may be at work.
+  std::unique_ptr<ScriptRunner> start_afresh() const;
 
   // The run that the user sees, whose files are kept in `files` however it ends.
   const ScriptRun& watch(FileChanges& files);
+  // The first run of a script with edits.
+  const ScriptRun& watch_unseen();
   // Makes that run again, unseen and with this repair, for `steps` updates if given. It then takes the first's place.
   void watch_again(const Repair& repair, int steps);
   // That run, as a trial on the GPUs that the script has turned out to use.
@@ -34,12 +38,25 @@ class ScriptRunner final : public TrialRunner {
   void set_strategy(StrategyKind strategy) { watched_.strategy = strategy; }
   const std::vector<RankNotes>& notes() const { return *first_.run.notes; }
   bool has_ranks() const { return notes().size() > 1; }
-  std::filesystem::path first_folder() const { return runs_ / std::to_string(first_number_); }
+  std::filesystem::path first_folder() const { return shared_->runs / std::to_string(first_number_); }
+
+  // Later runs read these files in place of the user's. They still get the first run's rows and weights.
+  void use_source(PatchedFiles patched);
 
   // Around whatever else runs the script's code. What is written inside is thrown away.
   const Fence& fence();
 
  private:
+  struct Shared {
+    TemporaryFolder runs;
+    int count = 0;
+    std::optional<Fence> fence;
+    std::map<Devices, ScriptForkServer> forks;
+  };
+
+  ScriptRunner(Cluster& cluster, Script script, ScriptSettings settings, std::shared_ptr<Shared> shared);
+  void note_gpus_used();
+
   TrialRun run_trial(const Trial& trial, const std::vector<int>& cards, const RecordOptions& recording) override;
   Reply ask_experiment(Request request) override;
   WorkerPool& computing_pool() override { return computing_; }
@@ -53,14 +70,13 @@ class ScriptRunner final : public TrialRunner {
 
   Script script_;
   ScriptSettings settings_;
-  TemporaryFolder runs_;
-  int count_ = 0;
-  int first_number_ = 0;
+  std::shared_ptr<Shared> shared_;
+  PatchedFiles patched_;
+  int first_number_;
+  std::filesystem::path store_;  // what the first run leaves for the others
   bool needs_all_gpus_ = false;  // it will not start unless it sees them, even as one rank
   Trial watched_;
   ScriptRun first_;
-  std::optional<Fence> fence_;
-  std::map<Devices, ScriptForkServer> forks_;
   WorkerPool computing_;
   std::list<std::pair<Trial, TrialRun>> recent_;
 };

@@ -1,0 +1,1 @@
+"""Proposes edits of the user's source for a finding. The supervisor proves them. Nothing here runs that source."""

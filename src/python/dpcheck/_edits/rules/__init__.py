@@ -1,0 +1,1 @@
+"""The rules, by what they change. Each says in its title what the report then calls the fix."""

@@ -1,0 +1,28 @@
+// Note [Fixes are edits]
+// Rules in dpcheck/_edits propose edits of the user's source for a finding. Each is tried on a copy inside the fence,
+// with no repair in memory. If another finding then shows, that gets its edits in turn. A patch is offered only if the
+// whole check passes with it, on the same GPUs, and one GPU still computes what it did.
+#pragma once
+
+#include "supervisor/check/context.h"
+#include "supervisor/workers/fence.h"
+
+namespace dpcheck {
+
+struct PatchTrials {
+  std::function<ScenarioResult(const PatchedFiles&)> check;
+  // Nothing if the two cannot be compared.
+  std::function<std::optional<bool>(const PatchedFiles&)> keeps_one_gpu;
+};
+
+// Without `options.proves_patches`, it only notes whether there is something to try.
+void find_patch(const PatchTrials& trials, const Options& options, const Progress& progress, ScenarioResult& result);
+
+// Repairs that let the original run on one GPU, and change nothing of what it computes: the fewest first.
+std::vector<std::set<Repair>> repairs_to_run_alone(const ScenarioResult& result);
+
+// Over the first `steps` steps of two runs on one GPU. Nothing if they have nothing to compare.
+std::optional<bool> compute_alike(TrialRunner& runner, const TrialRun& original, const TrialRun& patched,
+                                  const Trial& trial, int steps);
+
+}  // namespace dpcheck
