@@ -72,8 +72,8 @@ void define_live_run(py::module_& module) {
       .def("nudge_weights", &LiveRun::nudge_weights)
       .def("set_layout", [](LiveRun& run, py::handle stored) { run.set_layout(to_layout(stored)); })
       .def("fill_pieces",
-           [](const LiveRun& run, py::handle own, py::handle first_run) {
-             run.fill_pieces(to_pieces(own), to_pieces_of_ranks(first_run));
+           [](const LiveRun& run, py::handle own, py::handle first_run, at::ScalarType computed_in) {
+             run.fill_pieces(to_pieces(own), to_pieces_of_ranks(first_run), computed_in);
            })
       .def("note_input", &LiveRun::note_input, py::call_guard<py::gil_scoped_release>())
       .def("end_step", end_step)

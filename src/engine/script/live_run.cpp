@@ -179,9 +179,9 @@ void LiveRun::nudge_weights(const NamedTensors& parameters) const {
   if (trial_.nudge != 0) nudge(parameters, trial_.nudge, traits_.autocast);
 }
 
-void LiveRun::fill_pieces(const Pieces& own, const std::vector<Pieces>& first_run) const {
+void LiveRun::fill_pieces(const Pieces& own, const std::vector<Pieces>& first_run, at::ScalarType computed_in) const {
   const Intercepting off(false);
-  if (sharded_) sharded_->fill(own, first_run);
+  if (sharded_) sharded_->fill(own, first_run, computed_in);
 }
 
 void LiveRun::note_input(const at::Tensor& input, bool of_layer) {

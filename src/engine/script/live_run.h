@@ -42,7 +42,7 @@ class LiveRun {
   void set_gpus(const std::vector<int>& indices);
   void nudge_weights(const NamedTensors& parameters) const;
   void set_layout(ShardLayout layout) { sharded_.emplace(context_, std::move(layout)); }
-  void fill_pieces(const Pieces& own, const std::vector<Pieces>& first_run) const;
+  void fill_pieces(const Pieces& own, const std::vector<Pieces>& first_run, at::ScalarType computed_in) const;
   void note_input(const at::Tensor& input, bool of_layer);
   void end_step(const Update& update);
 

@@ -39,6 +39,11 @@ at::Tensor fused_order(int64_t length, int64_t ranks, const std::vector<int64_t>
   return at::cat(parts, 1).flatten();
 }
 
+// Not a run of the flattened tensor.
+bool is_by_axis(const ShardLayout& layout, const PiecePlace& place) {
+  return place.target >= 0 && place.axes.size() == layout.targets[place.target].shape.size();
+}
+
 void fuse(ShardLayout& layout, const std::string& subject) {
   std::istringstream words(subject);
   int64_t length = 0, ranks = 0;
@@ -46,7 +51,7 @@ void fuse(ShardLayout& layout, const std::string& subject) {
   const at::Tensor order = fused_order(length, ranks, {std::istream_iterator<int64_t>(words), {}});
   for (std::vector<PiecePlace>& places : layout.ranks) {
     for (PiecePlace& place : places) {
-      if (place.target < 0 || place.axes.size() != layout.targets[place.target].shape.size()) continue;
+      if (!is_by_axis(layout, place)) continue;
       for (size_t axis = 0; axis < place.axes.size(); ++axis) {
         AxisPart& part = place.axes[axis];
         if (layout.targets[place.target].shape[axis] == length && part.length < length)
@@ -56,12 +61,13 @@ void fuse(ShardLayout& layout, const std::string& subject) {
   }
 }
 
-void deal_runs(ShardLayout& layout) {
+void deal_runs(ShardLayout& layout, int64_t length) {
   std::map<std::pair<int, size_t>, int64_t> ends;  // by target and axis
   std::map<std::tuple<int, size_t, uint64_t>, int64_t> starts;
   for (std::vector<PiecePlace>& places : layout.ranks) {
     for (PiecePlace& place : places) {
       for (size_t axis = 0; axis < place.axes.size(); ++axis) {
+        if (!is_by_axis(layout, place) || layout.targets[place.target].shape[axis] != length) continue;
         AxisPart& part = place.axes[axis];
         int64_t& end = ends[{place.target, axis}];
         const auto [start, is_new] = starts.try_emplace({place.target, axis, digest(part.indices())}, end);
@@ -108,7 +114,7 @@ ShardLayout one_rank_layout(const Pieces& whole) {
 }
 
 ShardLayout dealt_anew(ShardLayout layout, const Trial& trial) {
-  if (trial.has(repair::kShardsInRuns)) deal_runs(layout);
+  for (const std::string& length : trial.subjects_of(repair::kShardsInRuns)) deal_runs(layout, std::stoll(length));
   for (const std::string& subject : trial.subjects_of(repair::kFusedShards)) fuse(layout, subject);
   return layout;
 }

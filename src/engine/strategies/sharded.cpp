@@ -37,7 +37,7 @@ Sharded::Sharded(const TrialContext& context, ShardLayout found) : Strategy(cont
   dealt_ = one_rank_layout(whole);
 }
 
-void Sharded::fill(const Pieces& own, const std::vector<Pieces>& first_run) const {
+void Sharded::fill(const Pieces& own, const std::vector<Pieces>& first_run, at::ScalarType computed_in) const {
   const at::NoGradGuard no_grad;
   for (size_t index = 0; index < own.size(); ++index) {
     const PiecePlace& place = own_places().at(index);
@@ -51,7 +51,7 @@ void Sharded::fill(const Pieces& own, const std::vector<Pieces>& first_run) cons
           there.put(whole, first_run[rank][other].values);
       }
     }
-    if (const int seed = context().trial.nudge) nudge({{"", whole}}, seed + 64 * place.target, at::kFloat);
+    if (const int seed = context().trial.nudge) nudge({{"", whole}}, seed + 64 * place.target, computed_in);
     values.variable_data().copy_(place.take(whole).reshape(values.sizes()));
   }
 }

@@ -12,7 +12,7 @@ class Sharded final : public Strategy {
   Sharded(const TrialContext& context, ShardLayout found);
 
   // Gives `own` its part of the weights that the ranks had in the first run.
-  void fill(const Pieces& own, const std::vector<Pieces>& first_run) const;
+  void fill(const Pieces& own, const std::vector<Pieces>& first_run, at::ScalarType computed_in) const;
 
   // Records whole gradients on rank 0, and notes in `summary` which copies differ. All ranks must call it.
   void record_gradients(const Pieces& own, const GroupPtr& world, StepSummary& summary) const;

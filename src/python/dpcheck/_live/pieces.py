@@ -68,6 +68,7 @@ class Wrappers:
         self._run = run
         self._flattened: weakref.WeakSet[Any] = weakref.WeakSet()
         self.data_ranks: list[int] = []  # that FSDP gives the same model and other rows
+        self.mixed_precision: torch.dtype | None = None
         when_imported("torch.distributed.fsdp", self._patch)
 
     def _patch(self, fsdp: Any) -> None:
@@ -85,6 +86,7 @@ class Wrappers:
             options.pop("mp_policy", None)
             for part in module if isinstance(module, list) else [module]:
                 self._run.aside(part.double)
+        self.mixed_precision = getattr(options.get("mp_policy"), "param_dtype", self.mixed_precision)
         return original(module, **options)
 
     def _flatten(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
@@ -97,9 +99,16 @@ class Wrappers:
             self._run.aside(call.arguments["module"].double)
         original(*call.args, **call.kwargs)
         self._flattened.add(wrapper)
+        self.mixed_precision = wrapper.mixed_precision.param_dtype or self.mixed_precision
         is_hybrid = getattr(wrapper, "_inter_node_pg", None) is not None
         self.data_ranks = _world() if is_hybrid else dist.get_process_group_ranks(wrapper.process_group)
         return None
+
+    def widen(self) -> None:
+        """Accelerate turns whatever is not float32 into it, when it has wrapped a model for mixed precision."""
+        for handle in [wrapper._handle for wrapper in self._flattened] if self._run.trial.float64 else ():
+            if handle is not None and handle.flat_param.dtype != torch.float64:
+                handle.flat_param.data = self._run.aside(handle.flat_param.data.double)
 
     def pieces(self, root: nn.Module, named: list[tuple[str, Any]], gradients: dict[int, Any]) -> list[Piece]:
         """`gradients` are by the id of their parameter."""

@@ -44,6 +44,7 @@ class Shards:
         self._wrappers = pieces.Wrappers(run)
         self._root: nn.Module | None = None
         self._named: list[tuple[str, torch.Tensor]] = []  # nothing where each rank has the whole model
+        self._computed_in = torch.float32
         self._room = _MOST_BYTES
         run.observer.group = lambda size, stride: _groups()[size, stride]
 
@@ -62,6 +63,9 @@ class Shards:
         if self._root is not None:
             return
         self._root = root
+        self._wrappers.widen()
+        autocast = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else torch.float32
+        self._computed_in = self._wrappers.mixed_precision or autocast
         is_replica = isinstance(wrapper, DistributedDataParallel) and wrapper.process_group.size() == run.world
         if not run.trial.sharded and (run.world == 1 or is_replica):
             return
@@ -133,7 +137,7 @@ class Shards:
                 run.aside(lambda: _save([(*one[:3], one.values.cpu().clone(), None) for one in own], path + ".draft"))
                 os.rename(path + ".draft", path)
         elif run.shards and not run.trial.finds_layout and (first_run := self._first_run(run.step)):
-            run.engine.fill_pieces(self._pieces(), first_run)
+            run.engine.fill_pieces(self._pieces(), first_run, self._computed_in)
 
     def note_save(self, saved: Any, path: str) -> None:
         """Whether it holds what this rank has of the model, and how much more."""

@@ -107,12 +107,15 @@ std::optional<Diagnosis> deal_anew(const FailedTrial& given) {
       return Diagnosis{{finding}, trial};
     }
   }
-  const Trial in_runs = given.trial.with(repair::kShardsInRuns);
-  if (in_runs == given.trial || !mends(in_runs)) return std::nullopt;
-  finding.message = "the weights that meet here are cut in different orders";
-  finding.fix = "cut every weight and bias of the layers that share an axis in the same way";
-  finding.repair = "each rank given the next run of every weight";
-  return Diagnosis{{finding}, in_runs};
+  for (const auto& [length, ranks] : axes) {
+    const Trial in_runs = given.trial.with({repair::kShardsInRuns, std::to_string(length)});
+    if (in_runs == given.trial || !mends(in_runs)) continue;
+    finding.message = "the weights that meet here are cut in different orders";
+    finding.fix = "cut every weight and bias of the layers that share an axis in the same way";
+    finding.repair = fmt::format("each rank given the next run of every axis of {}", length);
+    return Diagnosis{{finding}, in_runs};
+  }
+  return std::nullopt;
 }
 
 const Experiment kDealAnewExperiment(Stage::sharded, 40, deal_anew);

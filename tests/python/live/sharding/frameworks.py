@@ -30,7 +30,9 @@ def trainer():
 def accelerate():
     from accelerate import Accelerator, FullyShardedDataParallelPlugin
 
-    plugin = FullyShardedDataParallelPlugin(fsdp_version=VERSION, auto_wrap_policy="transformer_based_wrap")
+    # Otherwise FSDP1 replaces the parameters that the optimiser was given.
+    settings = {"use_orig_params": True} if VERSION == 1 else {}
+    plugin = FullyShardedDataParallelPlugin(fsdp_version=VERSION, auto_wrap_policy="transformer_based_wrap", **settings)
     accelerator, model = Accelerator(fsdp_plugin=plugin), language_model()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
     model, optimizer, loader = accelerator.prepare(model, optimizer, DataLoader(ROWS, 4, shuffle=True))
