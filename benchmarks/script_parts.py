@@ -15,10 +15,10 @@ LOOP = ROOT / "tests/python/live/corpus/loop"
 DDP_TRAINING = HERE / "scripts/ddp_training.py"
 
 
-def execute(bench: Bench, *words: object, devices: str = "virtual") -> Run:
+def execute(bench: Bench, *words: object, devices: str = "virtual", memory: bool = False) -> Run:
     """It must pass."""
     with tempfile.TemporaryDirectory() as scratch:
-        return timed(["env", "-C", scratch, bench.dpcheck, "exec", "--devices", devices, *words])
+        return timed(["env", "-C", scratch, bench.dpcheck, "exec", "--devices", devices, *words], memory=memory)
 
 
 def seconds(bench: Bench, *words: object, devices: str = "virtual") -> float:
@@ -62,6 +62,12 @@ def data(bench: Bench) -> Iterator[Figure]:
     sides = (partial(seconds, bench, "--nproc=2", DDP_TRAINING, "small", rows) for rows in (640_000, 6400))
     more, usual = in_turns(bench.repeats or 3, *sides)
     yield Figure("A small script with 640,000 rows against 6,400", more, usual, at_most=1.2)
+
+
+def sharded(bench: Bench) -> Iterator[Figure]:
+    run = execute(bench, "--nproc=4", HERE / "scripts/sharded_training.py", memory=True)
+    yield Figure("100 million weights under FSDP2, 4 virtual ranks", run.seconds)
+    yield Figure("The same: peak memory", run.memory.tree_peak, unit="bytes", under=12 << 30)
 
 
 def gpt2(bench: Bench) -> Iterator[Figure]:

@@ -2,29 +2,29 @@
 
 import torch
 from torch import nn
-from torch.nn.utils.rnn import pack_padded_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 
-class Classifier(nn.Module):
+class Tagger(nn.Module):
     def __init__(self):
         super().__init__()
         self.embed = nn.Embedding(100, 16)
         self.gru = nn.GRU(16, 32, batch_first=True)
         self.head = nn.Linear(32, 3)
 
-    def forward(self, words, lengths, restore):
+    def forward(self, words, lengths):
         packed = pack_padded_sequence(self.embed(words), lengths.cpu(), batch_first=True)
-        sentences = self.gru(packed)[1][0]
-        return self.head(sentences[restore])
+        states, _ = pad_packed_sequence(self.gru(packed)[0], batch_first=True)
+        return self.head(states)
 
 
 torch.manual_seed(0)
-model = nn.DataParallel(Classifier()).cuda()
+model = nn.DataParallel(Tagger()).cuda()
 optimizer = torch.optim.Adam(model.parameters())
 for _ in range(1000):
-    words, lengths, labels = torch.randint(100, (8, 12)), torch.randint(1, 13, (8,)), torch.randint(3, (8,))
-    lengths, order = lengths.sort(descending=True)
-    loss = nn.functional.cross_entropy(model(words[order], lengths, order.argsort()), labels.cuda())
+    lengths = torch.randint(1, 13, (8,)).sort(descending=True).values
+    words = torch.randint(100, (8, lengths[0]))
+    loss = nn.functional.cross_entropy(model(words, lengths).mT, words.cuda() % 3)
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()

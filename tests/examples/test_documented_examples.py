@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -29,23 +30,18 @@ def test_a_scenario_file(run_dpcheck):
     assert (report.status, report.codes("tagger")) == (0, ["shard-padded-length"]), report
 
 
-def test_the_readmes_training_script(command, tmp_path):
-    line = [command, "exec", "--devices", "virtual", EXAMPLES / "train.py"]
+def test_the_readmes_script_goes_from_its_error_to_its_patch(command, tmp_path):
+    shutil.copy(EXAMPLES / "train.py", tmp_path)
+    line = [command, "exec", "--devices", "virtual", "--patch", "fix.diff", "train.py"]
     done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
     codes = [line.partition(":")[0] for line in done.stdout.splitlines() if line.startswith("error[")]
-    assert (done.returncode, codes) == (1, ["error[index-out-of-shard]"]), done.stdout + done.stderr
-
-
-@pytest.mark.corpus
-def test_the_fix_in_getting_started(command, tmp_path):
-    script = (EXAMPLES / "train.py").read_text()
-    page = (EXAMPLES.parent / "getting-started.md").read_text()
-    for change in re.findall(r"((?:^-.*\n)+)((?:^\+.*\n)+)", page, re.MULTILINE):
-        old, new = (re.sub(r"(?m)^.", "", lines) for lines in change)
-        assert old in script
-        script = script.replace(old, new)
-    (tmp_path / "train.py").write_text(script)
-    assert "pass train: consistent" in printed_by(command, "exec", "--devices", "virtual", "train.py", cwd=tmp_path)
+    assert (done.returncode, codes) == (1, ["error[shard-padded-length]"]), done.stdout + done.stderr
+    assert "shrunk to 2 rows" in done.stdout
+    changes = re.findall(r"(?m)^[-+] .*\n", (tmp_path / "fix.diff").read_text())
+    for page in (EXAMPLES.parent / "getting-started.md", EXAMPLES.parents[1] / "README.md"):
+        assert [change in page.read_text() for change in changes] == [True, True]
+    printed_by("git", "apply", "fix.diff", cwd=tmp_path)
+    assert "pass train" in printed_by(command, "replay", "dpcheck-out/train", "--devices", "virtual", cwd=tmp_path)
 
 
 def test_a_script(tmp_path):

@@ -72,3 +72,18 @@ def test_a_frameworks_own_sharding_passes(execute, call):
     done = check(execute, f"frameworks.py 2 {call}")
     assert done.status == 0, done
     assert "fsdp on 2" in done.stdout
+
+
+CASES = Path(__file__).parents[1] / "capture/cases"
+UNDER_FSDP = {
+    "activity_lstm.py": [],
+    "tagger_bilstm.py": [],  # no gather, so its shards may differ in length
+    "sentiment_bilstm.py": ["tensor-left-on-cpu"],
+    "punctuation_lstm.py": ["loss-weighting"],
+}
+
+
+def test_packed_sequence_scenarios_under_fsdp(check_files):
+    report = check_files({name: (CASES / name).read_text() for name in UNDER_FSDP}, "--strategy", "fsdp")
+    assert {name: report.codes(Path(name).stem) for name in UNDER_FSDP} == UNDER_FSDP, report
+    assert [run["status"] for run in report["activity_lstm"]["runs"] if run["strategy"] == "fsdp"] == ["ok"]

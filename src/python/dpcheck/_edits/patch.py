@@ -147,6 +147,11 @@ class Patch:
         known = [one for one in known if "__future__" not in text(one)]
         if not known:
             raise DoesNotFit
+        module, *_, name = line.split()[1:]
+        for one in known if line.startswith("from ") else ():
+            if isinstance(one, ast.ImportFrom) and (one.module, one.level) == (module, 0) and "*" not in text(one):
+                self.surround(one.names[-1], "", f", {name}")
+                return
         package = line.split()[1].partition(".")[0]
         alike = [one for one in known if text(one).split()[1].partition(".")[0] == package]
         earlier = [one for one in alike if (text(one)[0] == "f", text(one)) < (line[0] == "f", line)]

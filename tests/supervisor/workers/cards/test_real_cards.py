@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLE = Path(__file__).resolve().parents[4] / "docs/examples/train.py"
+ASSERTING = Path(__file__).with_name("sorted_rows.py")
 
 
 @pytest.fixture(params=["shared", "real"])
@@ -43,5 +43,5 @@ def test_a_healthy_script_passes(devices, execute, script):
 
 
 def test_a_scripts_assert_is_explained(devices, execute):
-    done = execute("--gpus", 2, "train.py", files={"train.py": EXAMPLE.read_text()}, devices=devices)
+    done = execute("--gpus", 2, "train.py", files={"train.py": ASSERTING.read_text()}, devices=devices)
     assert done.assert_found("index-out-of-shard")["confirmed"], done

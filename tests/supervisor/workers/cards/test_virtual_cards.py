@@ -1,6 +1,7 @@
 """The command takes its `real` path, and virtual GPUs answer for the cards."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -132,9 +133,9 @@ def test_a_script_sees_two_gpus_on_one_shared_card(cards, execute):
     assert (done.said("gpus"), "ddp on 2 (shared" in done.text) == (["2"], True), done
 
 
-def test_a_scripts_assert_is_studied_on_virtual_gpus(cards, execute, scenarios):
+def test_a_scripts_assert_is_studied_on_virtual_gpus(cards, execute):
     cards("free")
-    script = (scenarios.parent / "docs/examples/train.py").read_text()
+    script = Path(__file__).with_name("sorted_rows.py").read_text()
     done = execute("train.py", files={"train.py": script}, devices="shared")
     assert [(one["code"], one["line"], one["confirmed"]) for one in done.findings] == [("index-out-of-shard", 18, True)]
     assert "device-side assert" in done.text

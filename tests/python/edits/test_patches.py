@@ -1,0 +1,139 @@
+"""Patches as the command offers them: proved, applied by git, and never written into the user's files."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from corpus import labelled_rows
+from execution import executor
+
+CASES = Path(__file__).parents[1] / "capture/cases"
+SCENARIO = """\
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+strategies = ["dp"]
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru = nn.GRU(3, 4, batch_first=True)
+
+    def forward(self, x, lengths):
+        packed = pack_padded_sequence(x, lengths, batch_first=True)  # <b>kept</b>
+        return pad_packed_sequence(self.gru(packed)[0], batch_first=True)[0]
+
+
+def model():
+    return Tagger()
+
+
+def batches():
+    return [(torch.randn(4, {width}, 3), torch.tensor([5, 4, 2, 1]))]
+
+
+def step(model, batch, device):
+    return model(batch[0].to(device), batch[1]).square().mean()
+"""
+TRAIN = """\
+import torch
+import net
+
+model = torch.nn.DataParallel(net.model().cuda())
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for batch in net.batches() * 3:
+    optimizer.zero_grad()
+    net.step(model, batch, "cuda").backward()
+    optimizer.step()
+"""
+
+
+@pytest.fixture(scope="module")
+def stacked(run_dpcheck, write_files):
+    folder = write_files({"tagger.py": SCENARIO.format(width=5)})
+    reports = ["--patch", "fix.diff", "--sarif", "found.sarif", "--html", "page.html"]
+    return folder, run_dpcheck("run", "tagger.py", "--devices", "virtual", "--gpus", 2, *reports, cwd=folder)
+
+
+def applied(folder, name, scratch):
+    (scratch / name).write_bytes((folder / name).read_bytes())
+    subprocess.run(["git", "apply", folder / "fix.diff"], cwd=scratch, check=True)
+    return (scratch / name).read_text()
+
+
+def test_stacked_faults_give_one_diff_that_passes(stacked, run_dpcheck, tmp_path):
+    folder, report = stacked
+    assert (report.status, report.codes("tagger")) == (1, ["lengths-on-gpu", "shard-padded-length"]), report
+    assert {finding["patch"] for finding in report["tagger"]["findings"]} == {(folder / "fix.diff").read_text()}
+    assert (folder / "tagger.py").read_text() == SCENARIO.format(width=5)
+    assert "lengths.cpu(), batch_first=True)  # <b>kept</b>" in applied(folder, "tagger.py", tmp_path)
+    assert run_dpcheck("run", "tagger.py", "--devices", "virtual", "--gpus", 2, cwd=tmp_path).status == 0
+
+
+def test_the_terminal_and_the_page_show_it_once(stacked):
+    folder, report = stacked
+    page = (folder / "page.html").read_text()
+    assert report["tagger"]["text"].count("patch, proved") == page.count("Patch, proved") == 1
+    assert "<ins>+        packed" in page
+    assert "<b>kept</b>" not in page
+
+
+def test_sarifs_fix_makes_the_same_change(stacked, tmp_path):
+    folder, _ = stacked
+    (run,) = json.loads((folder / "found.sarif").read_text())["runs"]
+    assert [one["ruleId"] for one in run["results"]] == [one["id"] for one in run["tool"]["driver"]["rules"]]
+    assert run["results"][0]["locations"][0]["physicalLocation"]["region"] == {"startLine": 14}
+    (change,) = run["results"][0]["fixes"][0]["artifactChanges"]
+    lines = (folder / change["artifactLocation"]["uri"]).read_text().splitlines(keepends=True)
+    for edit in reversed(change["replacements"]):
+        region = edit["deletedRegion"]
+        lines[region["startLine"] - 1 : region["endLine"] - 1] = [edit["insertedContent"]["text"]]
+    assert "".join(lines) == applied(folder, "tagger.py", tmp_path)
+
+
+def test_an_edit_that_changes_one_gpus_result_is_not_offered(run_dpcheck, write_files):
+    """With rows wider than the longest, `total_length` makes the GPUs agree, but on another mean."""
+    folder = write_files({"tagger.py": SCENARIO.format(width=7)})
+    report = run_dpcheck("run", "tagger.py", "--devices", "virtual", "--gpus", 2, "--patch", "fix.diff", cwd=folder)
+    assert (report.status, (folder / "fix.diff").exists()) == (1, False), report
+    assert "changes what one GPU computes" in report["tagger"]["text"]
+    assert [finding["patch"] for finding in report["tagger"]["findings"]] == [None, None]
+
+
+def test_a_patch_replaces_only_an_earlier_one(stacked, run_dpcheck):
+    folder, _ = stacked
+    report = run_dpcheck("run", "tagger.py", "--patch", "tagger.py", cwd=folder)
+    assert (report.status, (folder / "tagger.py").read_text()) == (2, SCENARIO.format(width=5))
+
+
+@pytest.mark.corpus
+def test_an_imported_module_is_patched_on_a_copy(command, tmp_path_factory):
+    files = {"net.py": SCENARIO.format(width=5), "train.py": TRAIN}
+    done = executor(command, tmp_path_factory)("--patch", "fix.diff", "train.py", files=files)
+    assert (done.folder / "fix.diff").read_text().startswith("--- a/net.py\n"), done
+    assert (done.folder / "net.py").read_text() == files["net.py"]
+
+
+@pytest.mark.corpus
+def test_without_the_fence_no_edit_is_tried(command, tmp_path_factory):
+    files = {"net.py": SCENARIO.format(width=5), "train.py": TRAIN}
+    done = executor(command, tmp_path_factory)("--patch", "fix.diff", "--allow-write", "/", "train.py", files=files)
+    assert "no patch: with --allow-write /" in done.text
+    assert ((done.folder / "net.py").read_text(), (done.folder / "fix.diff").exists()) == (files["net.py"], False)
+
+
+@pytest.mark.corpus
+def test_most_labelled_faults_get_a_patch_and_each_passes(run_dpcheck, write_files):
+    faults, patched = [row for row in labelled_rows(CASES).values() if row["codes"] != "-"], 0
+    for row in faults:
+        folder = write_files({row["file"]: (CASES / row["file"]).read_text()})
+        call = ["run", row["file"], "--devices", "virtual", "--strategy", row["strategy"], "--gpus", row["gpus"]]
+        run_dpcheck(*call, "--patch", "fix.diff", cwd=folder)
+        if (folder / "fix.diff").exists():
+            subprocess.run(["git", "apply", "fix.diff"], cwd=folder, check=True)
+            assert run_dpcheck(*call, cwd=folder).status == 0, row["file"]
+            patched += 1
+    assert patched >= 0.6 * len(faults)
