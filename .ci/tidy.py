@@ -37,7 +37,9 @@ def reach(unit: Path) -> set[Path]:
 def without_precompiled_headers(build: Path) -> list[dict[str, str]]:
     """The build's commands. clang cannot read what GCC has precompiled."""
     commands = json.loads((build / "compile_commands.json").read_text())
-    plain = [one | {"command": re.sub(r'-include ("[^"]*|\S*)cmake_pch\.hxx"?', "", one["command"])} for one in commands]
+    plain = [
+        one | {"command": re.sub(r'-include ("[^"]*|\S*)cmake_pch\.hxx"?', "", one["command"])} for one in commands
+    ]
     return [one for one in plain if "cmake_pch" not in one["file"]]
 
 

@@ -34,7 +34,9 @@ def try_to_install(*packages: str) -> bool:
     as_root = []
     if os.geteuid() != 0:
         as_root = ["sudo"] if sys.stderr.isatty() else ["sudo", "-n"]  # it asks only where someone can answer
-    if not shutil.which("apt-get") or (as_root and not (shutil.which("sudo") and subprocess.call([*as_root, "true"]) == 0)):
+    if not shutil.which("apt-get") or (
+        as_root and not (shutil.which("sudo") and subprocess.call([*as_root, "true"]) == 0)
+    ):
         return False
     cache.say(f"installing Debian packages: {' '.join(packages)}")
     # One dead source fails the update, and may not be the one that we need.

@@ -45,7 +45,9 @@ def python_with_torch() -> Interpreter:
     if users.torch and (users.torch.minor >= OLDEST_TORCH or os.getenv("DPCHECK_PYTHON")):
         return users
     if users.torch:
-        cache.say("your torch {} is older than {}.{}, so dpcheck uses its own".format(users.torch.version, *OLDEST_TORCH))
+        cache.say(
+            "your torch {} is older than {}.{}, so dpcheck uses its own".format(users.torch.version, *OLDEST_TORCH)
+        )
     folder = cache.folder() / f"torch-{PINNED_TORCH}"
     wanted = f"torch {PINNED_TORCH} (about 5 GB)", f"torch=={PINNED_TORCH}", "numpy", "cloudpickle", "pytest"
     own = provide(users, folder, *wanted)

@@ -65,7 +65,9 @@ class Builder:
         """The wheel that pip would make, unpacked."""
         cache.say("building the command")
         settings = f"build-dir={self.folder / 'command'}", "wheel.py-api=", "cmake.define.DPCHECK_STATIC=ON"
-        options = [f"--config-settings={one}" for one in (*settings, f"cmake.define.CMAKE_PREFIX_PATH={self.toolchain}")]
+        options = [
+            f"--config-settings={one}" for one in (*settings, f"cmake.define.CMAKE_PREFIX_PATH={self.toolchain}")
+        ]
         self._run(self.tools / "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", scratch, *options, ROOT)
         self._run(self.tools / "wheel", "unpack", "--dest", scratch / "unpacked", *scratch.glob("*.whl"))
         [unpacked] = (scratch / "unpacked").iterdir()

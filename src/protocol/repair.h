@@ -74,7 +74,8 @@ inline constexpr RepairKind kRegroup{"regroup"};
 inline constexpr RepairKind kJoinCopies{"join_copies"};  // gradients of copies that differ: their mean times `subject`
 // "LENGTH RANKS PROPORTION...": on axes of that length, each rank gets its share of every one of these parts.
 inline constexpr RepairKind kFusedShards{"fused_shards"};
-inline constexpr RepairKind kShardsInRuns{"shards_in_runs"};     // each rank gets the next run of the axes of length `subject`
+inline constexpr RepairKind kShardsInRuns{
+    "shards_in_runs"};  // each rank gets the next run of the axes of length `subject`
 inline constexpr RepairKind kRawGradients{"raw_gradients", true};  // they are compared as backward has left them
 
 }  // namespace repair

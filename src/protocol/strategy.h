@@ -10,10 +10,10 @@ enum class StrategyKind { dp, ddp, fsdp, tp, pp };
 
 struct StrategyTraits {
   StrategyKind kind;
-  const char* name;      // as in --strategy
-  bool process_per_gpu;  // ranks that may lie on several hosts; otherwise replicas in the threads of one process
-  bool deals_rows;       // each GPU gets an equal share before the step; otherwise the wrapper cuts each call
-  int gradient_copies;   // on each GPU
+  const char* name;             // as in --strategy
+  bool process_per_gpu;         // ranks that may lie on several hosts; otherwise replicas in the threads of one process
+  bool deals_rows;              // each GPU gets an equal share before the step; otherwise the wrapper cuts each call
+  int gradient_copies;          // on each GPU
   bool shards_weights = false;  // such a strategy is checked only if it is asked for, or a script uses it
   bool only_in_scripts = false;
 };

@@ -23,8 +23,12 @@ namespace dpcheck {
 template <class Enum>
 constexpr Enum kUnknown = static_cast<Enum>(-1);
 
-NLOHMANN_JSON_SERIALIZE_ENUM(StrategyKind,
-                             {{kUnknown<StrategyKind>, nullptr}, {StrategyKind::dp, "dp"}, {StrategyKind::ddp, "ddp"}, {StrategyKind::fsdp, "fsdp"}, {StrategyKind::tp, "tp"}, {StrategyKind::pp, "pp"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(StrategyKind, {{kUnknown<StrategyKind>, nullptr},
+                                            {StrategyKind::dp, "dp"},
+                                            {StrategyKind::ddp, "ddp"},
+                                            {StrategyKind::fsdp, "fsdp"},
+                                            {StrategyKind::tp, "tp"},
+                                            {StrategyKind::pp, "pp"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Numbering::Kind, {{kUnknown<Numbering::Kind>, nullptr},
                                                {Numbering::Kind::dense, "dense"},
                                                {Numbering::Kind::counts, "counts"},
@@ -78,7 +82,9 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Probe, {{kUnknown<Probe>, nullptr},
                                      {Probe::shapes_only, "shapes_only"},
                                      {Probe::unlimited, "unlimited"},
                                      {Probe::watch, "watch"},
-                                     {Probe::printed, "printed"}, {Probe::layout, "layout"}, {Probe::taps, "taps"}})
+                                     {Probe::printed, "printed"},
+                                     {Probe::layout, "layout"},
+                                     {Probe::taps, "taps"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Failure::Kind, {{kUnknown<Failure::Kind>, nullptr},
                                              {Failure::Kind::exception, "exception"},
                                              {Failure::Kind::out_of_memory, "out_of_memory"},

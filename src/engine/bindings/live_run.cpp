@@ -51,8 +51,12 @@ LiveRun* start_live_run(const py::bytes& folder, py::object observer, bool has_r
 
 void end_step(LiveRun& run, NamedTensors parameters, NamedTensors buffers, std::vector<std::string> without_gradient,
               std::optional<double> loss, py::handle group, py::handle pieces) {
-  const Update update{std::move(parameters), std::move(buffers), std::move(without_gradient), loss,
-                      group.is_none() ? GroupPtr() : group.cast<GroupPtr>(), to_pieces(pieces)};
+  const Update update{std::move(parameters),
+                      std::move(buffers),
+                      std::move(without_gradient),
+                      loss,
+                      group.is_none() ? GroupPtr() : group.cast<GroupPtr>(),
+                      to_pieces(pieces)};
   const py::gil_scoped_release release;
   run.end_step(update);
 }

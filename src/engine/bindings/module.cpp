@@ -41,7 +41,8 @@ py::dict settings_of(const Session& session) {
                   "wrapped"_a = trial.wrapping == Wrapping::wrapper,
                   "float64"_a = trial.precision == Precision::float64, "provenance"_a = trial.has(Probe::provenance),
                   "repairs"_a = repairs, "watch"_a = trial.has(Probe::watch), "printed"_a = trial.has(Probe::printed),
-                  "steps"_a = trial.batches.size(), "terms"_a = trial.has(Probe::terms), "sharded"_a = trial.traits().shards_weights, "finds_layout"_a = trial.has(Probe::layout));
+                  "steps"_a = trial.batches.size(), "terms"_a = trial.has(Probe::terms),
+                  "sharded"_a = trial.traits().shards_weights, "finds_layout"_a = trial.has(Probe::layout));
 }
 
 void note(Session& session, const std::string& kind, const std::string& subject, py::handle place) {

@@ -84,7 +84,8 @@ at::Tensor with_sum(const std::string& what, const at::Tensor& value, const Grou
 
 Interceptor tap_values(EventLog& log, int step, std::vector<Tap>& taps) {
   return [&log, step, &taps](OpCall& call) {
-    if (log.step != step || !is_forward(call) || taps.size() >= kMostTaps || call.name().find("empty") != std::string::npos)
+    if (log.step != step || !is_forward(call) || taps.size() >= kMostTaps ||
+        call.name().find("empty") != std::string::npos)
       return call.proceed();
     Tap tap{signature_of(call)};
     for (const size_t place : plain_numbers(call)) tap.arguments.push_back(moments_of(call.values()[place].toTensor()));

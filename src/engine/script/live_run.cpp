@@ -141,7 +141,8 @@ void LiveRun::call_roll(OpCall& call) {
   if (!made.in_backward && trial_.repairs.contains({repair::kSkipCollective, "", made.where}))
     return return_untouched(call);
   const GroupPtr group = group_of(call);
-  observer_.before_collective(made, group->getSize(), !made.in_backward && std::ranges::any_of(call.tensors(), [](const at::Tensor& one) {
+  observer_.before_collective(made, group->getSize(),
+                              !made.in_backward && std::ranges::any_of(call.tensors(), [](const at::Tensor& one) {
                                 return one.is_floating_point() && one.numel() > 1;
                               }));
   answer_ = board_->announce(group->getGroupName(), group->getSize(), made.operation + made.arguments);

@@ -156,7 +156,8 @@ class LayoutSearch {
       const at::Tensor whole = as_floats(whole_[target].values).view(whole_[target].shape);
       std::optional<PiecePlace> found = as_declared(piece, target, whole_[target].shape);
       if (!found && !piece.is_flat() && values.dim() == whole.dim()) {
-        const std::vector<int64_t> own = coordinates(pivot, values.sizes()), there = coordinates(position, whole.sizes());
+        const std::vector<int64_t> own = coordinates(pivot, values.sizes()),
+                                   there = coordinates(position, whole.sizes());
         found.emplace(PiecePlace{target});
         for (int64_t axis = 0; found && axis < values.dim(); ++axis) {
           const std::optional<AxisPart> part =
@@ -199,8 +200,7 @@ class LayoutSearch {
       for (const size_t other : {index - distance, index + distance}) {
         if (other >= pieces.size() || !placed_.contains({rank, other})) continue;
         const int target = target_of(other) + static_cast<int>(index) - static_cast<int>(other);
-        if (target >= 0 && target < std::ssize(whole_) && !is_taken(rank, target))
-          return target;
+        if (target >= 0 && target < std::ssize(whole_) && !is_taken(rank, target)) return target;
       }
     }
     return -1;
@@ -238,7 +238,8 @@ class LayoutSearch {
     if (starts.back() == whole_[target].shape[axis]) return starts[own];
     const int64_t length = holders[own]->shape[axis];
     const int64_t parts = whole_[target].shape[axis] / length;
-    return length * (std::ssize(distinct) == parts ? distinct[digest(holders[own]->values)] : static_cast<int64_t>(own) % parts);
+    return length *
+           (std::ssize(distinct) == parts ? distinct[digest(holders[own]->values)] : static_cast<int64_t>(own) % parts);
   }
 
   std::optional<PiecePlace> cut_by_hand(size_t rank, size_t index, int target) const {
@@ -248,7 +249,8 @@ class LayoutSearch {
     PiecePlace found{target};
     int cut = 0;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      AxisPart& part = found.axes.emplace_back(AxisPart{piece.offsets[axis], piece.values.size(static_cast<int64_t>(axis))});
+      AxisPart& part =
+          found.axes.emplace_back(AxisPart{piece.offsets[axis], piece.values.size(static_cast<int64_t>(axis))});
       if (piece.shape[axis] == shape[axis]) continue;
       if (piece.shape[axis] > shape[axis] || ++cut > 1) return std::nullopt;
       if (const auto like = like_neighbour(rank, index, part.length, shape[axis])) {

@@ -83,7 +83,8 @@ void Sharded::record_gradients(const Pieces& own, const GroupPtr& world, StepSum
     const auto& [name, shape] = dealt_.targets[target];
     const auto place = std::ranges::find(own_places(), target, &PiecePlace::target);
     const at::Tensor gradient =
-        held.contains(target) ? own[held[target]].gradient.value_or(at::Tensor()).to_dense().to(options.device(), dtype) : at::Tensor();
+        held.contains(target) ? own[held[target]].gradient.value_or(at::Tensor()).to_dense().to(options.device(), dtype)
+                              : at::Tensor();
     const auto gathered = [&](bool takes_part, int64_t divisor) {
       const at::Tensor whole = at::zeros(shape, options.dtype(dtype));
       if (gradient.defined() && takes_part) place->put(whole, divisor == 1 ? gradient : gradient / divisor);

@@ -1,4 +1,5 @@
-// A script's sharded model, in whichever way it is cut: see Note [Shard layouts]. The script's own code makes each call.
+// A script's sharded model, in whichever way it is cut: see Note [Shard layouts]. The script's own code makes each
+// call.
 #pragma once
 
 #include "engine/strategies/shard_layout.h"

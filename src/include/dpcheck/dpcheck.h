@@ -56,7 +56,8 @@ using ScenarioFactory = Scenario (*)(const Config&);
 }  // namespace dpcheck
 
 // Plugins are compatible at source level only, so each says what it was built for.
-#define DPCHECK_BUILT_FOR "dpcheck " DPCHECK_VERSION " and torch " C10_STRINGIZE(TORCH_VERSION_MAJOR) "." C10_STRINGIZE(TORCH_VERSION_MINOR)
+#define DPCHECK_BUILT_FOR \
+  "dpcheck " DPCHECK_VERSION " and torch " C10_STRINGIZE(TORCH_VERSION_MAJOR) "." C10_STRINGIZE(TORCH_VERSION_MINOR)
 
 extern "C" bool dpcheck_register(const char* built_for, const char* name, dpcheck::ScenarioFactory factory) noexcept;
 

@@ -121,8 +121,8 @@ bool filter_file_calls() {
                                    skip_unless(BPF_JGE, kFirstUnknownCall, 1),
                                    lacking};
   // These reach files without a path that could be changed, or change what paths mean.
-  for (const long number : std::initializer_list<long>{kIoUringSetup, kOpenat2, SYS_open_by_handle_at, SYS_mount, SYS_umount2,
-                            kMoveMount, SYS_pivot_root, SYS_chroot, SYS_setns})
+  for (const long number : std::initializer_list<long>{kIoUringSetup, kOpenat2, SYS_open_by_handle_at, SYS_mount,
+                                                       SYS_umount2, kMoveMount, SYS_pivot_root, SYS_chroot, SYS_setns})
     program.insert(program.end(), {skip_unless(BPF_JEQ, number, 1), lacking});
   // This is how the C library says fstat, which names no file.
   program.insert(program.end(),

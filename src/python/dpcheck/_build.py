@@ -26,7 +26,9 @@ def installation(python: str) -> Path:
     if interpreter is None or (torch := interpreter.torch) is None:
         raise SetupError(f"{python} has no torch, and dpcheck never installs one: {python} -m pip install torch")
     if torch.minor < OLDEST_TORCH:
-        raise SetupError("{} has torch {}, and dpcheck needs {}.{} or newer".format(python, torch.version, *OLDEST_TORCH))
+        raise SetupError(
+            "{} has torch {}, and dpcheck needs {}.{} or newer".format(python, torch.version, *OLDEST_TORCH)
+        )
     # One folder for each Python environment, so that a new engine replaces that environment's outdated one.
     home = cache.folder() / "engines" / cache.digest(PACKAGE, torch.folder, os.uname().machine)
     prefix = home / cache.digest(interpreter.abi, torch.build, cache.fingerprint(_SOURCES, ready_engines.FOLDER))

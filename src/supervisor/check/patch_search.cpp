@@ -24,7 +24,8 @@ struct Proposal {
 };
 
 const Finding* first_to_mend(const ScenarioResult& result) {
-  const auto found = std::ranges::find_if(result.findings, [&](const Finding& one) { return result.is_unexpected(one); });
+  const auto found =
+      std::ranges::find_if(result.findings, [&](const Finding& one) { return result.is_unexpected(one); });
   return found == result.findings.end() ? nullptr : &*found;
 }
 
@@ -32,7 +33,8 @@ bool has_lost(const ScenarioResult& after, const ScenarioResult& before, const F
   const auto is_like = [&](const Finding& one) {
     return one.code == finding.code && one.subject == finding.subject && one.where.function == finding.where.function;
   };
-  return !after.unreadable && std::ranges::count_if(after.findings, is_like) < std::ranges::count_if(before.findings, is_like);
+  return !after.unreadable &&
+         std::ranges::count_if(after.findings, is_like) < std::ranges::count_if(before.findings, is_like);
 }
 
 // A patch must not pass by using fewer GPUs.
@@ -135,10 +137,10 @@ void find_patch(const PatchTrials& trials, const Options& options, const Progres
     }
     const std::optional<Patch> patch = search.mend(result, {});
     if (!patch)
-      return result.notes.push_back(
-          "no patch: " + (!search.obstacle.empty() ? search.obstacle
-                          : search.checks == 0 ? fmt::format("dpcheck has no edit for this `{}`", first->code)
-                                               : "no edit that was tried removes the finding"));
+      return result.notes.push_back("no patch: " + (!search.obstacle.empty() ? search.obstacle
+                                                    : search.checks == 0
+                                                        ? fmt::format("dpcheck has no edit for this `{}`", first->code)
+                                                        : "no edit that was tried removes the finding"));
     for (Finding& finding : result.findings) {
       if (!result.is_unexpected(finding)) continue;
       finding.patch = *patch;

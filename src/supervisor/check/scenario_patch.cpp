@@ -36,16 +36,19 @@ std::optional<bool> ScenarioPatcher::keeps_one_gpu(const ScenarioResult& result,
 void ScenarioPatcher::patch(int gpus_present, const Progress& progress, ScenarioResult& result) {
   if (result.file.source.kind != Source::Kind::python || result.findings.empty()) return;
   if (options_.proves_patches && cluster_.world() > 1)
-    return result.notes.emplace_back("no patch: run it without the launcher, whose ranks would not see the edits"), void();
+    return result.notes.emplace_back("no patch: run it without the launcher, whose ranks would not see the edits"),
+           void();
   const std::scoped_lock lock(mutex_);
   Options quick = options_;
   std::tie(quick.shrink, quick.soak_seconds) = std::pair(false, 0);
   const auto check = [&](const PatchedFiles& files) {
     WorkerPools pools;
-    return check_scenario(inside_fence(result.file, files), quick, cluster_, pools, gpus_present, [](const std::string&) {});
+    return check_scenario(inside_fence(result.file, files), quick, cluster_, pools, gpus_present,
+                          [](const std::string&) {});
   };
   const auto began = std::chrono::steady_clock::now();
-  find_patch({check, [&](const PatchedFiles& files) { return keeps_one_gpu(result, files); }}, options_, progress, result);
+  find_patch({check, [&](const PatchedFiles& files) { return keeps_one_gpu(result, files); }}, options_, progress,
+             result);
   result.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
 }
 

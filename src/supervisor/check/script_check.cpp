@@ -114,7 +114,8 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
     throw CannotCheck(describe_no_model(first));
 
   const std::vector<UpdateNote>& updates = runner.notes()[0].updates;
-  runner.folds_gradients = !options.thorough && !updates.empty() && (loop.sharding ? loop.sharding->elements : updates[0].count_weights()) > kManyWeights;
+  runner.folds_gradients = !options.thorough && !updates.empty() &&
+                           (loop.sharding ? loop.sharding->elements : updates[0].count_weights()) > kManyWeights;
   Judge judge(runner);
   judge.reference_devices = runner.watched().devices;
   Options live = options;
@@ -162,7 +163,8 @@ void patch_script(ScriptCheck check, const Options& options, const Progress& pro
     finish_findings(after);
     return after;
   };
-  find_patch({check_with, std::bind_front(script_keeps_one_gpu, std::ref(runner), std::cref(result))}, options, progress, result);
+  find_patch({check_with, std::bind_front(script_keeps_one_gpu, std::ref(runner), std::cref(result))}, options,
+             progress, result);
 }
 
 ScenarioResult check_script(const ScriptCheck& check, const Options& options, const Progress& progress,

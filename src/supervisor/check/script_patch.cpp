@@ -28,7 +28,8 @@ std::optional<bool> compare_sources(ScriptRunner& runner, const Trial& trial, co
 
 }  // namespace
 
-std::optional<bool> script_keeps_one_gpu(ScriptRunner& runner, const ScenarioResult& result, const PatchedFiles& files) {
+std::optional<bool> script_keeps_one_gpu(ScriptRunner& runner, const ScenarioResult& result,
+                                         const PatchedFiles& files) {
   const Trial& watched = runner.watched();
   Trial trial = with_steps({.strategy = watched.strategy, .devices = watched.devices}, kMostSteps);
   // A script that needs its ranks is compared on all of them, each with the same rows.

@@ -70,7 +70,9 @@ Trial ScriptRung::first_trial() const {
   const std::optional<Failure> failure = loop_.failure();
   int steps = steps_;
   if (!updates.empty() && !check_.declared.steps && !check_.options.thorough)
-    steps = static_cast<int>(std::clamp<int64_t>(kMostGradientEntries / ((loop_.sharding ? loop_.sharding->elements : updates[0].count_weights()) + 1), 2, steps));
+    steps = static_cast<int>(std::clamp<int64_t>(
+        kMostGradientEntries / ((loop_.sharding ? loop_.sharding->elements : updates[0].count_weights()) + 1), 2,
+        steps));
   Trial trial = runner_.watched();
   std::tie(trial.probes, trial.repairs, trial.precision) = std::tuple(std::set<Probe>(), repairs_, Precision::float64);
   trial.repairs.insert(runner_.watched().repairs.begin(), runner_.watched().repairs.end());
@@ -119,7 +121,8 @@ std::optional<Trial> ScriptRung::find_reference(const Trial& trial) {
   if (!runner_.has_ranks()) ways = {"first", "unsplit"};
   // Statistics and negatives that the ranks share would be another thing in each of these.
   const bool by_variables = trial.has(repair::kDealVariables);
-  if (runner_.has_ranks() && (by_variables || !seen.batches.empty()) && (loop_.sharding || !has_activation_collectives(seen))) {
+  if (runner_.has_ranks() && (by_variables || !seen.batches.empty()) &&
+      (loop_.sharding || !has_activation_collectives(seen))) {
     ways.emplace_back("turns");
     if (!by_variables && !loop_.sharding) ways.emplace_back("every");
   }
@@ -204,7 +207,10 @@ void ScriptRung::check_clipping(const Investigation& sound) {
            std::ranges::max(ranks, {}, [](const RankNotes& notes) { return notes.clips.size(); }).clips.front().site,
        .evidence = {outcome.differences.empty() ? "the ranks' gradients differ after clipping"
                                                 : "after clipping, " + describe_difference(outcome.differences.back())},
-       .fix = loop_.sharding ? "clip by the norm of the whole gradient: call FSDP's own `model.clip_grad_norm_`, or sum the squared norms of the ranks' parts, with each copy counted once" : "clip once, on every rank, after the gradients have been averaged and before the optimiser's step",
+       .fix = loop_.sharding
+                  ? "clip by the norm of the whole gradient: call FSDP's own `model.clip_grad_norm_`, or sum the "
+                    "squared norms of the ranks' parts, with each copy counted once"
+                  : "clip once, on every rank, after the gradients have been averaged and before the optimiser's step",
        .batch = outcome.step()},
       "without clipping, all gradients agree");
 }
@@ -269,7 +275,8 @@ void ScriptRung::compare() {
 
 void ScriptRung::compare_sharded(const Sharding& sharding) {
   const auto has_error = [&] {
-    return std::ranges::any_of(check_.result.findings, [](const Finding& one) { return !one.warning && !one.accepted; });
+    return std::ranges::any_of(check_.result.findings,
+                               [](const Finding& one) { return !one.warning && !one.accepted; });
   };
   if (std::ranges::any_of(runner_.notes()[0].updates, &UpdateNote::stale)) return;  // it has no gradients to compare
   why_no_reference_ = sharding.why_no_layout;

@@ -100,7 +100,8 @@ void add_report_files(CLI::App& command, ReportFiles& files) {
 }
 
 void add_patch_options(CLI::App& command, CheckArguments& arguments) {
-  command.add_option("--patch", arguments.patch, "Try edits that fix the findings, and write those that work as a diff")
+  command
+      .add_option("--patch", arguments.patch, "Try edits that fix the findings, and write those that work as a diff")
       ->check(kNotEmpty)
       ->option_text("FILE");
   command.add_option("--sarif", arguments.sarif, "Write a SARIF report, with the edits that work as its fixes")
@@ -133,7 +134,8 @@ Options to_options(const CheckArguments& arguments, Options options) {
 void require_places(const ReportFiles& files) {
   std::set<std::filesystem::path> places;
   for (const auto& [kind, path] : {std::pair(ReportKind::json, files.json), std::pair(ReportKind::junit, files.junit),
-                                   std::pair(ReportKind::html, files.html), std::pair(ReportKind::sarif, files.sarif), std::pair(ReportKind::patch, files.patch)}) {
+                                   std::pair(ReportKind::html, files.html), std::pair(ReportKind::sarif, files.sarif),
+                                   std::pair(ReportKind::patch, files.patch)}) {
     if (path.empty()) continue;
     require_place_for_report(kind, path);
     if (!places.insert(std::filesystem::absolute(path).lexically_normal()).second && !path.starts_with("/dev/"))

@@ -11,10 +11,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Note, step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MeetingNote, step, rank, world)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(WrapperNote, step, kind, gpus, axis, buffers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RootNote, step, gpus)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PiecesNote, step, names, elements, declared, constant, is_declared, data_ranks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PiecesNote, step, names, elements, declared, constant, is_declared,
+                                                data_ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayoutNote, step, names, elements, targets, places, guessed, groups)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OwnSaveNote, step, path, elements)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(UpdateNote, step, rates, stale, loss, names, sizes, weights, gradients, pieces, optimizers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(UpdateNote, step, rates, stale, loss, names, sizes, weights, gradients,
+                                                pieces, optimizers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CutNote, step, rows, stride)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PassNote, step, dataset, number)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OrderNote, step, dataset, number, length, size, shortened, indices)
@@ -22,8 +24,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BatchNote, step, dataset, number
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(IdentityNote, step, dataset, digest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RowsNote, step, digests, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DrawNote, step, shuffles, floating, shape, count, digest)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CollectiveNote, step, operation, arguments, in_backward, of_activations, ranks,
-                                                backwards)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CollectiveNote, step, operation, arguments, in_backward, of_activations,
+                                                ranks, backwards)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GpuNote, step, index, visible)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(AccessNote, step, path, writes, meetings, began, time)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ContentNote, step, path, digest)
@@ -53,8 +55,10 @@ RankNotes read_notes(const std::filesystem::path& journal) {
                                                          {"met", into(&RankNotes::met)},
                                                          {"wrapper", into(&RankNotes::wrappers)},
                                                          {"root", into(&RankNotes::roots)},
-                                                         {"pieces", into(&RankNotes::pieces)}, {"layout", into(&RankNotes::layouts)}, {"own_save", into(&RankNotes::own_saves)},
-{"update", into(&RankNotes::updates)},
+                                                         {"pieces", into(&RankNotes::pieces)},
+                                                         {"layout", into(&RankNotes::layouts)},
+                                                         {"own_save", into(&RankNotes::own_saves)},
+                                                         {"update", into(&RankNotes::updates)},
                                                          {"backward_site", into(&RankNotes::backwards)},
                                                          {"clip", into(&RankNotes::clips)},
                                                          {"schedule", into(&RankNotes::schedules)},

@@ -22,7 +22,8 @@ std::string format_patches(const Results& results) {
 }
 
 bool shows_patch(const Finding& finding, const ScenarioResult& result) {
-  const auto last = std::find_if(result.findings.rbegin(), result.findings.rend(), [](const Finding& one) { return !one.patch.diff.empty(); });
+  const auto last = std::find_if(result.findings.rbegin(), result.findings.rend(),
+                                 [](const Finding& one) { return !one.patch.diff.empty(); });
   return last != result.findings.rend() && &*last == &finding;
 }
 

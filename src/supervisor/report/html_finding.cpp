@@ -47,7 +47,8 @@ std::string html_evidence(const Finding& finding) {
 std::string html_advice(const Finding& finding) {
   if (finding.accepted) return "";
   std::string html = fmt::format("<p><b>Fix</b> {}</p>", markup_prose(finding.fix));
-  if (finding.has_proposal) html += "<p><b>Patch</b> <code>--patch FILE</code> tries an edit, and writes it if it works</p>";
+  if (finding.has_proposal)
+    html += "<p><b>Patch</b> <code>--patch FILE</code> tries an edit, and writes it if it works</p>";
   if (!finding.accept_line.empty())
     html += fmt::format("<p><b>If intended</b> <code>{}</code></p>", markup_text(describe_acceptance(finding)));
   if (!finding.bundle.empty())
@@ -62,7 +63,9 @@ std::string html_patch(const Patch& patch) {
     const char* tag = line.starts_with('+') ? "ins" : line.starts_with('-') ? "del" : "span";
     lines += fmt::format("<{0}>{1}\n</{0}>", tag, markup_text(line));
   }
-  return fmt::format("<figure class=\"source patch\"><figcaption>Patch, proved: {}</figcaption><pre>{}</pre></figure>\n", kPatchProof, lines);
+  return fmt::format(
+      "<figure class=\"source patch\"><figcaption>Patch, proved: {}</figcaption><pre>{}</pre></figure>\n", kPatchProof,
+      lines);
 }
 
 }  // namespace
@@ -78,7 +81,8 @@ std::string html_finding(const Finding& finding, const ScenarioResult& result) {
   return fmt::format(
       "<article>\n<p>{}</p>\n<h3>{}</h3>\n{}<div class=\"beside\"><div>{}</div>\n{}</div>\n{}</article>\n", badges,
       markup_prose(finding.message), html_source(finding.where), html_evidence(finding),
-      html_shards(finding) + html_collectives(finding), html_advice(finding) + (shows_patch(finding, result) ? html_patch(finding.patch) : ""));
+      html_shards(finding) + html_collectives(finding),
+      html_advice(finding) + (shows_patch(finding, result) ? html_patch(finding.patch) : ""));
 }
 
 }  // namespace dpcheck

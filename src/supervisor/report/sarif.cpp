@@ -26,7 +26,8 @@ Sarif sarif_artifact(const std::string& file) {
   const std::string path = short_path(file);
   std::string uri = path.starts_with('/') ? "file://" : "";
   for (const unsigned char letter : path) {
-    const bool is_plain = std::isalnum(letter) != 0 || std::string_view("/._-~").find(static_cast<char>(letter)) != std::string::npos;
+    const bool is_plain =
+        std::isalnum(letter) != 0 || std::string_view("/._-~").find(static_cast<char>(letter)) != std::string::npos;
     uri += is_plain ? std::string(1, static_cast<char>(letter)) : fmt::format("%{:02X}", letter);
   }
   return {{"uri", uri}};
@@ -40,7 +41,8 @@ Sarif sarif_fix(const Finding& finding) {
   std::map<std::string, Sarif> by_file;
   for (const Replacement& edit : finding.patch.replacements) {
     // Whole lines with their endings, so the region ends where the next line begins.
-    const Sarif lines{{"startLine", edit.first}, {"startColumn", 1}, {"endLine", edit.first + edit.count}, {"endColumn", 1}};
+    const Sarif lines{
+        {"startLine", edit.first}, {"startColumn", 1}, {"endLine", edit.first + edit.count}, {"endColumn", 1}};
     by_file[edit.file].push_back({{"deletedRegion", lines}, {"insertedContent", {{"text", edit.text}}}});
   }
   Sarif changes;
@@ -56,7 +58,8 @@ Sarif sarif_result(const ScenarioResult& scenario, const Finding& finding) {
   Sarif result{{"ruleId", finding.code},
                {"level", severity_of(finding)},
                {"message", sarif_message(text + "\nfix: " + finding.fix)},
-               {"locations", Sarif::array({sarif_location(has_line ? finding.where.file : scenario.file.path, has_line ? finding.where.line : 1)})}};
+               {"locations", Sarif::array({sarif_location(has_line ? finding.where.file : scenario.file.path,
+                                                          has_line ? finding.where.line : 1)})}};
   for (const auto& [where, note] : finding.related) {
     if (!where.known()) continue;
     Sarif related = sarif_location(where.file, where.line);
@@ -74,7 +77,9 @@ Sarif sarif_result(const ScenarioResult& scenario, const Finding& finding) {
 
 std::string format_sarif(const Results& results) {
   Sarif found = Sarif::array(), rules = Sarif::array(), problems = Sarif::array();
-  const auto add_problem = [&](const std::string& text) { problems.push_back({{"level", "error"}, {"message", sarif_message(text)}}); };
+  const auto add_problem = [&](const std::string& text) {
+    problems.push_back({{"level", "error"}, {"message", sarif_message(text)}});
+  };
   if (!results.error.empty()) add_problem(results.error);
   std::set<std::string> codes;
   for (const ScenarioResult& scenario : results.scenarios) {

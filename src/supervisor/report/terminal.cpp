@@ -152,7 +152,8 @@ std::string format_finding(const Finding& finding, bool colour) {
   for (const Related& related : finding.related) add(describe_place(related.where) + ": " + related.note);
   if (!finding.traceback.empty()) add(finding.traceback);
   add("fix: " + finding.fix);
-  if (finding.has_proposal) add("patch: dpcheck has an edit for this; --patch FILE tries it, and writes it if it works");
+  if (finding.has_proposal)
+    add("patch: dpcheck has an edit for this; --patch FILE tries it, and writes it if it works");
   if (!finding.accept_line.empty()) add("if this is intended: " + describe_acceptance(finding));
   if (!finding.bundle.empty())
     add(fmt::format("replay: dpcheck replay {}      (shrunk to {})", shell_quoted(finding.bundle), finding.shrunk_to));

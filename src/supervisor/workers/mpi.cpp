@@ -47,7 +47,8 @@ class MpiLibrary {
   // The one beside the launcher comes first: conda's, or a module's, need not be on the search path.
   void load(const std::vector<const char*>& names) {
     std::error_code hidden;
-    const std::filesystem::path launcher = std::filesystem::read_symlink(fmt::format("/proc/{}/exe", getppid()), hidden);
+    const std::filesystem::path launcher =
+        std::filesystem::read_symlink(fmt::format("/proc/{}/exe", getppid()), hidden);
     std::vector<std::filesystem::path> folders{""};
     if (!hidden) folders.insert(folders.begin(), launcher.parent_path().parent_path() / "lib");
     for (const std::filesystem::path& folder : folders) {

@@ -213,7 +213,8 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const
 ScriptRun ScriptRunner::rerun(const Request& request, const Trial& trial, const Descriptor& samples) {
   const WorkingFolder there(settings_.working_folder);
   if (shared_->forks.empty()) cluster().prepare(runtime_for({}, true));
-  std::tie(script_.fork_server, script_.folder, script_.is_unseen) = std::tuple(shared_->runs / "forks", first_folder(), true);
+  std::tie(script_.fork_server, script_.folder, script_.is_unseen) =
+      std::tuple(shared_->runs / "forks", first_folder(), true);
   const Script script = script_for(trial);
   shared_->forks.try_emplace(script.devices, script, fence(), store_ / "imports");
   fence().reset();

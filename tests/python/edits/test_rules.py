@@ -4,6 +4,7 @@ import subprocess
 import textwrap
 
 import pytest
+
 from dpcheck._edits.fault import Fault
 from dpcheck._edits.propose import patches_for, unified_diff
 
@@ -116,7 +117,11 @@ CASES = {
         """,
         ["td.get_rank()"],
     ),
-    "map_location": ("tensor-on-other-gpu", "state = torch.load(path)  # here\n", ['torch.load(path, map_location="cpu")']),
+    "map_location": (
+        "tensor-on-other-gpu",
+        "state = torch.load(path)  # here\n",
+        ['torch.load(path, map_location="cpu")'],
+    ),
     "set_device": (
         "tensor-on-other-gpu",
         """
@@ -133,7 +138,11 @@ CASES = {
         def keep(model):
             torch.save(model.state_dict(), "a.pt")  # here
         """,
-        ["import torch.distributed as dist", "    if dist.get_rank() == 0:\n        torch.save(", "\n    dist.barrier()"],
+        [
+            "import torch.distributed as dist",
+            "    if dist.get_rank() == 0:\n        torch.save(",
+            "\n    dist.barrier()",
+        ],
     ),
     "state_dict": (
         "checkpoint-mismatch",

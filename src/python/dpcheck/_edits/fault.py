@@ -31,7 +31,9 @@ def rule(*codes: str) -> Callable[[Rule], Rule]:
 
 def _is_users(path: str) -> bool:
     real = Path(path).resolve()
-    is_installed = {"site-packages", "dist-packages"} & {*real.parts} or real.is_relative_to(sysconfig.get_path("stdlib"))
+    is_installed = {"site-packages", "dist-packages"} & {*real.parts} or real.is_relative_to(
+        sysconfig.get_path("stdlib")
+    )
     return real.suffix == ".py" and real.is_file() and not is_installed
 
 
@@ -77,7 +79,13 @@ class Fault:
         """Those nearest to the finding come first."""
         found = [one for source in self._sources.values() for one in find(source.tree, kind)]
         near = self.places[0] if self.places else None
-        return sorted(found, key=lambda one: (one.source is not getattr(near, "source", None), abs(one.lineno - getattr(near, "lineno", 0))))
+        return sorted(
+            found,
+            key=lambda one: (
+                one.source is not getattr(near, "source", None),
+                abs(one.lineno - getattr(near, "lineno", 0)),
+            ),
+        )
 
     def calls(self, *names: str) -> list[Any]:
         return [one for one in self.everywhere(ast.Call) if one in calls(one, *names)]
@@ -105,8 +113,12 @@ class Fault:
         chosen = next((text(one) for one in callees if text(one) in wrapped), None)
         chosen = chosen or next((text(one) for one in callees if text(one) in parameters(scope(one))), None)
         steps = [one for one in self.everywhere(ast.FunctionDef) if one.name == "step" and not self.is_script]
-        chosen = chosen or next((name for step in steps for name in parameters(step)[:1]), None) or min(wrapped, default="")
-        return [call for call in self.everywhere(ast.Call) if text(call.func) == chosen and (call.args or call.keywords)]
+        chosen = (
+            chosen or next((name for step in steps for name in parameters(step)[:1]), None) or min(wrapped, default="")
+        )
+        return [
+            call for call in self.everywhere(ast.Call) if text(call.func) == chosen and (call.args or call.keywords)
+        ]
 
     def definition(self, name: ast.AST) -> Any:
         """The value that a variable or an attribute was last given before this use, if that is plain to see."""

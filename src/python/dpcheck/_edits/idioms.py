@@ -10,7 +10,15 @@ from .patch import Patch, fresh, quoted
 from .source import ancestors, argument, callee, calls, enclosing, find, parameters, parent, scope, statement, text
 
 _RANK_CALLS = ("get_rank", "is_main_process", "is_master")
-_RANK_NAMES = ("rank", "local_rank", "global_rank", "process_index", "is_global_zero", "is_main_process", "master_process")
+_RANK_NAMES = (
+    "rank",
+    "local_rank",
+    "global_rank",
+    "process_index",
+    "is_global_zero",
+    "is_main_process",
+    "master_process",
+)
 
 
 def dist(patch: Patch, beside: ast.AST) -> str:
@@ -21,7 +29,9 @@ def may_run_alone(fault: Fault) -> bool:
     """Without a process group."""
     starts = fault.calls("init_process_group")
     conditions = [one for start in starts for one in ancestors(start) if isinstance(one, ast.If)]
-    return not starts or any("__name__" not in text(one.test) for one in conditions) or bool(fault.calls("is_initialized"))
+    return (
+        not starts or any("__name__" not in text(one.test) for one in conditions) or bool(fault.calls("is_initialized"))
+    )
 
 
 def with_ranks(fault: Fault, patch: Patch, beside: ast.AST, *lines: str) -> list[str]:
@@ -74,7 +84,11 @@ def local_rank(patch: Patch, beside: Any) -> str:
     if known := _variable_for(beside, lambda value: _reads_variable(value, "LOCAL_RANK")):
         return known
     starts = calls(scope(beside), "init_process_group")
-    if starts and isinstance(given := argument(starts[0], 4, "rank"), ast.Name) and given.id in parameters(scope(beside)):
+    if (
+        starts
+        and isinstance(given := argument(starts[0], 4, "rank"), ast.Name)
+        and given.id in parameters(scope(beside))
+    ):
         return given.id  # as mp.spawn gives it
     return f"int({patch.name(beside, 'os')}.environ[{quoted(beside, 'LOCAL_RANK')}])"
 
@@ -107,11 +121,15 @@ def tensor_parameters(function: Any) -> list[str]:
     sure, used = [], []
     for name in find(function, ast.Name):
         above = parent(name)
-        if isinstance(above, ast.Attribute) and above.attr in ("size", "shape", "device", "dtype"):
+        if (isinstance(above, ast.Attribute) and above.attr in ("size", "shape", "device", "dtype")) or (
+            isinstance(above, ast.Call)
+            and name in above.args[:1]
+            and (text(above.func).startswith("self.") or "pack" in callee(above))
+        ):
             sure.append(name.id)
-        elif isinstance(above, ast.Call) and name in above.args[:1] and (text(above.func).startswith("self.") or "pack" in callee(above)):
-            sure.append(name.id)
-        elif isinstance(above, (ast.BinOp, ast.Attribute, ast.Subscript)) and getattr(function, "name", "") == "forward":
+        elif (
+            isinstance(above, (ast.BinOp, ast.Attribute, ast.Subscript)) and getattr(function, "name", "") == "forward"
+        ):
             used.append(name.id)
     own = parameters(function)
     return [name for name in own if name in sure] or [name for name in own if name in used]

@@ -30,9 +30,9 @@ def patches_for(fault: Fault) -> Iterator[tuple[Patch, dict[str, bytes]]]:
             continue
 
 
-def _lines(data: bytes) -> list[bytes]:
+def _lines(content: bytes) -> list[bytes]:
     """As git counts them."""
-    return re.findall(rb"[^\n]*\n|[^\n]+", data)
+    return re.findall(rb"[^\n]*\n|[^\n]+", content)
 
 
 def unified_diff(path: str, new: bytes) -> bytes:
@@ -63,5 +63,11 @@ def main(words: list[str]) -> None:
             copies[path].write_bytes(content)
         (folder / f"{number}.diff").write_bytes(b"".join(unified_diff(*one) for one in sorted(contents.items())))
         replacements = [one for path, content in contents.items() for one in _replacements(path, content)]
-        answer.append({"title": patch.title, "files": {path: str(copy) for path, copy in copies.items()}, "replacements": replacements})
+        answer.append(
+            {
+                "title": patch.title,
+                "files": {path: str(copy) for path, copy in copies.items()},
+                "replacements": replacements,
+            }
+        )
     (folder / "answer.json").write_text(json.dumps(answer), encoding="ascii")

@@ -43,7 +43,9 @@ class Pace:
                 print(self.weights, file=file)
         if run.watches and run.world > 1 and run.step == 3:
             counts = (Path(run.stored("count", rank)) for rank in range(run.world))
-            self.weights = max([self.weights, *(int(n) for one in counts if one.exists() for n in one.read_text().split())])
+            self.weights = max(
+                [self.weights, *(int(n) for one in counts if one.exists() for n in one.read_text().split())]
+            )
 
     def stop_if_over(self, trains: bool) -> None:
         """What follows the last update, such as validation, still runs."""

@@ -85,7 +85,9 @@ class Ranks:
         with self._run.journal.waiting():
             return original(*args, **kwargs)
 
-    def _before_collective(self, operation: str, arguments: str, in_backward: bool, ranks: int, of_activations: bool) -> None:
+    def _before_collective(
+        self, operation: str, arguments: str, in_backward: bool, ranks: int, of_activations: bool
+    ) -> None:
         run = self._run
         if run.watches:
             run.note(

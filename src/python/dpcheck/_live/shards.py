@@ -99,7 +99,9 @@ class Shards:
 
     def _first_run(self, step: int) -> list[list[Piece]]:
         paths = [self._run.stored("pieces", rank, step) for rank in range(self._run.settings.ranks)]
-        return self._run.aside(lambda: [_load(one, mmap=True) for one in paths]) if all(map(os.path.exists, paths)) else []
+        return (
+            self._run.aside(lambda: [_load(one, mmap=True) for one in paths]) if all(map(os.path.exists, paths)) else []
+        )
 
     def _find_layout(self) -> None:
         run, ranks = self._run, self._first_run(0)
@@ -122,7 +124,9 @@ class Shards:
         )
 
     def digests(self) -> list[int]:
-        return [self._run.native.digest(one.values) for one in self._pieces()] if self._run.watches and self._named else []
+        return (
+            [self._run.native.digest(one.values) for one in self._pieces()] if self._run.watches and self._named else []
+        )
 
     def with_gradients(self, gradients: dict[int, Any]) -> list[Piece]:
         return self._pieces(gradients) if self._run.shards else []

@@ -121,11 +121,17 @@ class Updates:
             result = original(tensors, *args, **kwargs)
         self._calls.after_backward()
         if run.repair("raw_gradients") is not None:
-            self._raw = run.aside(lambda: {id(one): one.grad.clone() for one in self._trained() if one.grad is not None})
+            self._raw = run.aside(
+                lambda: {id(one): one.grad.clone() for one in self._trained() if one.grad is not None}
+            )
         run.set_constant_draws(self.keeps_draws_constant)
         wrappers = self._calls.called.values()
         if not self.has_optimizer and all(getattr(one, "require_backward_grad_sync", True) for one in wrappers):
-            trained = {id(one): one for _, one in self._calls.named_parameters() if one.requires_grad and (is_plain(one) or is_dtensor(one))}
+            trained = {
+                id(one): one
+                for _, one in self._calls.named_parameters()
+                if one.requires_grad and (is_plain(one) or is_dtensor(one))
+            }
             self._pace.weights = sum(one.numel() for one in trained.values())
             self._end_step(self._with_names(list(trained.values())))
             self._pace.after_update()

@@ -59,7 +59,9 @@ class Interpreter:
         steps.run("pip install", cache.folder() / "pip.log", *command)
 
     def make_environment(self, folder: Path) -> Interpreter:
-        steps.run("making a virtual environment", cache.folder() / "pip.log", self.path, "-m", "venv", "--clear", folder)
+        steps.run(
+            "making a virtual environment", cache.folder() / "pip.log", self.path, "-m", "venv", "--clear", folder
+        )
         return dataclasses.replace(self, path=str(folder / "bin/python"))
 
     def modules(self, *requirements: str) -> Path:

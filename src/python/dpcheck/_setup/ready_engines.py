@@ -18,7 +18,9 @@ def _engine_for(torch: Torch) -> Path:
 
 def misfit(python: Interpreter, torch: Torch) -> str:
     """Why no engine here serves this torch, or nothing."""
-    minors = sorted((one.name.removeprefix("torch-") for one in FOLDER.glob("torch-*")), key=lambda one: (len(one), one))
+    minors = sorted(
+        (one.name.removeprefix("torch-") for one in FOLDER.glob("torch-*")), key=lambda one: (len(one), one)
+    )
     if not minors:
         return "this dpcheck was installed from source"
     if not re.fullmatch(r"\d+\.\d+\.\d+(\+cpu|\+cu\d+)?", torch.version):

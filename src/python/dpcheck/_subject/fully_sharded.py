@@ -21,7 +21,9 @@ def shard(module: nn.Module) -> nn.Module:
 class FullySharded(nn.Module):
     """Has DDP's `module` and `no_sync`, and moves arguments as that does, so that one `step` serves every run."""
 
-    def __init__(self, module: Any, whole: list[tuple[str, Any]], device: torch.device, route: Callable[..., Any]) -> None:
+    def __init__(
+        self, module: Any, whole: list[tuple[str, Any]], device: torch.device, route: Callable[..., Any]
+    ) -> None:
         super().__init__()
         self.module = module
         self.device, self.device_ids = device, [device.index]
@@ -57,7 +59,9 @@ class FullySharded(nn.Module):
         distribute = importlib.import_module("torch.distributed.tensor").distribute_tensor
         for whole, part in self._pairs():
             is_cut = hasattr(part, "placements")
-            part.copy_(distribute(whole.detach(), part.device_mesh, part.placements, src_data_rank=None) if is_cut else whole)
+            part.copy_(
+                distribute(whole.detach(), part.device_mesh, part.placements, src_data_rank=None) if is_cut else whole
+            )
             part.grad = None
 
     @torch.no_grad()

@@ -33,13 +33,14 @@ std::optional<Drift> find_drift(const Loop& loop) {
 void check_first_copies(Loop& loop) {
   const std::optional<Drift> drift = find_drift(loop);
   if (!drift || drift->step > 0) return;
-  loop.report({.code = kRanksOutOfSync.name(),
-               .message = fmt::format("ranks {} and {} start with different copies of `{}`", drift->first_rank,
-                                      drift->rank, drift->name),
-               .where = loop.ranks()[drift->rank].pieces.front().site,
-               .subject = drift->name,
-               .evidence = {"nothing but DDP copies rank 0's weights to the others"},
-               .fix = "build the model from the same seed on every rank, or broadcast the weights that are not sharded"});
+  loop.report(
+      {.code = kRanksOutOfSync.name(),
+       .message = fmt::format("ranks {} and {} start with different copies of `{}`", drift->first_rank, drift->rank,
+                              drift->name),
+       .where = loop.ranks()[drift->rank].pieces.front().site,
+       .subject = drift->name,
+       .evidence = {"nothing but DDP copies rank 0's weights to the others"},
+       .fix = "build the model from the same seed on every rank, or broadcast the weights that are not sharded"});
 }
 
 const LoopCheck kFirstCopiesCheck(51, check_first_copies);

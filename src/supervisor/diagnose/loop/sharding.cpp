@@ -11,7 +11,8 @@ const PiecesNote& pieces_of(const RankNotes& notes) { return notes.pieces.front(
 
 bool have_unlike_pieces(const std::vector<RankNotes>& ranks) {
   return std::ranges::any_of(ranks, [&](const RankNotes& rank) {
-    return pieces_of(rank).names != pieces_of(ranks[0]).names || pieces_of(rank).elements != pieces_of(ranks[0]).elements;
+    return pieces_of(rank).names != pieces_of(ranks[0]).names ||
+           pieces_of(rank).elements != pieces_of(ranks[0]).elements;
   });
 }
 
@@ -25,7 +26,8 @@ bool have_unlike_weights(const std::vector<RankNotes>& ranks, size_t step) {
 // Ranks that are not copies of each other must talk while they compute.
 bool computes_together(const RankNotes& notes) {
   return std::ranges::any_of(notes.collectives, [](const CollectiveNote& call) {
-    return call.step >= 0 && (call.in_backward || call.site.function.ends_with("forward")) && call.operation != "broadcast";
+    return call.step >= 0 && (call.in_backward || call.site.function.ends_with("forward")) &&
+           call.operation != "broadcast";
   });
 }
 
@@ -54,9 +56,10 @@ uint64_t place_by_itself(const std::vector<RankNotes>& ranks, size_t rank, size_
 
 StrategyKind strategy_of(const std::vector<RankNotes>& ranks, const LayoutNote& layout) {
   if (!pieces_of(ranks[0]).data_ranks.empty()) return StrategyKind::fsdp;
-  const bool has_stages = layout.targets.empty()
-                              ? have_unlike_pieces(ranks) && !pieces_of(ranks[0]).is_declared
-                              : std::ranges::any_of(layout.targets, [&](const auto& one) { return one != layout.targets[0]; });
+  const bool has_stages =
+      layout.targets.empty()
+          ? have_unlike_pieces(ranks) && !pieces_of(ranks[0]).is_declared
+          : std::ranges::any_of(layout.targets, [&](const auto& one) { return one != layout.targets[0]; });
   return has_stages ? StrategyKind::pp : StrategyKind::tp;
 }
 

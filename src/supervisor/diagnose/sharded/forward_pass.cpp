@@ -41,7 +41,8 @@ Totals add_up(const Taps& taps, std::vector<Moments> Tap::* list, size_t place) 
 std::vector<SpreadValue> judge_values(const Taps& ranks, const Taps& whole, std::vector<Moments> Tap::* list,
                                       double tolerance) {
   std::vector<SpreadValue> values;
-  for (size_t place = 0; (ranks[0]->*list).size() == (whole[0]->*list).size() && place < (whole[0]->*list).size(); ++place) {
+  for (size_t place = 0; (ranks[0]->*list).size() == (whole[0]->*list).size() && place < (whole[0]->*list).size();
+       ++place) {
     const Totals got = add_up(ranks, list, place), wanted = add_up(whole, list, place);
     const double copies = got.elements / wanted.elements;
     const auto adds_up = [&](double times) {
@@ -50,8 +51,11 @@ std::vector<SpreadValue> judge_values(const Taps& ranks, const Taps& whole, std:
     const Moments& own = (ranks[0]->*list)[place];
     const bool is_right = std::abs(got.squares / copies - wanted.squares) <= tolerance * wanted.squares ||
                           (own.shape.empty() && adds_up(copies));  // each rank's own mean
-    values.push_back({is_right ? State::right : adds_up(1) ? State::partial : State::wrong,
-                      static_cast<int>(std::lround(copies)), own.shape, (whole[0]->*list)[place].shape, own.is_activation});
+    values.push_back({is_right     ? State::right
+                      : adds_up(1) ? State::partial
+                                   : State::wrong,
+                      static_cast<int>(std::lround(copies)), own.shape, (whole[0]->*list)[place].shape,
+                      own.is_activation});
   }
   return values;
 }
@@ -88,7 +92,8 @@ ForwardPass trace_forward(const FailedTrial& given, Trial trial) {
     const size_t ordinal = seen[key]++;
     const bool in_step = std::ranges::all_of(ranks, [&](auto& rank) { return rank[key].size() == wanted[key].size(); });
     Taps got;
-    for (auto& rank : ranks) in_step ? got.push_back(rank[key][ordinal]) : void(got.insert(got.end(), rank[key].begin(), rank[key].end()));
+    for (auto& rank : ranks)
+      in_step ? got.push_back(rank[key][ordinal]) : void(got.insert(got.end(), rank[key].begin(), rank[key].end()));
     if (got.empty() || (!in_step && ordinal > 0)) continue;
     const Taps whole = in_step ? Taps{&tap} : wanted[key];
     const double tolerance = trial.precision == Precision::float64 ? 1e-8 : 1e-4;

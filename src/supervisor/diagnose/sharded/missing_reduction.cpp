@@ -57,7 +57,8 @@ void offer(Candidates& candidates, std::set<Repair> repairs, Finding finding) {
 }
 
 Repair sum_at(const SpreadOperator& op, const char* what, size_t ordinal, std::pair<int, int> group) {
-  return {repair::kSumValue, fmt::format("{} {} {} {} {}", op.signature, what, ordinal, group.first, group.second),
+  return {repair::kSumValue,
+          fmt::format("{} {} {} {} {}", op.signature, what, ordinal, group.first, group.second),
           {op.where.file, op.where.line}};
 }
 
@@ -75,7 +76,9 @@ void offer_forward_sums(Candidates& candidates, const ForwardPass& pass, std::pa
                                             at.name(), &at == &op ? "takes" : "gives"),
                      .where = at.where,
                      .evidence = {"the ranks' values add up to one GPU's"},
-                     .fix = "all_reduce it over the ranks that share the layer, with a backward that passes the gradient on unchanged",
+                     .fix =
+                         "all_reduce it over the ranks that share the layer, with a backward that passes the gradient "
+                         "on unchanged",
                      .repair = "that value summed over the ranks"};
     };
     if (source != nullptr && op.takes(State::partial) && source->results[0].copies == group.first)
@@ -84,7 +87,8 @@ void offer_forward_sums(Candidates& candidates, const ForwardPass& pass, std::pa
       const SpreadValue& value = op.arguments[place];
       if (value.state == State::partial && value.copies == group.first)
         offer(candidates, {sum_at(op, "argument", place, group)}, missing(op));
-      if (value.state != State::right || value.copies < group.first || (!is_first && !op.takes(State::partial))) continue;
+      if (value.state != State::right || value.copies < group.first || (!is_first && !op.takes(State::partial)))
+        continue;
       offer(candidates, {sum_at(op, "once", place, group)},
             {.message = fmt::format("`{}` adds a whole value to each rank's term, so the sum counts it {} times",
                                     op.name(), group.first),
@@ -102,7 +106,8 @@ void offer_backward_sums(Candidates& candidates, const ForwardPass& pass, std::p
   for (const SpreadOperator& op : pass.operators) {
     for (size_t place = 0; !op.results.empty() && place < op.arguments.size(); ++place) {
       const SpreadValue& value = op.arguments[place];
-      const bool is_cut = op.results[0].copies < value.copies || (op.gives(State::partial) && !op.takes(State::partial));
+      const bool is_cut =
+          op.results[0].copies < value.copies || (op.gives(State::partial) && !op.takes(State::partial));
       if (value.is_activation && value.state == State::right && value.copies == group.first && is_cut)
         entries.emplace_back(sum_at(op, "gradient", place, group), &op);
     }
@@ -114,7 +119,8 @@ void offer_backward_sums(Candidates& candidates, const ForwardPass& pass, std::p
         if (reach == 0 || (reach == 1 ? at->where.function == op->where.function : other == own)) repairs.insert(other);
       }
       offer(candidates, repairs,
-            {.message = fmt::format("the gradient of the input of this sharded `{}` is never summed over the ranks", op->name()),
+            {.message = fmt::format("the gradient of the input of this sharded `{}` is never summed over the ranks",
+                                    op->name()),
              .where = op->where,
              .evidence = {"the forward pass is right, and the layers before it get only one rank's term"},
              .fix = "pass the input through a function that changes nothing in forward, and all-reduces in backward",
@@ -130,19 +136,25 @@ void offer_other_groups(Candidates& candidates, const FailedTrial& given, bool i
   for (const RankNotes& notes : {first_run.front(), first_run.back()}) {
     for (const CollectiveNote& call : notes.collectives) {
       const bool is_scalar = call.arguments.starts_with("1 x ");
-      if (call.step != given.step() || call.operation != "all_reduce" || (in_forward ? call.in_backward : is_scalar && !call.in_backward)) continue;
+      if (call.step != given.step() || call.operation != "all_reduce" ||
+          (in_forward ? call.in_backward : is_scalar && !call.in_backward))
+        continue;
       for (const auto& [size, stride] : groups) {
         for (const bool keeps_mean : {true, false}) {
           if (size == call.ranks && !keeps_mean) continue;
           const bool is_needless = size == 1 && !keeps_mean;
           offer(candidates,
-                {{repair::kRegroup, fmt::format("{}/{:d} {} {} {:d}", call.ranks, call.in_backward, size, stride, keeps_mean),
+                {{repair::kRegroup,
+                  fmt::format("{}/{:d} {} {} {:d}", call.ranks, call.in_backward, size, stride, keeps_mean),
                   {call.site.file, call.site.line}}},
-                {.message = is_needless ? fmt::format("this all_reduce{} sums a value that is whole already", call.in_backward ? ", in backward," : "")
-                                        : fmt::format("this all_reduce runs over the wrong group, of {} ranks", call.ranks),
+                {.message = is_needless
+                                ? fmt::format("this all_reduce{} sums a value that is whole already",
+                                              call.in_backward ? ", in backward," : "")
+                                : fmt::format("this all_reduce runs over the wrong group, of {} ranks", call.ranks),
                  .where = call.site,
                  .fix = is_needless ? "leave it out; after a sum in forward, every rank has the whole gradient"
-                                    : "reduce activations over the ranks that share the layer, and gradients over those that hold the same shard",
+                                    : "reduce activations over the ranks that share the layer, and gradients over "
+                                      "those that hold the same shard",
                  .repair = size == 1 ? "that all_reduce left out"
                                      : fmt::format("that all_reduce over groups of {} ranks, {} apart", size, stride)});
         }
@@ -162,7 +174,9 @@ Candidates candidates_for(const FailedTrial& given, const ForwardPass& pass) {
 
 // Each sum must leave fewer operators wrong, or then fewer gradients, and the last must leave none.
 std::optional<Diagnosis> mend_sums(const FailedTrial& given) {
-  const auto distance = [](const ForwardPass& pass) { return std::pair(pass.count_wrong(), pass.outcome.differences.size()); };
+  const auto distance = [](const ForwardPass& pass) {
+    return std::pair(pass.count_wrong(), pass.outcome.differences.size());
+  };
   ForwardPass pass = trace_forward(given, given.trial);
   Diagnosis diagnosis{.repaired = given.trial};
   Trial trial = given.trial;
@@ -179,7 +193,9 @@ std::optional<Diagnosis> mend_sums(const FailedTrial& given) {
       changed.repairs.insert(candidate.repairs.begin(), candidate.repairs.end());
       if (changed == trial) continue;
       ForwardPass after = trace_forward(given, changed);
-      if (after.outcome.raises() || (!after.outcome.agrees() && distance(after) >= distance(best ? best->second : pass))) continue;
+      if (after.outcome.raises() ||
+          (!after.outcome.agrees() && distance(after) >= distance(best ? best->second : pass)))
+        continue;
       best.emplace(candidate, std::move(after));
       if (best->second.outcome.agrees()) break;
     }

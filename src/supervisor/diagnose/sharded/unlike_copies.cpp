@@ -10,7 +10,8 @@ namespace {
 Finding unlike_copies(const FailedTrial& given, const Desync& desync) {
   const RankNotes& notes = given.outcome.run.notes->at(desync.rank);
   return {.code = kRanksOutOfSync.name(),
-          .message = fmt::format("{} differs between ranks that hold copies of it, so those drift apart", desync.what.front()),
+          .message =
+              fmt::format("{} differs between ranks that hold copies of it, so those drift apart", desync.what.front()),
           .where = desync.step < std::ssize(notes.updates) ? notes.updates[desync.step].site : given.place(),
           .replica = desync.rank};
 }
@@ -18,11 +19,13 @@ Finding unlike_copies(const FailedTrial& given, const Desync& desync) {
 std::optional<Diagnosis> join_copies(const FailedTrial& given, int terms) {
   const std::optional<Desync>& desync = given.outcome.desync;
   const Trial trial = given.trial.with({repair::kJoinCopies, std::to_string(terms)});
-  if (!desync || given.trial.has(repair::kJoinCopies) || given.assess(trial).step() <= given.step()) return std::nullopt;
+  if (!desync || given.trial.has(repair::kJoinCopies) || given.assess(trial).step() <= given.step())
+    return std::nullopt;
   Finding finding = unlike_copies(given, *desync);
   finding.evidence = {fmt::format("the {} of the copies' gradients is one GPU's", terms > 1 ? "sum" : "mean")};
   finding.fix = terms > 1 ? "all_reduce that gradient over the ranks that hold the copies, before the optimiser's step"
-                          : "average that gradient over the ranks that train on different rows; with FSDP, shard the root module too, and leave synchronisation on for the last backward";
+                          : "average that gradient over the ranks that train on different rows; with FSDP, shard the "
+                            "root module too, and leave synchronisation on for the last backward";
   finding.repair = terms > 1 ? "those gradients summed" : "those gradients averaged";
   return Diagnosis{{finding}, trial};
 }
@@ -45,7 +48,8 @@ std::optional<Diagnosis> share_rows(const FailedTrial& given) {
   finding.evidence = {finding.message};
   finding.message = "ranks that share a layer between them get different rows, and take them for the same";
   finding.where = loader_line(passes.front());
-  finding.fix = "give the sampler the size of the data-parallel group and the rank within it: `num_replicas=` and `rank=`";
+  finding.fix =
+      "give the sampler the size of the data-parallel group and the rank within it: `num_replicas=` and `rank=`";
   finding.repair = "the same rows on every rank";
   return Diagnosis{{finding}, trial};
 }

@@ -18,13 +18,15 @@ std::optional<double> common_distance(const FailedTrial& given) {
   }
   if (distances.empty() || given.outcome.desync) return std::nullopt;
   const auto [least, most] = std::ranges::minmax(distances);
-  return most - least < (given.trial.precision == Precision::float64 ? 1e-7 : 2e-2) * most ? std::optional(distances[0]) : std::nullopt;
+  return most - least < (given.trial.precision == Precision::float64 ? 1e-7 : 2e-2) * most ? std::optional(distances[0])
+                                                                                           : std::nullopt;
 }
 
 // Factors are ratios of small counts, and rounding must not stay in them.
 double simplest_near(double factor) {
   for (int divisor = 1; divisor <= 64; ++divisor) {
-    if (const double near = std::round(factor * divisor) / divisor; std::abs(near - factor) < 1e-4 * factor) return near;
+    if (const double near = std::round(factor * divisor) / divisor; std::abs(near - factor) < 1e-4 * factor)
+      return near;
   }
   return factor;
 }
@@ -43,16 +45,17 @@ std::optional<Diagnosis> fit_factor(const FailedTrial& given) {
     // A sum that is divided by the script's own batch size grows with the rows that the reference was given.
     const TrialRun one = given.judge.run_kept(given.judge.reference_for(given.trial, Against::whole));
     const std::vector<SpreadOperator> operators = trace_forward(given, given.trial).operators;
-    const bool divides_a_sum = !operators.empty() && operators.back().name() == "div" && operators.back().gives(SpreadValue::State::partial);
+    const bool divides_a_sum =
+        !operators.empty() && operators.back().name() == "div" && operators.back().gives(SpreadValue::State::partial);
     if (divides_a_sum && !one.notes->front().enlarged.empty()) return Diagnosis{.repaired = trial};
-    return Diagnosis{
-        {{.code = kLossWeighting.name(),
-          .message = fmt::format("every gradient is {:.3g} times one GPU's", factor),
-          .where = loss_line(given),
-          .subject = "loss",
-          .fix = "divide just once: FSDP averages over its ranks, and a pipeline's schedule over its micro-batches unless it has `scale_grads=False`",
-          .repair = "that factor taken out"}},
-        trial};
+    return Diagnosis{{{.code = kLossWeighting.name(),
+                       .message = fmt::format("every gradient is {:.3g} times one GPU's", factor),
+                       .where = loss_line(given),
+                       .subject = "loss",
+                       .fix = "divide just once: FSDP averages over its ranks, and a pipeline's schedule over its "
+                              "micro-batches unless it has `scale_grads=False`",
+                       .repair = "that factor taken out"}},
+                     trial};
   }
   return std::nullopt;
 }
@@ -60,12 +63,14 @@ std::optional<Diagnosis> fit_factor(const FailedTrial& given) {
 std::optional<Diagnosis> take_raw_gradients(const FailedTrial& given) {
   const Trial trial = given.trial.with(repair::kRawGradients);
   if (trial == given.trial || !given.assess(trial).agrees()) return std::nullopt;
-  return Diagnosis{{{.code = kUpdateMismatch.name(),
-                     .message = "the gradients are right after backward, and are then changed otherwise than on one GPU",
-                     .where = given.outcome.run.notes->front().updates.at(given.step()).site,
-                     .fix = "whatever is computed from all gradients, such as their norm, must be summed over the ranks' parts, with each copy counted once",
-                     .repair = "the gradients as backward leaves them"}},
-                   trial};
+  return Diagnosis{
+      {{.code = kUpdateMismatch.name(),
+        .message = "the gradients are right after backward, and are then changed otherwise than on one GPU",
+        .where = given.outcome.run.notes->front().updates.at(given.step()).site,
+        .fix = "whatever is computed from all gradients, such as their norm, must be summed over the ranks' parts, "
+               "with each copy counted once",
+        .repair = "the gradients as backward leaves them"}},
+      trial};
 }
 
 // Nothing is wrong until rows are combined: into a scalar, which is a mean of means, or with each other.
@@ -82,8 +87,9 @@ std::optional<Diagnosis> join_rows(const FailedTrial& given) {
   });
   Finding finding{
       .code = is_mean ? kLossWeighting.name() : kRowsInteract.name(),
-      .message = is_mean ? "the losses of the ranks or micro-batches are not weighted as the whole batch weights their rows"
-                         : fmt::format("`{}` gives a row another result when the other ranks' rows are absent", wrong->name()),
+      .message =
+          is_mean ? "the losses of the ranks or micro-batches are not weighted as the whole batch weights their rows"
+                  : fmt::format("`{}` gives a row another result when the other ranks' rows are absent", wrong->name()),
       .where = wrong->where,
       .evidence = {"every operator before it agrees"},
       .fix = is_mean ? "sum the loss in each part, and divide by the count of the whole batch"

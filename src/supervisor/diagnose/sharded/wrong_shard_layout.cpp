@@ -97,12 +97,19 @@ std::optional<Diagnosis> deal_anew(const FailedTrial& given) {
   Finding finding{.code = kWrongShardLayout.name(), .where = wrong->where};
   for (const auto& [length, ranks] : axes) {
     for (const std::vector<int64_t>& parts : likely_parts(*wrong)) {
-      const Trial trial = given.trial.with({repair::kFusedShards, fmt::format("{} {} {}", length, ranks, fmt::join(parts, " "))});
-      if (length % (ranks * std::reduce(parts.begin(), parts.end())) != 0 || trial == given.trial || !mends(trial)) continue;
-      if (std::ranges::count(layout_of(given).guessed, length) > 0) return Diagnosis{.repaired = trial};  // a better guess
-      finding.message = fmt::format("each rank has one run of a weight with {} fused parts, and takes it for its share of each", parts.size());
-      finding.evidence = {fmt::format("the weight's {} outputs are cut into {} runs, and `{}` is the first operator to differ", length, ranks, wrong->name())};
-      finding.fix = "use a layer for each part, or order the fused outputs by head, so that every run holds whole heads";
+      const Trial trial =
+          given.trial.with({repair::kFusedShards, fmt::format("{} {} {}", length, ranks, fmt::join(parts, " "))});
+      if (length % (ranks * std::reduce(parts.begin(), parts.end())) != 0 || trial == given.trial || !mends(trial))
+        continue;
+      if (std::ranges::count(layout_of(given).guessed, length) > 0)
+        return Diagnosis{.repaired = trial};  // a better guess
+      finding.message = fmt::format(
+          "each rank has one run of a weight with {} fused parts, and takes it for its share of each", parts.size());
+      finding.evidence = {
+          fmt::format("the weight's {} outputs are cut into {} runs, and `{}` is the first operator to differ", length,
+                      ranks, wrong->name())};
+      finding.fix =
+          "use a layer for each part, or order the fused outputs by head, so that every run holds whole heads";
       finding.repair = "each rank given its share of every part";
       return Diagnosis{{finding}, trial};
     }

@@ -10,7 +10,18 @@ from typing import Any
 from ..fault import Fault, rule
 from ..patch import DoesNotFit, Patch, fresh, quoted
 from ..source import (
-    argument, assignments, callee, calls, find, first_statement, operand, parameters, parent, scope, statement, text,
+    argument,
+    assignments,
+    callee,
+    calls,
+    find,
+    first_statement,
+    operand,
+    parameters,
+    parent,
+    scope,
+    statement,
+    text,
 )
 
 
@@ -45,7 +56,9 @@ def split_other_axis(fault: Fault) -> Iterator[Patch]:
     patch = Patch("have the wrapper split axis 1, where the rows are")
     for call in fault.calls("DataParallel"):
         patch.set_keyword(call, "dim", "1")
-    for model in [one for one in fault.everywhere(ast.FunctionDef) if one.name == "model"] if not fault.is_script else ():
+    for model in (
+        [one for one in fault.everywhere(ast.FunctionDef) if one.name == "model"] if not fault.is_script else ()
+    ):
         if not assignments(model.source.tree, "batch_dim"):
             patch.insert_before(model, "batch_dim = 1", "", "")
     yield patch
@@ -56,7 +69,11 @@ def pass_rows_first(fault: Fault) -> Iterator[Patch]:
     is_pair = "[" in fault.subject
     for forward, name, given in _passed(fault):
         patch = Patch(f"pass `{name}` with its rows first, and transpose it back inside forward")
-        back = f"tuple(part.transpose(0, 1).contiguous() for part in {name})" if is_pair else f"{name}.transpose(0, 1).contiguous()"
+        back = (
+            f"tuple(part.transpose(0, 1).contiguous() for part in {name})"
+            if is_pair
+            else f"{name}.transpose(0, 1).contiguous()"
+        )
         patch.insert_before(first_statement(forward), f"{name} = {back}")
         for one in given:
             _transpose(patch, one, is_pair)
@@ -77,7 +94,11 @@ def return_rows_first(fault: Fault) -> Iterator[Patch]:
             elif isinstance(target, ast.Tuple) and places[0] < len(target.elts):
                 for part in getattr(kept := target.elts[places[0]], "elts", [kept]):
                     is_pair = len(places) > 1 and part is kept
-                    back = f"tuple(part.transpose(0, 1) for part in {text(part)})" if is_pair else f"{text(part)}.transpose(0, 1)"
+                    back = (
+                        f"tuple(part.transpose(0, 1) for part in {text(part)})"
+                        if is_pair
+                        else f"{text(part)}.transpose(0, 1)"
+                    )
                     patch.insert_after(call, *[f"{text(part)} = {back}"] * (text(part) != "_"))
             else:
                 raise DoesNotFit
@@ -115,16 +136,24 @@ def one_copy_for_each_row(fault: Fault) -> Iterator[Patch]:
 def pack_inside_forward(fault: Fault) -> Iterator[Patch]:
     for forward, name, given in _passed(fault):
         packs = [one if isinstance(one, ast.Call) else fault.definition(one) for one in given]
-        if any(callee(one) != "pack_padded_sequence" or len(one.args) < 2 for one in packs) or any(isinstance(parent(one), ast.keyword) for one in given):
+        if any(callee(one) != "pack_padded_sequence" or len(one.args) < 2 for one in packs) or any(
+            isinstance(parent(one), ast.keyword) for one in given
+        ):
             continue
         patch = Patch("pass the padded rows and their lengths, and pack them inside forward")
-        lengths = "lengths" if "lengths" not in {*parameters(forward), *(one.id for one in find(forward, ast.Name))} else fresh(forward, "lengths")
+        lengths = (
+            "lengths"
+            if "lengths" not in {*parameters(forward), *(one.id for one in find(forward, ast.Name))}
+            else fresh(forward, "lengths")
+        )
         options = [text(one) for one in (*packs[0].args[2:], *packs[0].keywords)]
         if "batch_first=True" not in options and options[:1] != ["True"]:
             continue
         patch.surround(next(one for one in forward.args.args if one.arg == name), "", f", {lengths}")
         pack = patch.name(forward, "torch.nn.utils.rnn.pack_padded_sequence")
-        patch.insert_before(first_statement(forward), f"{name} = {pack}({', '.join([name, f'{lengths}.cpu()', *options])})")
+        patch.insert_before(
+            first_statement(forward), f"{name} = {pack}({', '.join([name, f'{lengths}.cpu()', *options])})"
+        )
         for one, made in zip(given, packs, strict=True):
             patch.replace(one, f"{text(made.args[0])}, {text(made.args[1])}")
             uses = [use for use in find(scope(one), ast.Name) if use.id == text(one)]
@@ -152,7 +181,11 @@ def return_tensors(fault: Fault) -> Iterator[Patch]:
 @rule("replica-state-lost")
 def write_in_place(fault: Fault) -> Iterator[Patch]:
     place = fault.places[0]
-    buffers = {f"self.{call.args[0].value}" for call in fault.calls("register_buffer") if call.args and isinstance(call.args[0], ast.Constant)}
+    buffers = {
+        f"self.{call.args[0].value}"
+        for call in fault.calls("register_buffer")
+        if call.args and isinstance(call.args[0], ast.Constant)
+    }
     patch = Patch("write into the buffer in place, since a replica's own attributes are thrown away")
     for given in find(parent(place), ast.Assign) if not fault.has_ranks else ():
         if len(given.targets) == 1 and text(given.targets[0]) in buffers and not calls(given, "register_buffer"):

@@ -46,7 +46,9 @@ def gather_rows(fault: Fault) -> Iterator[Patch]:
     products += calls(function, "matmul", "mm", "einsum", "cdist")
     for product in [one for one in products if one.lineno <= place.end_lineno][-1:] if fault.has_ranks else ():
         patch = Patch("gather the rows of all ranks first, with a gather that passes gradients")
-        known = {one.id for one in find(function, ast.Name) if isinstance(one.ctx, ast.Store)} | {one.arg for one in find(function, ast.arg)}
+        known = {one.id for one in find(function, ast.Name) if isinstance(one.ctx, ast.Store)} | {
+            one.arg for one in find(function, ast.arg)
+        }
         sides = [product.left, product.right] if isinstance(product, ast.BinOp) else product.args
         names = dict.fromkeys(one.id for side in sides for one in find(side, ast.Name)[-1:] if one.id in known)
         torch, gather = patch.name(product, "torch"), patch.name(product, _DIFFERENTIABLE + "all_gather")
@@ -57,9 +59,15 @@ def gather_rows(fault: Fault) -> Iterator[Patch]:
 @rule("replica-state-lost", "rows-interact")
 def reduce_statistic(fault: Fault) -> Iterator[Patch]:
     place = fault.places[0]
-    block = [one for one in find(parent(place), ast.Expr) if parent(one) is parent(place) and text(one).startswith("self.")]
+    block = [
+        one for one in find(parent(place), ast.Expr) if parent(one) is parent(place) and text(one).startswith("self.")
+    ]
     updates = [call for one in block for call in calls(one, "add_", "lerp_", "copy_") if call.args]
-    for mean in sorted((False, True), key=lambda one: one != any(calls(call, "mean") for call in updates)) if fault.has_ranks and updates else ():
+    for mean in (
+        sorted((False, True), key=lambda one: one != any(calls(call, "mean") for call in updates))
+        if fault.has_ranks and updates
+        else ()
+    ):
         patch = Patch("reduce the statistic over the ranks before the update, so that all write the same")
         dist, names, hoisted = idioms.dist(patch, place), [], []
         for call in updates:
@@ -98,7 +106,10 @@ def _before_guard(node: Any) -> Any:
 def reduce_metric(fault: Fault) -> Iterator[Patch]:
     in_scopes = [one for function in fault.scopes for one in find(function, ast.BinOp) if isinstance(one.op, ast.Div)]
     evaluation = max(place.lineno for place in fault.places[1:] or fault.places)
-    for ratio in sorted(in_scopes, key=lambda one: (statement(one) not in fault.places, one.lineno < evaluation, abs(one.lineno - evaluation)))[:2]:
+    for ratio in sorted(
+        in_scopes,
+        key=lambda one: (statement(one) not in fault.places, one.lineno < evaluation, abs(one.lineno - evaluation)),
+    )[:2]:
         names = [one.id for one in (ratio.left, ratio.right) if isinstance(one, ast.Name)]
         if not isinstance(ratio.left, ast.Name):
             continue
@@ -107,8 +118,16 @@ def reduce_metric(fault: Fault) -> Iterator[Patch]:
         lines = [line for name in names for line in idioms.sum_of_number(fault, patch, ratio, name, name, is_own_count)]
         yield patch.insert_before(_before_guard(ratio), *lines)
     place = fault.places[0]
-    stored = {one.id for one in find(scope(place), ast.Name) if isinstance(one.ctx, ast.Store) and isinstance(statement(one), ast.Assign)}
-    for name in [*dict.fromkeys(one.id for one in reversed(find(place, ast.Name)) if one.id in stored and isinstance(one.ctx, ast.Load))][:2]:
+    stored = {
+        one.id
+        for one in find(scope(place), ast.Name)
+        if isinstance(one.ctx, ast.Store) and isinstance(statement(one), ast.Assign)
+    }
+    for name in [
+        *dict.fromkeys(
+            one.id for one in reversed(find(place, ast.Name)) if one.id in stored and isinstance(one.ctx, ast.Load)
+        )
+    ][:2]:
         patch = Patch(f"average `{name}` over the ranks")
         yield patch.insert_before(_before_guard(place), *idioms.sum_of_number(fault, patch, place, name, name, True))
 
@@ -123,7 +142,9 @@ def decide_together(fault: Fault) -> Iterator[Patch]:
             continue
         patch = Patch("let all ranks take this branch if any would")
         name = fresh(branch, "skip" if isinstance(branch.body[-1], ast.Continue) else "stop")
-        flag = f"{name} = {patch.name(branch, 'torch')}.tensor(int(bool({text(branch.test)})), device={quoted(branch, 'cuda')})"
+        is_bool = isinstance(branch.test, (ast.UnaryOp, ast.Compare))
+        taken = f"int({text(branch.test)})" if is_bool else f"int(bool({text(branch.test)}))"
+        flag = f"{name} = {patch.name(branch, 'torch')}.tensor({taken}, device={quoted(branch, 'cuda')})"
         shared = idioms.with_ranks(fault, patch, branch, f"{idioms.dist(patch, branch)}.all_reduce({name})")
         yield patch.insert_before(branch, flag, *shared).replace(branch.test, name)
 
@@ -155,4 +176,6 @@ def join_uneven_loops(fault: Fault) -> Iterator[Patch]:
     loop = fault.places[0]
     for call in fault.wrapper_calls()[:1] if isinstance(loop, ast.For) else ():
         if loop in ancestors(call):
-            yield Patch("train inside `join()`, which stands in for a rank that has run out of batches").put_under(loop, f"with {text(call.func)}.join():")
+            yield Patch("train inside `join()`, which stands in for a rank that has run out of batches").put_under(
+                loop, f"with {text(call.func)}.join():"
+            )

@@ -11,7 +11,16 @@ from ..fault import Fault, rule
 from ..patch import Patch
 from ..source import ancestors, argument, callee, calls, enclosing, find, full_name, keyword, scope, statement, text
 
-_SEEDS = ("manual_seed", "manual_seed_all", "seed", "set_seed", "seed_everything", "default_rng", "RandomState", "Random")
+_SEEDS = (
+    "manual_seed",
+    "manual_seed_all",
+    "seed",
+    "set_seed",
+    "seed_everything",
+    "default_rng",
+    "RandomState",
+    "Random",
+)
 
 
 def _epoch_loops(fault: Fault, inner: Any) -> Iterator[tuple[Any, Any]]:
@@ -25,7 +34,10 @@ def _epoch_loops(fault: Fault, inner: Any) -> Iterator[tuple[Any, Any]]:
 def _sampler_at(fault: Fault, loop: Any, one_pass: Any) -> tuple[str, bool]:
     """How to say it there, and whether it is always a DistributedSampler."""
     made = fault.calls("DistributedSampler")
-    is_sure = all(not any(isinstance(up, (ast.If, ast.IfExp)) and "__name__" not in text(up.test) for up in ancestors(one)) for one in made)
+    is_sure = all(
+        not any(isinstance(up, (ast.If, ast.IfExp)) and "__name__" not in text(up.test) for up in ancestors(one))
+        for one in made
+    )
     named = [statement(one) for one in made if scope(one) in (scope(loop), loop.source.tree)]
     named = [one for one in named if isinstance(one, ast.Assign) and "DataLoader" not in text(one)]
     used = find(getattr(one_pass, "iter", one_pass), ast.Name)
@@ -37,7 +49,11 @@ def _sampler_at(fault: Fault, loop: Any, one_pass: Any) -> tuple[str, bool]:
             return next((f"{one.id}.sampler" for one in used if fault.definition(one) is loader), ""), is_sure
     if named:
         return text(named[0].targets[0]), is_sure
-    loaders = [one for one in (*used, *find(getattr(one_pass, "iter", None), ast.Attribute)) if "load" in text(one).lower() and text(one) != "DataLoader"]
+    loaders = [
+        one
+        for one in (*used, *find(getattr(one_pass, "iter", None), ast.Attribute))
+        if "load" in text(one).lower() and text(one) != "DataLoader"
+    ]
     return (f"{text(loaders[0])}.sampler" if loaders else ""), is_sure
 
 
@@ -52,7 +68,9 @@ def set_epoch(fault: Fault) -> Iterator[Patch]:
         epoch = "epoch" if counter.id == "_" else counter.id
         call = f"{sampler}.set_epoch({epoch})"
         kind = "" if is_sure else patch.name(loop, full_name(fault.calls("DistributedSampler")[0].func))
-        yield patch.replace(counter, epoch).insert_before(one_pass, *[call] if is_sure else [f"if isinstance({sampler}, {kind}):", f"\t{call}"])
+        yield patch.replace(counter, epoch).insert_before(
+            one_pass, *[call] if is_sure else [f"if isinstance({sampler}, {kind}):", f"\t{call}"]
+        )
 
 
 @rule("data-coverage")
@@ -72,21 +90,34 @@ def shuffle_alike(fault: Fault) -> Iterator[Patch]:
 def distributed_sampler(fault: Fault) -> Iterator[Patch]:
     for loader in fault.calls_here("DataLoader")[:1]:
         dataset, shuffle = argument(loader, 0, "dataset"), keyword(loader, "shuffle")
-        if not isinstance(dataset, (ast.Name, ast.Attribute, ast.Subscript)) or keyword(loader, "sampler") or _streams(fault):
+        if (
+            not isinstance(dataset, (ast.Name, ast.Attribute, ast.Subscript))
+            or keyword(loader, "sampler")
+            or _streams(fault)
+        ):
             continue
         patch = Patch("give the DataLoader a `DistributedSampler`")
         shuffles = text(shuffle.value) if shuffle else "False"
-        sampler = f"{patch.name(loader, 'torch.utils.data.DistributedSampler')}({text(dataset)}{f', shuffle={shuffles}' * (shuffles != 'True')})"
+        given = text(dataset) + f", shuffle={shuffles}" * (shuffles != "True")
+        sampler = f"{patch.name(loader, 'torch.utils.data.DistributedSampler')}({given})"
         if idioms.may_run_alone(fault):
             has_ranks = f"{idioms.dist(patch, loader)}.is_initialized()"
             patch.add_argument(loader, f"sampler={sampler} if {has_ranks} else None")
             yield patch.replace(shuffle.value, f"not {has_ranks}") if shuffles == "True" else patch
         else:
-            yield patch.replace(shuffle, f"sampler={sampler}") if shuffle else patch.add_argument(loader, f"sampler={sampler}")
+            yield (
+                patch.replace(shuffle, f"sampler={sampler}")
+                if shuffle
+                else patch.add_argument(loader, f"sampler={sampler}")
+            )
 
 
 def _streams(fault: Fault) -> list[Any]:
-    classes = [one for one in fault.everywhere(ast.ClassDef) if any(full_name(base).endswith("IterableDataset") for base in one.bases)]
+    classes = [
+        one
+        for one in fault.everywhere(ast.ClassDef)
+        if any(full_name(base).endswith("IterableDataset") for base in one.bases)
+    ]
     return [method for one in classes for method in find(one, ast.FunctionDef) if method.name == "__iter__"]
 
 

@@ -10,11 +10,36 @@ from .. import idioms
 from ..fault import Fault, rule
 from ..patch import Patch, quoted
 from ..source import (
-    argument, assignments, callee, calls, enclosing, find, full_name, keyword, parameters, parent, scope, statement, text,
+    argument,
+    assignments,
+    callee,
+    calls,
+    enclosing,
+    find,
+    full_name,
+    keyword,
+    parameters,
+    parent,
+    scope,
+    statement,
+    text,
 )
 
 _STRAYS = ("tensor-left-on-cpu", "tensor-on-other-gpu")
-_FACTORIES = ("zeros", "ones", "empty", "full", "arange", "linspace", "eye", "tensor", "as_tensor", "rand", "randn", "randint")
+_FACTORIES = (
+    "zeros",
+    "ones",
+    "empty",
+    "full",
+    "arange",
+    "linspace",
+    "eye",
+    "tensor",
+    "as_tensor",
+    "rand",
+    "randn",
+    "randint",
+)
 _ON_CPU_ONLY = ("from_numpy", "Tensor", "FloatTensor", "LongTensor")
 
 
@@ -30,7 +55,11 @@ def _is_fixed(device: ast.AST) -> bool:
 
 
 def _moves(root: Any) -> list[Any]:
-    to_fixed = [one for one in calls(root, "to") if len(one.args) == 1 and _is_fixed(one.args[0]) and "torch.f" not in text(one.args[0])]
+    to_fixed = [
+        one
+        for one in calls(root, "to")
+        if len(one.args) == 1 and _is_fixed(one.args[0]) and "torch.f" not in text(one.args[0])
+    ]
     return [one for one in (*calls(root, "cuda"), *to_fixed) if isinstance(one.func, ast.Attribute)]
 
 
@@ -40,8 +69,13 @@ def _methods_at(fault: Fault) -> list[Any]:
 
 def _variables_at(place: Any, first: str) -> list[str]:
     function = scope(place)
-    local = {*parameters(function), *(one.id for one in find(function, ast.Name) if isinstance(one.ctx, ast.Store) and one.lineno < place.lineno)}
-    used = [one.id for one in find(place, ast.Name) if one.id in local and getattr(parent(one), "func", None) is not one]
+    local = {
+        *parameters(function),
+        *(one.id for one in find(function, ast.Name) if isinstance(one.ctx, ast.Store) and one.lineno < place.lineno),
+    }
+    used = [
+        one.id for one in find(place, ast.Name) if one.id in local and getattr(parent(one), "func", None) is not one
+    ]
     return sorted(dict.fromkeys(used), key=lambda name: name != first)
 
 
@@ -74,7 +108,9 @@ def set_device(fault: Fault) -> Iterator[Patch]:
         patch = Patch("make the rank's own GPU the current one, before anything uses a GPU")
         choices = fault.calls("set_device")
         if not choices or choices[0].lineno > fault.places[0].lineno:
-            yield patch.insert_after(start, f"{patch.name(start, 'torch.cuda')}.set_device({idioms.local_rank(patch, start)})")
+            yield patch.insert_after(
+                start, f"{patch.name(start, 'torch.cuda')}.set_device({idioms.local_rank(patch, start)})"
+            )
 
 
 @rule(*_STRAYS)
@@ -102,7 +138,10 @@ def make_on_input_device(fault: Fault) -> Iterator[Patch]:
         for move in moves:
             patch.replace(move, f"{text(move.func.value)}.to({device})")
         for call in find(function, ast.Call):
-            if any(call in find(move, ast.Call) for move in moves) or callee(enclosing(call, ast.Call)) in ("to", "type_as"):
+            if any(call in find(move, ast.Call) for move in moves) or callee(enclosing(call, ast.Call)) in (
+                "to",
+                "type_as",
+            ):
                 continue
             given = keyword(call, "device")
             if _is_torchs(call, _FACTORIES) and (given is None or _is_fixed(given.value)):
@@ -141,7 +180,9 @@ def own_gpu_for_literal(fault: Fault) -> Iterator[Patch]:
         in_wrap = not fault.is_script and getattr(function, "name", "") == "wrap" and len(parameters(function)) > 2
         index = f"{parameters(function)[2]}[0]" if in_wrap else idioms.local_rank(patch, literal)
         is_plain = is_index or callee(parent(literal)) in ("to", "device")
-        patch.replace(literal, index if is_plain else f"{patch.name(literal, 'torch.device')}({quoted(literal, 'cuda')}, {index})")
+        patch.replace(
+            literal, index if is_plain else f"{patch.name(literal, 'torch.device')}({quoted(literal, 'cuda')}, {index})"
+        )
     yield patch
 
 

@@ -20,7 +20,13 @@ def _means_over_targets(fault: Fault) -> list[tuple[Any, str, bool]]:
     found = []
     for call in find(fault.places[0], ast.Call):
         is_function = callee(call) in _FUNCTIONS
-        settings = call if is_function else fault.definition(call.func) if isinstance(call.func, (ast.Name, ast.Attribute)) else None
+        settings = (
+            call
+            if is_function
+            else fault.definition(call.func)
+            if isinstance(call.func, (ast.Name, ast.Attribute))
+            else None
+        )
         target = argument(call, 1, "target")
         if target is None or settings is None or callee(settings) not in (*_FUNCTIONS, *_CLASSES):
             continue
@@ -28,7 +34,13 @@ def _means_over_targets(fault: Fault) -> list[tuple[Any, str, bool]]:
         if keyword(settings, "weight") or (reduction and getattr(reduction.value, "value", "") != "mean"):
             continue
         ignored = keyword(settings, "ignore_index")
-        index = "-100" if not ignored else text(ignored.value) if is_function or not find(ignored, ast.Name) else f"{text(call.func)}.ignore_index"
+        index = (
+            "-100"
+            if not ignored
+            else text(ignored.value)
+            if is_function or not find(ignored, ast.Name)
+            else f"{text(call.func)}.ignore_index"
+        )
         while callee(target) in ("flatten", "view", "reshape", "contiguous") and isinstance(target.func, ast.Attribute):
             target = target.func.value
         found.append((call, f"({operand(target)} != {index}).sum()", is_function))
@@ -38,7 +50,9 @@ def _means_over_targets(fault: Fault) -> list[tuple[Any, str, bool]]:
 def _mean_count(fault: Fault, patch: Patch, beside: Any, count: str) -> str:
     """The name of a count that is averaged over the ranks, as DDP averages their gradients."""
     name, dist = fresh(beside, "count", "targets_per_rank"), idioms.dist(patch, beside)
-    shared = idioms.with_ranks(fault, patch, beside, f"{dist}.all_reduce({name})", f"{name} = {name} / {dist}.get_world_size()")
+    shared = idioms.with_ranks(
+        fault, patch, beside, f"{dist}.all_reduce({name})", f"{name} = {name} / {dist}.get_world_size()"
+    )
     patch.insert_before(beside, f"{name} = {count}", *shared)
     return name
 
@@ -54,7 +68,9 @@ def divide_by_whole_count(fault: Fault) -> Iterator[Patch]:
         if is_function:
             patch.set_keyword(call, "reduction", quoted(call, "sum"))
         is_whole = isinstance(parent(call), ast.stmt)
-        patch.surround(call, "" if is_whole else "(", ("" if is_function else f" * {count}") + f" / {name}" + ")" * (not is_whole))
+        patch.surround(
+            call, "" if is_whole else "(", ("" if is_function else f" * {count}") + f" / {name}" + ")" * (not is_whole)
+        )
     yield patch
     later = [one for one in find(fault.scopes[0], ast.BinOp) if 0 <= one.lineno - fault.places[0].lineno < 4]
     for ratio in [one for one in later if isinstance(one.op, ast.Div) and not isinstance(one.right, ast.Constant)][:1]:
@@ -95,8 +111,14 @@ def _means_of_replicas(fault: Fault) -> list[tuple[Any, Any]]:
     found = []
     for call in fault.wrapper_calls():
         names = [text(one) for one in getattr(statement(call), "targets", ())]
-        means = [one for one in calls(scope(call), "mean") if not one.args and isinstance(one.func, ast.Attribute) and one.lineno >= call.lineno]
-        found.append((call, next((one for one in means if call in find(one, ast.Call) or text(one.func.value) in names), None)))
+        means = [
+            one
+            for one in calls(scope(call), "mean")
+            if not one.args and isinstance(one.func, ast.Attribute) and one.lineno >= call.lineno
+        ]
+        found.append(
+            (call, next((one for one in means if call in find(one, ast.Call) or text(one.func.value) in names), None))
+        )
     return found
 
 

@@ -11,7 +11,20 @@ from ..idioms import tensor_parameters
 from ..patch import Patch, fresh
 from ..source import argument, callee, calls, enclosing, find, keyword, parameters, scope, statement, text
 
-_TAKE_SIZES = ("zeros", "ones", "randn", "rand", "empty", "full", "new_zeros", "view", "reshape", "expand", "repeat", "arange")
+_TAKE_SIZES = (
+    "zeros",
+    "ones",
+    "randn",
+    "rand",
+    "empty",
+    "full",
+    "new_zeros",
+    "view",
+    "reshape",
+    "expand",
+    "repeat",
+    "arange",
+)
 
 
 def _is_true(node: Any) -> bool:
@@ -26,9 +39,13 @@ def _padded_width(patch: Patch, unpack: Any, other_axis: bool) -> str:
     axis = int(_is_true(argument(packs[-1], 2, "batch_first")) != other_axis)
     name = next((one.id for one in find(padded, ast.Name) if one.id not in ("self", *one.source.imports)), "")  # type: ignore[attr-defined]
     stores = [one for one in find(function, ast.Name) if one.id == name and isinstance(one.ctx, ast.Store)]
-    if not any(packs[-1].lineno <= statement(one).end_lineno and one.lineno < statement(unpack).lineno for one in stores):
+    if not any(
+        packs[-1].lineno <= statement(one).end_lineno and one.lineno < statement(unpack).lineno for one in stores
+    ):
         return f"{name}.size({axis})" if name else ""
-    kept = "total_length" if "total_length" not in {one.id for one in find(function, ast.Name)} else fresh(unpack, "width")
+    kept = (
+        "total_length" if "total_length" not in {one.id for one in find(function, ast.Name)} else fresh(unpack, "width")
+    )
     patch.insert_before(packs[-1], f"{kept} = {name}.size({axis})")
     return kept
 
@@ -54,7 +71,9 @@ def total_length(fault: Fault) -> Iterator[Patch]:
         for masks_too in (False, True) if longest else (False,):
             patch = Patch("take the width from the padded input" + ", with `total_length`" * bool(unpacks))
             for unpack in unpacks:
-                if (masks_too or not keyword(unpack, "total_length")) and (width := _padded_width(patch, unpack, other_axis)):
+                if (masks_too or not keyword(unpack, "total_length")) and (
+                    width := _padded_width(patch, unpack, other_axis)
+                ):
                     patch.set_keyword(unpack, "total_length", width)
             for one in longest if masks_too else ():
                 is_given = any(one in find(keyword(call, "total_length"), ast.Call) for call in unpacks)
@@ -67,7 +86,9 @@ def _sizes_in(root: Any) -> dict[str, list[Any]]:
     """The constants and attributes that it uses as sizes, by their text."""
     found: dict[str, list[Any]] = {}
     for call in calls(root, *_TAKE_SIZES):
-        local = {one.id for one in find(scope(call), ast.Name) if isinstance(one.ctx, ast.Store)} | {*parameters(scope(call))}
+        local = {one.id for one in find(scope(call), ast.Name) if isinstance(one.ctx, ast.Store)} | {
+            *parameters(scope(call))
+        }
         for size in (one for given in call.args for one in getattr(given, "elts", [given])):
             is_fixed = isinstance(size, ast.Attribute) or (isinstance(size, ast.Name) and size.id not in local)
             if is_fixed and getattr(scope(call), "name", "__init__") != "__init__":
@@ -86,7 +107,9 @@ def rows_from_input(fault: Fault) -> Iterator[Patch]:
                     patch.replace(use, f"{inputs[0]}.size(0)")
                 elif tensor_parameters(forward) and not function.args.defaults:
                     rows = fresh(use, "batch_size", "rows")
-                    patch.replace(use, rows).surround(function.args.args[-1], "", f", {rows}={name}" if "self" not in name else f", {rows}")
+                    patch.replace(use, rows).surround(
+                        function.args.args[-1], "", f", {rows}={name}" if "self" not in name else f", {rows}"
+                    )
                     for call in calls(forward, function.name):
                         patch.add_argument(call, f"{rows}={tensor_parameters(forward)[0]}.size(0)")
             yield patch
@@ -105,7 +128,9 @@ def rows_in_place_of_argument(fault: Fault) -> Iterator[Patch]:
 @rule("small-shard")
 def squeeze_one_axis(fault: Fault) -> Iterator[Patch]:
     def is_bare(call: Any) -> bool:
-        return not call.keywords and len(call.args) == int(text(call.func.value) == "torch" if isinstance(call.func, ast.Attribute) else 1)
+        return not call.keywords and len(call.args) == int(
+            text(call.func.value) == "torch" if isinstance(call.func, ast.Attribute) else 1
+        )
 
     bare = [call for call in fault.calls("squeeze") if is_bare(call)]
     in_models = [call for call in bare if enclosing(call, ast.ClassDef)] or bare

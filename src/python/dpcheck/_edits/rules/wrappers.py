@@ -10,7 +10,10 @@ from ..patch import Patch, quoted
 from ..source import argument, assignments, callee, enclosing, find, keyword, parameters, parent, scope, statement, text
 
 # By DDP's argument, what Trainer calls it.
-_TRAINER_ARGUMENTS = {"find_unused_parameters": "ddp_find_unused_parameters", "broadcast_buffers": "ddp_broadcast_buffers"}
+_TRAINER_ARGUMENTS = {
+    "find_unused_parameters": "ddp_find_unused_parameters",
+    "broadcast_buffers": "ddp_broadcast_buffers",
+}
 
 
 def _with_setting(fault: Fault, name: str, value: str) -> Patch:
@@ -24,11 +27,15 @@ def _with_setting(fault: Fault, name: str, value: str) -> Patch:
         strategy = keyword(call, "strategy")
         if strategy and getattr(strategy.value, "value", "") == "ddp" and name == "find_unused_parameters":
             patch.replace(strategy.value, quoted(call, "ddp_find_unused_parameters_true"))
-    functions = {one.name: one for one in fault.main.tree.body if isinstance(one, ast.FunctionDef)} if fault.main else {}
+    functions = (
+        {one.name: one for one in fault.main.tree.body if isinstance(one, ast.FunctionDef)} if fault.main else {}
+    )
     if not fault.is_script and "wrap" not in functions and (model := functions.get("model")):
         layers, axis = patch.name(model, "torch.nn"), ", dim=batch_dim" * bool(assignments(parent(model), "batch_dim"))
         patch.insert_after(
-            model, "", "",
+            model,
+            "",
+            "",
             "def wrap(model, strategy, devices):",
             f"\tif strategy == {quoted(model, 'dp')}:",
             f"\t\treturn {layers}.DataParallel(model, devices{axis})",
@@ -105,7 +112,9 @@ def call_the_wrapper(fault: Fault) -> Iterator[Patch]:
         is_forward = getattr(above, "attr", "") == "forward"
         if one.attr == "module" and (is_forward or getattr(above, "func", None) is one):
             patch.replace(above if is_forward else one, text(one.value))
-        elif text(one.value) == "self" and one.attr in parameters(scope(place)) and not isinstance(above, ast.Attribute):
+        elif (
+            text(one.value) == "self" and one.attr in parameters(scope(place)) and not isinstance(above, ast.Attribute)
+        ):
             patch.replace(one, one.attr)
     for wrap in fault.calls("DistributedDataParallel", "DataParallel"):
         inner, target = argument(wrap, 0, "module"), getattr(statement(wrap), "targets", [None])[0]
@@ -122,7 +131,12 @@ def wrap_the_other_module(fault: Fault) -> Iterator[Patch]:
     made = fault.calls(owner.name) if owner else []
     for call, wrap in zip(made, fault.calls("DistributedDataParallel"), strict=False):
         own = statement(call)
-        if isinstance(own, ast.Assign) and isinstance(own.targets[0], ast.Name) and scope(own) is scope(wrap) and own is not statement(wrap):
+        if (
+            isinstance(own, ast.Assign)
+            and isinstance(own.targets[0], ast.Name)
+            and scope(own) is scope(wrap)
+            and own is not statement(wrap)
+        ):
             name, settings = text(own.targets[0]), [text(one) for one in (*wrap.args[1:], *wrap.keywords)]
             patch = Patch(f"wrap `{name}` in DDP too, so that its gradients are averaged")
             yield patch.insert_after(own, f"{name} = {text(wrap.func)}({', '.join([name, *settings])})")
@@ -132,7 +146,11 @@ def wrap_the_other_module(fault: Fault) -> Iterator[Patch]:
 def wrap_again(fault: Fault) -> Iterator[Patch]:
     for wrap in fault.calls("DistributedDataParallel")[:1]:
         name = next(map(text, getattr(statement(wrap), "targets", ())), "")
-        moves = [one for one in fault.calls("cuda", "to") if text(one.func).rpartition(".")[0] == name and scope(one) is scope(wrap)]
+        moves = [
+            one
+            for one in fault.calls("cuda", "to")
+            if text(one.func).rpartition(".")[0] == name and scope(one) is scope(wrap)
+        ]
         for back in [one for one in moves if one.lineno >= fault.places[0].lineno > wrap.lineno][:1]:
             settings = [text(one) for one in (*wrap.args[1:], *wrap.keywords)]
             patch = Patch("wrap the model again after it has been moved")
