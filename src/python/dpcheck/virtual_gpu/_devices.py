@@ -11,6 +11,8 @@ import torch
 
 from ._library import MAX_DEVICES, library
 
+_was_chosen = False
+
 
 def count() -> int:
     return int(library().dpcheck_virtual_gpu_count())
@@ -23,6 +25,18 @@ def current() -> int:
 def select(index: int) -> None:
     if not library().dpcheck_virtual_gpu_set_current_device(index):
         raise torch.AcceleratorError("CUDA error: invalid device ordinal")
+
+
+def choose(index: int) -> None:
+    """As `set_device`."""
+    global _was_chosen
+    _was_chosen = True
+    select(index)
+
+
+def has_started() -> bool:
+    """Whether real CUDA, which starts at its first use, would have by now."""
+    return _was_chosen or current() != 0 or any(map(library().dpcheck_virtual_gpu_peak_bytes, range(count())))
 
 
 def exchange(index: int) -> int:

@@ -12,8 +12,12 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
+from torch.distributed.device_mesh import DeviceMesh
+
+from . import _devices
 
 
 class _AnyGloo(type):
@@ -104,6 +108,19 @@ def install_grouped_calls() -> None:
     group_class._start_coalescing = lambda group, *_: opened.update({group: _GroupedWork()})
     group_class._end_coalescing = lambda group, *_: opened.pop(group)
     group_class.send, group_class.recv = kept(group_class.send), kept(group_class.recv)
+
+
+def let_meshes_choose_devices() -> None:
+    """A mesh picks the rank's GPU if CUDA has not started. Virtual GPUs always say that it has."""
+    set_up = DeviceMesh._setup_world_group_and_device
+
+    def set_up_and_choose(mesh: DeviceMesh) -> Any:
+        world = set_up(mesh)
+        if mesh.device_type == "cuda" and not _devices.has_started():
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", dist.get_rank() % _devices.count())))
+        return world
+
+    DeviceMesh._setup_world_group_and_device = set_up_and_choose  # type: ignore[assignment]
 
 
 def _is_loopback(host: str) -> bool:

@@ -76,7 +76,7 @@ def _patch_devices() -> None:
         _cuda_isInBadFork=_returning(False),
         _cuda_getDeviceCount=_devices.count,
         _cuda_getDevice=_devices.current,
-        _cuda_setDevice=_devices.select,
+        _cuda_setDevice=_devices.choose,
         # Dynamo keeps a table by identity, so these must be two objects.
         _cuda_exchangeDevice=lambda index: _devices.exchange(index),
         _cuda_maybeExchangeDevice=lambda index: _devices.exchange(index),
@@ -239,6 +239,7 @@ def _patch_distributed() -> None:
     )
     rebind(c10d, split_group=_distributed.split_group)
     _distributed.install_grouped_calls()
+    _distributed.let_meshes_choose_devices()
     assign(importlib.import_module("torch.distributed.rendezvous"), TCPStore=_distributed.rendezvous_store)
 
 
