@@ -23,7 +23,7 @@ namespace {
 const CLI::Validator kNotEmpty([](const std::string& path) { return path.empty() ? "the path is empty" : ""; }, "");
 
 void write_patches(const std::string& path, Results& results) {
-  const std::string diffs = format_patches(results);
+  std::string diffs = format_patches(results);
   if (!diffs.empty()) return write_report(ReportKind::patch, path, results, [&] { return diffs; });
   if (!path.empty() && !results.scenarios.empty() && holds_data(path))
     std::cerr << printable("dpcheck: there is no patch this time, and " + path + " is still an earlier one") << '\n';

@@ -14,6 +14,8 @@ HEALTHY = [
     "fully_sharded.py 4",
     "fully_sharded.py 2 fixed_divisor",
     "stages.py 2",
+    "two_axes.py 2",
+    "two_axes.py 4",
 ]
 FAULTY = {
     "megatron.py 2 no_forward_sum": "missing-reduction",
@@ -55,6 +57,13 @@ def test_a_fault_is_named(execute, call):
     lines = (FOLDER / name).read_text().splitlines()
     marked = [number for number, line in enumerate(lines, 1) if fault in line.partition("  # ")[2].split()]
     assert not marked or done.findings[0]["line"] in marked, done
+
+
+@pytest.mark.corpus
+def test_repeated_rows_are_laid_to_the_ranks_that_should_differ(execute):
+    (finding,) = check(execute, "two_axes.py 4 overlapping_seeds").findings
+    assert finding["message"].startswith("ranks 0 and 2 train on the same rows, 1 step apart")
+    assert "dp_rank" in finding["fix"]
 
 
 @pytest.mark.corpus

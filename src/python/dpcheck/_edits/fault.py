@@ -68,7 +68,8 @@ class Fault:
 
     def _statement_at(self, file: str, line: int) -> Any:
         source = self._sources.get(os.path.realpath(file))
-        around = [one for one in find(source and source.tree, ast.stmt) if one.lineno <= line <= (one.end_lineno or 0)]
+        statements = find(source.tree, ast.stmt) if source else []
+        around = [one for one in statements if one.lineno <= line <= (one.end_lineno or 0)]
         return around[-1] if around else None
 
     @property

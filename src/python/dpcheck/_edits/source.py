@@ -69,7 +69,7 @@ def operand(node: ast.AST) -> str:
 
 
 def indent_of(node: Any) -> str:
-    line = source_of(node).lines[node.lineno - 1]
+    line: str = source_of(node).lines[node.lineno - 1]
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 

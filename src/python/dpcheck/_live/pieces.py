@@ -14,8 +14,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from ..virtual_gpu._rebind import rebind, when_imported
-from .patching import around
+from ..virtual_gpu._rebind import when_imported
+from .patching import around, around_everywhere
 from .run import Run
 
 _WRAPPERS = re.compile(r"\b(_fsdp_wrapped_module|_checkpoint_wrapped_module|_orig_mod)(\.|$)")
@@ -72,10 +72,7 @@ class Wrappers:
         when_imported("torch.distributed.fsdp", self._patch)
 
     def _patch(self, fsdp: Any) -> None:
-        original = fsdp.fully_shard
-        around(fsdp, "fully_shard", self._fully_shard)
-        patched, fsdp.fully_shard = fsdp.fully_shard, original
-        rebind(fsdp, fully_shard=patched)
+        around_everywhere(fsdp, "fully_shard", self._fully_shard)
         around(fsdp.FullyShardedDataParallel, "__init__", self._flatten)
 
     def _fully_shard(self, original: Callable[..., Any], module: Any, **options: Any) -> Any:

@@ -14,7 +14,7 @@ from torch.distributed.algorithms.join import Join
 from ..virtual_gpu._rebind import when_imported
 from .lines import Lines
 from .pace import Pace
-from .patching import around
+from .patching import around, around_everywhere
 from .run import Run, here
 
 
@@ -28,8 +28,8 @@ class Ranks:
             after_collective=self._after_collective,
             first_use_of_gpu=self._first_use_of_gpu,
         )
-        around(dist, "init_process_group", self._meet)
-        around(dist, "destroy_process_group", self._leave)
+        around_everywhere(dist, "init_process_group", self._meet)  # a mesh may call it
+        around_everywhere(dist, "destroy_process_group", self._leave)
         around(Join, "__exit__", self._join)
         for name in ("send", "recv", "recv_object_list", "monitored_barrier", "new_group"):
             around(dist, name, self._wait)

@@ -54,7 +54,9 @@ class Shards:
         return bool(self._wrappers.data_ranks) or any(pieces.is_dtensor(one) for _, one in self._named)
 
     def _pieces(self, gradients: dict[int, Any] | None = None) -> list[Piece]:
-        found: list[Piece] = self._run.aside(lambda: self._wrappers.pieces(self._root, self._named, gradients or {}))
+        root = self._root
+        assert root is not None
+        found: list[Piece] = self._run.aside(lambda: self._wrappers.pieces(root, self._named, gradients or {}))
         return found
 
     def begin(self, root: nn.Module, wrapper: Any, trained: list[torch.Tensor]) -> None:
@@ -69,6 +71,7 @@ class Shards:
         is_replica = isinstance(wrapper, DistributedDataParallel) and wrapper.process_group.size() == run.world
         if not run.trial.sharded and (run.world == 1 or is_replica):
             return
+        named: dict[int, tuple[str, torch.Tensor]]
         named = {id(one): (pieces.plain_name(name), one) for name, one in root.named_parameters()}
         for place, one in enumerate(trained):
             named.setdefault(id(one), (f"parameter {place}", one))

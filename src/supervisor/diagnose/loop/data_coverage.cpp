@@ -166,8 +166,8 @@ void check_model_rows(Loop& loop) {
                         : passes.empty()       ? loop.ranks()[0].rows.front().site
                                                : loader_line(passes.front()),
                .evidence = {fmt::format(
-                   "{} of the first {} rows of ranks 0 and 1 go to both; one GPU gets {} before any comes again",
-                   epoch.shared, epoch.rows, first_epoch_of({*one}).rows)},
+                   "{} of the first {} rows of ranks 0 and {} go to both; one GPU gets {} before any comes again",
+                   epoch.shared, epoch.rows, loop.second_rank(), first_epoch_of({*one}).rows)},
                .fix = kOneShuffle});
 }
 

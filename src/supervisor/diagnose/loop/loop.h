@@ -20,6 +20,9 @@ struct Loop {
   const std::vector<RankNotes>& ranks() const { return data_ranks ? *data_ranks : runner.notes(); }
   std::shared_ptr<const std::vector<RankNotes>> in_view(std::shared_ptr<const std::vector<RankNotes>> all) const;
   int world() const { return static_cast<int>(ranks().size()); }
+  int second_rank() const { return data_ranks ? sharding->data_ranks.at(1) : 1; }  // whose notes are ranks()[1]
+  // What sets a rank's seed apart. Ranks that share a layer must go on drawing alike.
+  std::string seeding_rank() const { return data_ranks && world() < std::ssize(runner.notes()) ? "dp_rank" : "rank"; }
   std::optional<Failure> failure() const { return runner.run(runner.watched()).failure; }
 
   // The same run again, up to `steps` updates if given. Nothing if it cannot be made, or not all ranks take part.

@@ -77,17 +77,20 @@ void check_draws(Loop& loop) {
         .code = kSameRandomness.name(),
         .message = "every rank makes the same draws here, for its different rows",
         .where = draw.site,
-        .evidence = {fmt::format("they are equal on ranks 0 and 1 in {} steps, and change from step to step",
-                                 shared[draw.site].size())},
-        .fix =
-            "add the rank to the seed, as in `torch.manual_seed(seed + rank)`, also for `random`, NumPy and generators "
+        .evidence = {fmt::format("they are equal on ranks 0 and {} in {} steps, and change from step to step",
+                                 loop.second_rank(), shared[draw.site].size())},
+        .fix = fmt::format(
+            "add the rank to the seed, as in `torch.manual_seed(seed + {})`, also for `random`, NumPy and generators "
             "of your own",
+            loop.seeding_rank()),
         .warning = true,
         .batch = draw.step};
     for (const DrawNote& other : suspects) {
       if (other.site != draw.site) finding.related.push_back({other.site, "and here"});
     }
-    return loop.report(finding, "with other draws here, rank 1 has another loss, so they reach its inputs or targets");
+    return loop.report(
+        finding, fmt::format("with other draws here, rank {} has another loss, so they reach its inputs or targets",
+                             loop.second_rank()));
   }
   if (any_draws) loop.checked("that the ranks draw different numbers for their rows");
 }

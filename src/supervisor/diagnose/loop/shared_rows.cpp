@@ -61,8 +61,8 @@ bool report_same_pass(Loop& loop, bool in_same_step) {
     Finding finding{.code = kDuplicateData.name(),
                     .message = "every rank trains on the same rows, so the other GPUs add nothing",
                     .where = loader_line(pass),
-                    .evidence = {fmt::format("in the first pass, {} of rank 0's {} rows are also rank 1's", common,
-                                             distinct.size())},
+                    .evidence = {fmt::format("in the first pass, {} of rank 0's {} rows are also rank {}'s", common,
+                                             distinct.size(), loop.second_rank())},
                     .fix = has_sampler
                                ? "give the DataLoader a `DistributedSampler`, and call its `set_epoch` in each epoch"
                                : "let `__iter__` yield only this rank's share, as in `itertools.islice(rows, rank, "
@@ -85,14 +85,17 @@ void report_same_calls(Loop& loop, int lag) {
   const std::optional<TrialRun> own =
       is_drawn ? loop.rerun({repair::kOwnDraws, "", draw->site}, std::abs(lag) + kFewestRepeats) : std::nullopt;
   const bool mended = own && !own->failure && share_of_common_rows(*own->notes, lag) < 0.5;
+  const std::string own_seeds =
+      fmt::format("add the rank to the seed, as in `torch.manual_seed(seed + {})`{}", loop.seeding_rank(),
+                  lag == 0 ? "" : "; if you seed in every step, let the seed grow by the number of ranks");
   loop.report({.code = kDuplicateData.name(),
-               .message = fmt::format("ranks 0 and 1 train on the same rows{}, so the second GPU adds nothing",
+               .message = fmt::format("ranks 0 and {} train on the same rows{}, so the second GPU adds nothing",
+                                      loop.second_rank(),
                                       lag == 0 ? "" : fmt::format(", {} apart", counted(std::abs(lag), "step"))),
                .where = mended           ? draw->site
                         : passes.empty() ? first.rows.front().site
                                          : loader_line(passes.front()),
-               .fix = mended ? "add the rank to the seed, as in `torch.manual_seed(seed + rank)`"
-                             : "give each rank rows of its own, as DistributedSampler does"},
+               .fix = mended ? own_seeds : "give each rank rows of its own, as DistributedSampler does"},
               mended ? "with draws of its own here, each rank gets other rows" : "");
 }
 

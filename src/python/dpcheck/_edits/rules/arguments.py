@@ -182,7 +182,7 @@ def return_tensors(fault: Fault) -> Iterator[Patch]:
 def write_in_place(fault: Fault) -> Iterator[Patch]:
     place = fault.places[0]
     buffers = {
-        f"self.{call.args[0].value}"
+        f"self.{call.args[0].value!s}"
         for call in fault.calls("register_buffer")
         if call.args and isinstance(call.args[0], ast.Constant)
     }

@@ -69,7 +69,8 @@ def reduce_statistic(fault: Fault) -> Iterator[Patch]:
         else ()
     ):
         patch = Patch("reduce the statistic over the ranks before the update, so that all write the same")
-        dist, names, hoisted = idioms.dist(patch, place), [], []
+        dist, names = idioms.dist(patch, place), []
+        hoisted: list[str] = []
         for call in updates:
             name = text(call.args[0])
             if not isinstance(call.args[0], ast.Name):

@@ -125,7 +125,8 @@ def _streams(fault: Fault) -> list[Any]:
 def shard_stream(fault: Fault) -> Iterator[Patch]:
     for method in _streams(fault)[:1]:
         rows = [one.iter for one in find(method, ast.For) if find(one, ast.Yield)][:1]
-        rows += [one.value for one in (*find(method, ast.YieldFrom), *find(method, ast.Return)) if one.value]
+        rows += [one.value for one in find(method, ast.YieldFrom)]
+        rows += [one.value for one in find(method, ast.Return) if one.value]
         for items in rows[:1]:
             patch = Patch("let the stream yield only this rank's share")
             share = f", {idioms.rank(fault, patch, items)}, None, {idioms.world(fault, patch, items)})"

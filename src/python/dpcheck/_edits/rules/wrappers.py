@@ -119,7 +119,9 @@ def call_the_wrapper(fault: Fault) -> Iterator[Patch]:
     for wrap in fault.calls("DistributedDataParallel", "DataParallel"):
         inner, target = argument(wrap, 0, "module"), getattr(statement(wrap), "targets", [None])[0]
         bare = next(iter(find(inner, ast.Name)), None)
-        for call in find(place, ast.Call) if bare and target and scope(wrap) is scope(place) else ():
+        if bare is None or target is None or scope(wrap) is not scope(place):
+            continue
+        for call in find(place, ast.Call):
             if text(call.func) == text(bare):
                 patch.replace(call.func, text(target))
     yield patch
