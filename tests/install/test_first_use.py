@@ -172,3 +172,9 @@ def test_a_named_command_and_engine_are_used_as_they_are(site):
     site.write("engine/version.py", "named engine")
     result = site.run("run", DPCHECK=command, DPCHECK_ENGINE=site.folder / "engine")
     assert (result.stdout, site.builds()) == (f"other run\n{sys.executable}\nnamed engine", 0)
+
+
+def test_the_named_command_may_be_the_script_itself(site):
+    script = site.write("script", f'#!/bin/sh\nmkdir once && exec "{sys.executable}" -S -m dpcheck "$@"')
+    script.chmod(0o755)
+    assert site.run("--version", DPCHECK=script).stdout == "dpcheck --version\n"

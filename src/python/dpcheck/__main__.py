@@ -26,6 +26,7 @@ def main() -> int:
     try:
         command = _engine.command()
         environment = _engine.environment() if _needs_engine(arguments) else dict(os.environ)
+        environment.pop("DPCHECK", None)  # it may name this very script
         # Python ignores this signal, and the command would inherit that.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         os.execvpe(command[0], command + arguments, environment)

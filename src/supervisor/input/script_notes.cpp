@@ -14,6 +14,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RootNote, step, gpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PiecesNote, step, names, elements, declared, constant, is_declared,
                                                 data_ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayoutNote, step, names, elements, targets, places, guessed, groups)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GatheredRnnNote, step, name, flattens, moved, weights)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OwnSaveNote, step, path, elements)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(UpdateNote, step, rates, stale, loss, names, sizes, weights, gradients,
                                                 pieces, optimizers)
@@ -57,6 +58,7 @@ RankNotes read_notes(const std::filesystem::path& journal) {
                                                          {"root", into(&RankNotes::roots)},
                                                          {"pieces", into(&RankNotes::pieces)},
                                                          {"layout", into(&RankNotes::layouts)},
+                                                         {"gathered_rnn", into(&RankNotes::gathered_rnns)},
                                                          {"own_save", into(&RankNotes::own_saves)},
                                                          {"update", into(&RankNotes::updates)},
                                                          {"backward_site", into(&RankNotes::backwards)},

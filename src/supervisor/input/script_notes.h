@@ -53,6 +53,14 @@ struct LayoutNote : Note {
   std::vector<std::pair<int, int>> groups;    // of the rank that notes it
 };
 
+// A call of a recurrent layer whose weights FSDP2 has gathered.
+struct GatheredRnnNote : Note {
+  std::string name;
+  bool flattens = false;  // on a card
+  bool moved = false;     // its weights, as the call began
+  std::vector<uint64_t> weights;
+};
+
 // A file with all that this rank has of the model.
 struct OwnSaveNote : Note {
   std::string path;
@@ -186,6 +194,7 @@ struct RankNotes {
   std::vector<RootNote> roots;
   std::vector<PiecesNote> pieces;
   std::vector<LayoutNote> layouts;
+  std::vector<GatheredRnnNote> gathered_rnns;
   std::vector<OwnSaveNote> own_saves;
   std::vector<UpdateNote> updates;
   std::vector<Note> backwards, clips, schedules, joins, saves, enlarged, evaluated_in;

@@ -43,7 +43,7 @@ std::string first_visible(const Script& script, int count) {
 
 fs::path site_folder() { return engine_folder() / "python" / "dpcheck" / "_site"; }
 
-// What _script.py reads. It says in `notes` what it has refused.
+// Mostly for _script.py, which says in `notes` what it has refused.
 std::vector<std::string> script_settings(const Script& script, const fs::path& notes) {
   std::vector<std::string> variables{"DPCHECK_ENGINE=" + engine_folder().string(),
                                      fmt::format("DPCHECK_SCRIPT={} {} {} {}", to_string(script.devices), script.gpus,
@@ -51,6 +51,11 @@ std::vector<std::string> script_settings(const Script& script, const fs::path& n
   if (!script.folder.empty()) variables.push_back("DPCHECK_CAPTURE=" + script.folder.string());
   if (!script.fork_server.empty())
     variables.insert(variables.end(), {"DPCHECK_FORK_SERVER=" + script.fork_server.string(), "PYTHONHASHSEED=0"});
+  // Freed tensors leave holes in the heap, which triple each rank's memory. So large ones get huge pages of their own.
+  if (!is_real(script.devices) && std::getenv("GLIBC_TUNABLES") == nullptr)
+    variables.push_back(fmt::format(
+        "GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={}:glibc.malloc.trim_threshold={}", 2 << 20,
+        64 << 20));
   return variables;
 }
 

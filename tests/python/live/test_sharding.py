@@ -59,6 +59,18 @@ def test_a_fault_is_named(execute, call):
     assert not marked or done.findings[0]["line"] in marked, done
 
 
+def test_a_layer_that_is_cut_off_from_its_updates_is_found(execute):
+    (finding,) = check(execute, "recurrent.py 2 moved").findings
+    assert (finding["code"], finding["subject"]) == ("update-mismatch", "1")
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize(("call", "warns"), [("recurrent.py 2", True), ("recurrent.py 2 unflattened", False)])
+def test_virtual_gpus_warn_of_what_cudnn_would_do_to_that_layer(execute, call, warns):
+    done = check(execute, call)
+    assert (done.status, "flatten_parameters = lambda: None" in done.stdout) == (0, warns), done
+
+
 @pytest.mark.corpus
 def test_repeated_rows_are_laid_to_the_ranks_that_should_differ(execute):
     (finding,) = check(execute, "two_axes.py 4 overlapping_seeds").findings
