@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..virtual_gpu._rebind import rebind
+from ..virtual_gpu._rebind import rebind, when_imported
 
 # These count for the user. The rest of torch loops over the cards that there are.
 _COUNT_FOR_USER = ("torch._utils", "torch.accelerator", "torch.distributed.run", "torch.serialization")
@@ -58,6 +58,7 @@ def _patch() -> None:
     for module in ("torch._utils", "torch.cuda._utils", "torch.accelerator._utils"):
         map_result(sys.modules[module], "_get_device_index")
     map_result(torch.serialization, "_validate_device")
+    when_imported("torch.distributed.fsdp._init_utils", lambda module: map_result(module, "_get_device_from_device_id"))
     rebind(
         dist,
         init_process_group=map_argument(dist.init_process_group, "device_id"),

@@ -139,3 +139,12 @@ def test_a_scripts_assert_is_studied_on_virtual_gpus(cards, execute):
     done = execute("train.py", files={"train.py": script}, devices="shared")
     assert [(one["code"], one["line"], one["confirmed"]) for one in done.findings] == [("index-out-of-shard", 18, True)]
     assert "device-side assert" in done.text
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("name", ["pitch_tracker.py", "fixed/review_rating.py"])
+def test_fsdp_may_name_its_own_gpu_on_one_shared_card(cards, execute, name):
+    cards("free")
+    script = Path(__file__).parents[3] / "python/live/corpus/sharded" / name
+    done = execute("--nproc", "2", "train.py", files={"train.py": script.read_text()}, devices="shared")
+    assert (done.status, "fsdp on 2 (shared" in done.text) == (0, True), done
