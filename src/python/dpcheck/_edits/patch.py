@@ -135,7 +135,8 @@ class Patch:
         usual = _USUAL_IMPORTS.get(wanted, "")
         is_free = usual and usual.split()[-1] not in {*source.names, *source.imports}
         best = max(roots, key=lambda one: len(visible[one]), default=None)
-        if best is not None and (visible[best] != "torch" or not is_free or wanted in source.text):
+        is_spelled_out = wanted in map(text, find(source.tree, ast.Attribute))
+        if best is not None and (visible[best] != "torch" or not is_free or is_spelled_out):
             return best + wanted[len(visible[best]) :]
         module = "torch.distributed.nn.functional" if ".distributed.nn" in wanted else wanted.partition(".")[0]
         self._imports.setdefault(source, {})[usual if is_free else f"import {module}"] = None
@@ -147,12 +148,12 @@ class Patch:
         known = [one for one in known if "__future__" not in text(one)]
         if not known:
             raise DoesNotFit
-        module, *_, name = line.split()[1:]
+        module, name = line.split()[1], line.split()[-1]
         for one in known if line.startswith("from ") else ():
             if isinstance(one, ast.ImportFrom) and (one.module, one.level) == (module, 0) and "*" not in text(one):
                 self.surround(one.names[-1], "", f", {name}")
                 return
-        package = line.split()[1].partition(".")[0]
+        package = module.partition(".")[0]
         alike = [one for one in known if text(one).split()[1].partition(".")[0] == package]
         earlier = [one for one in alike if (text(one)[0] == "f", text(one)) < (line[0] == "f", line)]
         if earlier:
