@@ -100,7 +100,7 @@ def test_everything_is_read_when_clang_tidy_itself_changes(repository, files, re
     [("a.cpp c.cpp", "a.cpp c.cpp"), ("own.h", "b.cpp"), ("shared.h", "a.cpp"), ("shared.h b.cpp", "b.cpp")],
 )
 def test_each_file_is_read_in_one_unit_that_holds_it(repository, files, units):
-    commands = [{"file": str(source)} for source in repository.folder.glob("src/*.cpp")]
+    commands = [{"file": str(source), "command": f"c++ {source}"} for source in repository.folder.glob("src/*.cpp")]
     repository.write({"build/compile_commands.json": json.dumps(commands)})
     done = repository.run(sys.executable, ".ci/tidy.py", "echo", "build", "1", *(f"src/{one}" for one in files.split()))
     assert sorted(Path(line.split()[-1]).name for line in done.stdout.splitlines()) == units.split()

@@ -10,7 +10,7 @@ case "$1 $2" in
   "-m pip")
     echo "$0 $*" >> "$CALLS"
     [ -z "$PIP_FAILS" ] || exit 1
-    if [ "$6" = --target ]; then mkdir -p "$7"; exit; fi
+    if [ "$5" = --target ]; then mkdir -p "$6"; exit; fi
     mkdir -p "$0.site/torch" && touch "$0.site/torch/__init__.py"
     echo "__version__ = '2.11.0'" > "$0.site/torch/version.py" ;;
   -c*) PYTHONPATH="$PYTHONPATH:$0.site" "{sys.executable}" -S "$@" | sed "s|{sys.executable}|$0|" ;;
@@ -70,6 +70,7 @@ def test_missing_modules_go_to_the_cache_and_onto_the_path(bare):
     (bare.site / "pip.py").touch()
     bare.write("src/command.sh", "#!/bin/sh\nenv")
     result = bare.run("exec")
+    assert result.returncode == 0, result.stderr
     [folder] = (bare.cache / "modules").iterdir()
     assert f"PYTHONPATH={bare.site}:{folder}" in result.stdout.splitlines()
     [call] = bare.calls()

@@ -26,7 +26,7 @@ UNREADABLE = {
     "bad_steps": ("steps = 0", "`steps`"),
     "bad_step": ("def step(model, batch): ...", "(model, batch, device)"),
     "bad_code": ("expect = 'hung'", "did you mean `hang`"),
-    "bad_strategy": ("strategies = 'fsdp'", "`fsdp`"),
+    "bad_strategy": ("strategies = 'zero'", "`zero`"),
 }
 FILES = variants(
     norm=NORM,

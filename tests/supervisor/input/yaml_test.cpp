@@ -39,7 +39,7 @@ TEST(Yaml, MistakesAreNamedWithTheirLine) {
   const std::vector<std::pair<std::string, std::string>> mistakes{
       {"stratgies: dp", "line 2: unknown key `stratgies`; did you mean `strategies`?"},
       {"expect: index-out-of-shart", "line 2: unknown code `index-out-of-shart`; did you mean `index-out-of-shard`?"},
-      {"strategies: [dp, fsdp]", "line 2: a strategy is `dp` or `ddp`"},
+      {"strategies: [dp, zero]", "line 2: a strategy is `dp` or `ddp` or `fsdp`, not `zero`"},
       {"steps: 0", "line 2: `steps` must be a whole number"},
       {"steps: 2.5", "line 2: `steps` must be a whole number"},
       {"steps: 1e30", "line 2: `steps` must be a whole number"},
