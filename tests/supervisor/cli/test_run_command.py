@@ -15,7 +15,7 @@ FAULTY = "model: {kind: tagger, total_length: false}\n"
         (["--gpus", "1"], "2 or more"),
         (["--gpus", "two"], "--gpus"),
         (["--steps", "0"], "--steps"),
-        (["--strategy", "dp,fsdp"], "`fsdp`"),
+        (["--strategy", "dp,zero"], "`zero`"),
         (["--devices", "cuda"], "`cuda`"),
         (["--gpu-memory", "lots"], "`lots`"),
         (["--accept", "row-interact"], "did you mean `rows-interact`"),
