@@ -6,11 +6,26 @@ import ast
 import os
 import sysconfig
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .patch import Patch
-from .source import Source, assignments, calls, enclosing, find, parameters, scope, statement, text
+from .flow import WRAPPERS, Flow
+from .patch import DoesNotFit, Patch
+from .source import (
+    Source,
+    ancestors,
+    argument,
+    callee,
+    calls_among,
+    conditions,
+    enclosing,
+    find,
+    head,
+    parameters,
+    scope,
+    text,
+)
 
 _MOST_FILES = 200
 
@@ -19,7 +34,11 @@ RULES: dict[str, list[Rule]] = {}
 
 
 def rule(*codes: str) -> Callable[[Rule], Rule]:
-    """Its patches are tried in the order of their definition. It may guess, since each is proved."""
+    """Its patches are tried in the order of their definition.
+
+    A run proves only the lines that it reaches. So a rule may guess at one edit, which has run if the finding goes, but
+    may join several only if the finding's places lead to each.
+    """
 
     def register(function: Rule) -> Rule:
         for code in codes:
@@ -89,43 +108,89 @@ class Fault:
         )
 
     def calls(self, *names: str) -> list[Any]:
-        return [one for one in self.everywhere(ast.Call) if one in calls(one, *names)]
+        """In all files. They say what kind of script it is, and at most one of them is edited at a time."""
+        return calls_among(self.everywhere(ast.Call), *names)
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(list(self._sources.values()), None if self.is_script else self.main)
+
+    @cached_property
+    def here(self) -> list[Any]:
+        """The expressions of the places. A loop's body is no part of its line."""
+        return [one for place in self.places for one in head(place)]
+
+    @cached_property
+    def feeding(self) -> list[Any]:
+        """The expressions of the places, and then all that they are computed from."""
+        return self.flow.feeding(*self.here)
 
     def calls_here(self, *names: str) -> list[Any]:
-        return list(dict.fromkeys(one for place in self.places for one in calls(place, *names)))
+        return calls_among(self.here, *names)
+
+    def choices(self, candidates: list[Any]) -> list[list[Any]]:
+        """Which to edit in one patch: those at the places, then single ones, then all that are under no other `if`."""
+        shared = {up for place in self.places for up in ancestors(place)}
+        sure = [one for one in candidates if one in self.here or shared.issuperset(conditions(one))]
+        groups = [[one for one in candidates if one in self.here], *([one] for one in candidates[:2]), sure]
+        return [list(one) for one in dict.fromkeys(map(tuple, groups)) if one]
+
+    def is_wrapped(self, model: ast.AST) -> bool:
+        return any(callee(one) in WRAPPERS or self.flow.is_scenarios_model(one) for one in self.flow.origins(model))
+
+    @cached_property
+    def model_calls(self) -> list[Any]:
+        """Of the wrapped model at fault: at the places, or else those that run them, or else those that feed them."""
+        if found := [one for one in self.calls_here() if self.is_wrapped(one.func)]:
+            return found
+        is_inside = enclosing(self.places[0], ast.FunctionDef) is not None
+        wrapped = [one for one in self.calls() if is_inside and self.is_wrapped(one.func)]
+        running = [one for one in wrapped if self.places[0] in self.flow.reached(*self.flow.callees(one))]
+        return running or [one for one in calls_among(self.feeding) if self.is_wrapped(one.func)]
+
+    def wrappers(self, kind: str) -> list[Any]:
+        """Those that may be at fault, to be edited one at a time."""
+        made = self.calls(kind)
+        owner = enclosing(self.places[0], ast.ClassDef)
+        models = {one: argument(one, 0, "module") for one in made}
+        holding = [
+            one for one in made if models[one] and {owner, *head(self.places[0])} & {*self.flow.parts(models[one])}
+        ]
+        called = [one for call in self.model_calls for one in self.flow.made_by(call.func, kind)]
+        both = [one for one in holding if one in called]
+        return self.calls_here(kind) or both or holding or list(dict.fromkeys(called)) or made
 
     def forwards(self, parameter: str = "") -> list[Any]:
-        methods = [one for one in self.everywhere(ast.FunctionDef) if one.name == "forward"]
-        return [one for one in methods if not parameter or parameter in parameters(one)][:2]
+        """Of the model at fault. If its class cannot be told, the nearest ones are tried one at a time."""
+        known = [one for call in self.model_calls for one in self.flow.callees(call)]
+        methods = dict.fromkeys(known or self.everywhere(ast.FunctionDef))
+        return [one for one in methods if one.name == "forward" and parameter in ("", *parameters(one))][:2]
 
-    def wrapper_calls(self) -> list[Any]:
-        """Every call of what is called as the model at the finding's lines, so that validation is changed too."""
-        wrapped = {
-            text(target)
-            for call in self.calls("DataParallel", "DistributedDataParallel")
-            for target in getattr(statement(call), "targets", ())
-        }
-        callees = [
-            call.func
-            for place in self.places
-            for call in find(place, ast.Call)
-            if isinstance(call.func, (ast.Name, ast.Attribute)) and (call.args or call.keywords)
-        ]
-        chosen = next((text(one) for one in callees if text(one) in wrapped), None)
-        chosen = chosen or next((text(one) for one in callees if text(one) in parameters(scope(one))), None)
-        steps = [one for one in self.everywhere(ast.FunctionDef) if one.name == "step" and not self.is_script]
-        chosen = (
-            chosen or next((name for step in steps for name in parameters(step)[:1]), None) or min(wrapped, default="")
-        )
-        return [
-            call for call in self.everywhere(ast.Call) if text(call.func) == chosen and (call.args or call.keywords)
-        ]
+    def callers(self, forward: Any) -> list[Any]:
+        """All calls that must change with what it takes or returns. Raises DoesNotFit if they cannot be told."""
+        flow = self.flow
+        untold = [call for call in self.model_calls if not flow.callees(call)]
+        wrappers = {one for call in untold for one in flow.made_by(call.func, *WRAPPERS)}
+        found = [*flow.callers(forward), *untold]
+        found += [call for call in self.calls() if wrappers and wrappers & {*flow.origins(call.func)}]
+        names = {text(call.func) for call in found}
+        for call in self.calls():
+            origins = flow.origins(call.func)
+            if call in found:
+                is_shared = {*flow.callees(call)} - {forward} or flow.made_by(call.func, "Sequential")
+                if is_shared or (flow.callees(call) and self._has_other_models(call)):
+                    raise DoesNotFit
+            elif text(call.func) in names and isinstance(origins[-1], ast.arg) and origins[-1].arg != "self":
+                raise DoesNotFit  # a function that nothing here calls, and that may be given this model
+        return list(dict.fromkeys(found))
+
+    def _has_other_models(self, call: ast.Call) -> bool:
+        own = {one.name for one in self.flow.classes(call.func)}
+        return not own.union(WRAPPERS).issuperset(self.flow.constructors(call.func))
 
     def definition(self, name: ast.AST) -> Any:
-        """The value that a variable or an attribute was last given before this use, if that is plain to see."""
-        if isinstance(name, ast.Name):
-            earlier = [one for one in assignments(scope(name), name.id) if one.lineno < name.lineno]
-        else:
-            earlier = assignments(enclosing(name, ast.ClassDef), text(name))
-        earlier = earlier or [one for one in self.everywhere(ast.Assign) if one in assignments(one, text(name))][:1]
-        return earlier[-1].value if earlier else None
+        """The value of a variable or an attribute at this use, if it can have only one."""
+        values = [one for one in self.flow.origins(name) if not isinstance(one, (ast.Name, ast.Attribute, ast.arg))]
+        is_chain = all(len(self.flow.values(one)) <= 1 for one in self.flow.origins(name))
+        made = [one for one in values if callee(one) not in ("cuda", "to")]
+        return made[0] if is_chain and len(made) == 1 else None

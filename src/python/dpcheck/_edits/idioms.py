@@ -3,13 +3,32 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any
 
 from .fault import Fault
 from .patch import Patch, fresh, quoted
-from .source import ancestors, argument, callee, calls, enclosing, find, parameters, parent, scope, statement, text
+from .source import (
+    ancestors,
+    argument,
+    block_of,
+    callee,
+    calls,
+    conditions,
+    enclosing,
+    find,
+    parameters,
+    parent,
+    scope,
+    statement,
+    text,
+)
 
 _RANK_CALLS = ("get_rank", "is_main_process", "is_master")
+_PURE_METHODS = (
+    *("to", "cuda", "float", "long", "bool", "detach", "contiguous"),
+    *("view", "reshape", "flatten", "squeeze", "unsqueeze", "t", "transpose", "permute", "size", "len"),
+)
 _RANK_NAMES = (
     "rank",
     "local_rank",
@@ -28,14 +47,12 @@ def dist(patch: Patch, beside: ast.AST) -> str:
 def may_run_alone(fault: Fault) -> bool:
     """Without a process group."""
     starts = fault.calls("init_process_group")
-    conditions = [one for start in starts for one in ancestors(start) if isinstance(one, ast.If)]
-    return (
-        not starts or any("__name__" not in text(one.test) for one in conditions) or bool(fault.calls("is_initialized"))
-    )
+    return not starts or any(map(conditions, starts)) or bool(fault.calls("is_initialized"))
 
 
 def with_ranks(fault: Fault, patch: Patch, beside: ast.AST, *lines: str) -> list[str]:
-    """Lines that need a process group."""
+    """Lines with a collective, to go beside that statement. They need a process group, and every rank in it."""
+    patch.is_unsafe |= not on_every_rank(fault, beside)
     if not may_run_alone(fault):
         return list(lines)
     return [f"if {dist(patch, beside)}.is_initialized():", *(f"\t{line}" for line in lines)]
@@ -98,10 +115,32 @@ def names_rank(node: ast.AST) -> bool:
     return any(word.lower() in (*_RANK_NAMES, *_RANK_CALLS) for word in words)
 
 
+def _parts_ranks(test: ast.AST) -> bool:
+    """`local_rank != -1` only asks whether there are ranks."""
+    asked = re.sub(r"\w*rank\s*([!=]= *-1|> *-1|>= *0|is\b)", "", text(test).lower())
+    return names_rank(test) and not {*_RANK_NAMES, *_RANK_CALLS}.isdisjoint(re.findall(r"\w+", asked))
+
+
 def rank_guard(node: ast.AST) -> Any:
     """The outermost `if` around it that asks for the rank."""
     guards = [one for one in ancestors(node) if isinstance(one, ast.If) and scope(one) is scope(node)]
-    return next((one for one in reversed(guards) if names_rank(one.test)), None)
+    return next((one for one in reversed(guards) if _parts_ranks(one.test)), None)
+
+
+def on_every_rank(fault: Fault, node: ast.AST) -> bool:
+    """No test of the rank stands before it, nor before any call that leads to it."""
+    for one in fault.flow.leading_to(node):
+        around = [up for up in (one, *ancestors(one)) if isinstance(up, ast.stmt) and scope(parent(up)) is scope(one)]
+        earlier = [other for up in around for other in block_of(up) if other.lineno < up.lineno]
+        exits = [up for up in earlier if isinstance(up, ast.If) and isinstance(up.body[-1], (ast.Return, ast.Continue))]
+        if rank_guard(one) or any(_parts_ranks(up.test) for up in exits):
+            return False
+    return True
+
+
+def is_repeatable(node: ast.AST) -> bool:
+    """To evaluate it twice draws nothing and consumes nothing."""
+    return all(callee(one) in _PURE_METHODS for one in find(node, ast.Call))
 
 
 def sum_of_number(fault: Fault, patch: Patch, beside: ast.AST, name: str, value: str, mean: bool = False) -> list[str]:

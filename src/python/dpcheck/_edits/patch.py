@@ -6,7 +6,19 @@ import ast
 import itertools
 from typing import Any
 
-from .source import Source, enclosing, find, indent_of, keyword, operand, parent, source_of, span, statement, text
+from .source import (
+    Source,
+    block_of,
+    enclosing,
+    find,
+    indent_of,
+    keyword,
+    operand,
+    source_of,
+    span,
+    statement,
+    text,
+)
 
 _USUAL_IMPORTS = {
     "torch.distributed": "import torch.distributed as dist",
@@ -25,6 +37,7 @@ class Patch:
 
     def __init__(self, title: str) -> None:
         self.title = title  # what the fix is, in the words of the report
+        self.is_unsafe = False  # if so, it changes nothing
         self._edits: dict[Source, list[tuple[int, int, str]]] = {}
         self._imports: dict[Source, dict[str, None]] = {}
 
@@ -92,8 +105,7 @@ class Patch:
 
     def remove(self, node: ast.AST) -> Patch:
         own, start, end = self._lines_of(node)
-        is_alone = any(block == [own] for block in vars(parent(own)).values())
-        return self.replace(own, "pass") if is_alone else self._edit(source_of(own), start, end, "")
+        return self.replace(own, "pass") if block_of(own) == [own] else self._edit(source_of(own), start, end, "")
 
     def _shifted_lines(self, own: Any, first: int) -> list[int]:
         """Those whose indentation means something: not the blank ones, nor those inside a string."""
@@ -163,6 +175,8 @@ class Patch:
 
     def apply(self) -> dict[str, bytes]:
         """The new content of each file."""
+        if self.is_unsafe:
+            return {}
         for source, lines in self._imports.items():
             for line in lines:
                 self._add_import(source, line)

@@ -12,7 +12,7 @@ from typing import Any
 
 from .fault import RULES, Fault
 from .patch import DoesNotFit, Patch
-from .rules import arguments, collectives, data, devices, files, losses, sizes, wrappers  # noqa: F401
+from .rules import arguments, collectives, data, devices, files, losses, seeds, sizes, wrappers  # noqa: F401
 from .source import Source
 
 _MOST_PATCHES = 5

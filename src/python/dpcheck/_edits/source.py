@@ -7,11 +7,12 @@ import io
 import itertools
 import re
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 Node = TypeVar("Node", bound=ast.AST)
 SCOPES = (ast.FunctionDef, ast.Module)
+LOOPS = (ast.For, ast.While)
 
 
 class Source:
@@ -90,6 +91,33 @@ def scope(node: ast.AST) -> Any:
     return node if isinstance(node, SCOPES) else enclosing(node, SCOPES)
 
 
+def conditions(node: ast.AST) -> list[Any]:
+    """The branches that it lies in, but for the test of `__name__`."""
+    branches = [one for one in ancestors(node) if isinstance(one, (ast.If, ast.IfExp))]
+    return [one for one in branches if "__name__" not in text(one.test)]
+
+
+def block_of(own: ast.stmt) -> list[Any]:
+    """The statements beside it, and itself."""
+    return next(one for one in vars(parent(own)).values() if isinstance(one, list) and own in one)
+
+
+def head(own: ast.stmt) -> list[Any]:
+    """Its expressions, without those of the statements inside it."""
+    return [one for one in find(own, ast.expr) if statement(one) is own]
+
+
+def returned(function: ast.FunctionDef) -> list[Any]:
+    results: list[Any] = [*find(function, ast.Return), *find(function, ast.Yield), *find(function, ast.YieldFrom)]
+    return [one.value for one in results if one.value and scope(one) is function]
+
+
+def uses(name: str, within: ast.AST) -> list[Any]:
+    """Where a variable or an attribute is read."""
+    found: list[Any] = [*find(within, ast.Name), *find(within, ast.Attribute)]
+    return [one for one in found if isinstance(one.ctx, ast.Load) and text(one) == name]
+
+
 def find(root: ast.AST | None, kind: type[Node]) -> list[Node]:
     """In the order of the text."""
     found = [one for one in ast.walk(root) if isinstance(one, kind)] if root is not None else []
@@ -110,6 +138,15 @@ def callee(node: ast.AST) -> str:
 
 def calls(root: ast.AST | None, *names: str) -> list[Any]:
     return [call for call in find(root, ast.Call) if callee(call) in names]
+
+
+def calls_among(nodes: Iterable[Any], *names: str) -> list[Any]:
+    """All calls, if no name is given."""
+    return [one for one in nodes if isinstance(one, ast.Call) and (not names or callee(one) in names)]
+
+
+def receiver(call: Any) -> Any:
+    return call.func.value if isinstance(call.func, ast.Attribute) else None
 
 
 def keyword(call: ast.Call, name: str) -> Any:

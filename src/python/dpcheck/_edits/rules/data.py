@@ -1,4 +1,4 @@
-"""Which rows and random draws each rank gets."""
+"""Which rows each rank gets."""
 
 from __future__ import annotations
 
@@ -8,93 +8,91 @@ from typing import Any
 
 from .. import idioms
 from ..fault import Fault, rule
-from ..patch import Patch
-from ..source import ancestors, argument, callee, calls, enclosing, find, full_name, keyword, scope, statement, text
-
-_SEEDS = (
-    "manual_seed",
-    "manual_seed_all",
-    "seed",
-    "set_seed",
-    "seed_everything",
-    "default_rng",
-    "RandomState",
-    "Random",
+from ..patch import Patch, fresh
+from ..source import (
+    ancestors,
+    argument,
+    callee,
+    calls,
+    calls_among,
+    conditions,
+    enclosing,
+    find,
+    full_name,
+    head,
+    keyword,
+    receiver,
+    scope,
+    statement,
+    text,
 )
 
 
 def _epoch_loops(fault: Fault, inner: Any) -> Iterator[tuple[Any, Any]]:
     """The loops that may count epochs, each with the statement in it that makes one pass."""
-    for start in (inner, *fault.calls(getattr(scope(inner), "name", ""))):
+    for start in (inner, *fault.flow.callers(scope(inner))):
         loop = enclosing(start, (ast.For, ast.FunctionDef))
-        if isinstance(loop, ast.For):
+        if isinstance(loop, ast.For) and calls(loop.iter, "range", "trange", "enumerate", "count"):
             yield loop, next(one for one in (statement(start), *ancestors(start)) if one in loop.body + loop.orelse)
 
 
-def _sampler_at(fault: Fault, loop: Any, one_pass: Any) -> tuple[str, bool]:
-    """How to say it there, and whether it is always a DistributedSampler."""
-    made = fault.calls("DistributedSampler")
-    is_sure = all(
-        not any(isinstance(up, (ast.If, ast.IfExp)) and "__name__" not in text(up.test) for up in ancestors(one))
-        for one in made
-    )
-    named = [statement(one) for one in made if scope(one) in (scope(loop), loop.source.tree)]
-    named = [one for one in named if isinstance(one, ast.Assign) and "DataLoader" not in text(one)]
-    used = find(getattr(one_pass, "iter", one_pass), ast.Name)
-    for loader in (*calls(getattr(one_pass, "iter", None), "DataLoader"), *map(fault.definition, used)):
-        given = keyword(loader, "sampler") if callee(loader) == "DataLoader" else None
-        if given and any(text(one.targets[0]) == text(given.value) for one in named):
-            return text(given.value), is_sure
-        if given and isinstance(statement(loader), ast.Assign):
-            return next((f"{one.id}.sampler" for one in used if fault.definition(one) is loader), ""), is_sure
-    if named:
-        return text(named[0].targets[0]), is_sure
-    loaders = [
-        one
-        for one in (*used, *find(getattr(one_pass, "iter", None), ast.Attribute))
-        if "load" in text(one).lower() and text(one) != "DataLoader"
+def _sampler_at(fault: Fault, loop: Any, one_pass: Any) -> tuple[str, list[Any]]:
+    """How to say the sampler of the finding's DataLoader in that loop, and where it is made if that is known."""
+    flow = fault.flow
+    read = [one for one in head(fault.places[0]) if isinstance(getattr(one, "ctx", None), ast.Load)]
+    loaders = fault.calls_here("DataLoader") or [made for one in read for made in flow.made_by(one, "DataLoader")]
+    given = [one.value for one in (keyword(loader, "sampler") for loader in loaders) if one]
+    made = [sampler for one in given for sampler in flow.made_by(one, "DistributedSampler")]
+    named = [one for one in given if isinstance(one, ast.Name) and scope(one) is scope(loop) and len(given) == 1]
+    for name in named:
+        # The variable may have been given another sampler since.
+        stores = [one for one in find(scope(loop), ast.Name) if one.id == name.id and isinstance(one.ctx, ast.Store)]
+        if all(one.lineno <= name.lineno and one.lineno < one_pass.lineno for one in stores):
+            return name.id, made
+    variables = [
+        one for one in head(one_pass) if isinstance(one, (ast.Name, ast.Attribute)) and isinstance(one.ctx, ast.Load)
     ]
-    return (f"{text(loaders[0])}.sampler" if loaders else ""), is_sure
+    holders = [one for one in variables if {*loaders} & {*flow.origins(one)}]
+    holders += [
+        one for one in variables if one in read and "load" in text(one).lower() and "DataLoader" not in text(one)
+    ]
+    return (f"{text(holders[0])}.sampler" if holders else ""), made
 
 
 @rule("data-coverage")
 def set_epoch(fault: Fault) -> Iterator[Patch]:
     for loop, one_pass in _epoch_loops(fault, fault.places[0]) if fault.calls("DistributedSampler") else ():
-        sampler, is_sure = _sampler_at(fault, loop, one_pass)
+        sampler, made = _sampler_at(fault, loop, one_pass)
         counter = find(loop.target, ast.Name)[0]
-        if not sampler or calls(loop, "set_epoch"):
+        if not sampler or any(receiver(one) and text(receiver(one)) == sampler for one in calls(loop, "set_epoch")):
             continue
-        patch = Patch("call the sampler's `set_epoch` before each epoch")
-        epoch = "epoch" if counter.id == "_" else counter.id
-        call = f"{sampler}.set_epoch({epoch})"
-        kind = "" if is_sure else patch.name(loop, full_name(fault.calls("DistributedSampler")[0].func))
-        yield patch.replace(counter, epoch).insert_before(
-            one_pass, *[call] if is_sure else [f"if isinstance({sampler}, {kind}):", f"\t{call}"]
+        patch, made = (
+            Patch("call the sampler's `set_epoch` before each epoch"),
+            made or fault.calls("DistributedSampler"),
         )
+        epoch = fresh(loop, "epoch") if counter.id == "_" else counter.id
+        lines = [f"{sampler}.set_epoch({epoch})"]
+        if any(map(conditions, made)):
+            lines = [f"if isinstance({sampler}, {patch.name(loop, full_name(made[0].func))}):", f"\t{lines[0]}"]
+        yield patch.replace(counter, epoch).insert_before(one_pass, *lines)
 
 
-@rule("data-coverage")
-def shuffle_alike(fault: Fault) -> Iterator[Patch]:
-    seeds = [keyword(call, "seed").value for call in fault.calls("DistributedSampler") if keyword(call, "seed")]
-    seeds += [call.args[0] for call in fault.calls(*_SEEDS) if call.args]
-    uses_torch = "torch" in full_name(next((call.func for call in find(fault.places[0], ast.Call)), fault.places[0]))
-    for seed in sorted(seeds, key=lambda one: ("torch" in text(statement(one))) != uses_torch):
-        patch = Patch("shuffle from the same seed on every rank, so that the shares do not overlap")
-        if isinstance(seed, ast.BinOp) and idioms.names_rank(seed.left) != idioms.names_rank(seed.right):
-            yield patch.replace(seed, text(seed.right if idioms.names_rank(seed.left) else seed.left))
-        elif idioms.names_rank(seed):
-            yield patch.replace(seed, "0")
+def _makes_several(fault: Fault, made: ast.AST) -> bool:
+    """If so, one of them may be for an evaluation, which would then see only a share of its rows."""
+    return (
+        bool(enclosing(made, (ast.DictComp, ast.ListComp, ast.GeneratorExp)))
+        or len(fault.flow.callers(scope(made))) > 1
+    )
 
 
 @rule("duplicate-data")
 def distributed_sampler(fault: Fault) -> Iterator[Patch]:
     for loader in fault.calls_here("DataLoader")[:1]:
         dataset, shuffle = argument(loader, 0, "dataset"), keyword(loader, "shuffle")
-        if (
-            not isinstance(dataset, (ast.Name, ast.Attribute, ast.Subscript))
-            or keyword(loader, "sampler")
-            or _streams(fault)
-        ):
+        has_order = len(loader.args) > 2 or keyword(loader, "sampler") or keyword(loader, "batch_sampler")
+        if not isinstance(dataset, (ast.Name, ast.Attribute, ast.Subscript)) or has_order:
+            continue
+        if _streams(fault, fault.flow.classes(dataset)) or _makes_several(fault, loader):
             continue
         patch = Patch("give the DataLoader a `DistributedSampler`")
         shuffles = text(shuffle.value) if shuffle else "False"
@@ -112,18 +110,23 @@ def distributed_sampler(fault: Fault) -> Iterator[Patch]:
             )
 
 
-def _streams(fault: Fault) -> list[Any]:
-    classes = [
-        one
-        for one in fault.everywhere(ast.ClassDef)
-        if any(full_name(base).endswith("IterableDataset") for base in one.bases)
-    ]
-    return [method for one in classes for method in find(one, ast.FunctionDef) if method.name == "__iter__"]
+def _streams(fault: Fault, classes: list[Any]) -> list[Any]:
+    """The `__iter__` of each IterableDataset among these."""
+    found = []
+    for lineage in map(fault.flow.lineage, dict.fromkeys(classes)):
+        if any(full_name(base).endswith("IterableDataset") for one in lineage for base in one.bases):
+            found += [method for one in lineage for method in one.body if getattr(method, "name", "") == "__iter__"][:1]
+    return found
 
 
 @rule("duplicate-data")
 def shard_stream(fault: Fault) -> Iterator[Patch]:
-    for method in _streams(fault)[:1]:
+    made = {one: fault.flow.classes(one) for one in fault.calls()}
+    blamed = [owner for one in calls_among(fault.feeding) for owner in made[one]]
+    for method in _streams(fault, blamed) or _streams(fault, fault.everywhere(ast.ClassDef))[:1]:
+        instances = [one for one in made if callee(one) == enclosing(method, ast.ClassDef).name]
+        if len(instances) > 1 or any(_makes_several(fault, one) for one in instances):
+            continue
         rows = [one.iter for one in find(method, ast.For) if find(one, ast.Yield)][:1]
         rows += [one.value for one in find(method, ast.YieldFrom)]
         rows += [one.value for one in find(method, ast.Return) if one.value]
@@ -133,24 +136,12 @@ def shard_stream(fault: Fault) -> Iterator[Patch]:
             yield patch.surround(items, f"{patch.name(items, 'itertools.islice')}(", share)
 
 
-@rule("same-randomness", "duplicate-data")
-def own_seed(fault: Fault) -> Iterator[Patch]:
-    if calls(fault.places[0], "DataLoader"):
-        return  # other draws would only hide that every rank reads every row
-    seeds = [call for call in fault.calls(*_SEEDS) if call.args and not idioms.names_rank(call.args[0])]
-    shared = [call for call in seeds if isinstance(statement(call), ast.Expr) and statement(call).value is call]
-    drawn_from = [fault.definition(name) for name in find(fault.places[0], ast.Name)]
-    own = [call for call in seeds if call in drawn_from]
-    for chosen in (own, shared):
-        patch = Patch("add the rank to the seed")
-        for call in chosen:
-            patch.surround(call.args[0], "", f" + {idioms.rank(fault, patch, call)}")
-        yield patch
-
-
 @rule("ranks-out-of-sync")
 def same_rows_in_group(fault: Fault) -> Iterator[Patch]:
-    is_at_loader = calls(fault.places[0], "DataLoader", "DistributedSampler")
-    for sampler in fault.calls("DistributedSampler")[:1] if is_at_loader and fault.calls("parallelize_module") else ():
-        patch = Patch("give the ranks that share the layers the same rows")
-        yield patch.set_keyword(sampler, "num_replicas", "1").set_keyword(sampler, "rank", "0")
+    is_at_loader = calls_among(head(fault.places[0]), "DataLoader", "DistributedSampler")
+    # In a mesh of two axes, the groups must still get different rows.
+    shapes = [argument(one, 1, "mesh_shape") for one in fault.calls("init_device_mesh")]
+    if is_at_loader and fault.calls("parallelize_module") and all(len(getattr(one, "elts", ())) < 2 for one in shapes):
+        for sampler in calls_among(fault.feeding, "DistributedSampler")[:1]:
+            patch = Patch("give the ranks that share the layers the same rows")
+            yield patch.set_keyword(sampler, "num_replicas", "1").set_keyword(sampler, "rank", "0")

@@ -9,7 +9,21 @@ from typing import Any
 from .. import idioms
 from ..fault import Fault, rule
 from ..patch import Patch, fresh, quoted
-from ..source import argument, callee, calls, find, keyword, operand, parent, scope, statement, text
+from ..source import (
+    argument,
+    callee,
+    calls,
+    calls_among,
+    find,
+    head,
+    keyword,
+    operand,
+    parent,
+    receiver,
+    scope,
+    statement,
+    text,
+)
 
 _FUNCTIONS = ("cross_entropy", "nll_loss")
 _CLASSES = ("CrossEntropyLoss", "NLLLoss")
@@ -18,7 +32,7 @@ _CLASSES = ("CrossEntropyLoss", "NLLLoss")
 def _means_over_targets(fault: Fault) -> list[tuple[Any, str, bool]]:
     """Each such call at the finding, with its count of targets, and whether it takes a `reduction` itself."""
     found = []
-    for call in find(fault.places[0], ast.Call):
+    for call in calls_among(head(fault.places[0])):
         is_function = callee(call) in _FUNCTIONS
         settings = (
             call
@@ -31,7 +45,8 @@ def _means_over_targets(fault: Fault) -> list[tuple[Any, str, bool]]:
         if target is None or settings is None or callee(settings) not in (*_FUNCTIONS, *_CLASSES):
             continue
         reduction = keyword(settings, "reduction")
-        if keyword(settings, "weight") or (reduction and getattr(reduction.value, "value", "") != "mean"):
+        has_weights = keyword(settings, "weight") or len(settings.args) > (2 if is_function else 0)
+        if has_weights or (reduction and getattr(reduction.value, "value", "") != "mean"):
             continue
         ignored = keyword(settings, "ignore_index")
         index = (
@@ -43,7 +58,8 @@ def _means_over_targets(fault: Fault) -> list[tuple[Any, str, bool]]:
         )
         while callee(target) in ("flatten", "view", "reshape", "contiguous") and isinstance(target.func, ast.Attribute):
             target = target.func.value
-        found.append((call, f"({operand(target)} != {index}).sum()", is_function))
+        if idioms.is_repeatable(target):
+            found.append((call, f"({operand(target)} != {index}).sum()", is_function))
     return found
 
 
@@ -55,6 +71,13 @@ def _mean_count(fault: Fault, patch: Patch, beside: Any, count: str) -> str:
     )
     patch.insert_before(beside, f"{name} = {count}", *shared)
     return name
+
+
+def _scalings(fault: Fault) -> list[Any]:
+    """The arithmetic close to the finding's line that feeds it, or is done to its result."""
+    place = fault.places[0]
+    close = [one for one in find(fault.scopes[0], ast.BinOp) if abs(one.lineno - place.lineno) < 4]
+    return [one for one in close if one in fault.feeding or {*head(place)} & {*fault.flow.feeding(one.left)}]
 
 
 @rule("loss-weighting")
@@ -72,63 +95,71 @@ def divide_by_whole_count(fault: Fault) -> Iterator[Patch]:
             call, "" if is_whole else "(", ("" if is_function else f" * {count}") + f" / {name}" + ")" * (not is_whole)
         )
     yield patch
-    later = [one for one in find(fault.scopes[0], ast.BinOp) if 0 <= one.lineno - fault.places[0].lineno < 4]
+    later = [one for one in _scalings(fault) if one.lineno >= fault.places[0].lineno]
     for ratio in [one for one in later if isinstance(one.op, ast.Div) and not isinstance(one.right, ast.Constant)][:1]:
         patch = Patch(title)
         count = text(ratio.right)
         if callee(ratio.right) not in ("sum", "clamp", "clamp_min"):
             count = f"{patch.name(ratio, 'torch')}.tensor(float({count}), device={quoted(ratio, 'cuda')})"
-        if callee(ratio.right) or fault.definition(ratio.right) is not None:
+        if callee(ratio.right) or any(not isinstance(one, ast.arg) for one in fault.flow.values(ratio.right)):
             yield patch.replace(ratio.right, _mean_count(fault, patch, ratio, count))
 
 
 @rule("loss-weighting")
 def leave_scaling_to_the_loss(fault: Fault) -> Iterator[Patch]:
-    patch = Patch("tell the schedule not to divide the gradients by the number of micro-batches")
-    for call in fault.everywhere(ast.Call):
-        if callee(call).startswith("Schedule") and keyword(call, "loss_fn"):
-            patch.set_keyword(call, "scale_grads", "False")
-    yield patch
+    schedules = [one for one in fault.calls() if callee(one).startswith("Schedule") and keyword(one, "loss_fn")]
+    for call in [one for one in schedules if one in fault.feeding] or schedules:
+        patch = Patch("tell the schedule not to divide the gradients by the number of micro-batches")
+        yield patch.set_keyword(call, "scale_grads", "False")
 
 
 @rule("loss-weighting")
 def undo_the_average(fault: Fault) -> Iterator[Patch]:
     place = fault.places[0]
-    backwards = [call.func.value for call in calls(place, "backward") if not call.args]
+    backwards = [receiver(call) for call in calls_among(head(place), "backward") if not call.args]
     loss = backwards[0] if backwards else getattr(place, "value", None)
     if not fault.has_ranks or loss is None or isinstance(loss, ast.Tuple):
         return
-    for factor in (one for one in find(fault.scopes[0], ast.BinOp) if "world" in text(one.right).lower()):
-        if isinstance(factor.op, (ast.Div, ast.Mult)) and abs(factor.lineno - place.lineno) < 4:
+    for factor in (one for one in _scalings(fault) if "world" in text(one.right).lower()):
+        if isinstance(factor.op, (ast.Div, ast.Mult)):
             yield Patch("leave the averaging over the ranks to DDP").replace(factor, text(factor.left))
     patch = Patch("multiply the summed loss by the number of ranks, since DDP averages their gradients")
     world = idioms.world(fault, patch, loss)
     yield patch.replace(loss, f"({text(loss)} * {world})") if backwards else patch.append(loss, f" * {world}")
 
 
-def _means_of_replicas(fault: Fault) -> list[tuple[Any, Any]]:
-    """Each call of the model, with the `.mean()` that is taken of its result, or nothing."""
+def _means_of_replicas(fault: Fault, model_calls: list[Any]) -> list[tuple[Any, Any]]:
+    """Each of these calls, with the `.mean()` that is taken of its result, or nothing."""
     found = []
-    for call in fault.wrapper_calls():
-        names = [text(one) for one in getattr(statement(call), "targets", ())]
-        means = [
-            one
-            for one in calls(scope(call), "mean")
-            if not one.args and isinstance(one.func, ast.Attribute) and one.lineno >= call.lineno
-        ]
-        found.append(
-            (call, next((one for one in means if call in find(one, ast.Call) or text(one.func.value) in names), None))
-        )
+    for call in model_calls:
+        means = [one for one in calls(scope(call), "mean") if not one.args and receiver(one)]
+        found.append((call, next((one for one in means if _is_result(fault, receiver(one), call)), None)))
     return found
+
+
+def _is_result(fault: Fault, value: Any, call: Any) -> bool:
+    """Or a field of it."""
+    origins = fault.flow.origins(value)
+    return call in origins or any(
+        call in fault.flow.origins(one.value) for one in origins if isinstance(one, ast.Attribute)
+    )
 
 
 @rule("loss-weighting")
 def return_sum_and_count(fault: Fault) -> Iterator[Patch]:
-    terms, callers = _means_over_targets(fault), _means_of_replicas(fault)
-    if fault.has_ranks or len(terms) != 1 or not callers or not all(mean for _, mean in callers):
+    if fault.has_ranks or getattr(fault.scopes[0], "name", "") != "forward":
+        return
+    terms, callers = _means_over_targets(fault), _means_of_replicas(fault, fault.callers(fault.scopes[0]))
+    if len(terms) != 1 or not callers or not all(mean for _, mean in callers):
         return
     (call, count, is_function), results = terms[0], find(fault.scopes[0], ast.Return)
     if len(results) != 1 or results[0].value is None or isinstance(results[0].value, (ast.Tuple, ast.Dict)):
+        return
+    # Another term beside it would be divided by the count as well.
+    if any(
+        isinstance(one, ast.BinOp) and call in fault.flow.feeding(one) and isinstance(one.op, (ast.Add, ast.Sub))
+        for one in fault.flow.feeding(results[0].value)
+    ):
         return
     patch = Patch("return the summed loss and its count, and divide their totals after the call")
     patch.set_keyword(call, "reduction", quoted(call, "sum")) if is_function else patch.append(call, f" * {count}")
@@ -147,14 +178,11 @@ def return_sum_and_count(fault: Fault) -> Iterator[Patch]:
 
 @rule("loss-weighting")
 def join_replicas_losses(fault: Fault) -> Iterator[Patch]:
-    callers = [] if fault.has_ranks else _means_of_replicas(fault)
-    patch = Patch("add up the replicas' losses, each of which is a share of the whole")
-    for mean in filter(None, (mean for _, mean in callers)):
-        patch.replace(mean, f"{text(mean.func.value)}.sum()")
-    yield patch
-    for method in ("mean", "sum"):
-        patch = Patch(f"take the `.{method}()` of the vector of the replicas' losses")
-        for made in (statement(call) for call, mean in callers if not mean):
-            if isinstance(made, (ast.Assign, ast.Return)) and made.value is not None:
-                patch.append(made.value, f".{method}()")
-        yield patch
+    for call, mean in [] if fault.has_ranks else _means_of_replicas(fault, fault.model_calls[:2]):
+        if mean:
+            patch = Patch("add up the replicas' losses, each of which is a share of the whole")
+            yield patch.replace(mean, f"{operand(receiver(mean))}.sum()")
+        elif isinstance(made := statement(call), (ast.Assign, ast.Return)) and made.value is not None:
+            for method in ("mean", "sum"):
+                patch = Patch(f"take the `.{method}()` of the vector of the replicas' losses")
+                yield patch.append(made.value, f".{method}()")
