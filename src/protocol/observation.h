@@ -157,6 +157,7 @@ struct Observation {
   bool lost_autocast = false;  // replicas computed in float16 where the step asks for bfloat16
   bool used_batch_statistics = false;
   bool used_step_function = false;  // such as a sign or a comparison, of floating-point numbers
+  bool used_rnn = false;
   bool used_cudnn = false;
   bool worker_ruined = false;
   double seconds = 0;

@@ -31,7 +31,8 @@ inline constexpr RepairKind kOtherDraws{"other_draws", true};    // every unifor
 
 inline constexpr RepairKind kReplicaAutocast{"replica_autocast"};      // replicas autocast as their caller does
 inline constexpr RepairKind kReplicaParameters{"replica_parameters"};  // parameters() lists a replica's copies
-inline constexpr RepairKind kKeepState{"keep_state"};  // the module ends a call as the whole batch would leave it
+inline constexpr RepairKind kKeepState{"keep_state"};        // the module ends a call as the whole batch would leave it
+inline constexpr RepairKind kNoFlattening{"no_flattening"};  // `flatten_parameters` does nothing
 inline constexpr RepairKind kFindUnused{"find_unused"};
 inline constexpr RepairKind kStaticGraph{"static_graph"};
 inline constexpr RepairKind kNoReentry{"no_reentry"};                // checkpoints have `use_reentrant=False`

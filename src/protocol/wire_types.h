@@ -181,8 +181,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Moments, shape, squares, weighted_sum, is_act
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tap, signature, where, arguments, results)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Observation, failure, steps, events, taps, unmet, transport, weights_digest, weights,
                                    record_bytes, tensor_bytes, lost_weights, needs_gpu, drew_random, drew_choices,
-                                   lost_autocast, used_batch_statistics, used_step_function, used_cudnn, worker_ruined,
-                                   seconds, card)
+                                   lost_autocast, used_batch_statistics, used_step_function, used_rnn, used_cudnn,
+                                   worker_ruined, seconds, card)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorError, step, role, name, mismatch, detail, elements, not_finite, norm_l2,
                                    norm_max, error_l2, error_max)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanSearch, found, exact, plan, reductions, indexed_by, seen, call, narrow)

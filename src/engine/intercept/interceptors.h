@@ -18,6 +18,7 @@ struct Traits {
   DrawCounter draws;
   std::atomic<bool> used_batch_statistics = false;
   std::atomic<bool> used_step_function = false;
+  std::atomic<bool> used_rnn = false;
   std::atomic<bool> used_cudnn = false;
   std::atomic<at::ScalarType> autocast = at::kFloat;
   std::atomic<bool> call_in_bfloat16 = false;  // the wrapper's last call was made under such an autocast

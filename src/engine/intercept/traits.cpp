@@ -38,6 +38,7 @@ void Traits::report(Observation& seen) const {
   seen.lost_autocast = lost_autocast;
   seen.used_batch_statistics = used_batch_statistics;
   seen.used_step_function = used_step_function;
+  seen.used_rnn = used_rnn;
   seen.used_cudnn = used_cudnn;
 }
 
@@ -51,6 +52,7 @@ Interceptor watch_traits(Traits& traits, EventLog& log, const Trial& trial, c10:
     if (at::autocast::is_autocast_enabled(c10::kCUDA)) traits.autocast = at::autocast::get_autocast_dtype(c10::kCUDA);
     if (is_rnn(call)) {
       const at::Tensor& input = call.values()[0].toTensor();
+      traits.used_rnn = true;
       if (is_real(trial.devices) && at::cudnn_is_acceptable(input)) traits.used_cudnn = true;
       log.note(Event::Kind::rnn, module_of_weights(call, log));
     } else if (takes_batch_statistics(call)) {

@@ -1,13 +1,13 @@
 #include "os/fence/diverter.h"
 
 #include <fcntl.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
-#include <cstring>
+#include <array>
 #include <fstream>
 
+#include "os/fence/descriptor_calls.h"
+#include "os/fence/programs.h"
 #include "os/fence/python_start.h"
 
 namespace dpcheck {
@@ -32,18 +32,17 @@ void redirect(Tracee& tracee, PathArguments arguments, const Place& place, const
 }  // namespace
 
 Diverter::Diverter(const FenceLayout& layout)
-    : view_(layout), starts_python_(std::filesystem::exists(layout.python_start())) {}
+    : view_(layout), network_(view_), starts_python_(std::filesystem::exists(layout.python_start())) {}
 
 Place Diverter::resolve(const Tracee& tracee, int folder, const std::string& path, bool follow) const {
-  if (path.empty()) throw FileError(ENOENT);
-  const std::string whole = path.starts_with('/') ? path : tracee.path_of(folder) + "/" + path;
-  if (!whole.starts_with('/')) throw FileError(ENOTDIR);
-  return view_.resolve(whole, follow, tracee.thread());
+  return view_.resolve(tracee.absolute(folder, path), follow, tracee.thread());
 }
 
-void Diverter::read(Tracee& tracee, const FileCall& call, bool follow) const {
+void Diverter::read(Tracee& tracee, const FileCall& call, bool follow) {
   const std::string path = path_in(tracee, call.first);
   if (path.empty()) return;
+  if (path.starts_with(kQuestions))
+    return tracee.answer(network_.answer(tracee, path.substr(kQuestions.size())) ? 0 : -ENOENT);
   const bool names_folder = path.ends_with('/') || path.ends_with("/.");
   const Place place = resolve(tracee, folder_in(tracee, call.first), path, follow || names_folder);
   if (starts_python_ && is_python_start(place.path))
@@ -52,10 +51,11 @@ void Diverter::read(Tracee& tracee, const FileCall& call, bool follow) const {
   if (starts_python_ && call.effect == FileCall::Effect::open) {
     if (const std::string why = unwatched_torch(place.path, tracee.thread()); !why.empty()) return refuse(tracee, why);
   }
+  if (call.effect == FileCall::Effect::execute && start_program(tracee, view_, place, call.first.path)) return;
   redirect(tracee, call.first, place, view_.real_path(place));
 }
 
-void Diverter::open(Tracee& tracee, const FileCall& call, unsigned flags) const {
+void Diverter::open(Tracee& tracee, const FileCall& call, unsigned flags) {
   const bool creates = (flags & O_CREAT) != 0;
   const bool exclusive = creates && (flags & O_EXCL) != 0;
   const bool follow = (flags & O_NOFOLLOW) == 0 && !exclusive;
@@ -77,20 +77,22 @@ void Diverter::open(Tracee& tracee, const FileCall& call, unsigned flags) const 
   redirect(tracee, call.first, place, real);
 }
 
+// Limits on how a path is resolved would not hold for another path. Callers that get ENOSYS use `openat`.
+void Diverter::open_how(Tracee& tracee, const FileCall& call) {
+  constexpr uint64_t kResolveInRoot = 0x10;
+  const auto [flags, mode, limits] = tracee.read_value<std::array<uint64_t, 3>>(tracee.argument(2));
+  if ((limits & kResolveInRoot) != 0) throw FileError(ENOSYS);
+  open(tracee, call, flags);
+  if (limits != 0 && tracee.is_changed()) throw FileError(ENOSYS);
+}
+
 void Diverter::change(Tracee& tracee, const FileCall& call, bool follow) const {
   const Descriptor lock = view_.lock();
-  const int folder = folder_in(tracee, call.first);
-  if (const std::string path = path_in(tracee, call.first); !path.empty()) {
-    const Place place = resolve(tracee, folder, path, follow);
-    return redirect(tracee, call.first, place, view_.prepare_change(place));
-  }
-  // A descriptor that was opened for reading is still the original's.
-  const std::string real = tracee.path_of(folder);
-  if (!real.starts_with('/') || real.ends_with(" (deleted)") || view_.seen_path(real) != real) return;
-  const Place place = view_.resolve(real, false, tracee.thread());
-  if (place.open) return;
-  if (!place.is_folder()) throw RefusedWrite(real, "its attributes are set through a descriptor of the original");
-  tracee.answer(0);  // as `cp -a` and tar do for a folder that they have filled
+  const std::string path = path_in(tracee, call.first);
+  if (path.empty() && call.first.folder == kNoArgument) throw FileError(ENOENT);
+  if (path.empty()) return change_open_file(tracee, view_, call);
+  const Place place = resolve(tracee, folder_in(tracee, call.first), path, follow);
+  redirect(tracee, call.first, place, view_.prepare_change(place));
 }
 
 void Diverter::change_names(Tracee& tracee, const FileCall& call, unsigned flags) const {
@@ -115,24 +117,6 @@ void Diverter::change_names(Tracee& tracee, const FileCall& call, unsigned flags
   tracee.answer(0);
 }
 
-void Diverter::name_socket(Tracee& tracee, bool creates) const {
-  constexpr size_t kHeader = offsetof(sockaddr_un, sun_path);
-  const size_t size = static_cast<socklen_t>(tracee.argument(2));
-  if (size <= kHeader || size > sizeof(sockaddr_un)) return;
-  const std::string address = tracee.read(tracee.argument(1), size);
-  sa_family_t family = 0;
-  std::memcpy(&family, address.data(), sizeof family);
-  const std::string path = address.substr(kHeader, address.find('\0', kHeader) - kHeader);
-  if (family != AF_UNIX || path.empty()) return;
-  const Descriptor lock = view_.lock();
-  const Place place = resolve(tracee, AT_FDCWD, path, !creates);
-  if (!creates && !place.exists()) throw FileError(ENOENT);
-  const std::string real = creates ? view_.prepare_socket(place) : view_.real_path(place);
-  if (!place.diverted && real == place.path) return;
-  tracee.point_argument_at(1, address.substr(0, kHeader) + real);
-  tracee.set_argument(2, kHeader + real.size() + 1);
-}
-
 void Diverter::tell_working_folder(Tracee& tracee) const {
   const std::string real = tracee.path_of(AT_FDCWD);
   const std::string seen = view_.seen_path(real);
@@ -153,20 +137,36 @@ void Diverter::dispatch(Tracee& tracee, const FileCall& call) {
   const bool follow = call.follows && (flags & AT_SYMLINK_NOFOLLOW) == 0;
   switch (call.effect) {
     case Effect::read:
+    case Effect::execute:
       return read(tracee, call, follow);
     case Effect::open:
       return open(tracee, call, flags);
+    case Effect::open_how:
+      return open_how(tracee, call);
     case Effect::overwrite:
       return open(tracee, call, O_WRONLY | O_CREAT | O_TRUNC);
     case Effect::change:
       return change(tracee, call, follow);
+    case Effect::take_lock:
+      return lock_open_file(tracee, view_);
     case Effect::list:
       return listings_.answer(tracee, view_, starts_python_);
     case Effect::working_folder:
       return tell_working_folder(tracee);
     case Effect::bind:
+      return network_.bind(tracee);
+    case Effect::listen:
+      return network_.listen(tracee);
+    case Effect::own_address:
+      return network_.getsockname(tracee);
     case Effect::connect:
-      return name_socket(tracee, call.effect == Effect::bind);
+      return network_.connect(tracee);
+    case Effect::send:
+      return network_.sendto(tracee);
+    case Effect::send_message:
+      return network_.sendmsg(tracee);
+    case Effect::send_messages:
+      return network_.sendmmsg(tracee);
     default:
       return change_names(tracee, call, flags);
   }

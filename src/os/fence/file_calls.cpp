@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
+#include <linux/fs.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -35,13 +36,14 @@ const std::vector<FileCall>& file_calls() {
   constexpr PathArguments kSecondPath{kNoArgument, 1};
   static const std::vector<FileCall> calls{
       {SYS_openat, open, kAt, true, 2},
+      {kOpenat2, open_how, kAt},
       {SYS_newfstatat, read, kAt, true, 3},
       {SYS_statx, read, kAt, true, 2},
       {SYS_faccessat, read, kAt},
       {kFaccessat2, read, kAt, true, 3},
       {SYS_readlinkat, read, kAt, false},
-      {SYS_execve, read, kPath},
-      {SYS_execveat, read, kAt, true, 4},
+      {SYS_execve, execute, kPath},
+      {SYS_execveat, execute, kAt, true, 4},
       {SYS_chdir, read, kPath},
       {SYS_statfs, read, kPath},
       {SYS_getxattr, read, kPath},
@@ -61,6 +63,9 @@ const std::vector<FileCall>& file_calls() {
       {SYS_fchown, change, kDescriptor},
       {SYS_fsetxattr, change, kDescriptor},
       {SYS_fremovexattr, change, kDescriptor},
+      {SYS_ioctl, change, kDescriptor},
+      {SYS_flock, take_lock},
+      {SYS_fcntl, take_lock},
       {SYS_mkdirat, create, kAt, false},
       {SYS_mknodat, create, kAt, false},
       {SYS_symlinkat, create, {1, 2}, false},
@@ -71,7 +76,12 @@ const std::vector<FileCall>& file_calls() {
       {SYS_getdents64, list},
       {SYS_getcwd, working_folder},
       {SYS_bind, bind},
+      {SYS_listen, listen},
+      {SYS_getsockname, own_address},
       {SYS_connect, connect},
+      {SYS_sendto, send},
+      {SYS_sendmsg, send_message},
+      {SYS_sendmmsg, send_messages},
 #ifdef __x86_64__
       {SYS_open, open, kPath, true, 1},
       {SYS_creat, overwrite, kPath},
@@ -103,6 +113,16 @@ sock_filter skip_unless(uint16_t test, long value, uint8_t count) {
   return BPF_JUMP(BPF_JMP | test | BPF_K, static_cast<uint32_t>(value), 0, count);
 }
 
+size_t argument_offset(int index) { return offsetof(seccomp_data, args) + index * sizeof(uint64_t); }
+
+// The call `number` gets `action` if the low half of an argument is one of `values`, and else `otherwise`.
+void add_choice(std::vector<sock_filter>& program, long number, int argument, std::initializer_list<long> values,
+                sock_filter action, sock_filter otherwise) {
+  program.insert(program.end(), {skip_unless(BPF_JEQ, number, 2 * values.size() + 2), load(argument_offset(argument))});
+  for (const long value : values) program.insert(program.end(), {skip_unless(BPF_JEQ, value, 1), action});
+  program.push_back(otherwise);
+}
+
 }  // namespace
 
 const FileCall* find_file_call(long number) {
@@ -121,20 +141,25 @@ bool filter_file_calls() {
                                    skip_unless(BPF_JGE, kFirstUnknownCall, 1),
                                    lacking};
   // These reach files without a path that could be changed, or change what paths mean.
-  for (const long number : std::initializer_list<long>{kIoUringSetup, kOpenat2, SYS_open_by_handle_at, SYS_mount,
-                                                       SYS_umount2, kMoveMount, SYS_pivot_root, SYS_chroot, SYS_setns})
+  for (const long number : std::initializer_list<long>{kIoUringSetup, SYS_open_by_handle_at, SYS_mount, SYS_umount2,
+                                                       kMoveMount, SYS_pivot_root, SYS_chroot, SYS_setns})
     program.insert(program.end(), {skip_unless(BPF_JEQ, number, 1), lacking});
   // This is how the C library says fstat, which names no file.
-  program.insert(program.end(),
-                 {skip_unless(BPF_JEQ, SYS_newfstatat, 4), load(offsetof(seccomp_data, args) + 3 * sizeof(uint64_t)),
-                  skip_unless(BPF_JEQ, AT_EMPTY_PATH, 1), allowed, traced});
+  add_choice(program, SYS_newfstatat, 3, {AT_EMPTY_PATH}, allowed, traced);
+  // And this is `send`, whose address has no length.
+  add_choice(program, SYS_sendto, 5, {0}, allowed, traced);
+  add_choice(program, SYS_ioctl, 1, {FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR}, traced, allowed);
+  add_choice(program, SYS_fcntl, 1, {F_SETLK, F_SETLKW, F_OFD_SETLK, F_OFD_SETLKW}, traced, allowed);
   for (const FileCall& call : file_calls())
     program.insert(program.end(), {skip_unless(BPF_JEQ, call.number, 1), traced});
   program.push_back(allowed);
   const sock_fprog filter{static_cast<uint16_t>(program.size()), program.data()};
-  // Without the flag, older kernels would slow down the script's arithmetic to guard against speculation.
-  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-         syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &filter) == 0;
+  const auto install = [&](unsigned flags) {
+    return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter) == 0;
+  };
+  // Without the flag, older kernels would slow down the script's arithmetic to guard against speculation. gVisor does
+  // not know it.
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && (install(SECCOMP_FILTER_FLAG_SPEC_ALLOW) || install(0));
 }
 
 }  // namespace dpcheck

@@ -1,4 +1,4 @@
-// The system calls that name a file, and the filter that stops a process at each.
+// The system calls that name a file or an address, and the filter that stops a process at each.
 #pragma once
 
 #include <cstdint>
@@ -17,8 +17,11 @@ struct FileCall {
   enum class Effect : uint8_t {
     read,
     open,
+    open_how,
+    execute,
     overwrite,
     change,
+    take_lock,
     create,
     remove,
     remove_folder,
@@ -27,7 +30,12 @@ struct FileCall {
     list,
     working_folder,
     bind,
+    listen,
+    own_address,
     connect,
+    send,
+    send_message,
+    send_messages,
   };
   long number = 0;
   Effect effect = Effect::read;

@@ -1,9 +1,11 @@
 // Changing the view: an original is copied before its first change, and marked in place of its removal.
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
+#include <climits>
 #include <cstdio>
 #include <cstring>
 
@@ -26,6 +28,17 @@ void require_small(const std::string& path, int64_t bytes) {
   if (bytes > kMostCopiedBytes) throw RefusedWrite(path, "it would have to be copied first, and is over 8 GiB");
 }
 
+// As far as the copy's file system and the user's rights allow.
+void copy_attributes(const std::string& from, const std::string& to) {
+  std::string names(XATTR_LIST_MAX, '\0');
+  names.resize(std::max<ssize_t>(llistxattr(from.c_str(), names.data(), names.size()), 0));
+  std::string value(XATTR_SIZE_MAX, '\0');
+  for (size_t name = 0; name < names.size(); name = names.find('\0', name) + 1) {
+    const ssize_t size = lgetxattr(from.c_str(), &names[name], value.data(), value.size());
+    if (size >= 0) lsetxattr(to.c_str(), &names[name], value.data(), size, 0);
+  }
+}
+
 // The copy appears whole or not at all, and with the original's time, which tells later whether it was changed.
 void copy_entry(const std::string& from, const std::string& to, bool keep_content) {
   struct stat status{};
@@ -45,6 +58,7 @@ void copy_entry(const std::string& from, const std::string& to, bool keep_conten
     fs::remove(draft);
     throw RefusedWrite(from, "it could not be copied first (" + error.code().message() + ")");
   }
+  copy_attributes(from, draft);
   const std::array times{status.st_atim, status.st_mtim};
   if (keep_content) utimensat(AT_FDCWD, draft.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
   fs::rename(draft, to);
@@ -143,8 +157,28 @@ void FileView::copy_tree(const Place& place) const {
   for (const auto& [name, type] : list(place)) copy_tree(look_up(place, name));
 }
 
+void FileView::exchange(const Place& one, const Place& other) const {
+  if (!other.exists()) throw FileError(ENOENT);
+  if (one.path == other.path) return;
+  if (is_within(one.path, other.path) || is_within(other.path, one.path)) throw FileError(EINVAL);
+  std::vector<std::string> real;
+  for (const Place& place : {one, other}) {
+    require_writable_parent(place);
+    if (!place.open) {
+      require_small(place.path, bytes_to_copy(place));
+      copy_tree(place);
+    }
+    real.push_back(place.open ? place.path : written_path(place.path));
+  }
+  require(renameat2(AT_FDCWD, real[0].c_str(), AT_FDCWD, real[1].c_str(), RENAME_EXCHANGE));
+  for (const Place& place : {one, other}) {
+    if (!place.open && place.original != 0) hide(place.path);
+  }
+}
+
 void FileView::rename(const Place& from, const Place& to, unsigned flags) const {
   if (!from.exists()) throw FileError(ENOENT);
+  if (flags == RENAME_EXCHANGE) return exchange(from, to);
   if ((flags & ~unsigned{RENAME_NOREPLACE}) != 0) throw FileError(EINVAL);
   if (to.exists() && flags != 0) throw FileError(EEXIST);
   if (from.path == to.path) return;

@@ -56,8 +56,7 @@ bool FileView::is_open(const std::string& path) const {
   const bool is_kernels = is_within(path, "/proc") || is_within(path, "/sys") ||
                           (is_within(path, "/dev") && !is_within(path, kSharedMemory));
   const auto holds = [&](const std::string& folder) { return is_within(path, folder); };
-  return is_kernels || holds(layout_.scratch) || std::ranges::any_of(layout_.own, holds) ||
-         std::ranges::any_of(layout_.open, holds);
+  return is_kernels || layout_.is_ours(path) || std::ranges::any_of(layout_.open, holds);
 }
 
 std::string FileView::written_path(const std::string& path) const {

@@ -72,6 +72,7 @@ class FileView {
   Place look_up(const Place& parent, const std::string& name) const;
   void require_writable_parent(const Place& place) const;
   void mirror_folder(const std::string& path) const;
+  void exchange(const Place& one, const Place& other) const;
   void copy_tree(const Place& place) const;
   int64_t bytes_to_copy(const Place& place) const;
 

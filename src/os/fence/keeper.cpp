@@ -9,6 +9,7 @@
 
 #include <array>
 #include <fstream>
+#include <functional>
 #include <thread>
 
 #include "os/channel.h"
@@ -68,11 +69,11 @@ void watch_owner(pid_t owner, pid_t child, sigset_t signals) {
 }
 
 // Returns the child's wait status.
-int trace_until_end(pid_t child, std::optional<Diverter>& diverter) {
+int trace_until_end(pid_t child, pid_t awaited, const std::function<void(Tracee&)>& divert) {
   std::map<pid_t, Tracee> in_call;
   for (;;) {
     int status = 0;
-    const pid_t thread = TEMP_FAILURE_RETRY(waitpid(-1, &status, __WALL));
+    const pid_t thread = TEMP_FAILURE_RETRY(waitpid(awaited, &status, __WALL));
     if (thread < 0) throw_system_error("waiting for the script");
     auto earlier = in_call.extract(thread);
     if (!WIFSTOPPED(status)) {
@@ -81,9 +82,9 @@ int trace_until_end(pid_t child, std::optional<Diverter>& diverter) {
     }
     const int event = status >> 16;
     const int signal = WSTOPSIG(status);
-    if (event == PTRACE_EVENT_SECCOMP && diverter) {
+    if (event == PTRACE_EVENT_SECCOMP) {
       Tracee tracee(thread);
-      diverter->divert(tracee);
+      divert(tracee);
       if (tracee.resume()) in_call.emplace(thread, tracee);
     } else if (event == PTRACE_EVENT_STOP && signal != SIGTRAP) {
       ptrace(PTRACE_LISTEN, thread, 0, 0);  // stopped, as by Ctrl-Z
@@ -134,18 +135,29 @@ void keep(const std::optional<FenceLayout>& fence, pid_t owner, std::vector<std:
   close(kServerChannel);  // a fork server's end must close it
   std::thread(watch_owner, owner, child, signals).detach();
   std::optional<Diverter> diverter(fence);
-  const int status = trace_until_end(child, diverter);
+  const int status = trace_until_end(child, -1, [&](Tracee& tracee) { diverter->divert(tracee); });
   end_descendants();
+  if (diverter) diverter->finish();
   end_with(status);
 }
 
+// A call is really diverted, since sandboxes may accept the filter and lack another part.
 std::string fence_obstacle() {
+  constexpr int kNoFilter = 1, kNotDiverted = 2;
+  constexpr const char* kMissing = "/proc/dpcheck";
   const pid_t child = fork_traced(true);
-  if (child == 0) _exit(filter_file_calls() ? 0 : 1);
+  if (child == 0) _exit(!filter_file_calls() ? kNoFilter : chdir(kMissing) != 0 ? kNotDiverted : 0);
   if (child < 0) return "this system does not let a process trace its children (ptrace)";
-  int status = 0;
-  while (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) > 0 && WIFSTOPPED(status)) ptrace(PTRACE_CONT, child, 0, 0);
-  return status == 0 ? "" : "this system does not let a process filter its system calls (seccomp)";
+  const int status = trace_until_end(child, child, [&](Tracee& tracee) {
+    try {
+      if (tracee.read_path(tracee.argument(0)) == kMissing) tracee.point_argument_at(0, tracee.path_of(AT_FDCWD));
+    } catch (const FileError& error) {
+      tracee.answer(-error.number);
+    }
+  });
+  if (status == W_EXITCODE(kNoFilter, 0)) return "this system does not let a process filter its system calls (seccomp)";
+  if (status != 0) return "this system does not let a tracer change its child's system calls (ptrace)";
+  return std::ifstream("/proc/net/tcp") ? "" : "this system does not say who listens on its ports (/proc/net/tcp)";
 }
 
 }  // namespace dpcheck

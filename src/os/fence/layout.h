@@ -3,6 +3,8 @@
 // call at the script's own copy, so that the script sees its changes and nothing else does. Landlock, where the kernel
 // has it, refuses any write that gets past the tracer. None of the three needs root or a namespace.
 //
+// The same tracer keeps the script from other programs' servers: see Note [The fence around the network].
+//
 // The view's state is all on disk, so that several tracers (one for each rank) can share it.
 #pragma once
 
@@ -15,10 +17,11 @@ namespace dpcheck {
 inline constexpr std::string_view kSharedMemory = "/dev/shm";
 
 struct FenceLayout {
-  std::string scratch;            // small, fast, and with a path that is short enough for a socket
-  std::string written;            // what is written to /a/b goes to WRITTEN/a/b
-  std::vector<std::string> own;   // folders through which the script's processes report to dpcheck
-  std::vector<std::string> open;  // files and folders that are really changed
+  std::string scratch;               // small, fast, and with a path that is short enough for a socket
+  std::string written;               // what is written to /a/b goes to WRITTEN/a/b
+  std::vector<std::string> own;      // folders through which the script's processes report to dpcheck
+  std::vector<std::string> open;     // files and folders that are really changed
+  std::vector<std::string> servers;  // that are really reached
 
   // A file MARKS/a/b says that the original /a/b, and all below it, has been removed.
   std::string marks() const { return scratch + "/marks"; }
@@ -26,8 +29,15 @@ struct FenceLayout {
   std::string written_in_memory() const { return scratch + "/memory"; }
   // Each line says why the script cannot go on.
   std::string refusals() const { return scratch + "/refusals"; }
+  // See refusal.h and own_sockets.h.
+  std::string refused_sends() const { return scratch + "/refused"; }
+  std::string sockets() const { return scratch + "/sockets"; }
   // If it exists, every site-packages folder seems to hold it: see python_start.h.
   std::string python_start() const { return scratch + "/start.pth"; }
+
+  bool is_ours(const std::string& path) const;
+  bool opens_all_files() const;
+  bool opens_network() const;
 
   void save() const;
   static FenceLayout load(const std::string& scratch);

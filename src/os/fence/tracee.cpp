@@ -3,11 +3,11 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include <array>
 #include <climits>
-#include <cstring>
 #include <fstream>
 
 #include "os/fence/file_view.h"
@@ -17,7 +17,8 @@ namespace {
 
 constexpr long kNoCall = -1;
 constexpr uint64_t kRedZone = 128;
-constexpr uint64_t kPage = 4096;
+constexpr uint64_t kWord = sizeof(uint64_t);
+constexpr timespec kPauseBeforeRetry{0, 20'000'000};
 
 #ifdef __x86_64__
 auto& argument_in(auto& registers, int index) {
@@ -28,6 +29,10 @@ auto& result_in(user_regs_struct& registers) { return registers.rax; }
 auto number_in(const user_regs_struct& registers) { return registers.orig_rax; }
 auto stack_in(const user_regs_struct& registers) { return registers.rsp; }
 void set_number(pid_t /*thread*/, user_regs_struct& registers, long number) { registers.orig_rax = number; }
+void step_back(user_regs_struct& registers, const user_regs_struct& original) {
+  registers.rip -= 2;
+  registers.rax = original.orig_rax;
+}
 #else
 auto& argument_in(auto& registers, int index) { return registers.regs[index]; }
 auto& result_in(user_regs_struct& registers) { return registers.regs[0]; }
@@ -38,6 +43,10 @@ void set_number(pid_t thread, user_regs_struct& /*registers*/, long number) {
   iovec place{&value, sizeof value};
   ptrace(PTRACE_SETREGSET, thread, NT_ARM_SYSTEM_CALL, &place);
 }
+void step_back(user_regs_struct& registers, const user_regs_struct& original) {
+  registers.pc -= 4;
+  registers.regs[0] = original.regs[0];
+}
 #endif
 
 user_regs_struct registers_of(pid_t thread) {
@@ -46,9 +55,6 @@ user_regs_struct registers_of(pid_t thread) {
   ptrace(PTRACE_GETREGSET, thread, NT_PRSTATUS, &place);
   return registers;
 }
-
-// NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process
-iovec remote(uint64_t address, size_t size) { return {reinterpret_cast<void*>(address), size}; }
 
 }  // namespace
 
@@ -59,37 +65,65 @@ long Tracee::number() const { return static_cast<long>(number_in(original_)); }
 
 uint64_t Tracee::argument(int index) const { return argument_in(original_, index); }
 
-std::string Tracee::read(uint64_t address, size_t size) const {
-  std::string bytes(size, '\0');
-  const iovec here{bytes.data(), size};
-  const iovec there = remote(address, size);
-  if (process_vm_readv(thread_, &here, 1, &there, 1, 0) != std::ssize(bytes)) throw FileError(EFAULT);
-  return bytes;
+uint64_t Tracee::peek(uint64_t address) const {
+  errno = 0;
+  const long word = ptrace(PTRACE_PEEKDATA, thread_, address, 0);
+  if (errno != 0) throw FileError(EFAULT);
+  return word;
 }
 
-// Never past the end of a page, since the next may not be mapped.
-std::string Tracee::read_path(uint64_t address) const {
-  for (std::string path; path.size() < PATH_MAX;) {
-    const uint64_t next = address + path.size();
-    path += read(next, std::min<uint64_t>(256, kPage - next % kPage));
-    if (const size_t end = path.find('\0'); end != std::string::npos) return path.substr(0, end);
+// Words are aligned, so that none reaches into a page that may not be mapped.
+std::string Tracee::read(uint64_t address, size_t size) const {
+  std::string bytes;
+  for (uint64_t next = address - address % kWord; next < address + size; next += kWord) bytes += bytes_of(peek(next));
+  return size == 0 ? "" : bytes.substr(address % kWord, size);
+}
+
+std::string Tracee::read_text(uint64_t address) const {
+  std::string text;
+  while (text.size() < PATH_MAX) {
+    const uint64_t next = address + text.size();
+    const std::string word = read(next, kWord - next % kWord);
+    const size_t end = word.find('\0');
+    text.append(word, 0, end);
+    if (end != std::string::npos) break;
   }
-  throw FileError(ENAMETOOLONG);
+  return text;
+}
+
+std::string Tracee::read_path(uint64_t address) const {
+  std::string path = read_text(address);
+  if (path.size() >= PATH_MAX) throw FileError(ENAMETOOLONG);
+  return path;
 }
 
 void Tracee::write(uint64_t address, std::string_view bytes) const {
-  std::string copy(bytes);
-  const iovec here{copy.data(), copy.size()};
-  const iovec there = remote(address, copy.size());
-  if (process_vm_writev(thread_, &here, 1, &there, 1, 0) != std::ssize(copy)) throw FileError(EFAULT);
+  const uint64_t start = address - address % kWord;
+  const uint64_t end = address + bytes.size();
+  const std::string words = read(start, address - start).append(bytes) + read(end, (kWord - end % kWord) % kWord);
+  for (size_t done = 0; done < words.size(); done += kWord) {
+    uint64_t word = 0;
+    std::memcpy(&word, &words[done], kWord);
+    if (ptrace(PTRACE_POKEDATA, thread_, start + done, word) != 0) throw FileError(EFAULT);
+  }
+}
+
+std::string Tracee::link_to(int descriptor) const {
+  return "/proc/" + std::to_string(thread_) + (descriptor == AT_FDCWD ? "/cwd" : "/fd/" + std::to_string(descriptor));
 }
 
 std::string Tracee::path_of(int descriptor) const {
-  const std::string name = descriptor == AT_FDCWD ? "/cwd" : "/fd/" + std::to_string(descriptor);
   std::error_code closed;
-  std::string path = std::filesystem::read_symlink("/proc/" + std::to_string(thread_) + name, closed);
+  std::string path = std::filesystem::read_symlink(link_to(descriptor), closed);
   if (closed) throw FileError(EBADF);
   return path;
+}
+
+std::string Tracee::absolute(int folder, const std::string& path) const {
+  if (path.empty()) throw FileError(ENOENT);
+  std::string whole = path.starts_with('/') ? path : path_of(folder) + "/" + path;
+  if (!whole.starts_with('/')) throw FileError(ENOTDIR);
+  return whole;
 }
 
 int64_t Tracee::position_of(int descriptor) const {
@@ -104,16 +138,13 @@ void Tracee::set_argument(int index, uint64_t value) {
   is_changed_ = true;
 }
 
-// Word by word, since only ptrace makes a stack grow.
-void Tracee::point_argument_at(int index, std::string_view bytes) {
-  std::vector<uint64_t> words(bytes.size() / sizeof(uint64_t) + 1);
-  std::memcpy(words.data(), bytes.data(), bytes.size());
-  pushed_ += words.size() * sizeof(uint64_t);
-  const uint64_t address = stack_in(original_) - kRedZone - pushed_;
-  for (size_t i = 0; i < words.size(); ++i) {
-    if (ptrace(PTRACE_POKEDATA, thread_, address + i * sizeof(uint64_t), words[i]) != 0) throw FileError(EFAULT);
-  }
-  set_argument(index, address);
+uint64_t Tracee::push(std::string_view bytes) {
+  std::string words(bytes);
+  words.resize((bytes.size() / kWord + 1) * kWord);
+  pushed_ += words.size();
+  const uint64_t address = (stack_in(original_) - kRedZone - pushed_) / kWord * kWord;
+  write(address, words);
+  return address;
 }
 
 void Tracee::answer(int64_t result) {
@@ -127,6 +158,13 @@ void Tracee::replace_call(long number, int64_t result) {
   number_ = number;
   result_ = result;
   is_changed_ = true;
+}
+
+void Tracee::retry_later() {
+  point_argument_at(0, bytes_of(kPauseBeforeRetry));
+  set_argument(1, 0);
+  replace_call(SYS_nanosleep, 0);
+  retries_ = true;
 }
 
 void Tracee::store(user_regs_struct registers, long number) const {
@@ -147,6 +185,8 @@ void Tracee::finish() {
   const auto result = static_cast<int64_t>(result_in(registers));
   for (int index = 0; index < 6; ++index) argument_in(registers, index) = argument(index);
   result_in(registers) = result >= 0 ? result_.value_or(result) : result;
+  if (retries_ && result < 0) result_in(registers) = -EINTR;
+  if (retries_ && result >= 0) step_back(registers, original_);
   store(registers, number());
 }
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from . import virtual_gpu
+from . import _network, virtual_gpu
 from ._live import fork_client
 from ._live.start import Start
 from .virtual_gpu import _library
@@ -103,6 +103,7 @@ def _begin(start: Start) -> None:
 def watch_for_torch() -> None:
     if "DPCHECK_FORK_SERVER" in os.environ:
         fork_client.hand_over(os.environ["DPCHECK_FORK_SERVER"])
+    _network.install()
     checks = "DPCHECK_CAPTURE" in os.environ
     sys.meta_path.insert(0, _TorchFinder(functools.partial(_begin, Start()) if checks else lambda: None))
 
@@ -111,6 +112,7 @@ def main(arguments: list[str]) -> None:
     """The fork server of the reruns. Takes its address, and the file that lists what to import."""
     from ._live import fork_server
 
+    _network.install()
     start = Start()
 
     def begin() -> None:

@@ -12,7 +12,7 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-from . import _import_time, virtual_gpu
+from . import _import_time, _network, virtual_gpu
 from .virtual_gpu._cards import plays_cards
 
 
@@ -40,6 +40,7 @@ def main(arguments: list[str]) -> None:
     real_gpus = arguments[0] == "real"
     # A compiled model is checked as the eager one that it stands for, since compiled code hides its operators.
     os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    _network.install()
     gc.disable()
     _import_time.shorten()
     if not real_gpus or plays_cards():

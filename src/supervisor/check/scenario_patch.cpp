@@ -1,11 +1,13 @@
 #include "supervisor/check/scenario_patch.h"
 
+#include "os/fence/server.h"
 #include "supervisor/check/scenario_check.h"
 
 namespace dpcheck {
 
 ScenarioFile ScenarioPatcher::inside_fence(ScenarioFile file, const PatchedFiles& files) {
-  if (!fence_) fence_.emplace(out_.emplace().path(), "patch", std::vector<std::string>());
+  // `run` lets a scenario use the network, so its patched copy may too.
+  if (!fence_) fence_.emplace(out_.emplace().path(), "patch", Permissions{.servers = {std::string(kAnyServer)}});
   fence_->patched = files;
   fence_->reset();
   file.source.arguments = fence_->command();

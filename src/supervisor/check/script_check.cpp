@@ -91,9 +91,9 @@ ScriptSettings settings_of(const ScriptCheck& check, const Options& options, con
                           call.folder,
                           std::filesystem::absolute(check.out),
                           name,
-                          check.allow_write,
+                          check.allowed,
                           options.thorough};
-  for (std::string& allowed : settings.allow_write) allowed = std::filesystem::absolute(allowed);
+  for (std::string& allowed : settings.allowed.files) allowed = std::filesystem::absolute(allowed);
   return settings;
 }
 
@@ -106,6 +106,10 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
   hasten_to_the_end(runner, result);
 
   Loop loop{runner, result, options.accept};
+  if (first.refused_at) {
+    loop.not_checked(fmt::format("what follows {}:{}, where a refusal ended the script after its training",
+                                 first.refused_at->where.file, first.refused_at->where.line));
+  }
   loop.sharding = find_sharding(runner);
   check_loop(loop);
   const auto has_model = [](const RankNotes& notes) { return !notes.roots.empty() || !notes.wrappers.empty(); };
@@ -183,7 +187,7 @@ ScenarioResult check_script(const ScriptCheck& check, const Options& options, co
   result.notes = cluster.left_out();
   ScriptRunner runner(cluster, plan_script(call, options, static_cast<int>(results.gpus.size())),
                       settings_of(check, options, result.file.name));
-  const ScriptRun& first = runner.watch(results.files);
+  const ScriptRun& first = runner.watch(results.files, results.refused);
   if (runner.notes().empty()) throw CannotCheck(describe_no_model(first));
   try {
     check_after_first_run(check, options, progress, runner, first, result);

@@ -11,7 +11,7 @@ struct ScriptCheck {
   std::string out;
   std::string save_scenario;
   std::string only_model;  // of a bundle
-  std::vector<std::string> allow_write;
+  Permissions allowed;
 };
 
 // Checking it runs the script in its folder, and throws CannotCheck if no model ran.

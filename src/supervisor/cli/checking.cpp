@@ -4,6 +4,7 @@
 #include <iostream>
 #include <set>
 
+#include "os/fence/server.h"
 #include "supervisor/input/codes.h"
 #include "supervisor/report/bundle.h"
 #include "supervisor/report/diff.h"
@@ -86,11 +87,16 @@ void add_check_options(CLI::App& command, CheckArguments& arguments) {
                    "Check a large model on whole batches too, however long that takes");
 }
 
-void add_write_option(CLI::App& command, CheckArguments& arguments) {
-  command.add_option("--allow-write", arguments.allow_write, "The script may really change this; may be repeated")
+void add_permission_options(CLI::App& command, CheckArguments& arguments) {
+  command.add_option("--allow-write", arguments.allowed.files, "The script may really change this; may be repeated")
       ->allow_extra_args(false)
       ->check(kNotEmpty)
       ->option_text("PATH");
+  command
+      .add_option("--allow-network", arguments.allowed.servers,
+                  "The script may really talk to this server, in every run; may be repeated")
+      ->allow_extra_args(false)
+      ->option_text("HOST[:PORT]");
 }
 
 void add_report_files(CLI::App& command, ReportFiles& files) {
@@ -173,6 +179,7 @@ int check_and_report(const CheckArguments& arguments, const Preparation& prepare
   Results results{.world = cluster.world()};
   record_errors(results, [&] {
     require_places(arguments);
+    std::ranges::for_each(arguments.allowed.servers, parse_server);
     const Suite suite = prepare();
     if (std::ranges::count(suite.options.gpus, 1) > 0)
       throw BadScenario("--gpus gives the counts to compare with one GPU, so each is 2 or more");

@@ -6,6 +6,7 @@
 #include "supervisor/check/suite.h"
 #include "supervisor/input/project.h"
 #include "supervisor/report/report_file.h"
+#include "supervisor/workers/fence.h"
 
 namespace dpcheck {
 
@@ -30,13 +31,13 @@ struct CheckArguments : ReportFiles {
   std::vector<std::string> accept;
   std::string fail_on;
   bool thorough = false;
-  std::vector<std::string> allow_write;
+  Permissions allowed;
   std::string out = "dpcheck-out";
 };
 
 void add_device_options(CLI::App& command, CheckArguments& arguments);
 void add_check_options(CLI::App& command, CheckArguments& arguments);
-void add_write_option(CLI::App& command, CheckArguments& arguments);
+void add_permission_options(CLI::App& command, CheckArguments& arguments);
 void add_report_options(CLI::App& command, CheckArguments& arguments);
 void add_patch_options(CLI::App& command, CheckArguments& arguments);
 void add_report_files(CLI::App& command, ReportFiles& files);

@@ -50,7 +50,7 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
         // Of the project's counts, the first serves, unless the script has ranks of its own.
         if (call.gpus == 0 && call.processes == 0 && !options.gpus.empty()) call.gpus = options.gpus.front();
         call.steps = options.steps.value_or(0);
-        return script_suite({call, arguments.out, arguments.save_scenario, "", arguments.allow_write}, options);
+        return script_suite({call, arguments.out, arguments.save_scenario, "", arguments.allowed}, options);
       },
       /*alone=*/true);
 }
@@ -75,7 +75,7 @@ void add_exec(CLI::App& app, Action& action) {
   command.add_flag("--no-check", arguments->no_check, "Only run the script, and return its exit status");
   add_device_options(command, *arguments);
   add_check_options(command, *arguments);
-  add_write_option(command, *arguments);
+  add_permission_options(command, *arguments);
   add_report_options(command, *arguments);
   add_patch_options(command, *arguments);
   command.callback([&action, &command, arguments] {

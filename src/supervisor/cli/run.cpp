@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "os/shell_words.h"
 #include "supervisor/check/script_check.h"
 #include "supervisor/cli/checking.h"
 #include "supervisor/cli/commands.h"
@@ -80,7 +81,7 @@ void add_replay(CLI::App& app, Action& action) {
   CLI::App& command = *app.add_subcommand("replay", "Run a saved, shrunk failure again");
   command.add_option("bundle", arguments->name, "The folder that a finding named")->required();
   add_device_options(command, *arguments);
-  add_write_option(command, *arguments);
+  add_permission_options(command, *arguments);
   add_report_options(command, *arguments);
   command.callback([&action, arguments] {
     action = [arguments] {
@@ -90,8 +91,7 @@ void add_replay(CLI::App& app, Action& action) {
         if (!bundle.scenario.script) return Suite{{bundle.scenario}, options};
         announce(*bundle.scenario.script);
         return script_suite(
-            {*bundle.scenario.script, arguments->out, "", bundle.scenario.source.model, arguments->allow_write},
-            options);
+            {*bundle.scenario.script, arguments->out, "", bundle.scenario.source.model, arguments->allowed}, options);
       });
     };
   });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "os/descriptor.h"
+#include "os/fence/refusal.h"
 #include "protocol/observation.h"
 #include "supervisor/diagnose/finding.h"
 #include "supervisor/input/scenario.h"
@@ -97,6 +98,7 @@ struct Results {
   int world = 1;
   int64_t seed = 0;
   FileChanges files;  // by a script
+  std::vector<RefusedSend> refused;
   int not_run = 0;
   bool interrupted = false;
   std::string error;  // that ended the whole run

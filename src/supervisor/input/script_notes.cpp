@@ -14,10 +14,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RootNote, step, gpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PiecesNote, step, names, elements, declared, constant, is_declared,
                                                 data_ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayoutNote, step, names, elements, targets, places, guessed, groups)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GatheredRnnNote, step, name, flattens, moved, weights)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OwnSaveNote, step, path, elements)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(UpdateNote, step, rates, stale, loss, names, sizes, weights, gradients,
-                                                pieces, optimizers)
+                                                pieces, optimizers, time)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CutNote, step, rows, stride)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PassNote, step, dataset, number)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OrderNote, step, dataset, number, length, size, shortened, indices)
@@ -34,7 +33,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LoadNote, step, module, tensors,
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TextNote, step, text, evaluates)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LinesNote, step, file, statements, ran)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TrailNote, step, kind)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EndNote, step, rank, stopped, torch, message, hidden)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EndNote, step, rank, stopped, torch, message, hidden, raised_at,
+                                                line_began, last_model_call, is_refused_connection, is_after_training)
 
 namespace {
 
@@ -58,7 +58,6 @@ RankNotes read_notes(const std::filesystem::path& journal) {
                                                          {"root", into(&RankNotes::roots)},
                                                          {"pieces", into(&RankNotes::pieces)},
                                                          {"layout", into(&RankNotes::layouts)},
-                                                         {"gathered_rnn", into(&RankNotes::gathered_rnns)},
                                                          {"own_save", into(&RankNotes::own_saves)},
                                                          {"update", into(&RankNotes::updates)},
                                                          {"backward_site", into(&RankNotes::backwards)},

@@ -53,14 +53,6 @@ struct LayoutNote : Note {
   std::vector<std::pair<int, int>> groups;    // of the rank that notes it
 };
 
-// A call of a recurrent layer whose weights FSDP2 has gathered.
-struct GatheredRnnNote : Note {
-  std::string name;
-  bool flattens = false;  // on a card
-  bool moved = false;     // its weights, as the call began
-  std::vector<uint64_t> weights;
-};
-
 // A file with all that this rank has of the model.
 struct OwnSaveNote : Note {
   std::string path;
@@ -78,6 +70,7 @@ struct UpdateNote : Note {
   std::vector<uint64_t> gradients;
   std::vector<uint64_t> pieces;  // digests, in the order of the PiecesNote
   int optimizers = 0;
+  double time = 0;  // by the monotonic clock
 
   int64_t count_weights() const { return std::reduce(sizes.begin(), sizes.end()); }
 };
@@ -186,6 +179,12 @@ struct EndNote : Note {
   std::string torch;
   std::string message;              // of a failure
   std::vector<std::string> hidden;  // libraries
+  // Of an exception. Times are by the monotonic clock.
+  double raised_at = 0;
+  double line_began = 0;  // the user's line that raised it, or the model's last call if that began later
+  double last_model_call = 0;
+  bool is_refused_connection = false;  // or it was raised while one was handled
+  bool is_after_training = false;      // outside every loop around the last update
 };
 
 struct RankNotes {
@@ -194,7 +193,6 @@ struct RankNotes {
   std::vector<RootNote> roots;
   std::vector<PiecesNote> pieces;
   std::vector<LayoutNote> layouts;
-  std::vector<GatheredRnnNote> gathered_rnns;
   std::vector<OwnSaveNote> own_saves;
   std::vector<UpdateNote> updates;
   std::vector<Note> backwards, clips, schedules, joins, saves, enlarged, evaluated_in;

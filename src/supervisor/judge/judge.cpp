@@ -62,6 +62,8 @@ Trial Judge::reference_for(const Trial& trial, Against against) const {
   for (const RepairKind& setting : {repair::kFindUnused, repair::kStaticGraph, repair::kNoReentry}) {
     if (is_script() && trial.has(setting)) reference.repairs.insert(setting);
   }
+  // It shards its model there too, and flattening could cut a layer off from its updates.
+  if (is_script() && trial.traits().shards_weights) reference.repairs.insert(repair::kNoFlattening);
   if (against == Against::series) {
     reference.wrapping = Wrapping::series;
     reference.devices = gpus_for_study(trial);

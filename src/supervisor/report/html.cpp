@@ -110,6 +110,8 @@ std::string format_html(const Results& results, const DoctorReport* report) {
   }
   for (const std::string& line : describe_files(results.files))
     body += fmt::format("<p class=\"card\">Files: {}</p>\n", markup_text(line));
+  for (const std::string& line : describe_refusals(results))
+    body += fmt::format("<p class=\"card\">Network: {}</p>\n", markup_text(line));
   const std::string summary = report != nullptr ? format_doctor_summary(*report) : format_summary(results);
   return fmt::format(fmt::runtime(kHtmlPage), fmt::arg("summary", first_line(summary)), fmt::arg("style", kStyleSheet),
                      fmt::arg("setting", html_setting(results)), fmt::arg("body", body));

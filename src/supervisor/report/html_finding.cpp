@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "os/shell_words.h"
 #include "supervisor/report/diff.h"
 #include "supervisor/report/html_parts.h"
 #include "supervisor/report/markup.h"

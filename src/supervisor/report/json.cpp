@@ -118,10 +118,14 @@ std::string format_json(const Results& results) {
   for (const auto& [path, kept_at] : results.files.written)
     written.push_back({{"path", path}, {"kept_at", or_null(kept_at)}});
   if (!scenarios.empty()) scenarios.back()["files_written"] = written;
+  Json refused = Json::array();
+  for (const RefusedSend& one : results.refused)
+    refused.push_back({{"what", one.what}, {"server", or_null(one.server)}, {"message", to_string(one)}});
   const Json report{{"format", kReportFormat},         {"exit_status", results.exit_status()},
                     {"error", or_null(results.error)}, {"seed", results.seed},
                     {"environment", environment},      {"scenarios", scenarios},
-                    {"files_written", written},        {"files_removed", results.files.removed}};
+                    {"files_written", written},        {"files_removed", results.files.removed},
+                    {"network_refused", refused}};
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <ranges>
 
+#include "os/shell_words.h"
 #include "supervisor/judge/wording.h"
 #include "supervisor/report/annotations.h"
 #include "supervisor/report/diff.h"
@@ -214,9 +215,22 @@ std::vector<std::string> describe_files(const FileChanges& files) {
   for (const auto& [path, kept_at] : files.written) (kept_at.empty() ? cached : diverted).push_back(path);
   std::vector<std::string> lines;
   if (!diverted.empty())
-    lines.push_back(fmt::format("the script's writes went to {}/: {}", short_path(files.folder), some_of(diverted)));
+    lines.push_back(fmt::format("the script's writes went to {}/ ({}{}): {}", short_path(files.folder),
+                                format_bytes(files.bytes),
+                                files.folders_replaced > 0 ? ", in place of the last check's" : "", some_of(diverted)));
   if (!files.removed.empty()) lines.push_back("what it removed is still there: " + some_of(files.removed));
   if (!cached.empty()) lines.push_back("caches gained " + counted(std::ssize(cached), "file"));
+  return lines;
+}
+
+std::vector<std::string> describe_refusals(const Results& results) {
+  constexpr size_t kMostShown = 8;
+  std::vector<std::string> lines;
+  for (const RefusedSend& refused : results.refused | std::views::take(kMostShown) | std::views::reverse) {
+    if (!results.error.starts_with(to_string(refused))) lines.push_back(to_string(refused));
+  }
+  if (results.refused.size() > kMostShown)
+    lines.push_back(fmt::format("and {} more, which --json lists", results.refused.size() - kMostShown));
   return lines;
 }
 
@@ -248,6 +262,8 @@ void Terminal::finish(const Results& results) {
   if (!results.error.empty()) put(fmt::format("dpcheck: {}\n", indented(results.error, 2)), stderr);
   for (const std::string& line : describe_files(results.files))
     put(fmt::format("files: {}\n", indented(line, 7)), stdout);
+  for (const std::string& line : describe_refusals(results))
+    put(fmt::format("network: {}\n", indented(line, 9)), stdout);
   const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - began_;
   if (results.scenarios.size() > 1) put(fmt::format("time: {:.1f} s in all\n", waited.count()), stdout);
   put(format_annotations(results) + format_summary(results), stdout);

@@ -23,6 +23,8 @@ std::string format_finding(const Finding& finding, bool colour);
 std::string format_scenario(const ScenarioResult& result, bool colour);
 
 std::vector<std::string> describe_files(const FileChanges& files);
+// But for the one that the error names.
+std::vector<std::string> describe_refusals(const Results& results);
 // `N passed, N failed`. What could not be checked counts as skipped.
 std::string format_summary(const Results& results);
 

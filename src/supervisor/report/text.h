@@ -15,9 +15,6 @@ std::string printable(const std::string& text);
 // Relative to the working folder if it lies inside it.
 std::string short_path(const std::string& path);
 
-// As one word for a shell.
-std::string shell_quoted(const std::string& word);
-
 // Those of the lines `first` to `last` that can be read.
 std::vector<std::string> source_lines(const std::string& path, int first, int last);
 

@@ -22,11 +22,13 @@ std::string normal(const fs::path& path) {
   return resolved.has_filename() ? resolved : resolved.parent_path();
 }
 
-bool can_trace(const std::vector<std::string>& open) {
+bool can_trace(const Permissions& allowed) {
+  FenceLayout wanted{.servers = allowed.servers};
+  std::ranges::transform(allowed.files, std::back_inserter(wanted.open), normal);
   const std::string obstacle = fence_obstacle();
-  if (!obstacle.empty() && std::ranges::none_of(open, [](const std::string& path) { return normal(path) == "/"; })) {
-    throw CannotCheck("the script was not started, because your files could not be protected from it: " + obstacle +
-                      ". To let it change them, as it would without dpcheck, use --allow-write /");
+  if (!obstacle.empty() && !(wanted.opens_all_files() && wanted.opens_network())) {
+    throw CannotCheck("the script was not started, because your files and servers could not be protected from it: " +
+                      obstacle + ". To run it unprotected, several times, use --allow-write / --allow-network '*'");
   }
   return obstacle.empty();
 }
@@ -51,21 +53,23 @@ std::vector<std::string> keeper_command() {
   return {fs::read_symlink("/proc/self/exe"), "keep", std::to_string(getpid()), ""};
 }
 
-Fence::Fence(const fs::path& out, std::string name, const std::vector<std::string>& open)
+Fence::Fence(const fs::path& out, std::string name, const Permissions& allowed)
     : out_(normal(out)),
       name_(std::move(name)),
-      is_traced_(can_trace(open)),
+      is_traced_(can_trace(allowed)),
       had_out_(fs::exists(out_)),
       scratch_(fastest_folder()),
       staging_(out_ / kStaging, {out_ / kStaging, had_out_ ? out_ / kStaging : out_}),
-      layout_{scratch_.path(), staging_.path()} {
-  std::ranges::transform(open, std::back_inserter(layout_.open), normal);
+      layout_{.scratch = scratch_.path(), .written = staging_.path(), .servers = allowed.servers} {
+  std::ranges::transform(allowed.files, std::back_inserter(layout_.open), normal);
   layout_.save();
+  for (const std::string& folder : {layout_.refused_sends(), layout_.sockets()}) fs::create_directory(folder);
   reset();
 }
 
 void Fence::reset() const {
-  for (const std::string& layer : {layout_.marks(), layout_.written_in_memory(), layout_.written}) {
+  for (const std::string& layer :
+       {layout_.marks(), layout_.written_in_memory(), layout_.written, layout_.refused_sends()}) {
     if (fs::exists(layer)) empty_folder(layer);
   }
   fs::remove(layout_.refusals());
@@ -75,7 +79,7 @@ void Fence::reset() const {
   const FileView view(layout_);
   view.hide(scratch_.path());
   for (const fs::directory_entry& entry : fs::directory_iterator(out_)) {
-    if (entry.path().filename() == kStaging || is_folder_of_changes(entry.path())) view.hide(entry.path());
+    if (entry.path().filename() == kStaging || is_folder_of_changes(entry.path(), name_)) view.hide(entry.path());
   }
   if (!had_out_) view.hide(out_);
   for (const auto& [path, copy] : patched) {
@@ -110,7 +114,7 @@ std::string Fence::refusal() const {
 }
 
 FileChanges Fence::keep_changes(bool fill_caches) const {
-  return dpcheck::keep_changes(layout_, {out_, name_, working_folder_, fill_caches});
+  return dpcheck::keep_changes(layout_, {out_, name_, working_folder_, fill_caches, began_});
 }
 
 }  // namespace dpcheck

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "os/fence/layout.h"
+#include "os/fence/refusal.h"
 #include "os/temporary_folder.h"
 #include "supervisor/workers/file_changes.h"
 
@@ -15,13 +16,18 @@ std::vector<std::string> keeper_command();
 // By a file's path, the file that holds its new content.
 using PatchedFiles = std::map<std::string, std::string>;
 
+// What a script may really change and reach.
+struct Permissions {
+  std::vector<std::string> files;
+  std::vector<std::string> servers;
+};
+
 class Fence {
  public:
-  // What is written lies under `out` from the start, so that keeping it costs no copy. `open` may really be changed.
-  // Throws CannotCheck if the system allows no fence, unless everything is open.
-  Fence(const std::filesystem::path& out, std::string name, const std::vector<std::string>& open);
+  // What is written lies under `out` from the start, so that keeping it costs no copy.
+  // Throws CannotCheck if the system allows no fence, unless everything is allowed.
+  Fence(const std::filesystem::path& out, std::string name, const Permissions& allowed);
 
-  bool is_traced() const { return is_traced_; }
   bool keeps_all_files() const { return is_traced_ && layout_.open.empty(); }
   // The start of a command line that runs inside.
   std::vector<std::string> command() const;
@@ -39,6 +45,8 @@ class Fence {
   void reset() const;
   // Why a process was refused something that it needs, or nothing.
   std::string refusal() const;
+  // What processes could not send, since the last reset.
+  std::vector<RefusedSend> refused_sends() const { return read_refusals(layout_.refused_sends()); }
 
   // Moves what was written to its lasting place. With `fill_caches`, a cache's new files go to the cache itself.
   FileChanges keep_changes(bool fill_caches) const;
@@ -47,6 +55,7 @@ class Fence {
   std::filesystem::path out_;
   std::string name_;
   std::filesystem::path working_folder_ = std::filesystem::current_path();
+  std::filesystem::file_time_type began_ = std::filesystem::file_time_type::clock::now();
   bool is_traced_;
   bool had_out_;
   TemporaryFolder scratch_;

@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <regex>
+#include <set>
 
 #include "protocol/request.h"
 
@@ -14,6 +16,34 @@ namespace dpcheck {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kSeal = ".dpcheck-seal";
+
+// NAME-files, NAME-files-2 and so on.
+bool is_named_for(const fs::path& folder, const std::string& name) {
+  const std::string own = folder.filename();
+  return own.starts_with(name) && std::regex_match(own.substr(name.size()), std::regex(R"(-files(-\d+)?)"));
+}
+
+// It changes with any file's name, content, attributes or number of links.
+std::string describe_tree(const fs::path& folder) {
+  std::string text = folder.filename();
+  for (const fs::path& path : std::set<fs::path>(fs::recursive_directory_iterator(folder), {})) {
+    struct stat status{};
+    if (path == folder / kSeal || lstat(path.c_str(), &status) != 0) continue;
+    text += fmt::format("\n{} {}.{} {}", status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec,
+                        path.lexically_relative(folder).string());
+  }
+  return text;
+}
+
+bool is_untouched(const fs::path& folder, fs::file_time_type before) try {
+  std::ifstream seal(folder / kSeal);
+  return !fs::is_symlink(folder) && seal && fs::last_write_time(folder / kSeal) < before &&
+         std::string(std::istreambuf_iterator<char>(seal), {}) == describe_tree(folder);
+} catch (const fs::filesystem_error&) {
+  return false;  // someone has changed its rights, or another check is removing it
+}
 
 // A folder that holds the user's work is no cache, whatever a variable says.
 std::vector<std::string> cache_folders(const fs::path& working_folder) {
@@ -88,13 +118,14 @@ class ChangeSorter {
       if (!move_file(copy, kept))
         throw CannotCheck(fmt::format("the script's {} could not be kept at {}", path.string(), kept.string()));
       changes_.written.push_back({path, kept});
+      if (!fs::is_symlink(kept)) changes_.bytes += static_cast<int64_t>(fs::file_size(kept));
     }
   }
 
   void note_removal(const fs::path& path) {
     const bool is_ours = path == layout_.scratch || path == keeping_.out ||
                          path == fs::path(layout_.written).parent_path() ||
-                         (path.parent_path() == keeping_.out && is_folder_of_changes(path));
+                         (path.parent_path() == keeping_.out && is_folder_of_changes(path, keeping_.name));
     if (!is_ours && !(is_cached(path) && path.extension() == ".lock")) changes_.removed.push_back(path);
   }
 
@@ -112,7 +143,17 @@ class ChangeSorter {
            (path.parent_path() == kSharedMemory && std::regex_match(path.filename().string(), segment));
   }
 
+  void remove_earlier_folders() {
+    for (const fs::path& earlier : std::vector<fs::path>(fs::directory_iterator(keeping_.out), {})) {
+      if (!is_named_for(earlier, keeping_.name) || !is_untouched(earlier, keeping_.began)) continue;
+      std::error_code stays;
+      fs::remove_all(earlier, stays);
+      changes_.folders_replaced += stays ? 0 : 1;
+    }
+  }
+
   fs::path folder() {
+    if (changes_.folder.empty()) remove_earlier_folders();
     for (int number = 1; changes_.folder.empty(); ++number) {
       const fs::path place = keeping_.out / (keeping_.name + "-files" + (number > 1 ? fmt::format("-{}", number) : ""));
       if (!fs::exists(fs::symlink_status(place)) && fs::create_directory(place)) changes_.folder = place;
@@ -128,8 +169,9 @@ class ChangeSorter {
 
 }  // namespace
 
-bool is_folder_of_changes(const fs::path& path) {
-  return std::regex_match(path.filename().string(), std::regex(R"(.*-files(-\d+)?)"));
+bool is_folder_of_changes(const fs::path& path, const std::string& name) {
+  std::error_code unreadable;
+  return is_named_for(path, name) || fs::exists(path / kSeal, unreadable);
 }
 
 FileChanges keep_changes(const FenceLayout& layout, const Keeping& keeping) {
@@ -141,6 +183,7 @@ FileChanges keep_changes(const FenceLayout& layout, const Keeping& keeping) {
     for (const fs::path& copy : files_below(root)) sorter.keep(copy, seen / copy.lexically_relative(root));
   }
   FileChanges changes = sorter.changes();
+  if (!changes.folder.empty()) std::ofstream(fs::path(changes.folder) / kSeal) << describe_tree(changes.folder);
   std::erase_if(changes.removed, [&](const std::string& path) {
     return std::ranges::count(changes.written, path, &WrittenFile::path) > 0;
   });

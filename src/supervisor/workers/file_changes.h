@@ -14,6 +14,8 @@ struct FileChanges {
   std::vector<WrittenFile> written;
   std::vector<std::string> removed;  // as far as the script could tell
   std::string folder;                // that holds what was written
+  int64_t bytes = 0;                 // in that folder
+  int folders_replaced = 0;          // of earlier checks
 };
 
 struct Keeping {
@@ -21,11 +23,14 @@ struct Keeping {
   std::string name;
   std::filesystem::path working_folder;  // what lies in it keeps its relative path
   bool fill_caches = false;
+  std::filesystem::file_time_type began;  // a folder that is newer belongs to a check that ran beside this one
 };
 
+// If there is something to keep, it takes the place of what earlier checks of the script kept, unless the user has
+// touched that.
 FileChanges keep_changes(const FenceLayout& layout, const Keeping& keeping);
 
-// Whether it has the name that keep_changes() gives: NAME-files, NAME-files-2 and so on.
-bool is_folder_of_changes(const std::filesystem::path& path);
+// Whether keep_changes() has made it, for the script `name` or for another.
+bool is_folder_of_changes(const std::filesystem::path& path, const std::string& name);
 
 }  // namespace dpcheck

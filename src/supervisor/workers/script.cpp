@@ -13,6 +13,7 @@
 #include <set>
 #include <sstream>
 #include <thread>
+#include <utility>
 
 #include "os/fence/keeper.h"
 #include "os/host.h"
@@ -130,9 +131,11 @@ class Keepers {
   Keepers() = default;
   Keepers(const Keepers&) = delete;
   Keepers& operator=(const Keepers&) = delete;
-  ~Keepers() {
+  ~Keepers() { end(); }
+
+  void end() {
     send(kEndScriptSignal);
-    for (const pid_t keeper : running_) TEMP_FAILURE_RETRY(waitpid(keeper, nullptr, 0));
+    for (const pid_t keeper : std::exchange(running_, {})) TEMP_FAILURE_RETRY(waitpid(keeper, nullptr, 0));
   }
 
   void start(Spawn child) { running_.insert(spawn(std::move(child))); }
@@ -214,12 +217,17 @@ ScriptEnding run_script(const Script& script, const Fence* fence) {
     if (script.processes > 1) variables.emplace_back("OMP_NUM_THREADS=1");
     keepers.start({command, variables, script.is_unseen ? no_streams() : std::map<int, Descriptor>()});
   }
-  const ScriptEnding ending = wait_for(
-      keepers, ScriptWatch(script.folder.empty() ? "" : script.folder / "states", script.timeout, script.longest), [&] {
+  ScriptEnding ending = wait_for(
+      keepers,
+      ScriptWatch(script.folder.empty() ? "" : script.folder / "states", fence, script.timeout, script.longest), [&] {
         const std::string why = first_line_of(notes / "refusals");
         return why.empty() && fence != nullptr ? fence->refusal() : why;
       });
-  if (fence != nullptr) fence->start_python_with("");
+  keepers.end();
+  if (fence != nullptr) {
+    fence->start_python_with("");
+    ending.refused = fence->refused_sends();
+  }
   const std::string lacking = first_line_of(notes / "lacking");
   if (ending.status != 0 && ending.status != 130 && !lacking.empty())
     throw CannotCheck("virtual GPUs cannot provide " + lacking + "; this script needs real ones");

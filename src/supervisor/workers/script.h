@@ -33,6 +33,7 @@ struct Script {
 struct ScriptEnding {
   int status = 0;  // of the first process that fails
   bool stalled = false;
+  std::vector<RefusedSend> refused;  // the latest first
 };
 
 // Leaves no descendant behind. Without a fence, the script changes files as it would by itself.

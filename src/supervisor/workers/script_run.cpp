@@ -8,6 +8,7 @@
 #include <set>
 
 #include "protocol/wire.h"
+#include "supervisor/workers/refused_run.h"
 
 namespace dpcheck {
 namespace {
@@ -86,7 +87,12 @@ ScriptRun read_script_run(const std::filesystem::path& folder, const ScriptEndin
     throw CannotCheck("virtual GPUs cannot provide " + failure->message + "; this script needs real ones");
   if (!failure) failure = std::move(aside);
   if (!failure && (ending.stalled || ending.status != 0)) failure = failure_of_ending(ending, *notes, failed);
-  if (!complete && !failure) throw CannotCheck("a process of the script ended without its reply, as after `os._exit`");
+  if (failure && was_refused_after_training(*failure, ending, *notes, failed)) {
+    read.refused_at = std::exchange(failure, std::nullopt);
+    for (Observation& rank : read.run.ranks) rank.failure.reset();
+  }
+  if (!complete && !failure && !read.refused_at)
+    throw CannotCheck("a process of the script ended without its reply, as after `os._exit`");
   if (!complete) read.run.ranks = {}, read.run.records = {};
   read.run.notes = notes;
   return read;

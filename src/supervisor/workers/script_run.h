@@ -11,6 +11,7 @@ struct ScriptRun {
   Reply reply;  // of rank 0
   Descriptor record;
   std::vector<MeetingNote> meetings;  // that never came about
+  std::optional<Failure> refused_at;  // where a refusal has ended it, after its training
 };
 
 // Throws CannotCheck if the run ended through no fault of the script's.

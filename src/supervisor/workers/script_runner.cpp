@@ -78,17 +78,19 @@ ScriptRunner::ScriptRunner(Cluster& cluster, Script script, ScriptSettings setti
   first_.run.notes = std::make_shared<std::vector<RankNotes>>();
 }
 
-const ScriptRun& ScriptRunner::watch(FileChanges& files) {
+const ScriptRun& ScriptRunner::watch(FileChanges& files, std::vector<RefusedSend>& refused) {
   const WorkingFolder there(settings_.working_folder);
-  Fence own(settings_.out, settings_.name, settings_.allow_write);
+  Fence own(settings_.out, settings_.name, settings_.allowed);
   own.open(shared_->runs.path());
   const auto began = std::chrono::steady_clock::now();
   try {
     first_ = run_in(own, Run{watched_}, watched_);
   } catch (...) {
+    refused = own.refused_sends();
     files = own.keep_changes(!interrupted());  // a download that was cut short must not reach a cache
     throw;
   }
+  refused = own.refused_sends();
   files = own.keep_changes(true);
   script_.longest = script_.timeout.value_or(0) + 120 +
                     20 * std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
@@ -129,9 +131,10 @@ void ScriptRunner::watch_again(const Repair& repair, int steps) {
 const Fence& ScriptRunner::fence() {
   if (!shared_->fence) {
     // What may really be changed has been changed once, and that is enough.
-    std::vector<std::string> open = settings_.allow_write;
-    std::erase_if(open, [](const std::string& path) { return std::filesystem::path(path).lexically_normal() != "/"; });
-    shared_->fence.emplace(settings_.out, settings_.name, open).open(shared_->runs.path());
+    Permissions allowed = settings_.allowed;
+    std::erase_if(allowed.files,
+                  [](const std::string& path) { return std::filesystem::path(path).lexically_normal() != "/"; });
+    shared_->fence.emplace(settings_.out, settings_.name, allowed).open(shared_->runs.path());
   }
   shared_->fence->patched = patched_;
   return *shared_->fence;

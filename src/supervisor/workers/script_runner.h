@@ -17,7 +17,7 @@ struct ScriptSettings {
   std::filesystem::path working_folder;
   std::filesystem::path out;
   std::string name;
-  std::vector<std::string> allow_write;
+  Permissions allowed;
   bool thorough = false;
 };
 
@@ -27,8 +27,8 @@ class ScriptRunner final : public TrialRunner {
   // One that has seen no run. It borrows the fence and the fork servers, so only one of the two may be at work.
   std::unique_ptr<ScriptRunner> start_afresh() const;
 
-  // The run that the user sees, whose files are kept in `files` however it ends.
-  const ScriptRun& watch(FileChanges& files);
+  // The run that the user sees, whose files and refusals are listed however it ends.
+  const ScriptRun& watch(FileChanges& files, std::vector<RefusedSend>& refused);
   // The first run of a script with edits.
   const ScriptRun& watch_unseen();
   // Makes that run again, unseen and with this repair, for `steps` updates if given. It then takes the first's place.

@@ -16,8 +16,22 @@ constexpr double kIdleRanks = 8;      // every rank waits for another, and none 
 constexpr double kIdleMeeting = 30;   // a late rank may be fetching something
 constexpr double kIdleAlone = 120;    // it may be fetching something
 constexpr double kLongestCall = 600;  // NCCL keeps a core busy while it waits
+constexpr double kRetrying = 30;
 
 }  // namespace
+
+// A script may wait for its server for ever. One that works, with a thread beside it that retries, is left alone.
+bool ScriptWatch::keeps_being_refused() {
+  const double period = timeout_.value_or(kRetrying);
+  const Clock::time_point now = Clock::now();
+  if (fence_ == nullptr || std::chrono::duration<double>(now - std::max(sampled_, changed_)).count() < period)
+    return false;
+  const double used = cpu_seconds_of_tree(getpid()) - cpu_seconds_of(getpid()).value_or(0);
+  const double share = (used - std::exchange(sampled_cpu_seconds_, used)) /
+                       std::chrono::duration<double>(now - std::exchange(sampled_, now)).count();
+  const std::vector<RefusedSend> refused = fence_->refused_sends();
+  return !refused.empty() && refused.front().time > monotonic_seconds() - period && std::abs(share) < 0.02;
+}
 
 ScriptWatch::State ScriptWatch::look() {
   if (folder_.empty()) return State::running;
@@ -47,6 +61,7 @@ ScriptWatch::State ScriptWatch::look() {
     return stopped == std::ssize(letters) || idle > kIdleRanks || unchanged > kTimeForLastRank ? State::stopped
                                                                                                : State::running;
   if (longest_ && std::chrono::duration<double>(now - began_).count() > *longest_) return State::stalled;
+  if (keeps_being_refused()) return State::stalled;
   if (letters.empty() || letters.find('r') != std::string::npos) return State::running;
   const double patience = meeting ? kIdleMeeting : letters.size() > 1 ? kIdleRanks : kIdleAlone;
   const bool stalled = timeout_ ? unchanged > *timeout_ : unchanged > kLongestCall || idle > patience;

@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <optional>
 
+#include "supervisor/workers/fence.h"
+
 namespace dpcheck {
 
 // Each process that takes part keeps one letter in FOLDER/PID: it runs, waits in torch, waits to meet
@@ -13,15 +15,19 @@ class ScriptWatch {
  public:
   enum class State { running, stopped, stalled };
 
-  ScriptWatch(std::filesystem::path folder, std::optional<double> timeout, std::optional<double> longest)
-      : folder_(std::move(folder)), timeout_(timeout), longest_(longest) {}
+  ScriptWatch(std::filesystem::path folder, const Fence* fence, std::optional<double> timeout,
+              std::optional<double> longest)
+      : folder_(std::move(folder)), fence_(fence), timeout_(timeout), longest_(longest) {}
 
   State look();
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  bool keeps_being_refused();
+
   std::filesystem::path folder_;
+  const Fence* fence_;
   std::optional<double> timeout_;
   std::optional<double> longest_;
   std::string last_states_;
@@ -29,6 +35,8 @@ class ScriptWatch {
   Clock::time_point began_ = Clock::now();
   Clock::time_point changed_ = Clock::now();
   Clock::time_point computed_ = Clock::now();
+  Clock::time_point sampled_ = Clock::now();
+  double sampled_cpu_seconds_ = 0;
 };
 
 }  // namespace dpcheck

@@ -4,6 +4,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/dropout.h>
+#include <ATen/ops/empty.h>
 
 #include <algorithm>
 #include <vector>
@@ -94,9 +95,10 @@ void recur(const c10::OperatorHandle& op, Stack* stack) {
 
   const bool cudnn = uses_cudnn(layers.input);
   // flatten_parameters() has put a module's own weights in one buffer, and autocast casts into one. A DataParallel
-  // replica's weights are separate tensors.
+  // replica's weights are separate tensors, unless it flattens them too.
   const bool autocast = at::autocast::is_autocast_enabled(c10::kCUDA);
-  const bool gathers_weights = cudnn && !autocast && !std::ranges::all_of(layers.weights, &Tensor::is_leaf);
+  const bool is_flat = layers.weights.front().is_alias_of(layers.weights.back());
+  const bool gathers_weights = cudnn && !autocast && !is_flat && !std::ranges::all_of(layers.weights, &Tensor::is_leaf);
   if (autocast) {
     const at::ScalarType narrow = cudnn ? cudnn_autocast_dtype() : at::autocast::get_autocast_dtype(c10::kCUDA);
     layers.transform([narrow](const Tensor& tensor) { return at::autocast::cached_cast(narrow, tensor, c10::kCUDA); });
@@ -126,9 +128,25 @@ void recur(const c10::OperatorHandle& op, Stack* stack) {
   forbid_double_backward(layers.operands());
 }
 
+// As cuDNN does, it copies the weights into one new buffer, and makes each of them a view of that.
+void flatten_weights(const c10::OperatorHandle& op, Stack* stack) {
+  const Tensors weights = torch::jit::pop(*stack, op.schema().arguments().size()).front().toTensorVector();
+  int64_t elements = 0;
+  for (const Tensor& weight : weights) elements += weight.numel();
+  const Tensor buffer = at::empty({elements}, weights.at(0).options());
+  int64_t start = 0;
+  for (const Tensor& weight : weights) {
+    weight.set_(buffer.narrow(0, start, weight.numel()).view_as(weight).copy_(weight));
+    start += weight.numel();
+  }
+  stack->emplace_back(buffer);
+}
+
 }  // namespace
 
 void install_rnn() {
+  register_kernel({"aten::_cudnn_rnn_flatten_weight", ""}, c10::DispatchKey::CUDA,
+                  c10::KernelFunction::makeFromBoxedFunction<&flatten_weights>());
   for (const char* name : rnn_operators) {
     for (const char* form : {"input", "data"}) {
       // Inference mode skips the autograd key.

@@ -21,7 +21,8 @@ CONTAINER = [
 class Project:
     def __init__(self, command, root, launcher):
         self.root, self.folder, self.home = root, root / "work", root / "home"
-        self._start = [*launcher, command, "exec", "--devices", "virtual", "--json", root / "report.json"]
+        self.launcher = launcher
+        self._start = [command, "exec", "--devices", "virtual", "--json", root / "report.json"]
         for folder in (self.folder, self.home, root / "tmp"):
             folder.mkdir()
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -51,7 +52,9 @@ class Project:
 
     def start(self, *words, cwd="."):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        return subprocess.Popen([*self._start, *words], cwd=self.folder / cwd, env=self.env, text=True, **streams)
+        return subprocess.Popen(
+            [*self.launcher, *self._start, *words], cwd=self.folder / cwd, env=self.env, text=True, **streams
+        )
 
     def run(self, *words, cwd="."):
         """The exit status. It leaves `text`, `report`, and the relative paths `written` and `removed`."""

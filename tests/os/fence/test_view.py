@@ -1,6 +1,8 @@
 """Inside the fence, programs see what they would without it, and nothing that existed changes."""
 
+import fcntl
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -115,9 +117,78 @@ def test_two_runs_at_once_and_a_later_one_do_not_meet(project):
     assert project.text.startswith("0\n")
 
 
+def inode_flags(path):
+    return subprocess.run(["lsattr", path], capture_output=True, text=True).stdout
+
+
+def test_rare_calls_do_what_they_would(project):
+    project.add_trap("rare_calls")
+    project.add({name: f"{name} is mine" for name in [*"abcdefghij", "lock"]})
+    os.setxattr(project.folder / "e", "user.tag", b"mine")
+    before = project.state(), inode_flags(project.folder / "j"), os.listxattr(project.folder / "f")
+    holding_lock = ["flock", "lock", sys.executable, "train.py"]
+    wanted = plainly(project, *holding_lock)
+    with open(project.folder / "lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        project.run("train.py")
+    assert ("lock_held_outside: excluded" in wanted, project.text.startswith(wanted)) == (True, True), project
+    assert (project.state(), inode_flags(project.folder / "j"), os.listxattr(project.folder / "f")) == before
+
+
+def test_attributes_that_are_set_through_a_reading_descriptor_go_to_a_copy(project):
+    project.add({"a": "mine"})
+    before = project.state()
+    changes = "os.fchmod(a, 0o600); os.utime(a, (1, 2)); os.setxattr(a, 'user.a', b'1'); os.fchown(a, -1, -1)"
+    look = "print(oct(os.stat('a').st_mode), os.stat('a').st_mtime, os.listxattr('a'))"
+    project.run(sys.executable, "-c", f"import os; a = os.open('a', os.O_RDONLY); {changes}; {look}")
+    assert (project.text.splitlines()[0], project.state()) == ("0o100600 2.0 ['user.a']", before)
+
+
+@pytest.mark.parametrize("call", ["flock", "lockf"])
+def test_a_lock_waits_for_a_program_outside(project, call):
+    project.add({"lock": ""})
+    program = f"import fcntl; f = open('lock', 'w'); print('waits', flush=True); fcntl.{call}(f, fcntl.LOCK_EX)"
+    with open(project.folder / "lock", "w") as lock:
+        getattr(fcntl, call)(lock, fcntl.LOCK_EX)
+        with project.start(sys.executable, "-c", program + "; print(open('turn').read())") as process:
+            assert process.stdout.readline() == "waits\n"
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.5)
+            project.add({"turn": "its turn"})
+            getattr(fcntl, call)(lock, fcntl.LOCK_UN)
+            assert process.stdout.readline() == "its turn\n"
+
+
+def test_only_the_newest_files_are_kept_unless_the_user_has_touched_them(project):
+    out = project.folder / "dpcheck-out"
+    for text in "one", "two":
+        project.run("sh", "-c", f"echo {text} >best.pt")
+    assert {str(path.relative_to(out)): path.read_text() for path in out.glob("*/best.pt")} == {
+        "sh-files/best.pt": "two\n"
+    }
+    assert "sh-files/ (4 B, in place of the last check's): best.pt" in project.text
+    for touch in (lambda kept: kept.write_text("TWO\n"), lambda kept: kept.with_name("notes").touch()):
+        touch(Path(project.written["best.pt"]))
+        project.run("sh", "-c", "echo new >best.pt")
+    project.run("sh", "-c", "echo nothing written")
+    assert sorted(path.name for path in out.iterdir()) == ["sh-files", "sh-files-2", "sh-files-3"]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+@pytest.mark.parametrize("sandbox", ["docker 20.10", "gvisor", "no seccomp"])
+def test_in_a_sandbox_it_works_or_says_why_not(project, sandbox):
+    project.add({"a": "mine"})
+    project.launcher = [sys.executable, Path(__file__).with_name("sandbox.py"), sandbox]
+    project.run("sh", "-c", "echo new >a; cat a; ls")
+    wanted = "dpcheck: the script was not started" if sandbox == "no seccomp" else "new\na\n"
+    assert (project.text.startswith(wanted), (project.folder / "a").read_text()) == (True, "mine"), project
+
+
 def test_where_nothing_can_be_traced_the_script_is_not_started(project, command):
     """What is traced already cannot be traced again."""
     project.run("env", command, "exec", "--devices=virtual", "sh", "-c", "echo started")
     assert ("could not be protected" in project.text, "started\n" in project.text) == (True, False), project
-    project.run("env", command, "exec", "--devices=virtual", "--allow-write=/", "sh", "-c", "echo started")
+    project.run(
+        "env", command, "exec", "--devices=virtual", "--allow-write=/", "--allow-network=*", "sh", "-c", "echo started"
+    )
     assert project.text.startswith("started\n")

@@ -59,16 +59,16 @@ def test_a_fault_is_named(execute, call):
     assert not marked or done.findings[0]["line"] in marked, done
 
 
-def test_a_layer_that_is_cut_off_from_its_updates_is_found(execute):
-    (finding,) = check(execute, "recurrent.py 2 moved").findings
-    assert (finding["code"], finding["subject"]) == ("update-mismatch", "1")
+@pytest.mark.parametrize("layer", ["LSTM", pytest.param("GRU", marks=pytest.mark.corpus)])
+def test_a_layer_that_is_cut_off_from_its_updates_is_found(execute, layer):
+    (finding,) = check(execute, f"recurrent.py 2 {layer}").findings
+    assert (finding["code"], finding["confirmed"]) == ("update-mismatch", True)
+    assert "flatten_parameters = lambda: None" in finding["fix"]
 
 
 @pytest.mark.corpus
-@pytest.mark.parametrize(("call", "warns"), [("recurrent.py 2", True), ("recurrent.py 2 unflattened", False)])
-def test_virtual_gpus_warn_of_what_cudnn_would_do_to_that_layer(execute, call, warns):
-    done = check(execute, call)
-    assert (done.status, "flatten_parameters = lambda: None" in done.stdout) == (0, warns), done
+def test_that_layer_passes_without_flattening(execute):
+    check(execute, "recurrent.py 2 LSTM unflattened").assert_passed()
 
 
 @pytest.mark.corpus

@@ -1,5 +1,6 @@
 #include "supervisor/report/text.h"
 
+#include "os/shell_words.h"
 #include "support.h"
 
 namespace dpcheck {

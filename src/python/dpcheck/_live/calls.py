@@ -17,9 +17,9 @@ from .. import virtual_gpu
 from .._subject import cards, errors, frames
 from .._subject.routing import RoutedModel
 from .._subject.wrappers import holds_wrapper
+from ..virtual_gpu._rebind import around
 from .leaves import tensors
 from .model import LiveModel, unwrapped
-from .patching import around
 from .pieces import local
 from .run import Run, here
 from .variables import Variables
@@ -220,6 +220,7 @@ class Calls:
         if self._inside or not run.active:
             return original()
         run.begin_steps()
+        run.progress.note_model_call()
         self._model.wrapper = wrapper
         self._prepare(wrapper.module, wrapper)
         for work in self.before_call:

@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from .._subject import frames
-from .patching import around
+from ..virtual_gpu._rebind import around
 from .run import Run, here
 
 _PREFIX = "module."

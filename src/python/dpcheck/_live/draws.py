@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from .._subject import frames
+from ..virtual_gpu._rebind import around
 from . import examples
 from .calls import Calls
-from .patching import around
 from .run import Run, Site, here
 
 _MOST_IN_A_STEP = 5000

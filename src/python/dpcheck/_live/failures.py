@@ -9,7 +9,7 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from .patching import around
+from ..virtual_gpu._rebind import around
 from .run import Run
 
 

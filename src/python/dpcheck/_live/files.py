@@ -17,11 +17,12 @@ from typing import Any
 import torch
 
 from .._subject import frames
+from ..virtual_gpu._rebind import around
 from .leaves import leaves
-from .patching import around, spy_on_writes
 from .ranks import Ranks
 from .run import Run, here
 from .shards import Shards
+from .writes import spy_on_writes
 
 _MOST_READS = 2000
 _MOST_DELAYS = 3

@@ -65,8 +65,11 @@ class Lines:
         self._ran.setdefault(frame.f_code, set())
         return self._trace
 
-    def _trace(self, frame: FrameType, event: str, _: Any) -> Any:
-        if event == "line":
+    def _trace(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "exception":
+            self._run.progress.note_exception(argument[1])
+        elif event == "line":
+            self._run.progress.note_line()
             self._ran[frame.f_code].add(frame.f_lineno)
             self.trail.append((frame.f_code, frame.f_lineno))
         return self._trace

@@ -16,9 +16,9 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
+from ..virtual_gpu._rebind import around
 from . import examples, samplers
 from .pace import Pace
-from .patching import around
 from .run import Run, Site, here
 from .sizes import Sizes
 from .updates import Updates

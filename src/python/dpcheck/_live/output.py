@@ -10,8 +10,9 @@ from typing import Any
 
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from .patching import around, spy_on_writes
+from ..virtual_gpu._rebind import around
 from .run import Run, here
+from .writes import spy_on_writes
 
 _MOST_WRITES = 5000
 _LONGEST_WRITE = 10_000

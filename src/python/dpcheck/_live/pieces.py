@@ -14,8 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from ..virtual_gpu._rebind import when_imported
-from .patching import around, around_everywhere
+from ..virtual_gpu._rebind import around, around_everywhere, when_imported
 from .run import Run
 
 _WRAPPERS = re.compile(r"\b(_fsdp_wrapped_module|_checkpoint_wrapped_module|_orig_mod)(\.|$)")

@@ -11,10 +11,9 @@ import torch
 import torch.distributed as dist
 from torch.distributed.algorithms.join import Join
 
-from ..virtual_gpu._rebind import when_imported
+from ..virtual_gpu._rebind import around, around_everywhere, when_imported
 from .lines import Lines
 from .pace import Pace
-from .patching import around, around_everywhere
 from .run import Run, here
 
 

@@ -18,6 +18,7 @@ from .._subject.routing import Settings
 from .._worker import load_extension
 from ..virtual_gpu import _libraries
 from .journal import Journal
+from .progress import Progress
 
 Site = list[Any] | None  # file, line, function, module
 
@@ -49,6 +50,7 @@ class Run:
         self.step = -1
         self.backwards = 0
         self.takes_part = False
+        self.progress = Progress()
         self.at_begin: list[Callable[[], None]] = []
         self.at_first_step: list[Callable[[], None]] = []
         self.at_finish: list[Callable[[], None]] = []
@@ -140,14 +142,17 @@ class Run:
         self.set_constant_draws(False)
         self.set_active(False)
         told = None if error is None else errors.explain(error, error.__traceback__)
+        raised = {} if error is None else self.progress.describe(error)
         if told is not None and not self.takes_part:
-            self.note("failed", message=told[1].decode(), site=site(told[3]))
+            self.note("failed", message=told[1].decode(), site=site(told[3]), **raised)
         if not self.takes_part:
             return
         for work in self.at_finish:
             work()
         version = torch.__version__.partition("+")[0]
-        self.note("finished", stopped=stopped, rank=self.rank, torch=version, hidden=sorted(_libraries.hidden))
+        self.note(
+            "finished", stopped=stopped, rank=self.rank, torch=version, hidden=sorted(_libraries.hidden), **raised
+        )
         self.engine.finish(told, stopped)
         if told is not None and not self.settings.first:
             self.journal.stop()

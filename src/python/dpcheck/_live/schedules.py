@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.optim import lr_scheduler
 
-from .patching import around
+from ..virtual_gpu._rebind import around
 from .run import Run, here
 
 

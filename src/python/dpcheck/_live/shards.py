@@ -13,7 +13,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from . import pieces
 from .pieces import Piece
-from .recurrent import ShardedRnns
 from .run import Run, here
 
 _MOST_BYTES = 1 << 30  # of all ranks, after the first weights
@@ -43,7 +42,6 @@ class Shards:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._wrappers = pieces.Wrappers(run)
-        self._rnns = ShardedRnns(run)
         self._root: nn.Module | None = None
         self._named: list[tuple[str, torch.Tensor]] = []  # nothing where each rank has the whole model
         self._computed_in = torch.float32
@@ -82,7 +80,6 @@ class Shards:
             self._find_layout()
         elif run.watches:
             self._note_pieces()
-            self._rnns.watch(root)
         elif run.trial.sharded:
             layout = _load(run.stored("layout"))
             run.engine.set_layout(layout)

@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import os
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -16,10 +17,9 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from ..virtual_gpu._rebind import rebind, when_imported
+from ..virtual_gpu._rebind import around, rebind, when_imported
 from .calls import Calls
 from .pace import Pace
-from .patching import around
 from .pieces import is_dtensor
 from .run import Run, here
 from .shards import Shards
@@ -238,7 +238,9 @@ class Updates:
             gradients=self._digests([one.grad for one in watched]),
             pieces=self._shards.digests(),
             optimizers=len(self._optimizers),
+            time=time.monotonic(),
         )
+        run.progress.note_update()
         unused = [
             name
             for root, wrapper in self._calls.called.items()

@@ -29,6 +29,7 @@ class FullySharded(nn.Module):
         self.device, self.device_ids = device, [device.index]
         self.whole = whole
         self._route = route
+        self._is_new = True
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         def call() -> Any:
@@ -56,6 +57,24 @@ class FullySharded(nn.Module):
 
     @torch.no_grad()
     def take_weights(self) -> None:
+        if self._is_new:
+            self._is_new = False
+            self._gather_earlier_weights()
+        self._fill()
+
+    def _gather_earlier_weights(self) -> None:
+        """A scenario's weights never change, so the model gets the past of one that has been called and then updated."""
+        self._fill()
+        for _, part in self._pairs():
+            if hasattr(part, "placements") and part.is_floating_point():
+                part.mul_(0.5)
+        for unit in self._units():
+            unit.unshard()
+        for layer in self.module.modules():
+            if isinstance(layer, nn.RNNBase):
+                layer._update_flat_weights()  # all that a call does to its weights
+
+    def _fill(self) -> None:
         distribute = importlib.import_module("torch.distributed.tensor").distribute_tensor
         for whole, part in self._pairs():
             is_cut = hasattr(part, "placements")

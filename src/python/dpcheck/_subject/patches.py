@@ -109,6 +109,11 @@ def _check_rnn_input(
     original(rnn, data.to(rnn._flat_weights[0].dtype) if casts else data, *rest)
 
 
+def _flatten(model: RoutedModel, original: Callable[..., Any], rnn: Any) -> None:
+    if "no_flattening" not in model.settings.repairs:
+        original(rnn)
+
+
 def _backward(model: RoutedModel, original: Callable[..., Any], tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     keeps_graph = any(args[1:3]) or kwargs.get("retain_graph") or kwargs.get("create_graph")
     if not frames.in_script and not keeps_graph and frames.owner(sys._getframe(2)) is not frames.Owner.DPCHECK:
@@ -135,6 +140,7 @@ def install(unseeded: Callable[[], int] = lambda: random.getrandbits(64)) -> Non
     _patch(nn.Module, "named_parameters", _named_parameters)
     _patch(nn.Module, "__setattr__", _set_attribute)
     _patch(nn.RNNBase, "check_input", _check_rnn_input)
+    _patch(nn.RNNBase, "flatten_parameters", _flatten)
     _patch(checkpoint.CheckpointFunction, "apply", _reenter)
     _patch(torch.Tensor, "backward", _backward)
     draws.install(unseeded)

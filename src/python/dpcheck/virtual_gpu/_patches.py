@@ -175,6 +175,7 @@ def _patch_libraries() -> None:
     major, minor, patch = _CUDNN_VERSION
     assign(cudnn.m, _init=_returning(True), version=_returning(major * 10000 + minor * 100 + patch))
     assign(cudnn.m, is_available=_returning(True))
+    assign(torch, _use_cudnn_rnn_flatten_weight=_returning(True))
     limit = {"value": 10}
     assign(
         _C,
@@ -246,6 +247,7 @@ def _patch_distributed() -> None:
 def _patch_cpu_only_build() -> None:
     assign(torch.backends.cuda, is_built=_returning(True))
     assign(torch.version, cuda="12.8")
+    assign(importlib.import_module("torch.backends.cudnn.rnn"), get_cudnn_mode=_returning(0))
     assign(torch.cuda, **_tensors.legacy_types())
     assign(torch.Tensor, type=_tensors.accepting_legacy_types(torch.Tensor.type))
     assign(torch, set_default_tensor_type=_tensors.refusing_legacy_default(torch.set_default_tensor_type))

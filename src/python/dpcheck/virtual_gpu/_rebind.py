@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.abc
 import importlib.util
 import sys
@@ -26,6 +27,24 @@ def rebind(owner: object, **values: object) -> None:
             for namespace in modules:
                 if namespace.get(name) is old:
                     namespace[name] = value
+
+
+def _wrapped(original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        return replacement(original, *args, **kwargs)
+
+    return patched
+
+
+def around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """`replacement` takes the original function, and then its arguments."""
+    setattr(owner, name, _wrapped(getattr(owner, name), replacement))
+
+
+def around_everywhere(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """Also where torch's other modules have imported it."""
+    rebind(owner, **{name: _wrapped(getattr(owner, name), replacement)})
 
 
 class _Watcher(importlib.abc.MetaPathFinder):
