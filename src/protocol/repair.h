@@ -43,8 +43,10 @@ inline constexpr RepairKind kDefaultShard{"default_shard"};      // in place of 
 inline constexpr RepairKind kSkipCollective{"skip_collective"};  // the one at `where`
 
 // The rest are for scripts. `subject` of kDeal says how the reference gets the ranks' batches: "joined" into one, in
-// "turns", only the "first" or "last" rank's, or joined on "every" rank. With "unsplit" it sees all GPUs, and uses one.
+// "turns", only the "first" or "last" rank's, or "interleaved" over its own ranks. With "unsplit" it sees all GPUs, and
+// uses one.
 inline constexpr RepairKind kDeal{"deal", true};
+inline constexpr RepairKind kOnRanks{"on_ranks", true};  // the reference has `subject` ranks in place of one GPU
 inline constexpr RepairKind kDealVariables{"deal_variables", true};  // also what the loop holds at the model's call
 inline constexpr RepairKind kMeanOfRanks{"mean_of_ranks", true};  // the reference's gradients are divided by `subject`
 inline constexpr RepairKind kNoClipping{"no_clipping", true};
@@ -58,9 +60,10 @@ inline constexpr RepairKind kHasten{"hasten", true};                     // afte
 inline constexpr RepairKind kEvenPasses{"even_passes"};                  // each pass is as short as any rank's
 inline constexpr RepairKind kDisjointRows{"disjoint_rows"};  // rank r takes the r-th part of each of rank 0's batches
 inline constexpr RepairKind kSetEpoch{"set_epoch"};
-inline constexpr RepairKind kOwnDraws{"own_draws"};              // at `where`, each rank draws other numbers
-inline constexpr RepairKind kSameRates{"same_rates"};            // every rank has the learning rates of rank 0
-inline constexpr RepairKind kSlowSchedule{"slow_schedule"};      // a scheduler heeds one call in `subject`
+inline constexpr RepairKind kOwnDraws{"own_draws"};          // at `where`, each rank draws other numbers
+inline constexpr RepairKind kSameModel{"same_model"};        // every rank has rank 0's weights in the model `subject`
+inline constexpr RepairKind kSameRates{"same_rates"};        // every rank has the learning rates of rank 0
+inline constexpr RepairKind kSlowSchedule{"slow_schedule"};  // a scheduler heeds one call in `subject`
 inline constexpr RepairKind kLiveParameters{"live_parameters"};  // an optimiser gets those that have gradients
 inline constexpr RepairKind kMatchKeys{"match_keys"};            // a state dict loses or gains its `module.` prefix
 inline constexpr RepairKind kOwnDevice{"own_device"};            // each rank starts on its GPU, and loads onto it

@@ -47,6 +47,14 @@ bool stays_parallel(const ScenarioResult& after, const ScenarioResult& before) {
   });
 }
 
+std::string lost_check(const ScenarioResult& after, const ScenarioResult& before) {
+  for (size_t i = 0; i < before.checks.all().size(); ++i) {
+    const Claim& check = after.checks.all()[i];
+    if (before.checks.all()[i].status == Claim::Status::held && check.status > Claim::Status::held) return check.name;
+  }
+  return "";
+}
+
 class PatchSearch {
  public:
   PatchSearch(const PatchTrials& trials, const Progress& progress, const ScenarioResult& original)
@@ -111,10 +119,10 @@ class PatchSearch {
 
   std::optional<Patch> finish(const Proposal& proposal, const ScenarioResult& after) {
     if (!stays_parallel(after, original_)) return std::nullopt;
-    const std::optional<bool> keeps = trials_.keeps_one_gpu(proposal.files);
-    if (keeps.value_or(false)) return proposal.patch;
-    obstacle = keeps ? "an edit passes the check, but changes what one GPU computes"
-                     : "an edit passes the check, but cannot be compared with the original on one GPU";
+    const std::string lost = lost_check(after, original_);
+    const std::string harm = lost.empty() ? trials_.find_harm(proposal.files) : "loses the check `" + lost + "`";
+    if (harm.empty()) return proposal.patch;
+    obstacle = "an edit passes the check, but " + harm;
     return std::nullopt;
   }
 

@@ -14,7 +14,7 @@ ScenarioFile ScenarioPatcher::inside_fence(ScenarioFile file, const PatchedFiles
   return file;
 }
 
-std::optional<bool> ScenarioPatcher::keeps_one_gpu(const ScenarioResult& result, const PatchedFiles& files) {
+std::string ScenarioPatcher::find_harm(const ScenarioResult& result, const PatchedFiles& files) {
   constexpr size_t kMostSteps = 3;
   WorkerPools pools;
   TrialRunner original(cluster_, pools, load_for(result.file, options_, 1), 0, options_.timeout);
@@ -29,10 +29,12 @@ std::optional<bool> ScenarioPatcher::keeps_one_gpu(const ScenarioResult& result,
       const TrialRun before = original.run(trial);
       if (before.failure) continue;
       const TrialRun after = patched.run(trial);
-      if (!after.failure) return compute_alike(original, before, after, trial, INT_MAX);
+      if (after.failure) continue;
+      const std::optional<bool> same = compute_alike(original, before, after, trial, INT_MAX);
+      return !same ? kCannotCompareSources : *same ? "" : kChangesOneGpu;
     }
   }
-  return std::nullopt;
+  return kCannotCompareSources;
 }
 
 void ScenarioPatcher::patch(int gpus_present, const Progress& progress, ScenarioResult& result) {
@@ -49,8 +51,7 @@ void ScenarioPatcher::patch(int gpus_present, const Progress& progress, Scenario
                           [](const std::string&) {});
   };
   const auto began = std::chrono::steady_clock::now();
-  find_patch({check, [&](const PatchedFiles& files) { return keeps_one_gpu(result, files); }}, options_, progress,
-             result);
+  find_patch({check, [&](const PatchedFiles& files) { return find_harm(result, files); }}, options_, progress, result);
   result.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
 }
 

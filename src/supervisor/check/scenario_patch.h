@@ -16,7 +16,7 @@ class ScenarioPatcher {
 
  private:
   ScenarioFile inside_fence(ScenarioFile file, const PatchedFiles& files);
-  std::optional<bool> keeps_one_gpu(const ScenarioResult& result, const PatchedFiles& files);
+  std::string find_harm(const ScenarioResult& result, const PatchedFiles& files);
 
   const Options& options_;
   Cluster& cluster_;

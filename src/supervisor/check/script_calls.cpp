@@ -101,8 +101,8 @@ void merge_findings(const ScenarioResult& replayed, const CapturedModel& model, 
 void merge_replay(const ScenarioResult& replayed, const CapturedModel& model, bool alone, ScenarioResult& result) {
   merge_findings(replayed, model, result);
   for (const std::string& doubt : replayed.doubts) {
-    add_once(alone ? result.doubts : result.not_checked,
-             alone ? doubt : fmt::format("hard splits of `{}`: {}", model.name, first_line(doubt)));
+    result.checks.skipped(CheckId::hard_splits, fmt::format("hard splits of `{}`: {}", model.name, first_line(doubt)));
+    if (alone) add_once(result.doubts, doubt);
   }
   for (const RunResult& run : replayed.runs) {
     const auto is_same = [&](const RunResult& old) {
@@ -116,10 +116,14 @@ void merge_replay(const ScenarioResult& replayed, const CapturedModel& model, bo
                                             result.runs, [](const RunResult& old) { return old.strategy.has_value(); }),
                          run);
   }
+  const std::string calls = fmt::format("the calls of `{}`, replayed on the CPU, one GPU and several", model.name);
   if (replayed.verdict() == Verdict::consistent) {
-    result.checked.push_back(fmt::format(
-        "the calls of `{}`, replayed on the CPU, one GPU and several{}", model.name,
-        replayed.coverage.hard_splits > 0 ? ", with " + counted(replayed.coverage.hard_splits, "hard split") : ""));
+    result.checks.held(CheckId::hard_splits,
+                       alone ? counted(replayed.coverage.hard_splits, "hard split") + " of those calls"
+                             : fmt::format("{}, with {}", calls, counted(replayed.coverage.hard_splits, "hard split")));
+    if (alone) result.checks.held(CheckId::updates, calls + ", with a stand-in for the loss");
+  } else if (replayed.verdict() == Verdict::inconsistent) {
+    result.checks.failed(alone ? CheckId::updates : CheckId::hard_splits, calls);
   }
   result.coverage.hard_splits += replayed.coverage.hard_splits;
   if (!alone) return;

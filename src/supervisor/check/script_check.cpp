@@ -12,6 +12,7 @@
 #include "supervisor/check/script_passes.h"
 #include "supervisor/check/script_patch.h"
 #include "supervisor/check/script_rung.h"
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/input/codes.h"
 #include "supervisor/judge/wording.h"
 #include "supervisor/workers/gpu_setup.h"
@@ -71,9 +72,16 @@ void describe_loop(const Loop& loop) {
   };
   if (loop.result.findings.empty() && !seen.updates.empty() && std::ranges::all_of(seen.updates, is_nan))
     loop.result.doubts.emplace_back("in the script's own precision, the loss of every update is NaN or infinite");
-  if (loop.failure()) return;
+  if (const std::optional<Failure> failure = loop.failure()) {
+    const bool is_unpaired = failure->kind == Failure::Kind::collective;
+    return loop.result.checks.failed(is_unpaired ? CheckId::collectives : CheckId::run, first_line(failure->message));
+  }
+  loop.held(CheckId::run,
+            fmt::format("that the script runs {}",
+                        seen.ended_by_itself() ? "to its end" : "for " + counted(std::ssize(seen.updates), "update")));
   if (loop.world() > 1)
-    loop.checked(fmt::format("that the ranks' {} pair up", counted(std::ssize(seen.collectives), "collective")));
+    loop.held(CheckId::collectives,
+              fmt::format("that the ranks' {} pair up", counted(std::ssize(seen.collectives), "collective")));
   if (seen.ended_by_itself()) return;
   loop.not_checked(fmt::format("what follows update {}, where the script was stopped{}", seen.updates.size(),
                                !seen.passes.empty() && seen.passes.size() < 2 && seen.pass_ends.empty()
@@ -92,9 +100,28 @@ ScriptSettings settings_of(const ScriptCheck& check, const Options& options, con
                           std::filesystem::absolute(check.out),
                           name,
                           check.allowed,
-                          options.thorough};
+                          options.thorough,
+                          call.one_gpu_words};
   for (std::string& allowed : settings.allowed.files) allowed = std::filesystem::absolute(allowed);
   return settings;
+}
+
+// The control for a failure that no experiment has explained.
+void excuse_own_failure(ScriptRunner& runner, ScenarioResult& result) {
+  const std::optional<Failure> failure = runner.run(runner.watched()).failure;
+  const auto is_vague = [](const Finding& finding) {
+    return finding.raised && (finding.code == kUnexplained.name() || finding.code == kFailsOnCpu.name());
+  };
+  if (!failure || result.findings.empty() || !std::ranges::all_of(result.findings, is_vague) ||
+      runner.watched().devices == Devices::shared || !runner.succeeds_unwatched())
+    return;
+  result.findings.clear();
+  result.batches.clear();
+  result.blocked.clear();
+  result.runs.clear();
+  result.doubts.push_back(fmt::format(
+      "the script fails while dpcheck watches it, and not by itself, which may be a fault of dpcheck's: {}\n{}",
+      first_line(failure->message), failure->traceback));
 }
 
 void check_after_first_run(const ScriptCheck& check, const Options& options, const Progress& progress,
@@ -135,13 +162,13 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
   const bool has_error = std::ranges::any_of(
       result.findings, [](const Finding& finding) { return !finding.accepted && !finding.warning; });
   if (rung.calls_differ() && !runner.has_ranks()) {
-    loop.not_checked("hard splits, since the script calls its model with other arguments on one GPU");
-  } else if (!runner.has_ranks() || (!rung.compared() && !has_error && result.doubts.empty() && !loop.sharding)) {
-    replay_calls(replay, !rung.compared() && result.coverage.batches == 0 && !has_error, result);
+    loop.skipped(CheckId::hard_splits, "hard splits, since the script calls its model with other arguments on one GPU");
+  } else if (!runner.has_ranks()) {
+    replay_calls(replay, !rung.uses_several_gpus() && !has_error, result);
   }
   if (!check.save_scenario.empty()) save_scenarios(replay, result);
-  if (result.findings.empty() && result.doubts.empty() && result.coverage.batches == 0)
-    result.doubts.emplace_back("nothing was compared");
+  excuse_own_failure(runner, result);
+  result.require_updates();
 }
 
 void finish_findings(ScenarioResult& result) {
@@ -157,6 +184,7 @@ void patch_script(ScriptCheck check, const Options& options, const Progress& pro
   check.save_scenario.clear();
   Options quick = options;
   quick.shrink = false;
+  std::vector<RankNotes> patched_ranks;
   const auto check_with = [&](const PatchedFiles& files) {
     const std::unique_ptr<ScriptRunner> patched = runner.start_afresh();
     patched->use_source(files);
@@ -165,10 +193,12 @@ void patch_script(ScriptCheck check, const Options& options, const Progress& pro
     if (patched->notes().empty()) throw CannotCheck(describe_no_model(first));
     check_after_first_run(check, quick, [](const std::string&) {}, *patched, first, after);
     finish_findings(after);
+    patched_ranks = patched->notes();
     return after;
   };
-  find_patch({check_with, std::bind_front(script_keeps_one_gpu, std::ref(runner), std::cref(result))}, options,
-             progress, result);
+  find_patch({check_with,
+              [&](const PatchedFiles& files) { return find_harm_to_script(runner, result, files, patched_ranks); }},
+             options, progress, result);
 }
 
 ScenarioResult check_script(const ScriptCheck& check, const Options& options, const Progress& progress,
@@ -192,7 +222,7 @@ ScenarioResult check_script(const ScriptCheck& check, const Options& options, co
   try {
     check_after_first_run(check, options, progress, runner, first, result);
   } catch (const Interrupted&) {
-    if (result.checked.empty() && result.findings.empty()) throw;
+    if (result.checked().empty() && result.findings.empty()) throw;
   }
   if (interrupted()) add_once(result.doubts, kInterruptedEarly);
   finish_findings(result);

@@ -1,5 +1,8 @@
 #include "supervisor/check/script_patch.h"
 
+#include <fmt/format.h>
+
+#include "supervisor/judge/effects.h"
 #include "supervisor/judge/script_steps.h"
 
 namespace dpcheck {
@@ -7,29 +10,85 @@ namespace {
 
 constexpr int kMostSteps = 3;
 
-std::optional<bool> compare_sources(ScriptRunner& runner, const Trial& trial, const PatchedFiles& files) {
-  runner.use_source({});
-  const TrialRun before = runner.run(trial);
-  // The fault may end the original on one GPU too, and then the steps up to there count.
-  const int steps = before.failure ? before.failure->step : kMostSteps;
-  if (before.ranks.empty() || steps <= 0) return std::nullopt;
-  runner.use_source(files);
-  const TrialRun after = runner.run(trial);
-  if (after.ranks.empty() || (after.failure && after.failure->step < steps)) return std::nullopt;
-  const int alike = std::min(steps, matching_steps(before, after));
-  if (alike == 0) return std::nullopt;
-  const std::vector<UpdateNote>& old_updates = before.notes->front().updates;
-  const std::vector<UpdateNote>& new_updates = after.notes->front().updates;
-  for (size_t step = 0; step < std::min({old_updates.size(), new_updates.size(), static_cast<size_t>(alike)}); ++step) {
-    if (old_updates[step].rates != new_updates[step].rates) return false;
+// An edit may give a rank the data set of rank 0, which all were meant to share.
+std::string find_changed_dataset(const std::vector<RankNotes>& before, const std::vector<RankNotes>& after) {
+  const auto holds = [](const RankNotes& notes, const IdentityNote& dataset) {
+    return std::ranges::count(notes.identities, dataset.digest, &IdentityNote::digest) > 0;
+  };
+  for (size_t rank = 0; rank < std::min(before.size(), after.size()); ++rank) {
+    for (const IdentityNote& dataset : after[rank].identities) {
+      const bool was_made = std::ranges::count(before[rank].identities, dataset.dataset, &IdentityNote::dataset) > 0;
+      if (was_made && !holds(before[rank], dataset) && !holds(before[0], dataset))
+        return before.size() > 1 ? fmt::format("changes a data set of rank {}", rank) : "changes a data set";
+    }
   }
-  return compute_alike(runner, before, after, trial, alike);
+  return "";
 }
+
+class SourceComparison {
+ public:
+  SourceComparison(ScriptRunner& runner, const PatchedFiles& files) : runner_(runner), files_(files) {}
+
+  // Nothing if the two cannot be compared in this trial.
+  std::optional<std::string> find_harm(const Trial& trial) {
+    const TrialRun before = run({}, trial);
+    // The fault may end the original on one GPU too, and then the steps up to there count.
+    const int steps = before.failure ? before.failure->step : kMostSteps;
+    if (before.ranks.empty() || steps <= 0) return std::nullopt;
+    const TrialRun after = run(files_, trial);
+    if (after.ranks.empty() || (after.failure && after.failure->step < steps)) return std::nullopt;
+    const int alike = std::min(steps, matching_steps(before, after));
+    const std::optional<bool> same = alike == 0 ? std::nullopt : compute_alike(runner_, before, after, trial, alike);
+    if (!same) return std::nullopt;
+    return *same ? compare_effects(trial) : kChangesOneGpu;
+  }
+
+ private:
+  struct Ending {
+    std::optional<Failure> failure;
+    std::vector<UpdateNote> updates;
+    Effects effects;
+  };
+
+  TrialRun run(const PatchedFiles& files, const Trial& trial) {
+    runner_.use_source(files);
+    return runner_.run(trial);
+  }
+
+  Ending run_to_end(const PatchedFiles& files, const Trial& trial) {
+    const TrialRun ran = run(files, trial);
+    if (ran.notes->empty()) return {ran.failure};
+    return {ran.failure, ran.notes->front().updates, effects_of(ran.notes->front(), runner_.fence().written_files())};
+  }
+
+  // As far as the first run went. A time or a temporary name differs between two runs of one source too.
+  std::string compare_effects(Trial trial) {
+    trial = with_steps(trial, static_cast<int>(runner_.watched().batches.size()));
+    trial.probes = {Probe::printed};
+    Ending before = run_to_end({}, trial);
+    if (before.failure) before = run_to_end({}, trial = with_steps(trial, std::max(before.failure->step, 1)));
+    const Ending after = run_to_end(files_, trial);
+    if (after.failure && !before.failure) return "then fails on one GPU";
+    if (!std::ranges::equal(before.updates, after.updates, {}, &UpdateNote::rates, &UpdateNote::rates))
+      return "changes one GPU's updates or their learning rates";
+    Effects changed = changed_effects(before.effects, after.effects);
+    for (const auto& [files, first] : {std::pair(PatchedFiles(), &std::as_const(before)), std::pair(files_, &after)}) {
+      if (changed.empty()) break;
+      for (const auto& [key, unsteady] : changed_effects(first->effects, run_to_end(files, trial).effects))
+        changed.erase(key);
+    }
+    return changed.empty() ? "" : "changes one GPU's results: the original " + changed.begin()->second.description;
+  }
+
+  ScriptRunner& runner_;
+  const PatchedFiles& files_;
+};
 
 }  // namespace
 
-std::optional<bool> script_keeps_one_gpu(ScriptRunner& runner, const ScenarioResult& result,
-                                         const PatchedFiles& files) {
+std::string find_harm_to_script(ScriptRunner& runner, const ScenarioResult& result, const PatchedFiles& files,
+                                const std::vector<RankNotes>& patched) {
+  if (std::string harm = find_changed_dataset(runner.notes(), patched); !harm.empty()) return harm;
   const Trial& watched = runner.watched();
   Trial trial = with_steps({.strategy = watched.strategy, .devices = watched.devices}, kMostSteps);
   // A script that needs its ranks is compared on all of them, each with the same rows.
@@ -39,12 +98,13 @@ std::optional<bool> script_keeps_one_gpu(ScriptRunner& runner, const ScenarioRes
       for (const Precision precision : {Precision::float64, Precision::model}) {
         std::tie(trial.repairs, trial.precision) = std::pair(repairs, precision);
         trial.repairs.insert(watched.repairs.begin(), watched.repairs.end());
-        if (on_every_rank) trial.repairs.insert({repair::kDeal, "every"});
-        if (const std::optional<bool> keeps = compare_sources(runner, trial, files)) return keeps;
+        if (on_every_rank)
+          trial.repairs.insert({{repair::kDeal, "joined"}, {repair::kOnRanks, std::to_string(watched.gpus)}});
+        if (const std::optional<std::string> harm = SourceComparison(runner, files).find_harm(trial)) return *harm;
       }
     }
   }
-  return std::nullopt;
+  return kCannotCompareSources;
 }
 
 }  // namespace dpcheck

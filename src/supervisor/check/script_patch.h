@@ -1,4 +1,4 @@
-// Patches for scripts: see Note [Fixes are edits].
+// The harm that an edit may do to a script which passes with it.
 #pragma once
 
 #include "supervisor/check/patch_search.h"
@@ -6,7 +6,8 @@
 
 namespace dpcheck {
 
-// Whether one GPU makes the same first updates from the same rows with the edits. Nothing if that cannot be told.
-std::optional<bool> script_keeps_one_gpu(ScriptRunner& runner, const ScenarioResult& result, const PatchedFiles& files);
+// As PatchTrials::find_harm. `patched` has the ranks' notes of the edited script's first run.
+std::string find_harm_to_script(ScriptRunner& runner, const ScenarioResult& result, const PatchedFiles& files,
+                                const std::vector<RankNotes>& patched);
 
 }  // namespace dpcheck

@@ -6,6 +6,7 @@
 
 #include "supervisor/check/coverage.h"
 #include "supervisor/check/other_draws.h"
+#include "supervisor/check/script_updates.h"
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/judge/script_steps.h"
 #include "supervisor/judge/wording.h"
@@ -17,28 +18,13 @@ constexpr int64_t kMostGradientEntries = 100'000'000;  // in one record
 
 bool same_line(const Location& one, const Location& other) { return one.file == other.file && one.line == other.line; }
 
-bool has_activation_collectives(const RankNotes& notes) {
-  return std::ranges::any_of(notes.collectives, [&](const CollectiveNote& call) {
-    return call.of_activations && call.step >= 0 && call.operation != "broadcast" &&
-           call.step < std::ssize(notes.updates);
-  });
-}
-
 }  // namespace
-
-// DDP raises some of its errors on one rank too. Ranks that average by hand get past those.
-bool ScriptRung::is_wrappers_error(const Failure& failure) {
-  if (!runner_.has_ranks() || runner_.notes()[0].wrappers.empty() || failure.step < 0) return false;
-  Trial by_hand = with_steps(runner_.watched(), failure.step + 1);
-  by_hand.wrapping = Wrapping::series;
-  return !runner_.run(by_hand).failure;
-}
 
 // Returns whether the updates can still be compared.
 bool ScriptRung::explain_failure(const Failure& failure) {
   check_.progress("finding the cause");
   const Trial& watched = runner_.watched();
-  if (failure.kind == Failure::Kind::exception && !is_wrappers_error(failure)) {
+  if (failure.kind == Failure::Kind::exception) {
     const Trial one = with_steps({.strategy = watched.strategy,
                                   .devices = watched.devices,
                                   .repairs = watched.repairs,
@@ -109,48 +95,9 @@ std::optional<Trial> ScriptRung::runnable(Trial trial) {
     return trial;
   }
   if (failure)
-    loop_.not_checked("the loss and the updates, since the script fails when it is run again: " +
-                      first_line(failure->message));
+    skip(
+        fmt::format("the script fails when it is run again: {}\n{}", first_line(failure->message), failure->traceback));
   return std::nullopt;
-}
-
-// The way of dealing under which one GPU's model gets the same rows for longest.
-std::optional<Trial> ScriptRung::find_reference(const Trial& trial) {
-  const RankNotes& seen = runner_.notes()[0];
-  std::vector<std::string> ways{"joined"};
-  if (!runner_.has_ranks()) ways = {"first", "unsplit"};
-  // Statistics and negatives that the ranks share would be another thing in each of these.
-  const bool by_variables = trial.has(repair::kDealVariables);
-  if (runner_.has_ranks() && (by_variables || !seen.batches.empty()) &&
-      (loop_.sharding || !has_activation_collectives(seen))) {
-    ways.emplace_back("turns");
-    if (!by_variables && !loop_.sharding) ways.emplace_back("every");
-  }
-  const TrialRun many = runner_.run(trial);
-  const int wanted = many.ranks.empty() ? 0
-                     : many.failure     ? many.failure->step
-                                        : static_cast<int>(many.ranks[0].steps.size());
-  std::optional<Trial> best;
-  int longest = many.failure ? -1 : 0;
-  why_no_reference_ = "one GPU gives the model other rows than the ranks do together";
-  for (const std::string& way : ways) {
-    if (best && (way == "every" || longest >= wanted)) break;
-    const Trial dealt = trial.with({repair::kDeal, way});
-    const TrialRun one = check_.judge.run_kept(check_.judge.reference_for(dealt, Against::whole));
-    if (one.failure && way == ways.front())
-      why_no_reference_ = "the script fails on one GPU with the same rows: " + first_line(one.failure->message);
-    if (one.failure && (one.failure->step <= 0 || many.failure)) continue;
-    const std::vector<UpdateNote>& updates = one.notes->front().updates;
-    if (!loop_.sharding && !updates.empty() && !seen.updates.empty() && updates[0].sizes != seen.updates[0].sizes) {
-      why_no_reference_ = "the optimiser has other parameters on one GPU";
-      return std::nullopt;
-    }
-    const int steps = std::min(matching_steps(one, many), one.failure ? one.failure->step : INT_MAX);
-    if (steps <= longest || (many.failure && steps < wanted)) continue;
-    longest = steps;
-    best = many.failure || steps >= wanted ? dealt : with_steps(dealt, steps);
-  }
-  return best;
 }
 
 // With the last rank's variables alone, one GPU has that rank's loss only if the loss takes nothing from elsewhere.
@@ -159,7 +106,7 @@ bool ScriptRung::repeats_last_rank(const Trial& dealt) {
   std::erase_if(alone.repairs, [](const Repair& one) { return one.name == repair::kDeal.name; });
   const TrialRun many = runner_.run(alone);
   const TrialRun one = runner_.run(check_.judge.reference_for(alone.with({repair::kDeal, "last"}), Against::whole));
-  return !one.failure && !many.failure &&
+  return !one.failure && !many.failure && !dealt.has(repair::kOnRanks) &&
          std::ranges::equal(
              one.notes->front().updates, many.notes->back().updates,
              [](const UpdateNote& own, const UpdateNote& theirs) {
@@ -171,11 +118,10 @@ bool ScriptRung::repeats_last_rank(const Trial& dealt) {
 // Which variables make up a batch, and along which axis, is a guess. It counts if one GPU then agrees, or if a rerun
 // confirms a cause that no wrong guess can feign.
 std::optional<Investigation> ScriptRung::compare_by_variables(const Trial& trial) {
-  const std::string why = why_no_reference_;
-  const std::optional<Trial> dealt = find_reference(trial.with(repair::kDealVariables));
-  why_no_reference_ = why;
+  std::optional<Trial> dealt = references_.find(trial.with(repair::kDealVariables));
   if (!dealt) return std::nullopt;
-  const Outcome outcome = check_.judge.assess(*dealt, Against::whole);
+  const Outcome outcome = assess(*dealt);
+  if (!repeats(*dealt, outcome)) return std::nullopt;
   if (!outcome.agrees() && !loop_.sharding && ranks_share_inputs(outcome.run)) return std::nullopt;
   Investigation found = investigate({check_.judge, *dealt, Against::whole, outcome},
                                     {check_.declared.accept, [](const Finding&) { return false; }});
@@ -189,60 +135,65 @@ std::optional<Investigation> ScriptRung::compare_by_variables(const Trial& trial
   return found;
 }
 
-// Clipping hides a wrong factor, so it was off until now.
-void ScriptRung::check_clipping(const Investigation& sound) {
-  Trial clipped = sound.trial;
-  if (sound.against != Against::whole || clipped.has(repair::kMeanOfRanks) ||
-      clipped.repairs.erase(repair::kNoClipping) == 0)
-    return;
-  const Outcome outcome = check_.judge.assess(clipped, Against::whole);
-  if (outcome.raises() || outcome.reference_failed) return loop_.not_checked("the gradients after clipping");
-  if (outcome.agrees()) return loop_.checked("the same gradients after clipping");
-  const std::vector<RankNotes>& ranks = runner_.notes();
-  run_.status = RunResult::Status::failed;
-  loop_.report(
-      {.code = kUpdateMismatch.name(),
-       .message = "the gradients are clipped by another norm than on one GPU",
-       .where =
-           std::ranges::max(ranks, {}, [](const RankNotes& notes) { return notes.clips.size(); }).clips.front().site,
-       .evidence = {outcome.differences.empty() ? "the ranks' gradients differ after clipping"
-                                                : "after clipping, " + describe_difference(outcome.differences.back())},
-       .fix = loop_.sharding
-                  ? "clip by the norm of the whole gradient: call FSDP's own `model.clip_grad_norm_`, or sum the "
-                    "squared norms of the ranks' parts, with each copy counted once"
-                  : "clip once, on every rank, after the gradients have been averaged and before the optimiser's step",
-       .batch = outcome.step()},
-      "without clipping, all gradients agree");
+// Ranks that end backward with gradients of their own may have the optimiser sum them. Then the step decides.
+Outcome ScriptRung::assess(Trial& matched) {
+  Outcome outcome = check_.judge.assess(matched, Against::whole);
+  if (outcome.differences.empty() || !matched.has(repair::kAverageGradients)) return outcome;
+  const Trial summed = matched.with({repair::kMeanOfRanks, std::to_string(matched.gpus)});
+  Outcome other = check_.judge.assess(summed, Against::whole);
+  if (!other.agrees()) return outcome;
+  matched = summed;
+  return other;
+}
+
+// The control: a difference counts only if two runs on several GPUs have none between them.
+bool ScriptRung::repeats(const Trial& matched, const Outcome& outcome) {
+  if (outcome.differences.empty() || outcome.raises() || outcome.desync) return true;
+  Trial again = with_steps(matched, outcome.step() + 1);
+  again.reseed = 1;  // so that it is run again
+  const TrialRun repeat = runner_.run(again);
+  if (repeat.failure || check_.judge.between_repeats(outcome.run, repeat, matched).empty()) return true;
+  skip(
+      "two runs of the script differ by themselves, with the same rows, weights and draws, as when a loss reads the "
+      "clock");
+  return false;
+}
+
+void ScriptRung::skip(const std::string& why) {
+  if (check_.result.checks[CheckId::updates].status != Claim::Status::skipped)
+    loop_.skipped(CheckId::updates, "the loss and the updates, since " + why);
 }
 
 void ScriptRung::describe(const Investigation& found) {
   std::set<int> steps;
   for (const JudgedTensor& one : found.outcome.tensors) steps.insert(one.error.step);
+  compared_ = !steps.empty() || found.has_fault();
+  on_one_gpu_ = !found.trial.has(repair::kOnRanks);
+  for (const Finding& finding : found.findings) {
+    if (!finding.accepted) check_.result.checks.failed(CheckId::updates, finding.message);
+  }
   if (steps.empty() || found.blocked()) return;
   check_.result.coverage.batches = static_cast<int>(steps.size());
   add_coverage(found.outcome, check_.result);
   std::erase_if(check_.result.notes, [](const std::string& note) { return note.starts_with("the ranks' `"); });
   if (found.outcome.run.any(&Observation::drew_random))
     add_once(check_.result.notes, "dropout and other random draws were made constant, and so independent of the split");
-  const bool on_every_rank = found.trial.subjects_of(repair::kDeal).contains("every");
-  const char* reference = found.against == Against::series ? "the same shards without the wrapper"
-                          : on_every_rank                  ? "ranks that each have all the rows"
-                                                           : "one GPU with the same rows and weights";
-  loop_.checked(fmt::format("the {} of {}{}, against {}",
-                            check_.result.coverage.gradients > 0 ? "gradients" : "outputs",
-                            counted(std::ssize(steps), check_.result.coverage.gradients > 0 ? "update" : "step"),
-                            found.trial.has(repair::kNoClipping) ? " before clipping" : "", reference));
-  if (on_every_rank && found.against == Against::whole)
-    loop_.not_checked("a constant factor in the loss, since " + why_no_reference_);
+  const bool trains = check_.result.coverage.gradients > 0;
+  loop_.held(
+      CheckId::updates,
+      fmt::format(
+          "the {} of {}{}, against {}{}", trains ? "gradients" : "outputs",
+          counted(std::ssize(steps), trains ? "update" : "step"),
+          found.trial.has(repair::kNoClipping) ? " before clipping" : "", describe_reference(found.trial),
+          found.against == Against::series ? ", and for what is accepted against the same shards in series" : ""));
 }
 
 void ScriptRung::compare() {
   check_.progress("the updates, against one GPU");
   const std::optional<Trial> trial = runnable(first_trial());
   if (!trial) return;
-  std::optional<Trial> matched = find_reference(*trial);
-  std::optional<Outcome> outcome =
-      matched ? std::optional(check_.judge.assess(*matched, Against::whole)) : std::nullopt;
+  std::optional<Trial> matched = references_.find(*trial);
+  std::optional<Outcome> outcome = matched ? std::optional(assess(*matched)) : std::nullopt;
   // Then nothing shows which rows each rank's loss takes, nor that one GPU takes them all.
   if (outcome && !loop_.sharding && !outcome->differences.empty() && ranks_share_inputs(outcome->run) &&
       runner_.notes()[0].batches.empty())
@@ -250,22 +201,15 @@ void ScriptRung::compare() {
   if (!matched && runner_.has_ranks() && !unexplained_) {
     if (const std::optional<Investigation> found = compare_by_variables(*trial)) {
       describe(*found);
-      compared_ = true;
       return check_after_update(*found);
     }
   }
-  if (!matched) {
-    loop_.not_checked("the loss, against one GPU: " + why_no_reference_);
-    if (!runner_.has_ranks() || loop_.sharding) return;
-    outcome = check_.judge.assess(*trial, Against::series);
-  }
+  if (!matched) return compare_without_reference(*trial);
+  if (!repeats(*matched, *outcome)) return;
   run_.shard_rows = shard_rows(outcome->run, 0);
-  const Investigation found =
-      log_.examine(matched.value_or(*trial), matched ? Against::whole : Against::series, *outcome, run_);
+  const Investigation found = log_.examine(*matched, Against::whole, *outcome, run_);
   if (outcome->raises()) unexplained_.reset();
   describe(found);
-  if (!matched) return;
-  compared_ = !found.outcome.tensors.empty() || found.has_fault();
   const TrialRun one = check_.judge.run_kept(check_.judge.reference_for(*matched, Against::whole));
   calls_differ_ = !one.ranks.empty() && !outcome->run.ranks.empty() && !one.ranks[0].steps.empty() &&
                   !outcome->run.ranks[0].steps.empty() &&
@@ -273,30 +217,40 @@ void ScriptRung::compare() {
   if (!found.blocked()) check_after_update(found);
 }
 
+// Ranks that fail or part show a fault by themselves. Nothing here makes a pass.
+void ScriptRung::compare_without_reference(const Trial& trial) {
+  const std::string& why = references_.why_none();
+  skip((why.empty() ? "nothing shows which rows each rank's loss takes" : why) +
+       (runner_.has_ranks()
+            ? "\nIf the script takes its GPU count from its arguments, give those for one GPU with --one-gpu-with"
+            : ""));
+  if (!runner_.has_ranks() || loop_.sharding) return;
+  const Outcome alone = check_.judge.assess(trial, Against::nothing);
+  if (alone.agrees()) return;
+  log_.examine(trial, Against::series, check_.judge.assess(trial, Against::series), run_);
+  if (alone.raises()) unexplained_.reset();
+}
+
 void ScriptRung::compare_sharded(const Sharding& sharding) {
-  const auto has_error = [&] {
-    return std::ranges::any_of(check_.result.findings,
-                               [](const Finding& one) { return !one.warning && !one.accepted; });
-  };
-  if (std::ranges::any_of(runner_.notes()[0].updates, &UpdateNote::stale)) return;  // it has no gradients to compare
-  why_no_reference_ = sharding.why_no_layout;
-  if (sharding.why_no_layout.empty()) {
-    compare();
-  } else {
-    loop_.not_checked("the gradients, against one GPU: " + sharding.why_no_layout);
-  }
-  if (!has_error()) report_drift(loop_);
+  if (std::ranges::any_of(runner_.notes()[0].updates, &UpdateNote::stale))
+    return skip("the optimiser's parameters get no gradients");
+  sharding.why_no_layout.empty() ? compare() : skip(sharding.why_no_layout);
+  if (std::ranges::all_of(check_.result.findings, [](const Finding& one) { return one.warning || one.accepted; }))
+    report_drift(loop_);
   if (compared_ && sharding.is_guessed)
     loop_.not_checked("where the shards that each rank draws for itself lie in the whole weight");
-  if (!compared_ && !has_error())
-    check_.result.doubts.emplace_back("the sharded model got only the checks that need no run on one GPU");
 }
 
 void ScriptRung::check_after_update(const Investigation& sound) {
-  check_clipping(sound);
-  if (!sound.trial.has(repair::kDealVariables) && sound.against == Against::whole && sound.findings.empty())
+  check_clipping(check_.judge, loop_, sound);
+  if (std::ranges::all_of(sound.findings, &Finding::accepted)) check_steps(check_.judge, loop_, sound);
+  if (!sound.trial.has(repair::kDealVariables) && sound.against == Against::whole && sound.findings.empty()) {
+    const size_t known = check_.result.findings.size();
     check_other_draws(check_, log_, sound, run_);
-  if (!runner_.has_ranks() || sound.trial.subjects_of(repair::kDeal).contains("every")) return;
+    if (check_.result.findings.size() > known)
+      check_.result.checks.failed(CheckId::updates, check_.result.findings[known].message);
+  }
+  if (!runner_.has_ranks()) return;
   check_.progress("the evaluation, against one GPU");
   check_metrics(loop_, sound.trial);
 }
@@ -308,28 +262,29 @@ void ScriptRung::check() {
   run_.transport = first.ranks.empty() ? "" : first.ranks[0].transport;
   if (!loop_.failure_explained) unexplained_ = first.failure;
   const std::vector<RootNote>& roots = runner_.notes()[0].roots;
-  const bool spreads =
+  spreads_ =
       runner_.has_ranks() ||
       std::ranges::any_of(runner_.notes()[0].wrappers, [](const WrapperNote& wrapper) { return wrapper.gpus > 1; }) ||
       std::ranges::any_of(roots, [](const RootNote& root) { return root.gpus.size() > 1; });
   try {
-    const bool goes_on = (!unexplained_ || explain_failure(*unexplained_)) && spreads &&
+    const bool goes_on = (!unexplained_ || explain_failure(*unexplained_)) && spreads_ &&
                          (!first.failure || first.failure->step >= 0 || unexplained_);
     if (goes_on && loop_.sharding) {
       compare_sharded(*loop_.sharding);
     } else if (goes_on && weights_reunite(runner_.notes())) {
-      loop_.not_checked("the updates, since the ranks' weights part and meet again, as in local SGD");
+      skip("the ranks' weights part and meet again, as in local SGD");
     } else if (goes_on && (!loop_.failure_explained || !first.failure || common_updates(runner_.notes()) > 0)) {
       compare();
     }
   } catch (const CannotCheck& error) {
     check_.result.doubts.push_back("the script could not be compared with one GPU: " + first_line(error.what()));
+    if (!compared_) loop_.skipped(CheckId::updates, check_.result.doubts.back());
   }
   // It does not come back with fixed draws and weights, so only the run that had it can be studied.
   if (unexplained_) log_.examine(watched, Against::nothing, check_.judge.assess(watched, Against::nothing), run_);
   if (!std::ranges::all_of(check_.result.findings, &Finding::accepted)) run_.status = RunResult::Status::failed;
-  if (compared_ && check_.result.runs.empty()) log_.add_run({std::nullopt, watched.devices, 1});
-  if (spreads && (run_.status == RunResult::Status::failed || check_.result.coverage.batches > 0)) log_.add_run(run_);
+  if (compared_ && on_one_gpu_ && check_.result.runs.empty()) log_.add_run({std::nullopt, watched.devices, 1});
+  if (spreads_ && (run_.status == RunResult::Status::failed || check_.result.coverage.batches > 0)) log_.add_run(run_);
 }
 
 }  // namespace dpcheck

@@ -14,6 +14,7 @@ struct ExecArguments : CheckArguments {
   bool no_check = false;
   int processes = 0;
   std::string entry;
+  std::string one_gpu_with;
   std::string save_scenario;
 };
 
@@ -25,7 +26,8 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
                   arguments.gpus.empty() ? 0 : arguments.gpus[0],
                   arguments.processes,
                   arguments.steps,
-                  arguments.entry};
+                  arguments.entry,
+                  CLI::detail::split_up(arguments.one_gpu_with)};
   if (arguments.no_check) {
     catch_interrupts();
     const Options options = to_options(arguments);
@@ -70,6 +72,8 @@ void add_exec(CLI::App& app, Action& action) {
         return text.find('.') == std::string::npos ? "it is written Class.method" : "";
       })
       ->option_text("Class.method");
+  command.add_option("--one-gpu-with", arguments->one_gpu_with, "Arguments to append for the run on one GPU")
+      ->option_text("ARGS");
   command.add_option("--save-scenario", arguments->save_scenario, "Write what was captured as a scenario")
       ->option_text("FILE.py");
   command.add_flag("--no-check", arguments->no_check, "Only run the script, and return its exit status");

@@ -51,8 +51,10 @@ std::string describe_trial(const FailedTrial& given) {
         given.outcome.step() < 0 ? "before the first update" : fmt::format("in update {}", given.step() + 1);
     if (trial.wrapping == Wrapping::whole) return "it fails on one GPU, " + step;
     return fmt::format("{}on {} GPUs ({}) it {} {}",
-                       given.against == Against::whole ? "against one GPU with the same rows, " : "", trial.gpus,
-                       to_string(trial.devices), given.outcome.raises() ? "fails" : "differs", step);
+                       given.against != Against::whole ? ""
+                       : trial.has(repair::kOnRanks)   ? "against the same rows dealt otherwise, "
+                                                       : "against one GPU with the same rows, ",
+                       trial.gpus, to_string(trial.devices), given.outcome.raises() ? "fails" : "differs", step);
   }
   const std::string batch = fmt::format("batch {}", trial.batches.at(given.step()).index);
   if (given.against == Against::nothing) return "fails on one device, " + batch;

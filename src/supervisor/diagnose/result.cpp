@@ -11,6 +11,19 @@ Verdict ScenarioResult::verdict() const {
   return unreadable || !doubts.empty() ? Verdict::inconclusive : Verdict::consistent;
 }
 
+std::vector<std::string> ScenarioResult::left_unchecked() const {
+  std::vector<std::string> texts = checks.texts(Claim::Status::skipped);
+  texts.insert(texts.end(), not_checked.begin(), not_checked.end());
+  std::erase_if(texts, [&](const std::string& text) { return std::ranges::count(doubts, text) > 0; });
+  return texts;
+}
+
+void ScenarioResult::require_updates() {
+  const Claim& updates = checks[CheckId::updates];
+  const bool is_compared = updates.status == Claim::Status::held || updates.status == Claim::Status::failed;
+  if (!is_compared && status() == 0) doubts.push_back(updates.text);
+}
+
 std::vector<std::string> ScenarioResult::missing_expected() const {
   std::vector<std::string> missing = expect;
   std::erase_if(missing,
@@ -44,8 +57,8 @@ int ScenarioResult::status() const {
   if (unreadable) return 2;
   const bool unexpected = std::ranges::any_of(findings, [&](const Finding& finding) { return is_unexpected(finding); });
   if (unexpected || !missing_expected().empty()) return 1;
-  const bool left_unchecked = !fail_on_warnings && expect.empty() && !blocked.empty();
-  return doubts.empty() && !left_unchecked ? 0 : 3;
+  const bool is_blocked = !fail_on_warnings && expect.empty() && !blocked.empty();
+  return doubts.empty() && !is_blocked ? 0 : 3;
 }
 
 int Results::exit_status() const {

@@ -4,6 +4,7 @@
 #include "os/descriptor.h"
 #include "os/fence/refusal.h"
 #include "protocol/observation.h"
+#include "supervisor/diagnose/checks.h"
 #include "supervisor/diagnose/finding.h"
 #include "supervisor/input/scenario.h"
 #include "supervisor/workers/file_changes.h"
@@ -67,9 +68,9 @@ struct ScenarioResult {
   Coverage coverage;
   std::vector<std::string> notes;
   std::vector<std::string> warnings;
-  std::vector<std::string> doubts;   // why it is inconclusive
-  std::vector<std::string> checked;  // of a script
-  std::vector<std::string> not_checked;
+  std::vector<std::string> doubts;       // why it is inconclusive
+  Checks checks;                         // of a script
+  std::vector<std::string> not_checked;  // besides the checks that were skipped
   std::vector<Location> not_reached;
   RowsSeen rows_seen;
   bool fail_on_warnings = true;
@@ -81,6 +82,12 @@ struct ScenarioResult {
   double seconds = 0;
 
   Verdict verdict() const;
+  // The report's sentences.
+  std::vector<std::string> checked() const { return checks.texts(Claim::Status::held); }
+  std::vector<std::string> left_unchecked() const;
+  // A script passes only if its updates were compared. Otherwise, and without a finding that fails it, this says why
+  // not.
+  void require_updates();
   std::vector<std::string> missing_expected() const;
 
   // Errors first, unless they lie behind a warning.

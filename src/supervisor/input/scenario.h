@@ -18,6 +18,7 @@ struct ScriptCall {
   int processes = 0;  // 0: one, which is no rank
   int steps = 0;      // 0: the default
   std::string entry;
+  std::vector<std::string> one_gpu_words;  // that follow `words` on one GPU
 };
 
 struct ScenarioFile {

@@ -17,6 +17,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayoutNote, step, names, element
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OwnSaveNote, step, path, elements)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(UpdateNote, step, rates, stale, loss, names, sizes, weights, gradients,
                                                 pieces, optimizers, time)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(StepNote, step, moves, gradients)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(FrozenNote, step, model, digest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CutNote, step, rows, stride)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PassNote, step, dataset, number)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OrderNote, step, dataset, number, length, size, shortened, indices)
@@ -24,16 +26,16 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BatchNote, step, dataset, number
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(IdentityNote, step, dataset, digest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RowsNote, step, digests, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DrawNote, step, shuffles, floating, shape, count, digest)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CollectiveNote, step, operation, arguments, in_backward, of_activations,
-                                                ranks, backwards)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CollectiveNote, step, operation, arguments, in_backward, in_call,
+                                                in_step, of_activations, ranks, backwards)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GpuNote, step, index, visible)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(AccessNote, step, path, writes, meetings, began, time)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ContentNote, step, path, digest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LoadNote, step, module, tensors, reached, reachable, has_prefix)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TextNote, step, text, evaluates)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TextNote, step, text, evaluates, is_users)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LinesNote, step, file, statements, ran)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TrailNote, step, kind)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EndNote, step, rank, stopped, torch, message, hidden, raised_at,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EndNote, step, rank, stopped, torch, message, hidden, has_raised,
                                                 line_began, last_model_call, is_refused_connection, is_after_training)
 
 namespace {
@@ -45,7 +47,10 @@ NoteReader into(std::vector<Kind> RankNotes::* list) {
   return [list](const nlohmann::json& event, RankNotes& notes) {
     Kind& note = (notes.*list).emplace_back(event.get<Kind>());
     note.site = location_in(event.value("site", nlohmann::json()));
-    if constexpr (std::is_same_v<Kind, PassNote>) note.made = location_in(event.value("made", nlohmann::json()));
+    if constexpr (std::is_same_v<Kind, PassNote>) {
+      note.made = location_in(event.value("made", nlohmann::json()));
+      note.sampler_made = location_in(event.value("sampler_made", nlohmann::json()));
+    }
   };
 }
 
@@ -60,6 +65,8 @@ RankNotes read_notes(const std::filesystem::path& journal) {
                                                          {"layout", into(&RankNotes::layouts)},
                                                          {"own_save", into(&RankNotes::own_saves)},
                                                          {"update", into(&RankNotes::updates)},
+                                                         {"step", into(&RankNotes::steps)},
+                                                         {"frozen", into(&RankNotes::frozen)},
                                                          {"backward_site", into(&RankNotes::backwards)},
                                                          {"clip", into(&RankNotes::clips)},
                                                          {"schedule", into(&RankNotes::schedules)},

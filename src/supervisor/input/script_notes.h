@@ -75,11 +75,24 @@ struct UpdateNote : Note {
   int64_t count_weights() const { return std::reduce(sizes.begin(), sizes.end()); }
 };
 
+// By the optimiser's parameters: the norms of their changes in a step, and of their gradients.
+struct StepNote : Note {
+  std::vector<double> moves;
+  std::vector<double> gradients;
+};
+
+// A model that a step has called, and some of its weights that no optimiser holds.
+struct FrozenNote : Note {
+  std::string model;
+  int64_t digest = 0;
+};
+
 // Datasets are numbered as they first get a DataLoader, and passes as they begin.
 struct PassNote : Note {
   int dataset = 0;
   int number = 0;
-  Location made;  // the DataLoader
+  Location made;          // the DataLoader
+  Location sampler_made;  // its DistributedSampler
 };
 
 // What the sampler gives for a pass, before that is shortened.
@@ -125,6 +138,8 @@ struct CollectiveNote : Note {
   std::string operation;
   std::string arguments;
   bool in_backward = false;
+  bool in_call = false;  // of a model
+  bool in_step = false;  // of an optimiser
   bool of_activations = false;
   int ranks = 0;  // of its group
   int backwards = 0;
@@ -160,6 +175,7 @@ struct LoadNote : Note {
 struct TextNote : Note {
   std::string text;
   bool evaluates = false;
+  bool is_users = false;  // and no library's
 };
 
 struct LinesNote : Note {
@@ -179,8 +195,8 @@ struct EndNote : Note {
   std::string torch;
   std::string message;              // of a failure
   std::vector<std::string> hidden;  // libraries
-  // Of an exception. Times are by the monotonic clock.
-  double raised_at = 0;
+  // The rest are of that exception. Times are by the monotonic clock.
+  bool has_raised = false;
   double line_began = 0;  // the user's line that raised it, or the model's last call if that began later
   double last_model_call = 0;
   bool is_refused_connection = false;  // or it was raised while one was handled
@@ -195,6 +211,8 @@ struct RankNotes {
   std::vector<LayoutNote> layouts;
   std::vector<OwnSaveNote> own_saves;
   std::vector<UpdateNote> updates;
+  std::vector<StepNote> steps;
+  std::vector<FrozenNote> frozen;
   std::vector<Note> backwards, clips, schedules, joins, saves, enlarged, evaluated_in;
   std::vector<PassNote> passes, evaluating;
   std::vector<OrderNote> orders;

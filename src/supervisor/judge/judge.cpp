@@ -58,10 +58,11 @@ Trial Judge::reference_for(const Trial& trial, Against against) const {
                   .batches = trial.batches,
                   .repairs = trial.reference_repairs()};
   reference.reseed = trial.reseed;
-  // A script wraps its model on one rank too.
-  for (const RepairKind& setting : {repair::kFindUnused, repair::kStaticGraph, repair::kNoReentry}) {
-    if (is_script() && trial.has(setting)) reference.repairs.insert(setting);
+  // One GPU has no wrapper, but a reference with ranks needs the same settings of DDP.
+  for (const RepairKind& setting : {repair::kFindUnused, repair::kStaticGraph}) {
+    if (trial.has(repair::kOnRanks) && trial.has(setting)) reference.repairs.insert(setting);
   }
+  if (is_script() && trial.has(repair::kNoReentry)) reference.repairs.insert(repair::kNoReentry);
   // It shards its model there too, and flattening could cut a layer off from its updates.
   if (is_script() && trial.traits().shards_weights) reference.repairs.insert(repair::kNoFlattening);
   if (against == Against::series) {

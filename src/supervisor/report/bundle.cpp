@@ -58,7 +58,8 @@ Json manifest_of(const ScenarioResult& result, const Finding& finding, const Opt
                           {"gpus", call->gpus},
                           {"processes", call->processes},
                           {"steps", call->steps},
-                          {"entry", call->entry}};
+                          {"entry", call->entry},
+                          {"one_gpu_words", call->one_gpu_words}};
   }
   return manifest;
 }
@@ -93,7 +94,8 @@ ScenarioFile find_scenario(const Json& manifest, const fs::path& folder) {
                 ScriptCall{script.at("words"),
                            has_moved ? fs::weakly_canonical(moved).string() : script.at("folder").get<std::string>(),
                            in_range(script.at("gpus"), 0, 64), in_range(script.at("processes"), 0, 64),
-                           in_range(script.at("steps"), 0, 1'000'000), script.at("entry")}};
+                           in_range(script.at("steps"), 0, 1'000'000), script.at("entry"),
+                           script.value("one_gpu_words", std::vector<std::string>())}};
   }
   if (!fs::is_regular_file(beside) && !fs::is_regular_file(saved)) {
     throw BadScenario(fmt::format(

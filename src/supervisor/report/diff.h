@@ -5,7 +5,7 @@
 
 namespace dpcheck {
 
-inline constexpr const char* kPatchProof = "with it the whole check passes, and one GPU computes what it did";
+inline constexpr const char* kPatchProof = "with it the whole check passes, and one GPU's results stay as they were";
 
 // For `git apply`. Empty if there are none.
 std::string format_patches(const Results& results);

@@ -69,8 +69,8 @@ std::string html_remarks(const ScenarioResult& result) {
   for (const RunResult& run : result.runs) {
     if (run.status == RunResult::Status::skipped) add("quiet", "skipped", describe_run(run) + ": " + run.reason);
   }
-  for (const std::string& line : result.checked) add("good", "checked", line);
-  for (const std::string& line : result.not_checked) add("quiet", "not checked", line);
+  for (const std::string& line : result.checked()) add("good", "checked", line);
+  for (const std::string& line : result.left_unchecked()) add("quiet", "not checked", line);
   for (const std::string& line : describe_not_reached(result)) add("quiet", "not reached", line);
   for (const std::string& line : result.notes) add("quiet", "note", line);
   return "<dl>\n" + items + "</dl>\n";

@@ -89,13 +89,19 @@ Json scenario_json(const ScenarioResult& result) {
             {"notes", result.notes},
             {"warnings", result.warnings},
             {"errors", result.doubts},
-            {"checked", result.checked},
-            {"not_checked", result.not_checked},
+            {"checks", Json::array()},
+            {"checked", result.checked()},
+            {"not_checked", result.left_unchecked()},
             {"not_reached", Json::array()},
             {"files_written", Json::array()},
             {"blocked", or_null(result.blocked)},
             {"seconds", result.seconds},
             {"text", format_scenario(result, false)}};
+  for (const Claim& check : result.file.script ? result.checks.all() : std::vector<Claim>()) {
+    const std::string status = to_string(check.status);
+    json["checks"].push_back(
+        {{"name", check.name}, {"status", status}, {status == "skipped" ? "reason" : "scope", check.text}});
+  }
   for (const Location& line : result.not_reached)
     json["not_reached"].push_back({{"file", short_path(line.file)}, {"line", line.line}});
   for (const RunResult& run : result.runs) json["runs"].push_back(run_json(run));

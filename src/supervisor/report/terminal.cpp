@@ -183,9 +183,9 @@ std::string format_scenario(const ScenarioResult& result, bool colour) {
     if (run.status == RunResult::Status::skipped) add("skipped " + describe_run(run), run.reason);
   }
   if (result.verdict() == Verdict::consistent) add("covered", describe_coverage(result.coverage));
-  for (const std::string& line : result.checked) add("checked", line);
+  for (const std::string& line : result.checked()) add("checked", line);
   for (const std::string& line : result.notes) add("note", line);
-  for (const std::string& line : result.not_checked) add("not checked", line);
+  for (const std::string& line : result.left_unchecked()) add("not checked", line);
   for (const std::string& line : describe_not_reached(result)) add("not reached", line);
   for (const std::string& line : result.warnings) add(paint("warning", kYellow, colour), line);
   for (const std::string& line : result.doubts)

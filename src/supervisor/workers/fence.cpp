@@ -113,6 +113,15 @@ std::string Fence::refusal() const {
   return why;
 }
 
+std::map<std::string, std::string> Fence::written_files() const {
+  std::map<std::string, std::string> files;
+  for (const fs::path& copy : files_below(layout_.written)) {
+    const std::string path = "/" / copy.lexically_relative(layout_.written);
+    if (!fs::is_symlink(copy) && !patched.contains(path) && copy.extension() != ".pyc") files[path] = copy;
+  }
+  return files;
+}
+
 FileChanges Fence::keep_changes(bool fill_caches) const {
   return dpcheck::keep_changes(layout_, {out_, name_, working_folder_, fill_caches, began_});
 }

@@ -48,6 +48,9 @@ class Fence {
   // What processes could not send, since the last reset.
   std::vector<RefusedSend> refused_sends() const { return read_refusals(layout_.refused_sends()); }
 
+  // By the path that a process has written since the last reset, the file that holds the content.
+  std::map<std::string, std::string> written_files() const;
+
   // Moves what was written to its lasting place. With `fill_caches`, a cache's new files go to the cache itself.
   FileChanges keep_changes(bool fill_caches) const;
 

@@ -64,20 +64,6 @@ std::vector<std::string> cache_folders(const fs::path& working_folder) {
   return folders;
 }
 
-// Files and links, in order. A script may have taken away its own rights to a folder.
-std::vector<fs::path> files_below(const fs::path& root) {
-  std::vector<fs::path> files;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root)) {
-    if (entry.is_symlink() || entry.is_regular_file()) {
-      files.push_back(entry.path());
-    } else if (entry.is_directory()) {
-      fs::permissions(entry.path(), fs::perms::owner_all, fs::perm_options::add);
-    }
-  }
-  std::ranges::sort(files);
-  return files;
-}
-
 // It was opened for writing, as SQLite and memory maps do, and then only read; or it is a lock.
 bool is_unchanged(const std::string& copy, const std::string& original) {
   struct stat ours{};
@@ -168,6 +154,20 @@ class ChangeSorter {
 };
 
 }  // namespace
+
+// A script may have taken away its own rights to a folder.
+std::vector<fs::path> files_below(const fs::path& root) {
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root)) {
+    if (entry.is_symlink() || entry.is_regular_file()) {
+      files.push_back(entry.path());
+    } else if (entry.is_directory()) {
+      fs::permissions(entry.path(), fs::perms::owner_all, fs::perm_options::add);
+    }
+  }
+  std::ranges::sort(files);
+  return files;
+}
 
 bool is_folder_of_changes(const fs::path& path, const std::string& name) {
   std::error_code unreadable;

@@ -30,6 +30,9 @@ struct Keeping {
 // touched that.
 FileChanges keep_changes(const FenceLayout& layout, const Keeping& keeping);
 
+// Files and links, in order.
+std::vector<std::filesystem::path> files_below(const std::filesystem::path& root);
+
 // Whether keep_changes() has made it, for the script `name` or for another.
 bool is_folder_of_changes(const std::filesystem::path& path, const std::string& name);
 

@@ -7,11 +7,13 @@
 namespace dpcheck {
 namespace {
 
-// Of the process that raised first, since the others may only have lost it.
-std::optional<EndNote> first_error(const std::vector<RankNotes>& ranks, std::vector<EndNote> ends) {
+// A rank may wait in its model's call while another is refused, so the process that got furthest tells.
+std::optional<EndNote> telling_error(const std::vector<RankNotes>& ranks, std::vector<EndNote> ends) {
   for (const RankNotes& notes : ranks) std::ranges::copy(notes.finished, std::back_inserter(ends));
-  std::erase_if(ends, [](const EndNote& end) { return end.raised_at == 0; });
-  return ends.empty() ? std::nullopt : std::optional(std::ranges::min(ends, {}, &EndNote::raised_at));
+  std::erase_if(ends, [](const EndNote& end) { return !end.has_raised; });
+  if (ends.empty()) return std::nullopt;
+  return std::ranges::max(ends, {},
+                          [](const EndNote& end) { return std::pair(end.is_refused_connection, end.last_model_call); });
 }
 
 double time_of_last_update(const std::vector<RankNotes>& ranks) {
@@ -26,7 +28,7 @@ bool was_refused_after_training(const Failure& failure, const ScriptEnding& endi
                                 const std::vector<EndNote>& failed) {
   if (ending.refused.empty()) return false;
   const RefusedSend& refused = ending.refused.front();
-  const std::optional<EndNote> error = first_error(ranks, failed);
+  const std::optional<EndNote> error = telling_error(ranks, failed);
   const bool is_certain = error && (error->is_refused_connection || refused.time > error->line_began);
   const bool is_possible = error ? refused.time > error->last_model_call
                                  : (ending.stalled || ending.status != 0) && refused.time > time_of_last_update(ranks);
@@ -35,6 +37,9 @@ bool was_refused_after_training(const Failure& failure, const ScriptEnding& endi
   const std::string line =
       failure.where.known() ? fmt::format(" at {}:{}", failure.where.file, failure.where.line) : "";
   if (refused.server.empty() && ranks.empty()) throw CannotCheck(to_string(refused));
+  // The other ranks then fail for want of the one that has left.
+  if (!error && !ending.stalled)
+    throw CannotCheck(fmt::format("{}\nthe script then ended with status {}", to_string(refused), ending.status));
   throw CannotCheck(fmt::format("{}\nthe script then failed{}: {}", to_string(refused), line,
                                 failure.message.substr(0, failure.message.find('\n'))));
 }

@@ -92,7 +92,13 @@ std::vector<std::string> rank_environment(const Script& script, int rank, int po
                                      "GROUP_RANK=0",
                                      "MASTER_ADDR=127.0.0.1",
                                      fmt::format("MASTER_PORT={}", port)};
-  if (find_launcher().kind != Launcher::Kind::slurm) return variables;
+  if (find_launcher().kind != Launcher::Kind::slurm) {
+    variables.insert(variables.end(), {"GROUP_WORLD_SIZE=1", "ROLE_NAME=default", fmt::format("ROLE_RANK={}", rank),
+                                       fmt::format("ROLE_WORLD_SIZE={}", script.processes), "TORCHELASTIC_RUN_ID=none",
+                                       "TORCHELASTIC_RESTART_COUNT=0", "TORCHELASTIC_MAX_RESTARTS=0",
+                                       "TORCHELASTIC_USE_AGENT_STORE=False"});
+    return variables;
+  }
   // As if srun had started all ranks on this node.
   for (const auto& [name, value] : std::map<std::string, int>{{"PROCID", rank},
                                                               {"LOCALID", local},

@@ -9,6 +9,7 @@
 #include "os/cpu_time.h"
 #include "protocol/wire.h"
 #include "supervisor/workers/interrupt.h"
+#include "supervisor/workers/trace.h"
 
 namespace dpcheck {
 namespace {
@@ -92,8 +93,8 @@ const ScriptRun& ScriptRunner::watch(FileChanges& files, std::vector<RefusedSend
   }
   refused = own.refused_sends();
   files = own.keep_changes(true);
-  script_.longest = script_.timeout.value_or(0) + 120 +
-                    20 * std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  first_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  script_.longest = script_.timeout.value_or(0) + 120 + 20 * first_seconds_;
   note_gpus_used();
   return first_;
 }
@@ -128,6 +129,18 @@ void ScriptRunner::watch_again(const Repair& repair, int steps) {
   first_ = run_in(fence(), Run{watched_}, watched_);
 }
 
+bool ScriptRunner::succeeds_unwatched() {
+  const WorkingFolder there(settings_.working_folder);
+  Script script = script_;
+  script.folder.clear();
+  script.fork_server.clear();
+  std::tie(script.is_unseen, script.longest) = std::pair(true, 10 + 2 * first_seconds_);
+  fence().reset();
+  const ScriptEnding ending = run_script(script, &fence());
+  if (interrupted()) throw Interrupted();
+  return ending.status == 0 && !ending.stalled;
+}
+
 const Fence& ScriptRunner::fence() {
   if (!shared_->fence) {
     // What may really be changed has been changed once, and that is enough.
@@ -150,8 +163,12 @@ bool ScriptRunner::is_reference(const Trial& trial) const {
   return trial.wrapping == Wrapping::whole || (has_ranks() && !trial.has_ranks());
 }
 
-bool ScriptRunner::on_one_gpu(const Trial& trial) const {
-  return is_reference(trial) && !trial.subjects_of(repair::kDeal).contains("every");
+bool ScriptRunner::on_one_gpu(const Trial& trial) const { return ranks_of_reference(trial) == 1; }
+
+// 0 if it is none.
+int ScriptRunner::ranks_of_reference(const Trial& trial) const {
+  const std::set<std::string> ranks = trial.subjects_of(repair::kOnRanks);
+  return !is_reference(trial) ? 0 : ranks.empty() ? 1 : std::stoi(*ranks.begin());
 }
 
 // A failure of real GPUs may be studied on virtual ones. Each kind has a fork server of its own.
@@ -178,13 +195,14 @@ std::string ScriptRunner::settings_for(const Trial& trial, bool first) const {
       {"ranks", std::max<size_t>(notes().size(), 1)},
       {"is_reference", is_reference(trial)},
       {"one_gpu", on_one_gpu(trial)},
+      {"reference_ranks", ranks_of_reference(trial)},
+      {"is_large", folds_gradients},
+      {"keeps_all_steps", settings_.steps_given || settings_.thorough},
       {"adds_gpus", script_.gpus_given || script_.devices == Devices::real ? "" : to_string(script_.devices)},
       {"by_hand", trial.has_ranks() && trial.wrapping == Wrapping::series},
       {"split_axis", seen.wrappers.empty() ? 0 : seen.wrappers.front().axis},
       {"trains", first || !seen.backwards.empty() || first_.run.failure},
-      {"rates", nlohmann::json::array()},
       {"repaired_line", nullptr}};
-  for (const UpdateNote& update : seen.updates) settings["rates"].push_back(update.rates);
   for (const Repair& repair : trial.repairs) {
     if (repair.where.known()) settings["repaired_line"] = {repair.where.file, repair.where.line};
   }
@@ -193,6 +211,7 @@ std::string ScriptRunner::settings_for(const Trial& trial, bool first) const {
 
 ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const Trial& trial,
                                const Descriptor& samples) {
+  const Trace trace(request);
   Script script = script_for(trial);
   const bool first = shared_->count == first_number_;
   script.folder = shared_->runs / std::to_string(shared_->count++);
@@ -200,7 +219,10 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const
   put_file(script.folder / "request", encode(request));
   put_file(script.folder / "settings.json", settings_for(trial, first));
   if (samples) put_file(script.folder / "samples", read_file(samples));
-  if (on_one_gpu(trial)) script.processes = std::min(script.processes, 1);
+  const int ranks = ranks_of_reference(trial);
+  if (ranks > 0 && script.processes > 0) script.processes = ranks;
+  if (ranks > 1) script.gpus = ranks;
+  if (ranks == 1) std::ranges::copy(settings_.one_gpu_words, std::back_inserter(script.command));
   if (on_one_gpu(trial) && !needs_all_gpus_ && !trial.subjects_of(repair::kDeal).contains("unsplit")) script.gpus = 1;
   // Only a run that is like the user's own has to fit.
   if (is_reference(trial) || trial.wrapping == Wrapping::series || trial.precision != Precision::model)
@@ -228,9 +250,12 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
                                  const RecordOptions& /*recording*/) {
   Trial trial = given;
   if (!is_reference(trial)) {
-    std::erase_if(trial.repairs, [](const Repair& one) {
-      return one.name == repair::kDeal.name || one.name == repair::kDealVariables.name ||
-             one.name == repair::kMeanOfRanks.name || one.name == repair::kOwnEvaluation.name;
+    // Ranks without a loader get the first run's variables too.
+    const bool has_loader = !notes().empty() && !notes()[0].batches.empty();
+    std::erase_if(trial.repairs, [&](const Repair& one) {
+      return one.name == repair::kDeal.name || one.name == repair::kOnRanks.name ||
+             (one.name == repair::kDealVariables.name && has_loader) || one.name == repair::kMeanOfRanks.name ||
+             one.name == repair::kOwnEvaluation.name;
     });
   }
   if (trial == watched_) return first_.run;
@@ -244,7 +269,8 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
   if (on_one_gpu(trial) && script_.processes > 0 && run.notes->empty() && !std::exchange(needs_all_gpus_, true))
     run = rerun(request, trial).run;
   if (run.ranks.empty() && !run.failure) run.failure = Failure{.message = "it ended before any model ran", .step = -1};
-  if (is_reference(trial) && run.ranks.size() > 1) {
+  // Each of its ranks has all the rows.
+  if (is_reference(trial) && run.ranks.size() > 1 && !trial.subjects_of(repair::kDeal).contains("interleaved")) {
     run.ranks.resize(1);
     run.records.resize(1);
   }

@@ -19,6 +19,7 @@ struct ScriptSettings {
   std::string name;
   Permissions allowed;
   bool thorough = false;
+  std::vector<std::string> one_gpu_words;  // that follow the command there
 };
 
 class ScriptRunner final : public TrialRunner {
@@ -39,6 +40,9 @@ class ScriptRunner final : public TrialRunner {
   const std::vector<RankNotes>& notes() const { return *first_.run.notes; }
   bool has_ranks() const { return notes().size() > 1; }
   std::filesystem::path first_folder() const { return shared_->runs / std::to_string(first_number_); }
+
+  // Whether it ends well with the GPUs alone, and none of the hooks that watch it.
+  bool succeeds_unwatched();
 
   // Later runs read these files in place of the user's. They still get the first run's rows and weights.
   void use_source(PatchedFiles patched);
@@ -63,6 +67,7 @@ class ScriptRunner final : public TrialRunner {
 
   bool is_reference(const Trial& trial) const;
   bool on_one_gpu(const Trial& trial) const;
+  int ranks_of_reference(const Trial& trial) const;
   Script script_for(const Trial& trial) const;
   std::string settings_for(const Trial& trial, bool first) const;
   ScriptRun run_in(const Fence& fence, const Request& request, const Trial& trial, const Descriptor& samples = {});
@@ -75,6 +80,7 @@ class ScriptRunner final : public TrialRunner {
   int first_number_;
   std::filesystem::path store_;  // what the first run leaves for the others
   bool needs_all_gpus_ = false;  // it will not start unless it sees them, even as one rank
+  double first_seconds_ = 0;
   Trial watched_;
   ScriptRun first_;
   WorkerPool computing_;

@@ -34,7 +34,8 @@ bool ScriptWatch::keeps_being_refused() {
 }
 
 ScriptWatch::State ScriptWatch::look() {
-  if (folder_.empty()) return State::running;
+  const bool is_late = longest_ && std::chrono::duration<double>(Clock::now() - began_).count() > *longest_;
+  if (folder_.empty()) return is_late ? State::stalled : State::running;
   std::string letters;
   std::string states;
   double cpu_seconds = 0;
@@ -60,8 +61,7 @@ ScriptWatch::State ScriptWatch::look() {
   if (stopped > 0)
     return stopped == std::ssize(letters) || idle > kIdleRanks || unchanged > kTimeForLastRank ? State::stopped
                                                                                                : State::running;
-  if (longest_ && std::chrono::duration<double>(now - began_).count() > *longest_) return State::stalled;
-  if (keeps_being_refused()) return State::stalled;
+  if (is_late || keeps_being_refused()) return State::stalled;
   if (letters.empty() || letters.find('r') != std::string::npos) return State::running;
   const double patience = meeting ? kIdleMeeting : letters.size() > 1 ? kIdleRanks : kIdleAlone;
   const bool stalled = timeout_ ? unchanged > *timeout_ : unchanged > kLongestCall || idle > patience;

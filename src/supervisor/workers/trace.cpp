@@ -14,11 +14,13 @@ std::string outline(const Trial& trial) {
   const char* wrapping = trial.wrapping == Wrapping::whole    ? "whole"
                          : trial.wrapping == Wrapping::series ? "series"
                                                               : "wrapper";
-  return fmt::format("{} {} {} x{} {}, {} steps{}{}{}", to_string(trial.strategy), wrapping, to_string(trial.devices),
+  std::string repairs;
+  for (const Repair& repair : trial.repairs) repairs += fmt::format(", {} {:.20}", repair.name, repair.subject);
+  return fmt::format("{} {} {} x{} {}, {} steps{}{}{}{}", to_string(trial.strategy), wrapping, to_string(trial.devices),
                      trial.gpus, trial.precision == Precision::float64 ? "float64" : "own precision",
                      trial.batches.size(), trial.nudge != 0 ? ", nudged" : "",
                      trial.has(Probe::provenance) ? ", provenance" : "",
-                     trial.has(Probe::memory_only) ? ", memory" : "");
+                     trial.has(Probe::memory_only) ? ", memory" : "", repairs);
 }
 
 std::string outline(const Request& request) {

@@ -178,7 +178,7 @@ def test_a_daemons_client_is_not_started(project, line, advice):
 
 TRACKERS = {
     "wandb": "run = wandb.init(project='p', mode='online'); run.log({'loss': 1}); run.finish()",
-    "mlflow": "mlflow.set_tracking_uri(URL); mlflow.set_experiment('e'); mlflow.log_metric('loss', 1); mlflow.end_run()",
+    "mlflow": "mlflow.set_tracking_uri(URL); mlflow.set_experiment('e'); mlflow.log_metric('loss', 1)",
     "comet_ml": "[(one.log_metric('loss', 1), one.end()) for one in (comet_ml.Experiment('key'), comet_ml.start())]",
 }
 

@@ -125,6 +125,40 @@ def test_without_the_fence_no_edit_is_tried(command, tmp_path_factory):
     assert ((done.folder / "net.py").read_text(), (done.folder / "fix.diff").exists()) == (files["net.py"], False)
 
 
+def patch_script(command, tmp_path_factory, name):
+    options = ["--nproc" if name.startswith("split") else "--gpus", 2]
+    execute = executor(command, tmp_path_factory, Path(__file__).with_name("harm"))
+    return execute(*options, "--patch", "fix.diff", name), lambda text: execute(*options, name, files={name: text})
+
+
+@pytest.mark.parametrize(
+    ("name", "harm"),
+    [
+        ("wide_validation.py", "changes one GPU's results: the original prints"),
+        pytest.param("shared_squeeze.py", "changes one GPU's results: the original prints", marks=pytest.mark.corpus),
+        pytest.param(
+            "saved_history.py", "changes one GPU's results: the original saves gains.pt", marks=pytest.mark.corpus
+        ),
+        pytest.param("split_in_loop.py", "changes a data set of rank 1", marks=pytest.mark.corpus),
+    ],
+)
+def test_an_edit_that_passes_and_does_harm_is_not_offered(command, tmp_path_factory, name, harm):
+    done, _ = patch_script(command, tmp_path_factory, name)
+    assert (done.status, (done.folder / "fix.diff").exists()) == (1, False), done
+    assert f"an edit passes the check, but {harm}" in done.text, done
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize(
+    ("name", "result"), [("split_leak.py", "0 of 4000 held-out rows"), ("two_squeezes.py", "validation error 0.")]
+)
+def test_the_harmless_edit_is_offered(command, tmp_path_factory, tmp_path, name, result):
+    done, check = patch_script(command, tmp_path_factory, name)
+    assert (done.folder / "fix.diff").exists(), done
+    again = check(applied(done.folder, name, tmp_path))
+    assert (again.status, any(line.startswith(result) for line in again.stdout.splitlines())) == (0, True), again
+
+
 @pytest.mark.corpus
 def test_most_labelled_faults_get_a_patch_and_each_passes(run_dpcheck, write_files):
     faults, patched = [row for row in labelled_rows(CASES).values() if row["codes"] != "-"], 0

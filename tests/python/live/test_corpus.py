@@ -18,7 +18,7 @@ ROWS = {
     for table in sorted(CORPUS.glob("*/expected.tsv"))
     for row in csv.DictReader(table.read_text(encoding="utf-8").splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE)
 }
-HEALTHY = [name for name, row in ROWS.items() if row["codes"] == "-"]
+HEALTHY = [name for name, row in ROWS.items() if row["codes"].startswith("-")]
 FAULTY = [name for name in ROWS if name not in HEALTHY]
 SAMPLE = ["loop/pos_tagger.py", "loop/view_pretrain.py", "loop/speaker_id.py", "field/compact_student.py"]
 
@@ -34,7 +34,9 @@ def check(execute, name, **how):
 @pytest.mark.parametrize("name", sampled(HEALTHY, ["loop/chunker.py"]))
 def test_healthy_script_passes(execute, name):
     done = check(execute, name)
-    assert done.status == 0, done
+    checks = {one["name"]: one["status"] for one in done.results[0]["checks"]}
+    allowed = [(0, "held"), *[(3, "skipped")] * ("?" in ROWS[name]["codes"])]
+    assert (done.status, checks["updates"]) in allowed, done
 
 
 @pytest.mark.parametrize("name", sampled(FAULTY, SAMPLE))

@@ -71,6 +71,14 @@ def test_that_layer_passes_without_flattening(execute):
     check(execute, "recurrent.py 2 LSTM unflattened").assert_passed()
 
 
+@pytest.mark.parametrize(
+    ("words", "codes"), [("LSTM", ["update-mismatch"]), ("GRU", ["update-mismatch"]), ("GRU unflattened", [])]
+)
+def test_a_real_gpu_cuts_that_layer_off_too(execute, real_gpu, words, codes):
+    done = check(execute, f"recurrent.py 2 {words}", devices="shared")
+    assert (done.status, [one["code"] for one in done.findings if one["confirmed"]]) == (len(codes), codes), done
+
+
 @pytest.mark.corpus
 def test_repeated_rows_are_laid_to_the_ranks_that_should_differ(execute):
     (finding,) = check(execute, "two_axes.py 4 overlapping_seeds").findings
@@ -97,14 +105,16 @@ def test_a_frameworks_own_sharding_passes(execute, call):
 
 CASES = Path(__file__).parents[1] / "capture/cases"
 UNDER_FSDP = {
-    "activity_lstm.py": [],
-    "tagger_bilstm.py": [],  # no gather, so its shards may differ in length
-    "sentiment_bilstm.py": ["tensor-left-on-cpu"],
-    "punctuation_lstm.py": ["loss-weighting"],
+    "activity_lstm.py": ["update-mismatch"],
+    "tagger_bilstm.py": ["update-mismatch"],  # no gather, so its shards may differ in length
+    "sentiment_bilstm.py": ["tensor-left-on-cpu", "update-mismatch"],
+    "punctuation_lstm.py": ["update-mismatch", "loss-weighting"],
 }
 
 
 def test_packed_sequence_scenarios_under_fsdp(check_files):
-    report = check_files({name: (CASES / name).read_text() for name in UNDER_FSDP}, "--strategy", "fsdp")
+    files = {name: (CASES / name).read_text() for name in UNDER_FSDP}
+    files["unflattened.py"] = files["activity_lstm.py"] + "\nnn.LSTM.flatten_parameters = lambda self: None\n"
+    report = check_files(files, "--strategy", "fsdp")
     assert {name: report.codes(Path(name).stem) for name in UNDER_FSDP} == UNDER_FSDP, report
-    assert [run["status"] for run in report["activity_lstm"]["runs"] if run["strategy"] == "fsdp"] == ["ok"]
+    assert [run["status"] for run in report["unflattened"]["runs"] if run["strategy"] == "fsdp"] == ["ok"]

@@ -72,7 +72,7 @@ def _watch_wrappers(recorder: Recorder) -> None:
         for name in ("self", "module", "process_group", "device_mesh"):
             options.pop(name, None)
         # Which parameters are trainable now decides what it will average, so the model is saved at once.
-        if recorder.run.rank == 0:
+        if recorder.is_wanted:
             recorder.models.add_wrapper(wrapper, (options, set(vars(wrapper)) - before)).announce()
 
     _around(nn.DataParallel, "__init__", build_dp)

@@ -49,7 +49,12 @@ class Recorder:
 
     def _is_aside(self) -> bool:
         in_backward = torch._C._current_graph_task_id() != -1
-        return self.busy or in_backward or not self.run.active or self.run.rank > 0
+        return self.busy or in_backward or not self.run.active or not self.is_wanted
+
+    @property
+    def is_wanted(self) -> bool:
+        """Ranks are checked live, so their calls serve only --save-scenario."""
+        return self.run.world == 1 or (self.run.rank == 0 and self.run.settings.constructors)
 
     def _write(self, value: Any, parts: dict[int, str] | None = None) -> str:
         name, file = self.journal.new_file()

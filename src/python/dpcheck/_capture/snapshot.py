@@ -158,6 +158,9 @@ def dump(value: Any, file: IO[bytes], parts: Mapping[int, str] | None = None) ->
             return _part, (parts[id(one)],)
         if isinstance(one, types.FunctionType) and ORIGINAL in vars(one):
             return _itself, (vars(one)[ORIGINAL],)
+        # torch wraps an optimiser's `step` to call its hooks, ours among them, and does so again after loading.
+        if isinstance(one, types.FunctionType) and vars(one).get("hooked") and "__wrapped__" in vars(one):
+            return _itself, (vars(one)["__wrapped__"],)
         if isinstance(one, type) and _is_named(one):
             # So that every rank's copy of a class loads as the same class.
             name = f"{one.__module__}.{one.__qualname__}"

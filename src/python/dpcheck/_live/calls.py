@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
+from torch.distributed.utils import _to_kwargs
 from torch.nn.parallel import DistributedDataParallel
 
 from .. import virtual_gpu
@@ -21,17 +23,20 @@ from ..virtual_gpu._rebind import around
 from .leaves import tensors
 from .model import LiveModel, unwrapped
 from .pieces import local
-from .run import Run, here
+from .run import Run, Site, here
 from .variables import Variables
 from .weights import Named, Weights, is_plain
 
 _MOST_ROWS_NOTED = 512  # of one call
+_FROZEN_TENSORS = 8
+_MOST_FROZEN_ELEMENTS = 1 << 20
 _CONSTRUCTOR_SITE = "_dpcheck_defined"
 
 
 @dataclasses.dataclass
 class _Root:
     key: str
+    site: Site
     step: int = -1  # of its last call
     restore: Callable[[], None] | None = None
 
@@ -49,6 +54,20 @@ def _row_digests(rows: torch.Tensor) -> list[int]:
     return list((mixed ^ (mixed >> 31)).sum(1).tolist())
 
 
+def unwrap_on_one_gpu(run: Run) -> None:
+    """There DDP only moves the arguments, so the reference shares none of its faults."""
+
+    def forward(original: Callable[..., Any], wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not run.active or not run.settings.one_gpu:
+            return original(wrapper, *args, **kwargs)
+        if wrapper.device_ids:
+            moved, named = _to_kwargs(args, kwargs, torch.device(wrapper.device_type, wrapper.device_ids[0]), False)
+            args, kwargs = (moved[0], named[0]) if moved else ((), {})
+        return wrapper.module(*args, **kwargs)
+
+    around(DistributedDataParallel, "forward", forward)
+
+
 class Calls:
     def __init__(self, run: Run, weights: Weights) -> None:
         self._run, self._weights = run, weights
@@ -56,7 +75,6 @@ class Calls:
         self._roots: weakref.WeakKeyDictionary[nn.Module, _Root] = weakref.WeakKeyDictionary()
         self._wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._made: dict[nn.Module, nn.Module] = {}  # wrappers in place of the function `data_parallel`
-        self._inside = False  # not for each thread, since replicas run in threads of their own
         self._awaits_input = True  # until the first training call after a backward
         self.awaits_layer = True  # likewise, until the first module with parameters of its own
         self._in_first_call = False
@@ -83,6 +101,16 @@ class Calls:
     def named_parameters(self) -> Named:
         return [named for root in list(self._roots) for named in root.named_parameters()]
 
+    def note_frozen(self, trained: list[torch.Tensor]) -> None:
+        """Of the models that this step has called. A few small tensors stand for the rest."""
+        held = set(map(id, trained))
+        for module in self.called:
+            small = [one for one in module.parameters() if is_plain(one) and one.numel() <= _MOST_FROZEN_ELEMENTS]
+            frozen = [one for one in small if id(one) not in held]
+            if sample := frozen[:: len(frozen) // _FROZEN_TENSORS + 1]:
+                root, digest = self._roots[module], hash(tuple(map(self._run.native.digest, sample)))
+                self._run.note("frozen", model=root.key, digest=digest, site=root.site)
+
     def named_buffers(self) -> Named:
         """Of the models that this step has called."""
         named = [
@@ -106,7 +134,7 @@ class Calls:
             self._run.aside(module.double)
 
     def _build_dp(self, original: Callable[..., None], wrapper: Any, /, *args: Any, **kwargs: Any) -> None:
-        if not self._run.active or self._inside:
+        if not self._run.active or self._run.in_call:
             return original(wrapper, *args, **kwargs)
         if self._run.settings.one_gpu:
             args, kwargs = (
@@ -127,7 +155,7 @@ class Calls:
         )
 
     def _call_in_parallel(self, original: Callable[..., Any], module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if not self._run.active or self._inside:
+        if not self._run.active or self._run.in_call:
             return original(module, *args, **kwargs)
         call = inspect.signature(original).bind(module, *args, **kwargs)
         call.apply_defaults()
@@ -164,7 +192,7 @@ class Calls:
     def _call_module(self, original: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if not self._run.active or torch._C._current_graph_task_id() != -1 or torch._C._get_tracing_state():
             return original(module, *args, **kwargs)
-        if self._inside:
+        if self._run.in_call:
             root = self._model.wrapper.module
             is_root = (
                 type(module) is type(root) and vars(module).get(frames.MODULE_NAME) == vars(root)[frames.MODULE_NAME]
@@ -201,15 +229,17 @@ class Calls:
         run = self._run
         if (root := self._roots.get(module)) is None:
             self._adopt(module)
-            root = self._roots[module] = _Root(self._weights.key_for(_state_of(module)))
+            root = self._roots[module] = _Root(self._weights.key_for(_state_of(module)), here())
             self._weights.match(root.key, _state_of(module))
             gpus = sorted({one.device.index for one in module.parameters() if one.is_cuda})
-            run.note("root", gpus=gpus, site=here())
+            run.note("root", gpus=gpus, site=root.site)
             root.restore = self._model.save_state() if run.repair("hold_state") is not None else None
         elif root.step != run.step and self.steps_at_backward:
             self._weights.match(f"{root.key}.{run.step}", list(module.named_parameters()))
         if root.step != run.step and root.restore is not None:
             root.restore()
+        for one in module.parameters() if root.step != run.step and run.repair("same_model") == root.key else ():
+            dist.broadcast(one.data, 0)
         root.step = run.step
         self.called[module] = wrapper
         ids = wrapper.device_ids if isinstance(wrapper, nn.DataParallel) else []
@@ -217,7 +247,7 @@ class Calls:
 
     def _route(self, wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any], original: Callable[[], Any]) -> Any:
         run, trains = self._run, torch.is_grad_enabled()
-        if self._inside or not run.active:
+        if self._run.in_call or not run.active:
             return original()
         run.begin_steps()
         run.progress.note_model_call()
@@ -234,14 +264,14 @@ class Calls:
             run.engine.note_input(first, False)
         self._awaits_input &= not counts
         errors.from_replicas.clear()
-        self._inside = True
+        self._run.in_call = True
         try:
             with run.journal.waiting(), run.constant_draws(), self._as_repaired(wrapper, trains):
                 if (run.watches or run.shards) and not run.trial.provenance and run.repair("keep_on_cpu") is None:
                     return original()
                 output = self._model.through_session(args, kwargs, original)
         finally:
-            self._inside = False
+            self._run.in_call = False
             for after in self.after_evaluating if not trains else ():
                 after(wrapper.module)
         if run.compares and not run.shards and (counts or run.settings.ranks == 1):

@@ -8,7 +8,7 @@ import io
 import os
 import pickle
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -41,6 +41,11 @@ def digest(data: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little", signed=True)
 
 
+class Kept(NamedTuple):
+    batch: Any
+    packed: bytes
+
+
 @dataclasses.dataclass
 class Keeping:
     """Stands for `collate_fn`, in a worker or not. It returns the batch, and its packed examples if it can."""
@@ -50,7 +55,7 @@ class Keeping:
     store_is_full: str  # if this file exists
     cut: Callable[[list[Any]], list[Any]] | None
 
-    def __call__(self, examples: Any) -> tuple[Any, bytes]:
+    def __call__(self, examples: Any) -> Kept:
         if self.cut is not None and self.takes_list and isinstance(examples, list) and examples:
             examples = self.cut(examples)
         packed = b""
@@ -59,7 +64,12 @@ class Keeping:
                 packed = pickle.dumps([pack(one) for one in (examples if self.takes_list else [examples])])
             except Exception:  # the script must go on, and the report will say that its rows could not be matched
                 packed = b""
-        return self.collate(examples), packed
+        return Kept(self.collate(examples), packed)
+
+
+def own_share(run: Run, rows: Any) -> Any:
+    """Of the rows of all ranks."""
+    return rows[run.rank :: run.world] if run.settings.is_reference and run.repair("deal") == "interleaved" else rows
 
 
 class Missing(Exception):
@@ -94,7 +104,7 @@ class Examples:
         if run.repair("whole_batches") is not None:
             return "joined"
         if run.settings.is_reference:
-            return {"every": "joined", "unsplit": "first"}.get(way := run.repair("deal") or "first", way)
+            return {"unsplit": "first"}.get(way := run.repair("deal") or "first", way)
         return "own"
 
     def _ranks(self) -> list[int]:
@@ -119,4 +129,5 @@ class Examples:
                 batches[data] = None
             elif not 0 < int(self.read(rank, dataset, number, "end") or 0) <= index:
                 raise Missing
-        return [pickle.loads(one) for data in batches for one in pickle.loads(data)]
+        rows = [one for data in batches for one in pickle.loads(data)]
+        return list(map(pickle.loads, own_share(self._run, rows)))

@@ -44,7 +44,8 @@ class Files:
         builtins.open = io.open
 
     def _path_of(self, file: Any) -> str | None:
-        if not self._run.watches or self._run.world < 2 or self._inside or not isinstance(file, (str, os.PathLike)):
+        is_wanted = (self._run.watches and self._run.world > 1) or (self._run.active and self._run.trial.printed)
+        if not is_wanted or self._inside or not isinstance(file, (str, os.PathLike)):
             return None
         owners = [
             frames.owner(frame)
@@ -110,7 +111,7 @@ class Files:
                 value = (
                     self._run.native.digest(leaf) if plain else leaf if isinstance(leaf, (int, float, str)) else None
                 )
-                self._contents[path].update(ascii(value).encode())
+                self._contents[path].update(ascii(f"{value:.6g}" if isinstance(value, float) else value).encode())
         return self._through(original, obj, f, *args, **kwargs)
 
     def _load(self, original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:

@@ -6,8 +6,8 @@ import random
 from collections.abc import Callable
 
 from .._subject import frames, patches
-from . import checkpoints, failures, prompts, schedules
-from .calls import Calls
+from . import checkpoints, counts, failures, prompts, schedules
+from .calls import Calls, unwrap_on_one_gpu
 from .draws import Draws
 from .files import Files
 from .lines import Lines
@@ -24,8 +24,9 @@ from .weights import Weights
 def install(unseeded: random.Random, before_failing: list[Callable[[BaseException], None]]) -> Run:
     """Once in a process. Nothing happens until the run begins."""
     frames.in_script = True
-    patches.install(lambda: unseeded.getrandbits(64))
     run = Run()
+    unwrap_on_one_gpu(run)
+    patches.install(lambda: unseeded.getrandbits(64))
     weights, pace = Weights(run), Pace(run)
     calls = Calls(run, weights)
     shards = Shards(run)
@@ -38,6 +39,7 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     calls.before_call += [loaders.before_call, lambda trains: None if trains else output.note_evaluation()]
     loaders.after_evaluation.append(output.note_evaluation)
     updates.after_step.append(draws.end_step)
+    counts.install(run)
     schedules.install(run)
     prompts.install(run)
     checkpoints.install(run)

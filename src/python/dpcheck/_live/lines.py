@@ -82,7 +82,7 @@ class Lines:
                 code.co_name != "forward"
                 and getattr(getattr(type(model), code.co_name, None), "__code__", None) is code
             ):
-                self._run.note("evaluated_in", site=[code.co_filename, line, code.co_name, ""])
+                self._run.note("evaluated_in", site=[frames.file_of(code.co_filename), line, code.co_name, ""])
 
     def _note(self) -> None:
         files: dict[str, tuple[set[int], set[int]]] = collections.defaultdict(lambda: (set(), set()))
@@ -91,7 +91,9 @@ class Lines:
             files[code.co_filename][0].update(line for *_, line in code.co_lines() if line and line > first)
             files[code.co_filename][1].update(ran)
         for file, (lines, ran) in files.items():
-            self._run.note("lines", file=file, statements=sorted(lines & _statements(file).keys()), ran=sorted(ran))
+            self._run.note(
+                "lines", file=frames.file_of(file), statements=sorted(lines & _statements(file).keys()), ran=sorted(ran)
+            )
         for code, line in list(self.trail) if self._run.world > 1 else ():
-            site = [code.co_filename, line, code.co_name, ""]
+            site = [frames.file_of(code.co_filename), line, code.co_name, ""]
             self._run.note("trail", site=site, kind=_statements(code.co_filename).get(line, ""))

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from ..virtual_gpu._rebind import around
 from . import examples, samplers
@@ -24,6 +24,7 @@ from .sizes import Sizes
 from .updates import Updates
 
 _ORDERS_NOTED = 2  # passes over each dataset
+_ROWS_OF_IDENTITY = 8
 
 
 @dataclasses.dataclass
@@ -38,8 +39,11 @@ class _Dataset:
 class _Pass:
     """An iterator that is not a generator, since scripts ask a loader's for its length."""
 
-    def __init__(self, loader: Any, batches: Iterator[Any]) -> None:
-        self._loader, self._batches = loader, batches
+    def __init__(self, loader: Any, batches: Iterator[Any], own: Any = None) -> None:
+        self._loader, self._batches, self._own = loader, batches, own
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_own"), name)
 
     def __iter__(self) -> _Pass:
         return self
@@ -65,19 +69,36 @@ class Loaders:
         self._examples = examples.Examples(run)
         self._sizes = Sizes(run)
         self._datasets: dict[int, _Dataset] = {}
+        self._samplers: dict[int, tuple[Any, Site]] = {}  # by id, which stays its own while it is kept
         self._latest: tuple[int, int] | None = None  # the pass that gave the last batch, until a model is called
         self._evaluating: set[tuple[int, int]] = set()
         self.after_evaluation: list[Callable[[], None]] = []
         run.at_finish.append(self._note_identities)
-        around(DataLoader, "__init__", self._build)
-        around(DataLoader, "__iter__", self._iterate)
+        around(DistributedSampler, "__init__", self._build_sampler)
         loader: Any = DataLoader
+        self._hook(loader)
+        loader.__init_subclass__ = classmethod(self._hook_subclass)
         loader._index_sampler = property(functools.partial(self._index_sampler, loader._index_sampler.fget))
+
+    def _hook(self, kind: type) -> None:
+        around(kind, "__init__", self._build)
+        around(kind, "__iter__", self._iterate)
+
+    def _hook_subclass(self, kind: Any, **options: Any) -> None:
+        """One that makes iterators of its own, as torchdata's does, never gets to its base's methods."""
+        super(DataLoader, kind).__init_subclass__(**options)
+        if {"__iter__", "_get_iterator"} <= vars(kind).keys():
+            self._hook(kind)
 
     def _build(self, original: Callable[..., None], loader: Any, *args: Any, **kwargs: Any) -> None:
         original(loader, *args, **kwargs)
         if self._run.active:
             self._dataset(loader)
+
+    def _build_sampler(self, original: Callable[..., None], sampler: Any, *args: Any, **kwargs: Any) -> None:
+        original(sampler, *args, **kwargs)
+        if self._run.watches:
+            self._samplers[id(sampler)] = sampler, here()
 
     def _dataset(self, loader: Any) -> _Dataset:
         data = loader.dataset
@@ -149,7 +170,7 @@ class Loaders:
 
     def _iterate(self, original: Callable[[Any], Iterator[Any]], loader: Any) -> Iterator[Any]:
         run = self._run
-        if not run.active:
+        if not run.active or isinstance(loader.collate_fn, examples.Keeping):
             return original(loader)
         dataset = self._dataset(loader)
         name = dataset.number, dataset.passes
@@ -157,10 +178,14 @@ class Loaders:
         self._pace.has_epochs |= not isinstance(loader.dataset, IterableDataset) or name[1] > 0
         for sampler in _samplers_in(loader) if run.repair("set_epoch") is not None else ():
             getattr(sampler, "set_epoch", int)(name[1])
-        run.note("pass", dataset=name[0], number=name[1], site=here(), made=dataset.site)
+        sampler_made = next(
+            (self._samplers[id(one)][1] for one in _samplers_in(loader) if id(one) in self._samplers), None
+        )
+        run.note("pass", dataset=name[0], number=name[1], site=here(), made=dataset.site, sampler_made=sampler_made)
         if not self._reads_own(dataset) and self._examples.has(*name):
             return _Pass(loader, self._deliver(name, self._dealt(original, loader, name)))
-        return _Pass(loader, self._deliver(name, self._kept(self._start(original, loader), name)))
+        own = self._start(original, loader)
+        return _Pass(loader, self._deliver(name, self._kept(own, name)), own)
 
     def _start(self, original: Callable[[Any], Iterator[Any]], loader: Any) -> Iterator[Any]:
         collate = loader.collate_fn
@@ -177,7 +202,9 @@ class Loaders:
         run = self._run
         keeps = run.settings.first or (run.compares and run.settings.ranks == 1)
         index = first
-        for batch, packed in itertools.islice(batches, first, None):
+        for given in itertools.islice(batches, first, None):
+            # A loader may have made its iterator earlier, with its own `collate_fn`.
+            batch, packed = given if isinstance(given, examples.Kept) else (given, b"")
             if keeps and packed:
                 self._examples.write(packed, *name, index)
             if keeps and index + 1 == self._examples.length(name[0]):
@@ -222,7 +249,7 @@ class Loaders:
                 run.note("batch", dataset=name[0], number=name[1], backwards=run.backwards, digests=rows)
                 if self._updates.has_optimizer:
                     run.begin_steps()
-            self._latest = name
+            self._latest, run.has_loader = name, True
             yield batch
         run.note("pass_end", dataset=name[0], number=name[1], backwards=run.backwards, digests=[])
         for work in self.after_evaluation if name in self._evaluating else ():
@@ -231,13 +258,14 @@ class Loaders:
     def _note_identities(self) -> None:
         """Equal indices mean equal rows only where the ranks have the same dataset. Reading it now disturbs nothing."""
         run = self._run
-        for dataset in self._datasets.values() if run.trial.watch and run.world > 1 else ():
-            if not dataset.passes or isinstance(dataset.data, IterableDataset):
+        for dataset in self._datasets.values() if run.trial.watch else ():
+            if isinstance(dataset.data, IterableDataset):
                 continue
             with contextlib.suppress(Exception):  # then it is not known
                 for seed in (torch.manual_seed, random.seed, sys.modules["numpy"].random.seed):
                     seed(0)
-                ends = [dataset.data[0], dataset.data[len(dataset.data) - 1]]
+                last = len(dataset.data) - 1
+                rows = [dataset.data[last * place // (_ROWS_OF_IDENTITY - 1)] for place in range(_ROWS_OF_IDENTITY)]
                 # A row's number says nothing of what a rank looks up with it.
-                if not isinstance(ends[0], numbers.Integral):
-                    run.note("identity", dataset=dataset.number, digest=examples.digest(examples.pack(ends)))
+                if not isinstance(rows[0], numbers.Integral):
+                    run.note("identity", dataset=dataset.number, digest=examples.digest(examples.pack(rows)))

@@ -37,7 +37,7 @@ def _storing_line(hook: Any) -> frames.Place | None:
         return None
     offset = next((one.offset for one in steps if one.opname in _STORES or one.argval == "append"), 0)
     line = next(line for start, end, line in code.co_lines() if start <= offset < end)
-    return os.fsencode(code.co_filename), line or code.co_firstlineno, code.co_name, ""
+    return os.fsencode(frames.file_of(code.co_filename)), line or code.co_firstlineno, code.co_name, ""
 
 
 def unwrapped(module: nn.Module) -> Any:

@@ -5,17 +5,30 @@ from __future__ import annotations
 import builtins
 import io
 import sys
+import traceback
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from .._subject import frames
 from ..virtual_gpu._rebind import around
 from .run import Run, here
 from .writes import spy_on_writes
 
 _MOST_WRITES = 5000
 _LONGEST_WRITE = 10_000
+
+
+def _is_users() -> bool:
+    """Whether the user's own code writes, by itself or through `logging`."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if (owner := frames.owner(frame)) is frames.Owner.USER:
+            return True
+        if owner is frames.Owner.LIBRARY or frame.f_globals.get("__name__", "").startswith("torch."):
+            break
+    return False
 
 
 class Output:
@@ -31,6 +44,8 @@ class Output:
         return self._run.active and self._run.trial.printed
 
     def _begin(self) -> None:
+        if self._run.trial.printed:
+            warnings.showwarning = lambda *_, **__: None  # it names a line, which an edit may move
         for stream in (sys.stdout, sys.stderr) if self._run.trial.printed else ():
             spy_on_writes(stream, self._see)
 
@@ -53,7 +68,7 @@ class Output:
     def _see(self, text: str) -> None:
         if self._is_on() and self._run.rank == 0 and self._run.step >= 0 and self._writes < _MOST_WRITES:
             self._writes += 1
-            self._run.note("text", text=text[:_LONGEST_WRITE], evaluates=False, site=here())
+            self._run.note("text", text=text[:_LONGEST_WRITE], is_users=_is_users(), site=here())
 
     def note_evaluation(self) -> None:
         """What was written since the last such note may be a running figure of this rank's."""

@@ -58,7 +58,7 @@ class Progress:
             for frame, line in traceback.walk_tb(error.__traceback__)
         )
         return {
-            "raised_at": time.monotonic(),
+            "has_raised": True,
             "line_began": self._raised[1],
             "last_model_call": self._last_model_call,
             "is_refused_connection": _is_refused_connection(error),

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.algorithms.join import Join
 
-from ..virtual_gpu._rebind import around, around_everywhere, when_imported
+from ..virtual_gpu._rebind import around, around_everywhere
 from .lines import Lines
 from .pace import Pace
 from .run import Run, here
@@ -34,12 +34,6 @@ class Ranks:
             around(dist, name, self._wait)
         around(dist.Work, "wait", self._wait)
         around(dist.ProcessGroup, "recv", self._receive)
-        when_imported("torch.distributed.launcher.api", lambda api: around(api, "launch_agent", self._launch))
-
-    def _launch(self, original: Callable[..., Any], config: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._run.active and self._run.settings.one_gpu:
-            config.nproc_per_node = 1
-        return original(config, *args, **kwargs)
 
     def _meet(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         run = self._run
@@ -50,7 +44,7 @@ class Ranks:
             int(given[name] if given.get(name, -1) != -1 else os.getenv(name.upper()) or 0)
             for name in ("rank", "world_size")
         )
-        if run.settings.one_gpu and world > 1:
+        if world > 1 and run.settings.reference_ranks not in (0, world):
             raise RuntimeError(f"it asks for {world} ranks, however it is started")
         run.note("meeting", rank=rank, world=world, site=here())
         with run.journal.waiting("m"):
@@ -94,6 +88,8 @@ class Ranks:
                 operation=operation,
                 arguments=arguments,
                 in_backward=in_backward,
+                in_call=run.in_call,
+                in_step=run.in_step,
                 ranks=ranks,
                 of_activations=of_activations and torch.is_grad_enabled(),
                 backwards=run.backwards,

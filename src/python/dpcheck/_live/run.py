@@ -23,6 +23,7 @@ from .progress import Progress
 Site = list[Any] | None  # file, line, function, module
 
 _TIME_FOR_OTHER_RANKS = 5.0
+_FEWEST_STEPS = 2  # that are compared
 
 
 def site(place: frames.Place | None) -> Site:
@@ -49,6 +50,9 @@ class Run:
         self.rank, self.world = 0, 1
         self.step = -1
         self.backwards = 0
+        self.in_call = False  # of a model; not for each thread, since replicas run in threads of their own
+        self.in_step = False  # of an optimiser
+        self.has_loader = False  # that has given a batch
         self.takes_part = False
         self.progress = Progress()
         self.at_begin: list[Callable[[], None]] = []
@@ -83,6 +87,11 @@ class Run:
     def shards(self) -> bool:
         """It is compared piece by piece, and not by its tensors as they are."""
         return self.compares and self.trial.sharded
+
+    @property
+    def must_keep_weights(self) -> bool:
+        """This step is compared, however large the model is."""
+        return bool(self.step < (self.settings.steps if self.settings.keeps_all_steps else _FEWEST_STEPS))
 
     def repair(self, name: str) -> str | None:
         """The subject of the trial's repair of this kind."""

@@ -15,7 +15,7 @@ from . import pieces
 from .pieces import Piece
 from .run import Run, here
 
-_MOST_BYTES = 1 << 30  # of all ranks, after the first weights
+_MOST_BYTES = 1 << 30  # of all ranks, besides those that must be kept
 _MOST_DEPTH = 3  # of a checkpoint's dictionaries
 _load, _save = torch.load, torch.save  # without the hooks on them
 
@@ -28,6 +28,10 @@ def _groups() -> dict[tuple[int, int], Any]:
         if dist.get_rank() in ranks and len(ranks) > 1 and "nccl" in dist.get_backend_config(group):
             found[len(ranks), ranks[1] - ranks[0]] = group
     return found
+
+
+def _is_constant(values: torch.Tensor) -> bool:
+    return bool((values == values[:1]).all())
 
 
 def _dictionaries(value: Any, depth: int = 0) -> Iterator[Mapping[Any, Any]]:
@@ -95,7 +99,7 @@ class Shards:
             names=[one.name for one in own],
             elements=[one.values.numel() for one in own],
             declared=[f"{one.name} {one.offsets} {peers}" if peers and one.values.numel() else "" for one in own],
-            constant=self._run.aside(lambda: [bool((one.values == one.values.flatten()[:1]).all()) for one in own]),
+            constant=self._run.aside(lambda: [_is_constant(one.values.flatten()) for one in own]),
             is_declared=self.is_declared,
             data_ranks=self._wrappers.data_ranks,
         )
@@ -138,8 +142,8 @@ class Shards:
         run = self._run
         if run.settings.first and self._named:
             own = self._pieces()
-            self._room -= run.world * sum(one.values.nbytes for one in own)
-            if self._room >= 0 or run.step == 0:
+            self._room -= 0 if run.must_keep_weights else run.world * sum(one.values.nbytes for one in own)
+            if self._room >= 0 or run.must_keep_weights:
                 path = run.stored("pieces", run.rank, run.step)
                 run.aside(lambda: _save([(*one[:3], one.values.cpu().clone(), None) for one in own], path + ".draft"))
                 os.rename(path + ".draft", path)

@@ -23,6 +23,7 @@ from .pace import Pace
 from .pieces import is_dtensor
 from .run import Run, here
 from .shards import Shards
+from .steps import Step, first_runs_settings, keep_settings
 from .weights import Named, Weights, is_plain
 
 
@@ -37,7 +38,7 @@ class Updates:
             weakref.WeakKeyDictionary()
         )  # whether it is known
         self._stepping: list[Optimizer] = []  # one may step another
-        self._taken: list[tuple[torch.Tensor, torch.Tensor | None]] = []  # gradients that it must not see
+        self._step: Step | None = None
         self._named: Named = []  # its parameters
         self._raw: dict[int, torch.Tensor] = {}  # see kRawGradients
         self._loss: float | None = None
@@ -180,12 +181,13 @@ class Updates:
         self._named = self._with_names(_parameters_of(optimizer))
         self._named = self._named if run.trial.sharded else self._shared_names(self._named)
         rates = self._rates(optimizer)
+        if run.settings.first and run.rank == 0:
+            keep_settings(run, optimizer)
+        self._step = Step(run, optimizer, [one for _, one in self._named]) if run.compares else None
         self._end_step(self._named, rates=rates, stale=bool(self._replacements(optimizer)))
-        if run.compares:
-            # The weights come from the first run, so the optimiser has nothing to do.
-            self._taken = [(one, one.grad) for _, one in self._named]
-            for one, _ in self._taken:
-                one.grad = None
+        run.in_step = True
+        if self._step is not None:
+            self._step.begin()
 
     def _shared_names(self, named: Named) -> Named:
         """One GPU may run other modules than several do, so the first run to get here names the parameters."""
@@ -200,11 +202,11 @@ class Updates:
         return named
 
     def _rates(self, optimizer: Optimizer) -> list[float]:
-        groups = [group for group in optimizer.param_groups if group.get("lr") is not None]
-        given = self._run.settings.rates[self._run.step :][:1] if self._run.repair("same_rates") is not None else []
-        for group, rate in zip(groups, given[0] if given else [], strict=False):
-            group["lr"] = rate
-        return [float(group["lr"]) for group in groups]
+        for group, given in (
+            first_runs_settings(self._run, optimizer) if self._run.repair("same_rates") is not None else ()
+        ):
+            group.update({"lr": given["lr"]} if "lr" in given else {})
+        return [float(group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None]
 
     def _replacements(self, optimizer: Optimizer) -> dict[int, torch.Tensor]:
         """If it holds parameters of no model that was called, those like them that have gradients and no optimiser."""
@@ -241,6 +243,8 @@ class Updates:
             time=time.monotonic(),
         )
         run.progress.note_update()
+        if watched and run.world > 1 and self.has_optimizer:
+            self._calls.note_frozen(self._trained())
         unused = [
             name
             for root, wrapper in self._calls.called.items()
@@ -262,13 +266,14 @@ class Updates:
 
     def _after_step(self, *_: Any) -> None:
         self._stepping.pop()
+        self._run.in_step &= bool(self._stepping)
         if self._stepping or not self._named:
             return
         named, self._named = self._named, []
+        if (step := self._step) is not None:
+            self._step = None
+            step.end()
         self._pace.after_update()
-        for parameter, gradient in self._taken:
-            parameter.grad = gradient
-        self._taken = []
         if not self._shards.is_declared:
             self._weights.match(f"step{self._run.step}", named)
         self._shards.after_update()

@@ -1,6 +1,6 @@
 """Deals rows where no DataLoader does: a step's batch is what the loop's variables hold when it calls the model.
 
-Each rank keeps the values that have an entry for each row. The reference changes its own in place, until backward.
+Each rank keeps the values that have an entry for each row. Reruns change their own in place, until backward.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from .weights import is_plain
 
 _MOST_ITEMS = 16  # of a container that may be a batch
 _MOST_DEPTH = 2
-_MOST_BYTES = 1 << 28  # of one value
+_MOST_BYTES = 1 << 28  # of one value, and about that of all
 
 
 def _batch_values(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -80,33 +80,44 @@ class Variables:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._step, self._window = -1, 0  # a window ends at backward
+        self._room = _MOST_BYTES
         self._changes = contextlib.ExitStack()
 
     def before_input(self, rows: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         run = self._run
-        if not run.compares or run.settings.ranks == 1:
+        if run.settings.ranks == 1 and run.world == 1:
             return
         self._step, self._window = run.step, self._window + 1 if self._step == run.step else 0
-        if not run.settings.is_reference:
+        # Without a loader, a rerun has other rows if its draws choose them, or if it seeds itself from the clock.
+        keeps = run.compares and not run.settings.is_reference if run.has_loader else run.settings.first
+        if keeps:
             run.aside(lambda: self._keep(rows, _in_reach(args, kwargs)))
-        elif run.repair("deal_variables") is not None:
+        elif run.compares and run.repair("deal_variables") is not None:
             run.aside(lambda: self._deal(_in_reach(args, kwargs)))
 
     def after_backward(self) -> None:
         self._changes.close()
 
     def _path(self, rank: int, window: int) -> str:
-        return self._run.stored("variables", self._run.trial.float64, rank, self._step, window)
+        return self._run.stored("variables", self._run.has_loader and self._run.trial.float64, rank, self._step, window)
 
     def _keep(self, rows: int, values: dict[str, Any]) -> None:
-        if not os.path.exists(path := self._path(self._run.rank, self._window)):
+        if self._room > 0 and not os.path.exists(path := self._path(self._run.rank, self._window)):
             kept = {
                 name: one
                 for name, one in values.items()
                 if len(one) == rows and getattr(one, "nbytes", 0) < _MOST_BYTES
             }
             with open(path, "wb") as file:
-                file.write(examples.pack(kept))
+                self._room -= file.write(examples.pack(kept))
+
+    def _replace(self, value: Any, new: Any) -> None:
+        if isinstance(value, list):
+            self._changes.callback(value.__setitem__, slice(None), value[:])
+            value[:] = new
+        else:
+            self._changes.callback(setattr, value, "data", value.data)
+            value.data = new.to(value.device, value.dtype)
 
     def _read(self, rank: int, window: int) -> dict[str, Any]:
         if not os.path.exists(self._path(rank, window)):
@@ -116,11 +127,13 @@ class Variables:
 
     def _deal(self, own: dict[str, Any]) -> None:
         way, world = self._run.repair("deal"), self._run.settings.ranks
-        window, turn = divmod(self._window, world) if way == "turns" else (self._window, 0)
+        own_turn = 0 if self._run.settings.is_reference else self._run.rank
+        window, turn = divmod(self._window, world) if way == "turns" else (self._window, own_turn)
         kept = [self._read(rank, window) for rank in range(world)]
         # The ranks that share a layer between them have its rows once.
         distinct = [one for rank, one in enumerate(kept) if not any(_all_equal(one, other) for other in kept[:rank])]
-        chosen = (distinct if self._run.shards else kept) if way == "joined" else [kept[-1 if way == "last" else turn]]
+        is_one = way not in ("joined", "interleaved")
+        chosen = [kept[-1 if way == "last" else turn]] if is_one else distinct if self._run.shards else kept
         changed: set[int] = set()
         for name, value in own.items():
             if id(value) in changed or not all(type(rank.get(name)) is type(value) for rank in kept):
@@ -130,11 +143,6 @@ class Variables:
             if (joined := _join([rank[name] for rank in chosen])) is None:
                 continue
             changed.add(id(value))
-            if isinstance(value, list):
-                self._changes.callback(value.__setitem__, slice(None), value[:])
-                value[:] = joined
-            else:
-                self._changes.callback(setattr, value, "data", value.data)
-                value.data = joined.to(value.device)
+            self._replace(value, examples.own_share(self._run, joined))
         if len(chosen) > 1:
             self._run.note("enlarged", site=None)

@@ -54,6 +54,15 @@ def owner_of(file: str) -> Owner:
     return Owner.TORCH if path.startswith(_PYTHON) else Owner.USER
 
 
+@functools.cache
+def file_of(code_file: str) -> str:
+    """One name for a file, however the command has spelled its path."""
+    if not os.path.isabs(code_file):
+        return code_file
+    folder, name = os.path.split(code_file)
+    return os.path.join(_real_folder(folder) if ".." in folder else os.path.normpath(folder), name)
+
+
 def owner(frame: FrameType) -> Owner:
     return owner_of(frame.f_code.co_filename)
 
@@ -66,7 +75,7 @@ def _module_of(frame: FrameType) -> Any:
 
 def _place(frame: FrameType, line: int, module: str) -> Place:
     code = frame.f_code
-    return os.fsencode(code.co_filename), line, getattr(code, "co_qualname", code.co_name), module
+    return os.fsencode(file_of(code.co_filename)), line, getattr(code, "co_qualname", code.co_name), module
 
 
 def choose(frames: Frames) -> Place | None:
@@ -109,7 +118,7 @@ def line_of_setting(*names: str) -> Place | None:
             for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
                 word = getattr(node, "arg", None) or getattr(node, "attr", None) or getattr(node, "value", None)
                 if isinstance(word, str) and word.startswith(name):
-                    return os.fsencode(file), getattr(node, "lineno", 0), "", ""
+                    return os.fsencode(file_of(file)), getattr(node, "lineno", 0), "", ""
     return place
 
 

@@ -63,7 +63,7 @@ class FullySharded(nn.Module):
         self._fill()
 
     def _gather_earlier_weights(self) -> None:
-        """A scenario's weights never change, so the model gets the past of one that has been called and then updated."""
+        """A scenario's weights never change, so the model is given a past: a call, and then an update."""
         self._fill()
         for _, part in self._pairs():
             if hasattr(part, "placements") and part.is_floating_point():

@@ -42,11 +42,15 @@ namespace {
 std::optional<Diagnosis> suit_cudnn(const FailedTrial& given) {
   if (!given.raised() || given.trial.devices == Devices::cpu || given.trial.has(repair::kWithoutCudnn))
     return std::nullopt;
+  // Recurrent layers are all that virtual GPUs take to cuDNN.
+  if (!is_real(given.trial.devices) && !given.outcome.run.any(&Observation::used_rnn)) return std::nullopt;
   const Trial without = given.trial.with(repair::kWithoutCudnn);
   const Outcome plain{given.watch(without)};
   // Another kernel may word the same error differently, or meet it a line later.
   const bool same_line = plain.run.failure && plain.run.failure->where == given.failure().where;
   if (same_line || !plain.moved_on_from(given.outcome)) return std::nullopt;
+  // The control: a rerun that is only watched in the same way must still fail.
+  if (Outcome{given.watch(given.trial)}.moved_on_from(given.outcome)) return std::nullopt;
 
   const Trial suited = given.trial.with(repair::kSuitCudnn);
   const Outcome changed{given.watch(suited)};

@@ -158,8 +158,8 @@ bool has_fixed_divisor(const FailedTrial& given, const TermFit::Term& term) {
   const TrialRun joined = given.judge.run_kept(alone);
   if (joined.notes->empty() || joined.notes->front().enlarged.empty() || given.trial.has(repair::kMeanOfRanks))
     return false;
-  // Ranks that all have the whole batch cannot show a factor at all.
-  if (alone.subjects_of(repair::kDeal).contains("every"))
+  // A reference with as many ranks cannot show a factor at all.
+  if (alone.subjects_of(repair::kOnRanks).contains(std::to_string(given.trial.gpus)))
     return std::abs(term.wanted / term.got - given.trial.gpus) < 1e-4;
   if (alone.repairs.erase({repair::kDeal, "joined"}) == 0 || std::abs(term.wanted - 1) < 1e-4) return false;
   return std::ranges::any_of(

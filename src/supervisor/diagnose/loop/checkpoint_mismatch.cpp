@@ -61,9 +61,11 @@ void check_loads(Loop& loop) {
     const bool mended = matched && !matched->failure && !matched->notes->at(notes.rank()).loads.empty() &&
                         find_missed_load(matched->notes->at(notes.rank())) == nullptr;
     loop.failure_explained = loop.failure_explained || (loop.failure() && loop.failure()->where == load->site);
-    return loop.report(finding, mended ? fmt::format("with the keys mended, it loads {}", load->reachable) : "");
+    return loop.report(CheckId::checkpoint_keys, finding,
+                       mended ? fmt::format("with the keys mended, it loads {}", load->reachable) : "");
   }
-  if (!loop.ranks()[0].loads.empty()) loop.checked("that no `module.` prefix keeps a state dict from its model");
+  if (!loop.ranks()[0].loads.empty())
+    loop.held(CheckId::checkpoint_keys, "that no `module.` prefix keeps a state dict from its model");
 }
 
 // Files that ranks write over each other count once.
@@ -83,6 +85,7 @@ void check_saved_shards(Loop& loop) {
       for (const auto& [path, part] : files) parts.insert(part);
       if (!is_part(save) || parts.contains(-1) || std::ssize(parts) >= sharding.count_parts()) continue;
       return loop.report(
+          CheckId::checkpoint_parts,
           {.code = kCheckpointMismatch.name(),
            .message = fmt::format("this saves only rank {}'s part of the model", rank),
            .where = save.site,
@@ -93,7 +96,8 @@ void check_saved_shards(Loop& loop) {
            .batch = std::max(save.step, 0)});
     }
   }
-  if (!loop.ranks()[0].saves.empty()) loop.checked("that no `torch.save` keeps one rank's part as the model");
+  if (!loop.ranks()[0].saves.empty())
+    loop.held(CheckId::checkpoint_parts, "that no `torch.save` keeps one rank's part as the model");
 }
 
 const LoopCheck kLoadCheck(20, check_loads);

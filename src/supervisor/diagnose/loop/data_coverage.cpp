@@ -58,7 +58,7 @@ void check_reshuffling(Loop& loop, const PassNote& pass) {
     return one.dataset == pass.dataset && one.number == pass.number + 1;
   };
   if (!repeats(seen) || std::ranges::any_of(seen.evaluating, is_second)) return;
-  if (!*repeats(seen)) return loop.checked("that the second epoch has another order");
+  if (!*repeats(seen)) return loop.held(CheckId::reshuffling, "that the second epoch has another order");
   const auto second = std::ranges::find_if(seen.passes, is_second);
   const std::optional<TrialRun> told = loop.rerun(repair::kSetEpoch, second->step + 1);
   Finding finding{.code = kDataCoverage.name(),
@@ -68,11 +68,11 @@ void check_reshuffling(Loop& loop, const PassNote& pass) {
                   .warning = true};
   if (pass.made != pass.site) finding.related.push_back({pass.made, "the DataLoader is made here"});
   if (told && repeats(told->notes->front()) == false)
-    return loop.report(finding, "with `set_epoch` called, the second epoch has another order");
+    return loop.report(CheckId::reshuffling, finding, "with `set_epoch` called, the second epoch has another order");
   if (const std::optional<RankNotes> one = loop.on_one_gpu(); one && repeats(*one) == false) {
     finding.evidence.emplace_back("on one GPU, the script shuffles anew");
     finding.fix = kOneShuffle;
-    loop.report(finding);
+    loop.report(CheckId::reshuffling, finding);
   }
 }
 
@@ -97,17 +97,19 @@ bool check_indices(Loop& loop, const PassNote& pass) {
   const bool overlaps = distinct < std::min(std::ssize(all), seen.size);
   if (std::ranges::any_of(seen.by_rank, has_repeats)) return true;  // drawn with replacement
   if (!overlaps && distinct + slack >= seen.size) {
-    loop.checked(fmt::format("that the ranks' shares of an epoch make up its {} rows", seen.size));
+    loop.held(CheckId::coverage, fmt::format("that the ranks' shares of an epoch make up its {} rows", seen.size));
     return true;
   }
   // The sampler may be meant to take a part, or to repeat rows. Then it does so on one GPU too.
   const std::optional<RankNotes> one = loop.on_one_gpu();
   const OrderNote* alone = one ? order_of(*one, pass.dataset, pass.number) : nullptr;
   if (alone == nullptr) {
-    loop.not_checked("whether the ranks are meant to cover only a part of the dataset, for want of a run on one GPU");
+    loop.skipped(CheckId::coverage,
+                 "whether the ranks are meant to cover only a part of the dataset, for want of a run on one GPU");
   } else if (count_distinct(alone->indices) == std::ssize(alone->indices) &&
              std::ssize(alone->indices) > distinct + (overlaps ? 0 : slack)) {
-    loop.report({.code = kDataCoverage.name(),
+    loop.report(CheckId::coverage,
+                {.code = kDataCoverage.name(),
                  .message = overlaps ? "the ranks' shares of an epoch overlap, and other rows are left out"
                                      : "the ranks' shares of an epoch leave rows out",
                  .where = loader_line(pass),
@@ -160,14 +162,15 @@ void check_model_rows(Loop& loop) {
   const std::vector<DrawNote>& draws = loop.ranks()[0].draws;
   const auto shuffle = std::ranges::find_if(draws, [](const DrawNote& draw) { return draw.shuffles && draw.step > 0; });
   const std::vector<PassNote> passes = training_passes(loop.ranks()[0]);
-  loop.report({.code = kDataCoverage.name(),
+  loop.report(CheckId::coverage,
+              {.code = kDataCoverage.name(),
                .message = "the ranks' shares of an epoch overlap, and other rows are left out",
                .where = shuffle != draws.end() ? shuffle->site
                         : passes.empty()       ? loop.ranks()[0].rows.front().site
                                                : loader_line(passes.front()),
                .evidence = {fmt::format(
                    "{} of the first {} rows of ranks 0 and {} go to both; one GPU gets {} before any comes again",
-                   epoch.shared, epoch.rows, loop.second_rank(), first_epoch_of({*one}).rows)},
+                   epoch.shared, epoch.rows, loop.rank_at(1), first_epoch_of({*one}).rows)},
                .fix = kOneShuffle});
 }
 

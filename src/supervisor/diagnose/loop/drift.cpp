@@ -35,9 +35,10 @@ void check_drift(Loop& loop) {
   if (weights_reunite(ranks) || ranks[0].updates[0].stale) return;
   const std::optional<int> step = first_unlike(ranks, &UpdateNote::weights);
   if (!step)
-    return loop.checked(
-        fmt::format("that the ranks have the same weights at each of {} updates", common_updates(ranks)));
-  if (first_unlike(ranks, &UpdateNote::gradients).value_or(INT_MAX) <= *step) return;
+    return loop.held(CheckId::equal_weights,
+                     fmt::format("that the ranks have the same weights at each of {} updates", common_updates(ranks)));
+  if (first_unlike(ranks, &UpdateNote::gradients).value_or(INT_MAX) <= *step)
+    return loop.result.checks.failed(CheckId::equal_weights, fmt::format("they differ before update {}", *step + 1));
 
   Finding finding{.code = kRanksOutOfSync.name(),
                   .message = fmt::format(
@@ -59,35 +60,39 @@ void check_drift(Loop& loop) {
     }
     const std::optional<TrialRun> alike = loop.rerun(repair::kSameRates);
     if (alike && common_updates(*alike->notes) > *step && !first_unlike(*alike->notes, &UpdateNote::weights))
-      return loop.report(finding, "with rank 0's learning rate on every rank, the weights stay the same");
+      return loop.report(CheckId::equal_weights, finding,
+                         "with rank 0's learning rate on every rank, the weights stay the same");
   } else if (const std::optional<Location> load = lone_load(ranks, *step)) {
     finding.where = *load;
     finding.fix = "load on every rank, or before the model is wrapped, since DDP copies rank 0's weights only then";
   }
-  loop.report(finding);
+  loop.report(CheckId::equal_weights, finding);
 }
 
 // DDP broadcasts buffers by their position.
 void check_buffer_order(Loop& loop) {
   const std::vector<RankNotes>& ranks = loop.ranks();
-  for (size_t i = 0; loop.world() > 1 && i < std::min(ranks[0].wrappers.size(), ranks[1].wrappers.size()); ++i) {
+  for (size_t i = 0; i < std::min(ranks[0].wrappers.size(), ranks[1].wrappers.size()); ++i) {
     const std::vector<std::string>& first = ranks[0].wrappers[i].buffers;
     const std::vector<std::string>& second = ranks[1].wrappers[i].buffers;
+    if (first == second && first.size() > 1)
+      loop.held(CheckId::buffer_order, "that the ranks list their buffers alike");
     if (first == second || !std::ranges::is_permutation(first, second)) continue;
     const auto [ours, theirs] = std::ranges::mismatch(first, second);
     loop.failure_explained = true;
     return loop.report(
+        CheckId::buffer_order,
         {.code = kBufferBroadcast.name(),
-         .message = fmt::format("the ranks list their buffers in different orders, so DDP's broadcast puts rank 0's "
-                                "`{}` into rank 1's `{}`",
-                                *ours, *theirs),
+         .message = fmt::format("the ranks list their buffers in different orders, so DDP's broadcast puts rank {}'s "
+                                "`{}` into rank {}'s `{}`",
+                                loop.rank_at(0), *ours, loop.rank_at(1), *theirs),
          .where = ranks[0].wrappers[i].site,
          .subject = *theirs,
          .fix = "register buffers in an order that is the same in every process: sort a set before looping over it"});
   }
 }
 
-const LoopCheck kBufferOrderCheck(40, check_buffer_order);
+const LoopCheck kBufferOrderCheck(40, check_buffer_order, LoopCheck::Of::pairs_of_data_ranks);
 const LoopCheck kDriftCheck(50, check_drift);
 
 }  // namespace

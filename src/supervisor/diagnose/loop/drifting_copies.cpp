@@ -34,6 +34,7 @@ void check_first_copies(Loop& loop) {
   const std::optional<Drift> drift = find_drift(loop);
   if (!drift || drift->step > 0) return;
   loop.report(
+      CheckId::equal_weights,
       {.code = kRanksOutOfSync.name(),
        .message = fmt::format("ranks {} and {} start with different copies of `{}`", drift->first_rank, drift->rank,
                               drift->name),
@@ -55,13 +56,17 @@ std::optional<int> first_drift(const Loop& loop) {
 void report_drift(Loop& loop) {
   const std::optional<Drift> drift = find_drift(loop);
   if (!drift && common_updates(loop.ranks()) > 0)
-    loop.checked(fmt::format("that copies of a weight stay equal over {} updates", common_updates(loop.ranks())));
+    loop.held(CheckId::equal_weights,
+              fmt::format("that copies of a weight stay equal over {} updates", common_updates(loop.ranks())));
   if (!drift || drift->step == 0) return;
   if (is_real(loop.runner.watched().devices))
-    return loop.not_checked(fmt::format(
-        "why the copies of `{}` come to differ, since real GPUs may round differently; --devices virtual tells",
-        drift->name));
-  loop.report({.code = kRanksOutOfSync.name(),
+    return loop.skipped(
+        CheckId::equal_weights,
+        fmt::format(
+            "why the copies of `{}` come to differ, since real GPUs may round differently; --devices virtual tells",
+            drift->name));
+  loop.report(CheckId::equal_weights,
+              {.code = kRanksOutOfSync.name(),
                .message = fmt::format("the copies of `{}` on ranks {} and {} differ after update {}", drift->name,
                                       drift->first_rank, drift->rank, drift->step),
                .where = loop.ranks()[drift->rank].updates[drift->step - 1].site,

@@ -102,12 +102,12 @@ void check_files(Loop& loop) {
     if (race.write.site != race.access.site)
       finding.related.push_back({race.write.site, fmt::format("rank {} writes it here", race.writer)});
     loop.failure_explained = loop.failure_explained || (loop.failure() && loop.failure()->where == race.access.site);
-    loop.report(finding,
+    loop.report(CheckId::file_order, finding,
                 fmt::format("while rank {} was held up before its write, rank {} went ahead", race.writer, race.other));
   }
   const auto writes = [](const RankNotes& notes) { return std::ranges::any_of(notes.accesses, &AccessNote::writes); };
   if (!found && std::ranges::any_of(loop.ranks(), writes))
-    loop.checked("that the ranks' accesses to each file are ordered");
+    loop.held(CheckId::file_order, "that the ranks' accesses to each file are ordered");
 }
 
 const LoopCheck kFileCheck(10, check_files);

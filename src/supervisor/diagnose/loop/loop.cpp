@@ -1,6 +1,7 @@
 #include "supervisor/diagnose/loop/loop.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "supervisor/diagnose/investigation.h"
 #include "supervisor/judge/wording.h"
@@ -18,18 +19,31 @@ auto& registered_checks() {
 LoopCheck::LoopCheck(int place, Function run, Of ranks) { registered_checks().emplace(place, std::pair(run, ranks)); }
 
 void check_loop(Loop& loop) {
-  for (const auto& [place, check] : registered_checks()) {
-    if (loop.sharding && check.second == LoopCheck::Of::data_ranks)
-      loop.data_ranks = loop.in_view(loop.runner.run(loop.runner.watched()).notes);
-    check.first(loop);
-    loop.data_ranks.reset();
+  std::vector<int> data_ranks(loop.world());
+  std::iota(data_ranks.begin(), data_ranks.end(), 0);
+  if (loop.sharding) data_ranks = loop.sharding->data_ranks;
+  const auto run_on = [&](std::vector<int> view, LoopCheck::Function check) {
+    if (view.size() < loop.runner.notes().size()) loop.view = std::move(view);
+    loop.viewed = loop.in_view(loop.runner.run(loop.runner.watched()).notes);
+    check(loop);
+    loop.view.clear();
+  };
+  for (const auto& [place, entry] : registered_checks()) {
+    const auto& [check, of] = entry;
+    if (of == LoopCheck::Of::all_ranks) check(loop);
+    if (of == LoopCheck::Of::data_ranks) run_on(data_ranks, check);
+    const size_t known = loop.result.findings.size();
+    for (size_t second = 1; of == LoopCheck::Of::pairs_of_data_ranks && second < data_ranks.size(); ++second) {
+      for (size_t first = 0; first < second && loop.result.findings.size() == known; ++first)
+        run_on({data_ranks[first], data_ranks[second]}, check);
+    }
   }
 }
 
 std::shared_ptr<const std::vector<RankNotes>> Loop::in_view(std::shared_ptr<const std::vector<RankNotes>> all) const {
-  if (!sharding || all->size() != runner.notes().size()) return all;
+  if (view.empty() || all->size() != runner.notes().size()) return all;
   auto chosen = std::make_shared<std::vector<RankNotes>>();
-  for (const int rank : sharding->data_ranks) chosen->push_back(all->at(rank));
+  for (const int rank : view) chosen->push_back(all->at(rank));
   return chosen;
 }
 
@@ -37,7 +51,7 @@ std::optional<TrialRun> Loop::rerun(const Repair& repair, int steps) const {
   const Trial trial = runner.watched().with(repair);
   try {
     TrialRun run = runner.run(steps > 0 ? with_steps(trial, steps) : trial);
-    if (data_ranks) run.notes = in_view(run.notes);
+    run.notes = in_view(run.notes);
     return run.notes->size() == ranks().size() ? std::optional(run) : std::nullopt;
   } catch (const CannotCheck& error) {
     not_checked("a rerun that was to confirm a cause: " + first_line(error.what()));
@@ -57,7 +71,8 @@ std::optional<RankNotes> Loop::on_one_gpu() const {
   }
 }
 
-void Loop::report(Finding finding, const std::string& confirmation) const {
+void Loop::report(CheckId check, Finding finding, const std::string& confirmation) const {
+  result.checks.failed(check, finding.message);
   finding.trial = runner.watched();
   finding.modules = {finding.where.module};
   finding.confirmed = !confirmation.empty();
@@ -65,10 +80,6 @@ void Loop::report(Finding finding, const std::string& confirmation) const {
   finding.accepted = is_accepted(finding, accept);
   if (finding.warning) finding.accept_line = finding.code;
   result.findings.push_back(std::move(finding));
-}
-
-void Loop::checked(const std::string& text) const {
-  if (std::ranges::count(result.checked, text) == 0) result.checked.push_back(text);
 }
 
 void Loop::not_checked(const std::string& text) const {

@@ -14,15 +14,19 @@ struct Loop {
   std::vector<std::string> accept;
   bool failure_explained = false;  // a finding is the cause of the script's own failure
   std::optional<Sharding> sharding;
-  // While set, checks and reruns see only these: of a sharded model, the ranks that are meant to differ in their rows.
-  std::shared_ptr<const std::vector<RankNotes>> data_ranks;
+  // While there are any, checks and reruns see only these ranks, whose notes `viewed` holds.
+  std::vector<int> view;
+  std::shared_ptr<const std::vector<RankNotes>> viewed;
 
-  const std::vector<RankNotes>& ranks() const { return data_ranks ? *data_ranks : runner.notes(); }
+  const std::vector<RankNotes>& ranks() const { return view.empty() ? runner.notes() : *viewed; }
   std::shared_ptr<const std::vector<RankNotes>> in_view(std::shared_ptr<const std::vector<RankNotes>> all) const;
   int world() const { return static_cast<int>(ranks().size()); }
-  int second_rank() const { return data_ranks ? sharding->data_ranks.at(1) : 1; }  // whose notes are ranks()[1]
+  // Whose notes are ranks()[place].
+  int rank_at(int place) const { return view.empty() ? place : view.at(place); }
   // What sets a rank's seed apart. Ranks that share a layer must go on drawing alike.
-  std::string seeding_rank() const { return data_ranks && world() < std::ssize(runner.notes()) ? "dp_rank" : "rank"; }
+  std::string seeding_rank() const {
+    return sharding && sharding->data_ranks.size() < runner.notes().size() ? "dp_rank" : "rank";
+  }
   std::optional<Failure> failure() const { return runner.run(runner.watched()).failure; }
 
   // The same run again, up to `steps` updates if given. Nothing if it cannot be made, or not all ranks take part.
@@ -31,15 +35,18 @@ struct Loop {
   std::optional<RankNotes> on_one_gpu() const;
 
   // With `confirmation`, what a rerun with the cause removed has shown.
-  void report(Finding finding, const std::string& confirmation = "") const;
-  void checked(const std::string& text) const;
+  void report(CheckId check, Finding finding, const std::string& confirmation = "") const;
+  void held(CheckId check, const std::string& scope) const { result.checks.held(check, scope); }
+  void skipped(CheckId check, const std::string& reason) const { result.checks.skipped(check, reason); }
+  // For what lies outside all checks.
   void not_checked(const std::string& text) const;
 };
 
 // A constant in its check's file. Defining it is all that is needed.
 struct LoopCheck {
   using Function = void (*)(Loop&);
-  enum class Of { all_ranks, data_ranks };
+  // Data ranks are those that are meant to differ in their rows: all, unless the model is sharded.
+  enum class Of { all_ranks, data_ranks, pairs_of_data_ranks };
   LoopCheck(int place, Function run, Of ranks = Of::all_ranks);
 };
 

@@ -2,15 +2,13 @@
 // from the evaluation is found by giving that other weights.
 #include <fmt/format.h>
 
-#include <cmath>
-#include <regex>
-
 #include <algorithm>
 #include <numeric>
 #include <ranges>
-#include <span>
+
 #include "supervisor/diagnose/loop/loop.h"
 #include "supervisor/diagnose/loop/rows.h"
+#include "supervisor/judge/figures.h"
 #include "supervisor/judge/script_steps.h"
 
 namespace dpcheck {
@@ -53,18 +51,7 @@ struct Figure {
   Location written;
   Location evaluated;  // the last line of the evaluation before it
 
-  // To within its last digit.
-  bool agrees_with(const Figure& other) const {
-    const size_t point = text.find('.');
-    const size_t exponent = text.find_first_of("eE");
-    const double digits =
-        point == std::string::npos ? 0 : static_cast<double>(std::min(exponent, text.size()) - point - 1);
-    const double unit =
-        std::pow(10, (exponent == std::string::npos ? 0 : std::strtod(&text[exponent + 1], nullptr)) - digits);
-    const double value = std::strtod(text.c_str(), nullptr);
-    return std::abs(value - std::strtod(other.text.c_str(), nullptr)) <=
-           std::max((point == std::string::npos ? 0.5 : 1.01) * unit, 1e-4 * std::abs(value));
-  }
+  bool agrees_with(const Figure& other) const { return numbers_agree(text, other.text); }
 };
 
 // By the line without its numbers, the lines like it before, and the place in the line.
@@ -72,9 +59,6 @@ using Figures = std::map<std::tuple<std::string, int, int>, Figure>;
 
 // What is written while an evaluation is still under way is a running figure of one rank's, and is left out.
 Figures figures_of(const RankNotes& notes, int step) {
-  static const std::regex number(R"(-?\d{1,30}(\.\d{1,30})?([eE][-+]?\d{1,3})?)");
-  static const std::regex blanks(" {2,99}");
-  constexpr size_t kLongestLine = 2000;
   Figures figures;
   std::map<std::string, int> counts;
   std::string line;
@@ -89,13 +73,12 @@ Figures figures_of(const RankNotes& notes, int step) {
     }
     for (const char letter : evaluated.known() ? note.text : "") {
       if (letter != '\n' && letter != '\r') {
-        if (line.size() < kLongestLine) line += letter;
+        line += letter;
         continue;
       }
-      const std::string form = std::regex_replace(std::regex_replace(line, number, "#"), blanks, " ");
-      int place = 0;
-      for (std::sregex_iterator found(line.begin(), line.end(), number), end; found != end; ++found)
-        figures[{form, counts[form], place++}] = {found->str(), line, note.site, evaluated};
+      const auto [form, numbers] = parse_line(line);
+      for (int place = 0; place < std::ssize(numbers); ++place)
+        figures[{form, counts[form], place}] = {numbers[place], line, note.site, evaluated};
       ++counts[form];
       line.clear();
     }
@@ -125,16 +108,18 @@ class MetricCheck {
     const TrialRun many = loop_.runner.run(many_);
     const TrialRun own = loop_.runner.run(one_.with(repair::kOwnEvaluation));
     if (many.failure || own.failure || matching_steps(own, many) < step_ || many.notes->empty() || own.notes->empty())
-      return loop_.not_checked(
+      return loop_.skipped(
+          CheckId::metrics,
           "what the script reports of its evaluation, since one GPU does not get there with the same rows");
     written_ = figures_of(many.notes->front(), step_);
     const Figures wanted = figures_of(own.notes->front(), step_);
     if (written_.empty())
-      return loop_.not_checked(
-          "the evaluation's results, of which no figure is printed, written or given to a scheduler");
+      return loop_.skipped(CheckId::metrics,
+                           "the evaluation's results, of which no figure is printed, written or given to a scheduler");
     Figures wrong = unlike(wanted);
     if (!wrong.empty() && !keep_evaluated(wrong, wanted, own)) return;
-    if (wrong.empty()) return loop_.checked("the figures that follow the first evaluation, against one GPU");
+    if (wrong.empty())
+      return loop_.held(CheckId::metrics, "the figures that follow the first evaluation, against one GPU");
     // With the ranks' own batches, one GPU has their padding too, and their batches' sizes.
     const Figures dealt = figures(one_);
     const auto [key, figure] = *std::ranges::min_element(wrong, {}, [&](const auto& one) {
@@ -144,10 +129,12 @@ class MetricCheck {
     if (only_dealing && is_padded() && is_partial())
       loop_.not_checked("what the sampler's padding adds to the evaluation, since only a part of that was run");
     if (only_dealing && (!is_padded() || is_partial()))
-      return loop_.checked("the figures that follow the first evaluation, against one GPU with the same batches");
+      return loop_.held(CheckId::metrics,
+                        "the figures that follow the first evaluation, against one GPU with the same batches");
     // Then one GPU has read other rows by itself, and the ranks may rightly have dropped their sampler's padding.
     if (is_partial() && (!dealt.contains(key) || (is_padded() && gathers())))
-      return loop_.not_checked("what the script reports of its evaluation, since only a part of that was run");
+      return loop_.skipped(CheckId::metrics,
+                           "what the script reports of its evaluation, since only a part of that was run");
     report(figure, is_partial() ? dealt.at(key) : wanted.at(key), only_dealing);
   }
 
@@ -179,7 +166,8 @@ class MetricCheck {
     };
     if (changed.failure || matching_steps(own, changed) < step_ ||
         !std::ranges::all_of(std::views::iota(0, step_), same_gradients)) {
-      loop_.not_checked("what the script reports of its evaluation, since that cannot be told from its training");
+      loop_.skipped(CheckId::metrics,
+                    "what the script reports of its evaluation, since that cannot be told from its training");
       return false;
     }
     const Figures moved = figures_of(changed.notes->front(), step_);
@@ -255,7 +243,8 @@ class MetricCheck {
     const Figures whole = figures(many_.with(repair::kWholeBatches));
     const bool mended = std::ranges::any_of(
         whole, [&](const auto& one) { return one.second.written == figure.written && one.second.text == wanted.text; });
-    loop_.report(finding, mended ? "with the rows of all ranks on each, the figure is one GPU's" : "");
+    loop_.report(CheckId::metrics, finding,
+                 mended ? "with the rows of all ranks on each, the figure is one GPU's" : "");
   }
 
   Loop& loop_;
@@ -277,10 +266,13 @@ void check_metrics(Loop& loop, const Trial& matched) {
                         : 0;
   std::erase_if(calls, [&](const auto& counted) { return counted.second <= usual; });
   if (calls.empty()) return;
+  if (matched.has(repair::kOnRanks))
+    return loop.skipped(CheckId::metrics, "what the script reports of its evaluation, since it refuses one GPU");
   const int step =
       calls.size() > 1 && calls.begin()->first == 0 ? std::next(calls.begin())->first : calls.begin()->first;
   if (step > common_updates(loop.ranks()) || (loop.failure() && loop.failure()->step <= step))
-    return loop.not_checked("what the script reports of its evaluation, which the ranks do not reach together");
+    return loop.skipped(CheckId::metrics,
+                        "what the script reports of its evaluation, which the ranks do not reach together");
   MetricCheck(loop, matched, step).run();
 }
 

@@ -36,9 +36,9 @@ std::optional<std::pair<int, GpuNote>> find_intruder(const std::vector<RankNotes
 void check_other_gpus(Loop& loop) {
   if (loop.world() < 2) return;
   if (loop.runner.watched().devices == Devices::shared)
-    return loop.not_checked("whether each rank keeps to its own GPU, since they share one here");
+    return loop.skipped(CheckId::devices, "whether each rank keeps to its own GPU, since they share one here");
   const auto intruder = find_intruder(loop.ranks());
-  if (!intruder) return loop.checked("that each rank keeps to its own GPU");
+  if (!intruder) return loop.held(CheckId::devices, "that each rank keeps to its own GPU");
   const auto& [rank, used] = *intruder;
   const std::optional<TrialRun> own = loop.rerun(repair::kOwnDevice, std::max(used.step, 0) + 1);
   const bool mended = own && !own->failure && !find_intruder(*own->notes);
@@ -46,6 +46,7 @@ void check_other_gpus(Loop& loop) {
   if (!mended && loop.failure() && loop.failure()->step >= 0) return;
   loop.failure_explained = loop.failure_explained || (loop.failure() && loop.failure()->step <= std::max(used.step, 0));
   loop.report(
+      CheckId::devices,
       {.code = kTensorOnOtherGpu.name(),
        .message = fmt::format("rank {} puts a tensor on cuda:{}, which is another rank's GPU", rank, used.index),
        .where = used.site,

@@ -58,8 +58,10 @@ bool trains_on_whole_batches(const RankNotes& notes) {
 
 bool have_same_dataset(const std::vector<RankNotes>& ranks, int dataset) {
   const auto first = std::ranges::find(ranks[0].identities, dataset, &IdentityNote::dataset);
-  const auto second = std::ranges::find(ranks[1].identities, dataset, &IdentityNote::dataset);
-  return first != ranks[0].identities.end() && second != ranks[1].identities.end() && first->digest == second->digest;
+  return first != ranks[0].identities.end() && std::ranges::all_of(ranks, [&](const RankNotes& notes) {
+           const auto own = std::ranges::find(notes.identities, dataset, &IdentityNote::dataset);
+           return own != notes.identities.end() && own->digest == first->digest;
+         });
 }
 
 Location loader_line(const PassNote& pass) { return pass.made.known() ? pass.made : pass.site; }

@@ -72,13 +72,15 @@ void check_draws(Loop& loop) {
     const auto loss_of = [&](const RankNotes& notes) {
       return std::ssize(notes.updates) > draw.step ? notes.updates[draw.step].loss : "";
     };
+    if (!own || own->failure)
+      loop.skipped(CheckId::draws, "whether the draws that the ranks share reach their loss, since that rerun fails");
     if (!own || own->failure || loss_of(own->notes->at(1)) == loss_of(ranks[1])) continue;
     Finding finding{
         .code = kSameRandomness.name(),
         .message = "every rank makes the same draws here, for its different rows",
         .where = draw.site,
-        .evidence = {fmt::format("they are equal on ranks 0 and {} in {} steps, and change from step to step",
-                                 loop.second_rank(), shared[draw.site].size())},
+        .evidence = {fmt::format("they are equal on ranks {} and {} in {} steps, and change from step to step",
+                                 loop.rank_at(0), loop.rank_at(1), shared[draw.site].size())},
         .fix = fmt::format(
             "add the rank to the seed, as in `torch.manual_seed(seed + {})`, also for `random`, NumPy and generators "
             "of your own",
@@ -89,13 +91,14 @@ void check_draws(Loop& loop) {
       if (other.site != draw.site) finding.related.push_back({other.site, "and here"});
     }
     return loop.report(
-        finding, fmt::format("with other draws here, rank {} has another loss, so they reach its inputs or targets",
-                             loop.second_rank()));
+        CheckId::draws, finding,
+        fmt::format("with other draws here, rank {} has another loss, so they reach its inputs or targets",
+                    loop.rank_at(1)));
   }
-  if (any_draws) loop.checked("that the ranks draw different numbers for their rows");
+  if (any_draws) loop.held(CheckId::draws, "that no two ranks make the same draws for their inputs or targets");
 }
 
-const LoopCheck kDrawCheck(80, check_draws, LoopCheck::Of::data_ranks);
+const LoopCheck kDrawCheck(80, check_draws, LoopCheck::Of::pairs_of_data_ranks);
 
 }  // namespace
 

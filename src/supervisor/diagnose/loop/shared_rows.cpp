@@ -40,6 +40,16 @@ std::vector<int64_t> rows_of_pass(const std::vector<RankNotes>& ranks, int rank,
   return rows;
 }
 
+// As with repeated augmentation, where each copy of a row is changed in its own way.
+bool one_gpu_repeats_rows(const Loop& loop, const OrderNote& order) {
+  const std::optional<RankNotes> one = loop.on_one_gpu();
+  const OrderNote* alone = one ? order_of(*one, order.dataset, order.number) : nullptr;
+  if (alone == nullptr) return false;
+  const auto rows =
+      std::min(std::ssize(alone->indices), 2 * std::ssize(order.indices) / std::max<int64_t>(order.length, 1));
+  return rows >= 4 && 10 * std::ssize(std::set(alone->indices.begin(), alone->indices.begin() + rows)) <= 6 * rows;
+}
+
 // In any order.
 bool report_same_pass(Loop& loop, bool in_same_step) {
   for (const PassNote& pass :
@@ -56,21 +66,29 @@ bool report_same_pass(Loop& loop, bool in_same_step) {
     if (ours == theirs && !in_same_step && !have_same_loss(loop) &&
         order_of(loop.ranks()[0], pass.dataset, pass.number) == nullptr)
       continue;
-    const bool has_sampler = order_of(loop.ranks()[0], pass.dataset, pass.number) != nullptr;
+    const OrderNote* order = order_of(loop.ranks()[0], pass.dataset, pass.number);
+    const bool has_sampler = order != nullptr;
+    if (has_sampler && !in_same_step && one_gpu_repeats_rows(loop, *order)) continue;
     const std::optional<TrialRun> dealt = has_sampler ? loop.rerun(repair::kDisjointRows, pass.step + 3) : std::nullopt;
     Finding finding{.code = kDuplicateData.name(),
-                    .message = "every rank trains on the same rows, so the other GPUs add nothing",
+                    .message = fmt::format("ranks {} and {} train on the same rows, so the second GPU adds nothing",
+                                           loop.rank_at(0), loop.rank_at(1)),
                     .where = loader_line(pass),
-                    .evidence = {fmt::format("in the first pass, {} of rank 0's {} rows are also rank {}'s", common,
-                                             distinct.size(), loop.second_rank())},
+                    .evidence = {fmt::format("in the first epoch, {} of rank {}'s {} rows are also rank {}'s", common,
+                                             loop.rank_at(0), distinct.size(), loop.rank_at(1))},
                     .fix = has_sampler
                                ? "give the DataLoader a `DistributedSampler`, and call its `set_epoch` in each epoch"
                                : "let `__iter__` yield only this rank's share, as in `itertools.islice(rows, rank, "
                                  "None, world_size)`"};
+    if (pass.sampler_made.known()) {
+      finding.where = pass.sampler_made;
+      finding.fix = "give the sampler the number of data-parallel ranks, and this rank's number among them";
+    }
     if (pass.site != finding.where) finding.related.push_back({pass.site, "it is read here"});
     const bool mended =
         dealt && !dealt->failure && !dealt->notes->front().rows.empty() && share_of_common_rows(*dealt->notes, 0) < 0.5;
-    loop.report(finding, mended ? "with the indices dealt out by rank, the ranks' models get different rows" : "");
+    loop.report(CheckId::distinct_rows, finding,
+                mended ? "with the indices dealt out by rank, the ranks' models get different rows" : "");
     return true;
   }
   return false;
@@ -88,9 +106,10 @@ void report_same_calls(Loop& loop, int lag) {
   const std::string own_seeds =
       fmt::format("add the rank to the seed, as in `torch.manual_seed(seed + {})`{}", loop.seeding_rank(),
                   lag == 0 ? "" : "; if you seed in every step, let the seed grow by the number of ranks");
-  loop.report({.code = kDuplicateData.name(),
-               .message = fmt::format("ranks 0 and {} train on the same rows{}, so the second GPU adds nothing",
-                                      loop.second_rank(),
+  loop.report(CheckId::distinct_rows,
+              {.code = kDuplicateData.name(),
+               .message = fmt::format("ranks {} and {} train on the same rows{}, so the second GPU adds nothing",
+                                      loop.rank_at(0), loop.rank_at(1),
                                       lag == 0 ? "" : fmt::format(", {} apart", counted(std::abs(lag), "step"))),
                .where = mended           ? draw->site
                         : passes.empty() ? first.rows.front().site
@@ -118,17 +137,18 @@ void check_shared_rows(Loop& loop) {
   const std::vector<RankNotes>& ranks = loop.ranks();
   if (loop.world() < 2 || ranks[0].backwards.empty()) return;
   if (ranks[0].rows.empty() || ranks[1].rows.empty())
-    return loop.not_checked("whether the ranks train on different rows, since no layer takes them as they are");
+    return loop.skipped(CheckId::distinct_rows,
+                        "whether the ranks train on different rows, since no layer takes them as they are");
   const bool in_same_step = share_of_common_rows(ranks, 0) > kNearlyAll;
   if (in_same_step && !have_same_loss(loop))
-    return loop.checked("that the ranks, which share their inputs, have losses of their own");
+    return loop.held(CheckId::distinct_rows, "that the ranks, which share their inputs, have losses of their own");
   if (report_same_pass(loop, in_same_step)) return;
   if (in_same_step) return report_same_calls(loop, 0);
   if (const std::optional<int> lag = find_lag(ranks)) return report_same_calls(loop, *lag);
-  loop.checked("that the ranks train on different rows");
+  loop.held(CheckId::distinct_rows, "that no two ranks train on the same rows");
 }
 
-const LoopCheck kSharedRowsCheck(70, check_shared_rows, LoopCheck::Of::data_ranks);
+const LoopCheck kSharedRowsCheck(70, check_shared_rows, LoopCheck::Of::pairs_of_data_ranks);
 
 }  // namespace
 }  // namespace dpcheck

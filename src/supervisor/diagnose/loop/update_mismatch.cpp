@@ -41,10 +41,13 @@ namespace {
 void check_stale_parameters(Loop& loop) {
   const std::vector<UpdateNote>& updates = loop.ranks()[0].updates;
   const auto stale = std::ranges::find_if(updates, &UpdateNote::stale);
+  if (stale == updates.end() && !updates.empty() && updates[0].optimizers > 0)
+    loop.held(CheckId::optimizer_parameters, "that no optimiser holds stale copies of the model's parameters");
   if (stale == updates.end()) return;
   const std::optional<TrialRun> live = loop.rerun(repair::kLiveParameters, stale->step + 2);
   const bool mended = live && !live->failure && std::ranges::none_of(live->notes->front().updates, &UpdateNote::stale);
   loop.report(
+      CheckId::optimizer_parameters,
       {.code = kUpdateMismatch.name(),
        .message = "the optimiser holds parameters that the model no longer uses, so the model's own are never updated",
        .where = stale->site,
@@ -100,18 +103,23 @@ void check_schedule(Loop& loop) {
   if (seen.schedules.empty() || loop.runner.watched().gpus < 2) return;
   const bool steps_often = seen.schedules.size() > 3 * seen.updates.size() / 2;
   if (!steps_often && 4L * updates_after_zero(seen) < std::ssize(seen.updates))
-    return loop.checked("that the scheduler steps once an update at most, and does not reach zero early");
+    return loop.held(CheckId::schedule,
+                     "that the scheduler steps once an update at most, and does not reach zero early");
   const std::optional<RankNotes> one = loop.on_one_gpu();
   const bool ends = one && one->ended_by_itself() && seen.ended_by_itself();
   const double distance = one ? mean_distance(curve_of(*one, ends), curve_of(seen, ends)) : NAN;
-  if (std::isnan(distance)) return loop.not_checked("the learning-rate schedule, for want of an epoch on one GPU");
-  if (distance < 0.08) return loop.checked("the learning rate, as a share of its peak, against one GPU");
+  if (std::isnan(distance))
+    return loop.skipped(CheckId::schedule, "the learning-rate schedule, for want of an epoch on one GPU");
+  if (distance < 0.08)
+    return loop.held(CheckId::schedule, "the learning rate, as a share of its peak, against one GPU");
   const int gpus = loop.runner.watched().gpus;
   const std::optional<TrialRun> slower = loop.rerun({repair::kSlowSchedule, std::to_string(gpus)});
   if (!slower || slower->failure ||
       !(mean_distance(curve_of(*one, ends), curve_of(slower->notes->front(), ends)) < distance / 3))
-    return loop.not_checked("the learning-rate schedule, which differs from one GPU's in a way that may be meant");
+    return loop.skipped(CheckId::schedule,
+                        "the learning-rate schedule, which differs from one GPU's in a way that may be meant");
   loop.report(
+      CheckId::schedule,
       {.code = kUpdateMismatch.name(),
        .message = fmt::format("the learning-rate schedule runs {} times too fast", gpus),
        .where = seen.schedules.front().site,

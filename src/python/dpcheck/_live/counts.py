@@ -1,0 +1,32 @@
+"""Where a launcher or a framework holds the number of GPUs, a reference gets its own number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..virtual_gpu._rebind import around, when_imported
+from .run import Run
+
+_LIGHTNING = {
+    "lightning.pytorch.trainer.trainer": "Trainer",
+    "pytorch_lightning.trainer.trainer": "Trainer",
+    "lightning.fabric.fabric": "Fabric",
+    "lightning_fabric.fabric": "Fabric",
+}
+
+
+def install(run: Run) -> None:
+    def launch(original: Callable[..., Any], config: Any, *args: Any, **kwargs: Any) -> Any:
+        if run.active and run.settings.reference_ranks:
+            config.nproc_per_node = run.settings.reference_ranks
+        return original(config, *args, **kwargs)
+
+    def build(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        if run.active and run.settings.reference_ranks:
+            kwargs.update(devices=run.settings.reference_ranks, num_nodes=1)
+        original(*args, **kwargs)
+
+    when_imported("torch.distributed.launcher.api", lambda api: around(api, "launch_agent", launch))
+    for module, name in _LIGHTNING.items():
+        when_imported(module, lambda found, name=name: around(getattr(found, name), "__init__", build))  # type: ignore[misc]

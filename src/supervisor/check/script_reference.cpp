@@ -1,0 +1,98 @@
+#include "supervisor/check/script_reference.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "supervisor/judge/script_steps.h"
+#include "supervisor/judge/wording.h"
+
+namespace dpcheck {
+namespace {
+
+// Such as the statistics or the negatives that the ranks share.
+bool has_activation_collectives(const RankNotes& notes) {
+  return std::ranges::any_of(notes.collectives, [&](const CollectiveNote& call) {
+    return (call.of_activations || call.in_call) && call.step >= 0 && call.operation != "broadcast" && !call.in_step &&
+           call.step < std::ssize(notes.updates);
+  });
+}
+
+}  // namespace
+
+void ReferenceSearch::explain(const std::string& why) {
+  if (why_none_.empty()) why_none_ = why;
+}
+
+// The way of dealing under which the reference's model gets the same rows for longest.
+std::optional<Trial> ReferenceSearch::best_of(const Trial& trial, const std::vector<std::string>& ways) {
+  const std::vector<UpdateNote>& seen = runner_.notes()[0].updates;
+  const TrialRun many = runner_.run(trial);
+  const int wanted = many.ranks.empty() ? 0
+                     : many.failure     ? many.failure->step
+                                        : static_cast<int>(many.ranks[0].steps.size());
+  std::optional<Trial> best;
+  int longest = many.failure ? -1 : 0;
+  for (const std::string& way : ways) {
+    if (best && longest >= wanted) break;
+    const Trial dealt = trial.with({repair::kDeal, way});
+    const TrialRun one = judge_.run_kept(judge_.reference_for(dealt, Against::whole));
+    if (one.failure && way == ways.front()) {
+      explain(fmt::format("the script fails on one GPU with the same rows: {}\n{}", first_line(one.failure->message),
+                          one.failure->traceback));
+    }
+    if (one.failure && (one.failure->step <= 0 || many.failure)) continue;
+    const std::vector<UpdateNote>& updates = one.notes->front().updates;
+    if (!loop_.sharding && !updates.empty() && !seen.empty() && updates[0].sizes != seen[0].sizes) {
+      explain("the optimiser has other parameters on one GPU");
+      return std::nullopt;
+    }
+    const int steps = std::min(matching_steps(one, many), one.failure ? one.failure->step : INT_MAX);
+    if (steps <= longest || (many.failure && steps < wanted)) continue;
+    longest = steps;
+    best = many.failure || steps >= wanted ? dealt : with_steps(dealt, steps);
+  }
+  if (!best) explain("one GPU could not be given the rows that the ranks have together");
+  return best;
+}
+
+int ReferenceSearch::count_of_ranks() {
+  if (ranks_) return *ranks_;
+  const int own = runner_.watched().gpus;
+  const auto runs_on = [&](int count) {
+    Trial trial = with_steps(runner_.watched(), 1);
+    trial.wrapping = Wrapping::whole;
+    if (count > 1) trial.repairs.insert({repair::kOnRanks, std::to_string(count)});
+    if (count > own) trial.devices = Devices::virtual_gpu;
+    const TrialRun run = runner_.run(trial);
+    return !run.failure && std::ssize(*run.notes) == count;
+  };
+  const int other = own == 2 ? 4 : 2;
+  const bool has_cards = runner_.watched().devices != Devices::real || other < own;
+  return *(ranks_ = runs_on(1) ? 0 : !runs_on(other) ? own : has_cards ? other : 0);
+}
+
+std::optional<Trial> ReferenceSearch::find(const Trial& trial) {
+  if (!runner_.has_ranks()) return best_of(trial, {"first", "unsplit"});
+  const RankNotes& seen = runner_.notes()[0];
+  const bool has_rows = trial.has(repair::kDealVariables) || !seen.batches.empty();
+  // In turns, or on every rank, what the ranks share would be another thing.
+  const bool shares = !loop_.sharding && has_activation_collectives(seen);
+  std::vector<std::string> ways{"joined"};
+  if (has_rows && !shares) ways.emplace_back("turns");
+  if (ranks_.value_or(0) == 0) {
+    if (std::optional<Trial> on_one = best_of(trial, ways)) return on_one;
+  }
+  if (!has_rows || loop_.sharding || count_of_ranks() == 0) return std::nullopt;
+  return best_of(trial.with({repair::kOnRanks, std::to_string(count_of_ranks())}), {shares ? "interleaved" : "joined"});
+}
+
+std::string describe_reference(const Trial& matched) {
+  const std::set<std::string> ranks = matched.subjects_of(repair::kOnRanks);
+  if (ranks.empty()) return "one GPU with the same rows and weights";
+  if (*ranks.begin() != std::to_string(matched.gpus))
+    return fmt::format("{} ranks with the same rows and weights, since the script refuses one GPU", *ranks.begin());
+  return "the same ranks with the rows dealt otherwise, since the script refuses any other number";
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,63 @@
+// Weights that training uses and no optimiser holds, such as a teacher's. No wrapper keeps them equal.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "supervisor/diagnose/diagnoses/shared.h"
+#include "supervisor/diagnose/loop/loop.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr int kFewestSteps = 3;  // in a row: a model that is called less often only evaluates
+
+const FrozenNote* frozen_at(const RankNotes& notes, const std::string& model, int step) {
+  const auto found =
+      std::ranges::find_if(notes.frozen, [&](const FrozenNote& one) { return one.model == model && one.step == step; });
+  return found == notes.frozen.end() ? nullptr : &*found;
+}
+
+bool trains_with(const RankNotes& notes, const FrozenNote& model) {
+  const int first = std::max(model.step - kFewestSteps + 1, 0);
+  for (int step = first; step < std::min<int>(first + kFewestSteps, static_cast<int>(notes.updates.size())); ++step) {
+    if (frozen_at(notes, model.model, step) == nullptr) return false;
+  }
+  return true;
+}
+
+void check_frozen_weights(Loop& loop) {
+  const std::vector<RankNotes>& ranks = loop.ranks();
+  std::set<std::string> harmless;
+  for (const FrozenNote& own : loop.sharding ? std::vector<FrozenNote>() : ranks[0].frozen) {
+    for (int rank = 1; rank < loop.world() && own.step < common_updates(ranks); ++rank) {
+      const FrozenNote* theirs = frozen_at(ranks[rank], own.model, own.step);
+      if (theirs == nullptr || harmless.contains(own.model) || !trains_with(ranks[rank], own)) continue;
+      loop.held(CheckId::frozen_weights, "that the ranks train with the same frozen weights");
+      if (theirs->digest == own.digest) continue;
+      const std::optional<TrialRun> alike = loop.rerun({repair::kSameModel, own.model}, own.step + 1);
+      if (!alike || std::ssize(alike->notes->at(rank).updates) <= own.step ||
+          alike->notes->at(rank).updates[own.step].loss == ranks[rank].updates[own.step].loss) {
+        harmless.insert(own.model);
+        continue;
+      }
+      return loop.report(
+          CheckId::frozen_weights,
+          {.code = kRanksOutOfSync.name(),
+           .message =
+               fmt::format("ranks 0 and {} have different weights in this model, which no optimiser holds", rank),
+           .where = own.site,
+           .evidence = {own.step == 0 ? "they differ from the start"
+                                      : fmt::format("they differ in update {}", own.step + 1)},
+           .fix =
+               "build, load and update it alike on every rank; copy a teacher only after DDP has wrapped the student",
+           .replica = rank,
+           .batch = own.step},
+          fmt::format("with rank 0's weights in it, rank {} has another loss", rank));
+    }
+  }
+}
+
+const LoopCheck kFrozenWeightsCheck(52, check_frozen_weights);
+
+}  // namespace
+}  // namespace dpcheck

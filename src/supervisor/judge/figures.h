@@ -1,0 +1,20 @@
+// The numbers in a line that a script has written.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace dpcheck {
+
+struct ParsedLine {
+  std::string form;  // without its numbers and its padding
+  std::vector<std::string> numbers;
+};
+
+// Only the start of a long line is read.
+ParsedLine parse_line(const std::string& line);
+
+// To within the last digit of the first.
+bool numbers_agree(const std::string& one, const std::string& other);
+
+}  // namespace dpcheck
