@@ -56,6 +56,13 @@ class CallSearch {
     Match best = attempt(own);
     SplitPlan best_plan = own;
     const std::vector<SplitPlan> cuts = best == Match::exact ? std::vector<SplitPlan>() : plausible_cuts();
+    // Rows that do not interact can be cut along other axes too, which would hide a width that comes from the shard.
+    for (SplitPlan plan : cuts) {
+      if (best == Match::exact || !plan.cuts.empty() || plan.rows_axis != model_.split_axis()) continue;
+      plan.whole_widths = true;
+      if (attempt(plan) == Match::exact && context_.widths.first_narrow().known())
+        std::tie(best, best_plan) = std::pair(Match::exact, plan);
+    }
     // Plain cuts first, and the filler that would hide the most faults last.
     const std::vector<std::pair<Filler, bool>> variants{{Filler::none, false},  {Filler::none, true},
                                                         {Filler::pair, false},  {Filler::longest, false},

@@ -9,6 +9,7 @@
 #include "os/fence/descriptor_calls.h"
 #include "os/fence/programs.h"
 #include "os/fence/python_start.h"
+#include "os/fence/signals.h"
 
 namespace dpcheck {
 namespace {
@@ -167,6 +168,8 @@ void Diverter::dispatch(Tracee& tracee, const FileCall& call) {
       return network_.sendmsg(tracee);
     case Effect::send_messages:
       return network_.sendmmsg(tracee);
+    case Effect::signal_process:
+      return guard_signal(tracee, view_.layout());
     default:
       return change_names(tracee, call, flags);
   }

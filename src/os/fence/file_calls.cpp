@@ -82,6 +82,7 @@ const std::vector<FileCall>& file_calls() {
       {SYS_sendto, send},
       {SYS_sendmsg, send_message},
       {SYS_sendmmsg, send_messages},
+      {SYS_kill, signal_process},
 #ifdef __x86_64__
       {SYS_open, open, kPath, true, 1},
       {SYS_creat, overwrite, kPath},

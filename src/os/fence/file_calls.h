@@ -1,4 +1,4 @@
-// The system calls that name a file or an address, and the filter that stops a process at each.
+// The system calls that name a file, an address or a process, and the filter that stops a process at each.
 #pragma once
 
 #include <cstdint>
@@ -36,6 +36,7 @@ struct FileCall {
     send,
     send_message,
     send_messages,
+    signal_process,
   };
   long number = 0;
   Effect effect = Effect::read;

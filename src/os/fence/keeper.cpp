@@ -86,6 +86,8 @@ int trace_until_end(pid_t child, pid_t awaited, const std::function<void(Tracee&
       Tracee tracee(thread);
       divert(tracee);
       if (tracee.resume()) in_call.emplace(thread, tracee);
+    } else if (signal == kEndOfCall && earlier && earlier.mapped().pass_entry()) {
+      in_call.insert(std::move(earlier));
     } else if (event == PTRACE_EVENT_STOP && signal != SIGTRAP) {
       ptrace(PTRACE_LISTEN, thread, 0, 0);  // stopped, as by Ctrl-Z
     } else {

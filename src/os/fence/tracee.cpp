@@ -5,10 +5,12 @@
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 
 #include <array>
 #include <climits>
 #include <fstream>
+#include <utility>
 
 #include "os/fence/file_view.h"
 
@@ -178,6 +180,17 @@ bool Tracee::resume() {
   const bool stops_again = is_changed_ && number_ != kNoCall;
   ptrace(stops_again ? PTRACE_SYSCALL : PTRACE_CONT, thread_, 0, 0);
   return stops_again;
+}
+
+bool Tracee::pass_entry() {
+  static const bool stops_at_entry = [] {
+    utsname system{};
+    uname(&system);
+    return strverscmp(static_cast<const char*>(system.release), "4.8") < 0;
+  }();
+  if (!stops_at_entry || std::exchange(has_entered_, true)) return false;
+  ptrace(PTRACE_SYSCALL, thread_, 0, 0);
+  return true;
 }
 
 void Tracee::finish() {

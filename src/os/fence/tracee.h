@@ -59,7 +59,9 @@ class Tracee {
 
   // Lets the call go on. Returns whether the thread will stop again when it has been made.
   bool resume();
-  // At that stop: puts back the registers, which the caller expects unchanged.
+  // Before Linux 4.8, and in gVisor, it stops once more on its way in. Returns whether this was that stop.
+  bool pass_entry();
+  // At the last stop: puts back the registers, which the caller expects unchanged.
   void finish();
 
  private:
@@ -73,6 +75,7 @@ class Tracee {
   uint64_t pushed_ = 0;
   bool is_changed_ = false;
   bool retries_ = false;
+  bool has_entered_ = false;
   std::optional<int64_t> result_;
 };
 

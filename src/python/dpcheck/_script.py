@@ -101,9 +101,9 @@ def _begin(start: Start) -> None:
 
 
 def watch_for_torch() -> None:
+    _network.install()  # first, since a fork gets this process's variables
     if "DPCHECK_FORK_SERVER" in os.environ:
         fork_client.hand_over(os.environ["DPCHECK_FORK_SERVER"])
-    _network.install()
     checks = "DPCHECK_CAPTURE" in os.environ
     sys.meta_path.insert(0, _TorchFinder(functools.partial(_begin, Start()) if checks else lambda: None))
 

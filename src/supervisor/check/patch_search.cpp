@@ -60,7 +60,7 @@ class PatchSearch {
   PatchSearch(const PatchTrials& trials, const Progress& progress, const ScenarioResult& original)
       : trials_(trials), progress_(progress), original_(original) {}
 
-  std::vector<Proposal> propose(const Finding& finding, const PatchedFiles& so_far) {
+  std::vector<Proposal> propose(const Finding& finding, const PatchedFiles& so_far, bool is_glance = false) {
     using nlohmann::json;
     const std::filesystem::path folder = folders_.emplace_back().path();
     json places = json::array({{finding.where.file, finding.where.line}});
@@ -69,7 +69,8 @@ class PatchSearch {
     const json about{{"code", finding.code},   {"subject", finding.subject},     {"places", places},
                      {"has_ranks", has_ranks}, {"is_script", finding.of_script}, {"script", original_.file.path}};
     std::ofstream(folder / "request.json")
-        << json{{"finding", about}, {"patched", so_far}}.dump(-1, ' ', false, json::error_handler_t::replace);
+        << json{{"finding", about}, {"patched", so_far}, {"is_glance", is_glance}}.dump(-1, ' ', false,
+                                                                                        json::error_handler_t::replace);
     std::vector<std::string> command = python_command("dpcheck._edits.propose");
     command.push_back(folder);
     if (const Finished run = run_program(command); !run.succeeded) throw CannotCheck(run.output);
@@ -140,7 +141,7 @@ void find_patch(const PatchTrials& trials, const Options& options, const Progres
   PatchSearch search(trials, progress, result);
   try {
     if (!options.proves_patches) {
-      result.findings.at(first - result.findings.data()).has_proposal = !search.propose(*first, {}).empty();
+      result.findings.at(first - result.findings.data()).has_proposal = !search.propose(*first, {}, true).empty();
       return;
     }
     const std::optional<Patch> patch = search.mend(result, {});

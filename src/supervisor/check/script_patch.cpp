@@ -4,6 +4,7 @@
 
 #include "supervisor/judge/effects.h"
 #include "supervisor/judge/script_steps.h"
+#include "supervisor/judge/wording.h"
 
 namespace dpcheck {
 namespace {
@@ -27,7 +28,8 @@ std::string find_changed_dataset(const std::vector<RankNotes>& before, const std
 
 class SourceComparison {
  public:
-  SourceComparison(ScriptRunner& runner, const PatchedFiles& files) : runner_(runner), files_(files) {}
+  SourceComparison(ScriptRunner& runner, const ScenarioResult& result, const PatchedFiles& files)
+      : runner_(runner), result_(result), files_(files) {}
 
   // Nothing if the two cannot be compared in this trial.
   std::optional<std::string> find_harm(const Trial& trial) {
@@ -55,6 +57,14 @@ class SourceComparison {
     return runner_.run(trial);
   }
 
+  bool is_diagnosed(const Failure& failure) const {
+    const std::optional<Failure> seen = runner_.first_run().run.failure;
+    const auto is_there = [&](const Location& where) {
+      return where.file == failure.where.file && where.line == failure.where.line;
+    };
+    return (seen && is_there(seen->where)) || std::ranges::any_of(result_.findings, is_there, &Finding::where);
+  }
+
   Ending run_to_end(const PatchedFiles& files, const Trial& trial) {
     const TrialRun ran = run(files, trial);
     if (ran.notes->empty()) return {ran.failure};
@@ -66,6 +76,8 @@ class SourceComparison {
     trial = with_steps(trial, static_cast<int>(runner_.watched().batches.size()));
     trial.probes = {Probe::printed};
     Ending before = run_to_end({}, trial);
+    if (before.failure && !is_diagnosed(*before.failure))
+      return fmt::format("{}, where that fails: {}", kCannotCompareSources, first_line(before.failure->message));
     if (before.failure) before = run_to_end({}, trial = with_steps(trial, std::max(before.failure->step, 1)));
     const Ending after = run_to_end(files_, trial);
     if (after.failure && !before.failure) return "then fails on one GPU";
@@ -81,6 +93,7 @@ class SourceComparison {
   }
 
   ScriptRunner& runner_;
+  const ScenarioResult& result_;
   const PatchedFiles& files_;
 };
 
@@ -100,7 +113,8 @@ std::string find_harm_to_script(ScriptRunner& runner, const ScenarioResult& resu
         trial.repairs.insert(watched.repairs.begin(), watched.repairs.end());
         if (on_every_rank)
           trial.repairs.insert({{repair::kDeal, "joined"}, {repair::kOnRanks, std::to_string(watched.gpus)}});
-        if (const std::optional<std::string> harm = SourceComparison(runner, files).find_harm(trial)) return *harm;
+        if (const std::optional<std::string> harm = SourceComparison(runner, result, files).find_harm(trial))
+          return *harm;
       }
     }
   }

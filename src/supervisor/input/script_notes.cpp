@@ -68,6 +68,7 @@ RankNotes read_notes(const std::filesystem::path& journal) {
                                                          {"step", into(&RankNotes::steps)},
                                                          {"frozen", into(&RankNotes::frozen)},
                                                          {"backward_site", into(&RankNotes::backwards)},
+                                                         {"unsynced", into(&RankNotes::unsynced)},
                                                          {"clip", into(&RankNotes::clips)},
                                                          {"schedule", into(&RankNotes::schedules)},
                                                          {"join", into(&RankNotes::joins)},

@@ -214,6 +214,7 @@ struct RankNotes {
   std::vector<StepNote> steps;
   std::vector<FrozenNote> frozen;
   std::vector<Note> backwards, clips, schedules, joins, saves, enlarged, evaluated_in;
+  std::vector<Note> unsynced;  // updates whose last call was made inside `no_sync`
   std::vector<PassNote> passes, evaluating;
   std::vector<OrderNote> orders;
   std::vector<CutNote> cuts;

@@ -37,6 +37,7 @@ class ScriptRunner final : public TrialRunner {
   // That run, as a trial on the GPUs that the script has turned out to use.
   const Trial& watched() const { return watched_; }
   void set_strategy(StrategyKind strategy) { watched_.strategy = strategy; }
+  const ScriptRun& first_run() const { return first_; }
   const std::vector<RankNotes>& notes() const { return *first_.run.notes; }
   bool has_ranks() const { return notes().size() > 1; }
   std::filesystem::path first_folder() const { return shared_->runs / std::to_string(first_number_); }

@@ -1,7 +1,9 @@
 """A script reaches its own processes, and downloads. Nothing else that it sends arrives."""
 
 import importlib.util
+import shutil
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -174,6 +176,35 @@ def test_a_daemons_client_is_not_started(project, line, advice):
     project.env["PATH"] = f"{project.home}:{project.env['PATH']}"
     assert project.run("--allow-network=*", "sh", "-c", line) == 3
     assert (advice in project.report["error"], "handed over" in project.text) == (True, False), project
+
+
+def test_a_script_signals_only_its_own_processes(project):
+    with subprocess.Popen(["sleep", "600"]) as job:
+        project.run("sh", "-c", f"sleep 600 & kill $!; wait; kill {job.pid} 2>/dev/null || echo refused")
+        lives = job.poll() is None
+        job.kill()
+    assert (lives, project.text.splitlines()[0]) == (True, "refused"), project
+    assert refused(project) == [("a signal to another program", None)]
+
+
+def test_the_fence_works_in_gvisor(project):
+    project.launcher = [
+        "runsc",
+        "--network=none",
+        "--ignore-cgroups",
+        "do",
+        "--force-overlay=false",
+        "--cwd",
+        project.folder,
+    ]
+    if (
+        shutil.which("runsc") is None
+        or subprocess.run([*project.launcher, "true"], capture_output=True).returncode != 0
+    ):
+        pytest.skip("needs runsc")
+    project.add({"a": "mine"})
+    project.run("bash", "-c", "echo new >a; cat a")
+    assert (project.text[:4], (project.folder / "a").read_text()) == ("new\n", "mine"), project
 
 
 TRACKERS = {

@@ -106,7 +106,7 @@ def test_a_frameworks_own_sharding_passes(execute, call):
 CASES = Path(__file__).parents[1] / "capture/cases"
 UNDER_FSDP = {
     "activity_lstm.py": ["update-mismatch"],
-    "tagger_bilstm.py": ["update-mismatch"],  # no gather, so its shards may differ in length
+    "tagger_bilstm.py": [],  # its batch cannot be cut for ranks
     "sentiment_bilstm.py": ["tensor-left-on-cpu", "update-mismatch"],
     "punctuation_lstm.py": ["update-mismatch", "loss-weighting"],
 }

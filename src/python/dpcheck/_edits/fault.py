@@ -28,6 +28,7 @@ from .source import (
 )
 
 _MOST_FILES = 200
+_STDLIB = sysconfig.get_path("stdlib")
 
 Rule = Callable[["Fault"], Iterator[Patch]]
 RULES: dict[str, list[Rule]] = {}
@@ -49,11 +50,9 @@ def rule(*codes: str) -> Callable[[Rule], Rule]:
 
 
 def _is_users(path: str) -> bool:
-    real = Path(path).resolve()
-    is_installed = {"site-packages", "dist-packages"} & {*real.parts} or real.is_relative_to(
-        sysconfig.get_path("stdlib")
-    )
-    return real.suffix == ".py" and real.is_file() and not is_installed
+    real = Path(path)
+    is_installed = {"site-packages", "dist-packages"} & {*real.parts} or real.is_relative_to(_STDLIB)
+    return real.suffix == ".py" and not is_installed
 
 
 class Fault:
@@ -71,8 +70,10 @@ class Fault:
         self.places = list(dict.fromkeys(filter(None, (self._statement_at(*place) for place in finding["places"]))))
 
     def _read(self, name: str) -> None:
+        if len(self._sources) >= _MOST_FILES or not os.path.isfile(name):
+            return
         path = os.path.realpath(name)
-        if path in self._sources or len(self._sources) >= _MOST_FILES or not _is_users(path):
+        if path in self._sources or not _is_users(path):
             return
         try:
             source = self._sources[path] = Source(path, Path(self._patched.get(path, path)).read_bytes())

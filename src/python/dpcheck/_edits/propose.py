@@ -6,6 +6,7 @@ import difflib
 import json
 import os
 import re
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from .rules import arguments, collectives, data, devices, files, losses, seeds, 
 from .source import Source
 
 _MOST_PATCHES = 5
+_SECONDS_FOR_A_GLANCE = 3
 
 
 def patches_for(fault: Fault) -> Iterator[tuple[Patch, dict[str, bytes]]]:
@@ -56,6 +58,11 @@ def main(words: list[str]) -> None:
     folder = Path(words[0])
     request = json.loads((folder / "request.json").read_bytes())
     answer = []
+    if request["is_glance"]:
+        # Following the data through a large project takes a while, and the report only hints at an edit.
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+        (folder / "answer.json").write_text("[]", encoding="ascii")
+        signal.alarm(_SECONDS_FOR_A_GLANCE)
     for number, (patch, changed) in enumerate(patches_for(Fault(request["finding"], request["patched"]))):
         contents = {path: Path(copy).read_bytes() for path, copy in request["patched"].items()} | changed
         copies = {path: folder / f"{number}-{place}.py" for place, path in enumerate(contents)}
@@ -70,4 +77,7 @@ def main(words: list[str]) -> None:
                 "replacements": replacements,
             }
         )
+        if request["is_glance"]:
+            break
+    signal.alarm(0)
     (folder / "answer.json").write_text(json.dumps(answer), encoding="ascii")

@@ -82,12 +82,15 @@ class Calls:
         self.before_call: list[Callable[[bool], None]] = []  # told whether it trains
         self.after_evaluating: list[Callable[[nn.Module], None]] = []
         self.steps_at_backward = True
+        self._no_sync_site: Site = None
+        self.unsynced_at: Site = None  # the `no_sync` around the last training call
         run.at_begin.append(self._begin)
         around(nn.Module, "_call_impl", self._call_module)
         around(nn.Module, "_apply", self._convert)
         around(nn.DataParallel, "__init__", self._build_dp)
         around(nn.parallel, "data_parallel", self._call_in_parallel)
         around(DistributedDataParallel, "__init__", self._build_ddp)
+        around(DistributedDataParallel, "no_sync", self._stop_syncing)
         nn.modules.module.register_module_parameter_registration_hook(self._note_definition)
 
     def _begin(self) -> None:
@@ -177,6 +180,10 @@ class Calls:
             original(wrapper, module, *args, **kwargs)
         return self._wrappers.add(wrapper)
 
+    def _stop_syncing(self, original: Callable[[Any], Any], wrapper: Any) -> Any:
+        self._no_sync_site = here() if self._run.active and self._run.trial.provenance else None
+        return original(wrapper)
+
     def _is_wrapped(self, module: nn.Module) -> bool:
         return any(part is module for wrapper in list(self._wrappers) for part in wrapper.modules())
 
@@ -255,6 +262,8 @@ class Calls:
         self._prepare(wrapper.module, wrapper)
         for work in self.before_call:
             work(trains)
+        if trains:
+            self.unsynced_at = None if getattr(wrapper, "require_backward_grad_sync", True) else self._no_sync_site
         counts = trains or not run.settings.trains
         self._in_first_call = counts and (self._awaits_input or not trains)
         # A pipeline makes several calls before its first backward.

@@ -9,10 +9,10 @@ from ..virtual_gpu._rebind import around, when_imported
 from .run import Run
 
 _LIGHTNING = {
-    "lightning.pytorch.trainer.trainer": "Trainer",
-    "pytorch_lightning.trainer.trainer": "Trainer",
-    "lightning.fabric.fabric": "Fabric",
-    "lightning_fabric.fabric": "Fabric",
+    "lightning.pytorch.trainer.connectors.accelerator_connector": "_AcceleratorConnector",
+    "pytorch_lightning.trainer.connectors.accelerator_connector": "_AcceleratorConnector",
+    "lightning.fabric.connector": "_Connector",
+    "lightning_fabric.connector": "_Connector",
 }
 
 

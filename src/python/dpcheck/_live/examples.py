@@ -15,6 +15,7 @@ import torch
 from .run import Run
 
 _MOST_BYTES = 1 << 30  # of one rank
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def _tensor(data: bytes, dtype: torch.dtype, shape: tuple[int, ...], on_gpu: bool) -> torch.Tensor:
@@ -27,7 +28,9 @@ class _Pickler(pickle.Pickler):
         # torch would write all the storage that a row is a view of, and name it by its address.
         if type(value) is not torch.Tensor or value.layout != torch.strided:
             return NotImplemented
-        flat = value.detach().cpu().clone(memory_format=torch.contiguous_format).reshape(-1)
+        # As whole numbers, which a run in float64 does not widen.
+        bits = value.detach().view(_BITS[value.itemsize]) if value.is_floating_point() else value
+        flat = bits.cpu().clone(memory_format=torch.contiguous_format).reshape(-1)
         return _tensor, (flat.view(torch.uint8).numpy().tobytes(), value.dtype, tuple(value.shape), value.is_cuda)
 
 

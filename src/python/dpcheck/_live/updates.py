@@ -243,6 +243,8 @@ class Updates:
             time=time.monotonic(),
         )
         run.progress.note_update()
+        if self._calls.unsynced_at is not None:
+            run.note("unsynced", site=self._calls.unsynced_at)
         if watched and run.world > 1 and self.has_optimizer:
             self._calls.note_frozen(self._trained())
         unused = [

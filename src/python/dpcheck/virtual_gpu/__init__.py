@@ -7,6 +7,7 @@ Python layer that go to the CUDA driver without passing through LibTorch's dispa
 from __future__ import annotations
 
 import functools
+import os
 
 from . import _library
 
@@ -15,6 +16,7 @@ __all__ = ["install", "take_refusal"]
 
 def install(count: int) -> None:
     """Gives this process virtual GPUs, for good. Call it before `import torch`; later calls change their number."""
+    os.environ["USE_HUB_KERNELS"] = "NO"  # or transformers would fetch CUDA kernels for its layers
     if not 1 <= count <= _library.MAX_DEVICES:
         raise ValueError(f"the number of virtual GPUs must be 1 to {_library.MAX_DEVICES}, not {count}")
     library = _library.library()

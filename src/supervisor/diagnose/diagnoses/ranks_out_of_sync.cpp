@@ -1,6 +1,9 @@
 // Ranks that end a step with different gradients: average them once more.
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <utility>
+
 #include <climits>
 
 #include "supervisor/diagnose/diagnoses/shared.h"
@@ -55,7 +58,11 @@ std::optional<Diagnosis> average_by_hand(const FailedTrial& given) {
                   .replica = desync->rank};
   const std::vector<Event> bypasses = watched.events(Event::Kind::bypass);
   const std::vector<Event> moves = watched.events(Event::Kind::model_moved);
-  if (!moves.empty() && moves.front().step <= desync->step && moves.front().step > 0) {
+  const std::vector<Note> unsynced =
+      watched.notes && !watched.notes->empty() ? watched.notes->front().unsynced : std::vector<Note>();
+  if (const auto last = std::ranges::find(unsynced, desync->step, &Note::step); last != unsynced.end()) {
+    finding.related.push_back({std::exchange(finding.where, last->site), "the update's last call is made here"});
+  } else if (!moves.empty() && moves.front().step <= desync->step && moves.front().step > 0) {
     finding.where = moves.front().where;
     finding.evidence.emplace_back("moving a wrapped model to another device and back leaves DDP's hooks behind");
     finding.fix = "wrap the model again after it has been moved, or leave it on its GPU";

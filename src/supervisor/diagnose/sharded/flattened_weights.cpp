@@ -9,7 +9,12 @@ namespace {
 std::optional<Diagnosis> leave_weights_in_place(const FailedTrial& given) {
   const Trial trial = given.trial.with(repair::kNoFlattening);
   if (!given.trial.traits().shards_weights || !given.outcome.run.any(&Observation::used_rnn) || trial == given.trial ||
-      !given.helps(trial))
+      given.outcome.differences.empty())
+    return std::nullopt;
+  // Flattening should change no result. If it does, it is a cause, though another fault may remain in the same step.
+  const Outcome unflattened = given.assess(trial);
+  if (unflattened.run.ranks.empty() ||
+      given.judge.between_repeats(unflattened.run, given.outcome.run, given.trial).empty())
     return std::nullopt;
   const std::vector<Event> calls = given.watch(trial).events(Event::Kind::rnn);
   return Diagnosis{

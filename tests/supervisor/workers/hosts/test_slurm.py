@@ -86,6 +86,13 @@ def test_a_script_sees_slurms_variables(node):
     assert (done.returncode, "ddp on 2" in done.stdout, "against one GPU" in done.stdout) == (0, True, True), done
 
 
+def test_srun_inside_a_check_is_refused_with_the_line_that_works(node):
+    node.write({"save.py": "open('best.pt', 'w').write('lost')", "best.pt": "mine"})
+    done = node.run("dpcheck", "exec", "--devices=virtual", "srun", "-n2", "python", "save.py", check=False, **SETTINGS)
+    assert (done.returncode, (node.project / "best.pt").read_text()) == (3, "mine"), done
+    assert "srun -n2 dpcheck exec python save.py" in done.stdout + done.stderr
+
+
 def test_a_command_in_an_interactive_shell_runs_alone(node):
     node.write(
         {"shell.sh": '[ "$SLURM_PROCID" = 0 ] && dpcheck run healthy.yaml --devices virtual --json pty.json; exit 0'}

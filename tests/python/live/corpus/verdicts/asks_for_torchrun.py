@@ -18,7 +18,7 @@ if parallel:
     model = nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
 loader = DataLoader(data, batch_size=8, sampler=DistributedSampler(data, shuffle=False) if parallel else None)
-for epoch in range(2):
+for _ in range(2):
     for x, y in loader:
         optimizer.zero_grad()
         nn.functional.mse_loss(model(x.cuda()), y.cuda(), reduction="sum").backward()

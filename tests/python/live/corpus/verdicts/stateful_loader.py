@@ -15,7 +15,7 @@ data = TensorDataset(torch.randn(640, 6), torch.randn(640, 2))
 model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 2)).cuda())
 optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
 loader = StatefulDataLoader(data, batch_size=8, sampler=DistributedSampler(data))
-for epoch in range(2):
+for _ in range(2):
     for x, y in loader:
         optimizer.zero_grad()
         nn.functional.mse_loss(model(x.cuda()), y.cuda()).backward()
