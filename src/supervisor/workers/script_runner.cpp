@@ -41,7 +41,8 @@ void end_forks(const std::filesystem::path& states) {
   const std::vector<std::filesystem::path> processes(std::filesystem::directory_iterator(states), {});
   std::filesystem::rename(states, states.parent_path() / "ended");
   const auto lives = [](const std::filesystem::path& file) {
-    return std::filesystem::exists("/proc" / file.filename() / "exe");
+    std::error_code has_ended;
+    return std::filesystem::exists("/proc" / file.filename() / "exe", has_ended);
   };
   for (int tries = 0; tries < 1000 && std::ranges::any_of(processes, lives); ++tries)
     std::this_thread::sleep_for(std::chrono::milliseconds(5));

@@ -188,19 +188,9 @@ def test_a_script_signals_only_its_own_processes(project):
 
 
 def test_the_fence_works_in_gvisor(project):
-    project.launcher = [
-        "runsc",
-        "--network=none",
-        "--ignore-cgroups",
-        "do",
-        "--force-overlay=false",
-        "--cwd",
-        project.folder,
-    ]
-    if (
-        shutil.which("runsc") is None
-        or subprocess.run([*project.launcher, "true"], capture_output=True).returncode != 0
-    ):
+    sandbox = ["runsc", "--network=none", "--ignore-cgroups", "do", "--force-overlay=false", "--cwd", project.root]
+    project.launcher = [*sandbox, "env", "-C", project.folder]
+    if not shutil.which("runsc") or subprocess.run([*sandbox, "true"], capture_output=True).returncode != 0:
         pytest.skip("needs runsc")
     project.add({"a": "mine"})
     project.run("bash", "-c", "echo new >a; cat a")
