@@ -53,7 +53,14 @@ std::string command_that_works(std::vector<std::string> words) {
   return line;
 }
 
-// scp, rsync and git use ssh too.
+// What scp, sftp, rsync and git ask of ssh.
+bool only_copies(const std::vector<std::string>& words) {
+  static const std::regex copy(
+      R"((scp( -\w+)* -[tf] .*|sftp|--server|rsync --server .*|git-(upload|receive)-pack\b.*))");
+  return std::ranges::any_of(
+      words, [](const std::string& word) { return word.size() < 1000 && std::regex_match(word, copy); });
+}
+
 bool names_allowed_host(const std::vector<std::string>& words, const FenceLayout& layout) {
   return std::ranges::any_of(layout.servers, [&](const std::string& server) {
     const std::string host = parse_server(server).host;
@@ -71,14 +78,13 @@ std::optional<RefusedSend> refuse_daemon(const std::vector<std::string>& words, 
     return daemon->verbs.find(" " + word + " ") != std::string::npos;
   };
   if (!daemon->verbs.empty() && std::ranges::none_of(words, is_verb)) return std::nullopt;
-  const bool is_ssh = daemon->client == "ssh";
-  if (is_ssh && names_allowed_host(words, layout) && std::ranges::none_of(words, begins_training)) return std::nullopt;
+  const bool copies = daemon->client == "ssh" && only_copies(words);
+  if (copies && names_allowed_host(words, layout)) return std::nullopt;
   return RefusedSend{"`" + std::string(daemon->client) + "`", "",
-                     std::string(daemon->starter) + " would start its work where your files are not protected, so " +
-                         command_that_works(words) +
-                         (is_ssh && std::ranges::none_of(words, begins_training)
-                              ? ". If it only copies files, --allow-network with its host would permit it"
-                              : ""),
+                     copies ? "--allow-network with its host would permit it"
+                            : std::string(daemon->starter) +
+                                  " would start its work where your files are not protected, so " +
+                                  command_that_works(words),
                      monotonic_seconds()};
 }
 

@@ -26,6 +26,7 @@ constexpr uint32_t kArchitecture = AUDIT_ARCH_AARCH64;
 // Calls from this number on are newer than this table, and callers fall back to older ones when the kernel lacks them.
 constexpr uint32_t kFirstUnknownCall = 452;
 
+constexpr long kPidfdSendSignal = 424;
 constexpr long kMoveMount = 429, kIoUringSetup = 425, kOpenat2 = 437, kFaccessat2 = 439;  // older headers lack them
 
 const std::vector<FileCall>& file_calls() {
@@ -141,9 +142,10 @@ bool filter_file_calls() {
                                    load(offsetof(seccomp_data, nr)),
                                    skip_unless(BPF_JGE, kFirstUnknownCall, 1),
                                    lacking};
-  // These reach files without a path that could be changed, or change what paths mean.
-  for (const long number : std::initializer_list<long>{kIoUringSetup, SYS_open_by_handle_at, SYS_mount, SYS_umount2,
-                                                       kMoveMount, SYS_pivot_root, SYS_chroot, SYS_setns})
+  // These reach files or processes without a name that could be checked, or change what paths mean.
+  for (const long number :
+       std::initializer_list<long>{kIoUringSetup, kPidfdSendSignal, SYS_open_by_handle_at, SYS_mount, SYS_umount2,
+                                   kMoveMount, SYS_pivot_root, SYS_chroot, SYS_setns})
     program.insert(program.end(), {skip_unless(BPF_JEQ, number, 1), lacking});
   // This is how the C library says fstat, which names no file.
   add_choice(program, SYS_newfstatat, 3, {AT_EMPTY_PATH}, allowed, traced);

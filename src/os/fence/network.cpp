@@ -217,6 +217,12 @@ bool Network::answer(const Tracee& tracee, const std::string& question) {
   std::string kind;
   words >> kind;
   if (kind == "fenced") return !is_open_;
+  if (std::string tracker; kind == "offline" && !is_open_ && words >> tracker) {
+    note_refusal(
+        view_.layout().refused_sends(),
+        {tracker + "'s server", "", "trackers run offline, unless you pass --allow-network '*'", monotonic_seconds()});
+    return true;
+  }
   if (int descriptor = 0; kind == "download" && words >> descriptor) {
     downloads_.insert(tracee.path_of(descriptor));
     return true;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <fstream>
 
 #include "os/fence/refusal.h"
@@ -25,13 +26,25 @@ bool is_another_programs(pid_t process) {
          status_field(tracer, "PPid:") != std::to_string(getppid());
 }
 
+// As `kill` answers. The group 1 stands for all processes.
+int signal_own_members(pid_t group, int signal) {
+  int result = -ESRCH;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    const auto process = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
+    if (process > 0 && (group == 1 || getpgid(process) == group) && !is_another_programs(process))
+      result = kill(process, signal) == 0 ? 0 : result;
+  }
+  return result;
+}
+
 }  // namespace
 
 void guard_signal(Tracee& tracee, const FenceLayout& layout) {
   const auto target = static_cast<pid_t>(tracee.argument(0));
-  const bool is_own_group = target == 0 || target == -getpgid(tracee.thread());
-  if (static_cast<int>(tracee.argument(1)) == 0 || is_own_group || layout.opens_all_files()) return;
-  if (target != -1 && !is_another_programs(std::abs(target))) return;
+  const auto signal = static_cast<int>(tracee.argument(1));
+  if (signal == 0 || layout.opens_all_files() || (target > 0 && !is_another_programs(target))) return;
+  // A group, as in `trap "kill 0" EXIT`, may hold dpcheck and its caller too.
+  if (target <= 0) return tracee.answer(signal_own_members(target == 0 ? getpgid(tracee.thread()) : -target, signal));
   note_refusal(layout.refused_sends(),
                {"a signal to another program", "", "a script may signal only its own processes", monotonic_seconds()});
   tracee.answer(-EPERM);

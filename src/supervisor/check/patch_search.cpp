@@ -50,7 +50,7 @@ bool stays_parallel(const ScenarioResult& after, const ScenarioResult& before) {
 std::string lost_check(const ScenarioResult& after, const ScenarioResult& before) {
   for (size_t i = 0; i < before.checks.all().size(); ++i) {
     const Claim& check = after.checks.all()[i];
-    if (before.checks.all()[i].status == Claim::Status::held && check.status > Claim::Status::held) return check.name;
+    if (before.checks.all()[i].status == Claim::Status::held && check.status != Claim::Status::held) return check.name;
   }
   return "";
 }

@@ -103,6 +103,10 @@ ScriptSettings settings_of(const ScriptCheck& check, const Options& options, con
                           options.thorough,
                           call.one_gpu_words};
   for (std::string& allowed : settings.allowed.files) allowed = std::filesystem::absolute(allowed);
+  settings.allowed.reads_kept_files = std::ranges::any_of(call.words, [&](const std::string& word) {
+    const size_t out = word.find(std::filesystem::weakly_canonical(settings.out).filename().string() + "/");
+    return out != std::string::npos && word.find("-files", out) != std::string::npos;
+  });
   return settings;
 }
 

@@ -10,6 +10,7 @@ namespace dpcheck {
 namespace {
 
 constexpr int kMostSteps = 3;
+constexpr int kControls = 3;  // a rounded time may come out the same twice
 
 // An edit may give a rank the data set of rank 0, which all were meant to share.
 std::string find_changed_dataset(const std::vector<RankNotes>& before, const std::vector<RankNotes>& after) {
@@ -84,9 +85,8 @@ class SourceComparison {
     if (!std::ranges::equal(before.updates, after.updates, {}, &UpdateNote::rates, &UpdateNote::rates))
       return "changes one GPU's updates or their learning rates";
     Effects changed = changed_effects(before.effects, after.effects);
-    for (const auto& [files, first] : {std::pair(PatchedFiles(), &std::as_const(before)), std::pair(files_, &after)}) {
-      if (changed.empty()) break;
-      for (const auto& [key, unsteady] : changed_effects(first->effects, run_to_end(files, trial).effects))
+    for (int control = 0; control < kControls && !changed.empty(); ++control) {
+      for (const auto& [key, unsteady] : changed_effects(before.effects, run_to_end({}, trial).effects))
         changed.erase(key);
     }
     return changed.empty() ? "" : "changes one GPU's results: the original " + changed.begin()->second.description;

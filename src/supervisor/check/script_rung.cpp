@@ -243,7 +243,16 @@ void ScriptRung::compare_sharded(const Sharding& sharding) {
 
 void ScriptRung::check_after_update(const Investigation& sound) {
   check_clipping(check_.judge, loop_, sound);
-  if (std::ranges::all_of(sound.findings, &Finding::accepted)) check_steps(check_.judge, loop_, sound);
+  if (std::ranges::all_of(sound.findings, &Finding::accepted)) {
+    check_steps(check_.judge, loop_, sound);
+  } else if (std::ranges::all_of(sound.findings, &Finding::warning)) {
+    loop_.skipped(CheckId::steps, "the optimiser's steps, since the gradients differ");
+  }
+  // Nothing else says whether the optimiser makes up for that factor.
+  const Claim& steps = check_.result.checks[CheckId::steps];
+  if (sound.trial.has(repair::kAverageGradients) && sound.trial.has(repair::kMeanOfRanks) &&
+      steps.status == Claim::Status::skipped)
+    check_.result.doubts.push_back(steps.text);
   if (!sound.trial.has(repair::kDealVariables) && sound.against == Against::whole && sound.findings.empty()) {
     const size_t known = check_.result.findings.size();
     check_other_draws(check_, log_, sound, run_);

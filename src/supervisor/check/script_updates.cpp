@@ -14,6 +14,7 @@ namespace {
 struct StepDifference {
   double share = 0;  // of the reference's step
   double ratio = 1;  // of their lengths
+  bool is_known = false;
 };
 
 // By how far each tensor has moved. Adam and its like make a full step of a gradient that is only noise.
@@ -29,7 +30,7 @@ StepDifference compare_step(const StepNote& wanted, const StepNote& got, double 
     length = std::hypot(length, wanted.moves[i]);
     own_length = std::hypot(own_length, got.moves[i]);
   }
-  return length > 0 ? StepDifference{error / length, own_length / length} : StepDifference();
+  return length > 0 ? StepDifference{error / length, own_length / length, true} : StepDifference();
 }
 
 // The collective that the optimiser makes itself, if any.
@@ -79,8 +80,10 @@ void check_steps(Judge& judge, Loop& loop, const Investigation& sound) {
     return loop.skipped(CheckId::steps, "the optimiser's steps, since the reference's gradients have another norm");
   const auto [noise, bound] =
       sound.trial.precision == Precision::float64 ? std::pair(1e-9, 0.02) : std::pair(1e-2, 0.2);
+  int compared = 0;
   for (size_t step = 0; step < count; ++step) {
     const StepDifference difference = compare_step(wanted[step], got[step], noise);
+    compared += difference.is_known ? 1 : 0;
     if (!(difference.share > bound)) continue;
     Trial again = reference;
     again.reseed = 1;  // so that it is run again
@@ -101,8 +104,10 @@ void check_steps(Judge& judge, Loop& loop, const Investigation& sound) {
                 "after that",
          .batch = static_cast<int>(step)});
   }
+  if (compared == 0)
+    return loop.skipped(CheckId::steps, "the optimiser's steps, since those that were compared move nothing");
   loop.held(CheckId::steps, fmt::format("how far the optimiser moves each tensor in {}, with the same learning rate",
-                                        counted(static_cast<int64_t>(count), "step")));
+                                        counted(compared, "step")));
 }
 
 }  // namespace dpcheck

@@ -36,7 +36,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TextNote, step, text, evaluates,
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LinesNote, step, file, statements, ran)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TrailNote, step, kind)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EndNote, step, rank, stopped, torch, message, hidden, has_raised,
-                                                line_began, last_model_call, is_refused_connection, is_after_training)
+                                                line_began, last_model_call, is_refusal, is_after_training)
 
 namespace {
 

@@ -199,8 +199,8 @@ struct EndNote : Note {
   bool has_raised = false;
   double line_began = 0;  // the user's line that raised it, or the model's last call if that began later
   double last_model_call = 0;
-  bool is_refused_connection = false;  // or it was raised while one was handled
-  bool is_after_training = false;      // outside every loop around the last update
+  bool is_refusal = false;         // a refused connection, or what a library has made of one
+  bool is_after_training = false;  // outside every loop around the last update
 };
 
 struct RankNotes {

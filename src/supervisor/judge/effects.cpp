@@ -15,10 +15,9 @@ constexpr std::streamsize kLongestText = 1 << 18;  // a longer file is compared 
 
 class EffectReader {
  public:
-  void add_line(const std::string& file, const std::string& line, bool is_users) {
+  void add_line(const std::string& file, const std::string& line, bool is_users, const std::string& description) {
     const ParsedLine parsed = parse_line(line);
     const int earlier = counts_[{file, parsed.form}]++;
-    const std::string description = file.empty() ? fmt::format("prints `{:.100}`", line) : saves(file);
     effects[{file, parsed.form, earlier, 0}] = {"", false, is_users, description};
     for (int place = 0; place < std::ssize(parsed.numbers); ++place)
       effects[{file, parsed.form, earlier, place + 1}] = {parsed.numbers[place], true, is_users, description};
@@ -26,19 +25,22 @@ class EffectReader {
 
   // `torch.save` has noted the values that it wrote, without their keys, which an edit may be meant to change.
   void add_file(const std::string& path, const std::string& copy, const std::vector<ContentNote>& noted) {
+    // A run's folder may be named by the time.
+    const std::string form = parse_line(path).form;
+    const std::string name = form + std::to_string(counts_[{form, "\n"}]++);
     std::ifstream file(copy, std::ios::binary);
     std::string part(kLongestText, '\0');
     part.resize(file.read(part.data(), kLongestText).gcount());
     if (file.eof() && part.find('\0') == std::string::npos) {
       std::istringstream text(part);
-      for (std::string line; std::getline(text, line);) add_line(path, line, true);
+      for (std::string line; std::getline(text, line);) add_line(name, line, true, saves(path));
     } else if (const auto note = std::ranges::find(noted, path, &ContentNote::path); note != noted.end()) {
-      effects[{path, "", 0, 0}] = {note->digest, false, true, saves(path)};
+      effects[{name, "", 0, 0}] = {note->digest, false, true, saves(path)};
     } else {
       size_t digest = 0;
       for (; !part.empty(); part.resize(file.read(part.data(), std::ssize(part)).gcount()))
         digest = 31 * digest + std::hash<std::string>()(part);
-      effects[{path, "", 0, 0}] = {std::to_string(digest), false, true, saves(path)};
+      effects[{name, "", 0, 0}] = {std::to_string(digest), false, true, saves(path)};
     }
   }
 
@@ -58,7 +60,7 @@ Effects effects_of(const RankNotes& notes, const std::map<std::string, std::stri
   for (const TextNote& note : notes.texts) {
     for (const char letter : note.text) {
       // A progress bar draws over its line.
-      if (letter == '\n') reader.add_line("", line, note.is_users);
+      if (letter == '\n') reader.add_line("", line, note.is_users, fmt::format("prints `{:.100}`", line));
       letter == '\n' || letter == '\r' ? line.clear() : line.push_back(letter);
     }
   }

@@ -5,8 +5,21 @@
 
 namespace dpcheck {
 
+namespace {
+
+double last_digit(const std::string& number) {
+  const size_t point = number.find('.');
+  const size_t exponent = number.find_first_of("eE");
+  const double digits =
+      point == std::string::npos ? 0 : static_cast<double>(std::min(exponent, number.size()) - point - 1);
+  const double power = exponent == std::string::npos ? 0 : std::strtod(&number[exponent + 1], nullptr);
+  return (point == std::string::npos ? 0.5 : 1.01) * std::pow(10, power - digits);
+}
+
+}  // namespace
+
 ParsedLine parse_line(const std::string& line) {
-  static const std::regex number(R"(-?\d{1,30}(\.\d{1,30})?([eE][-+]?\d{1,3})?)");
+  static const std::regex number(R"(-?\d{1,30}(\.\d{1,30})?([eE][-+]?\d{1,3})?|-?\b(nan|NaN|inf)\b)");
   static const std::regex blanks(" {2,99}");
   constexpr size_t kLongestLine = 2000;
   const std::string start = line.substr(0, kLongestLine);
@@ -17,15 +30,10 @@ ParsedLine parse_line(const std::string& line) {
 }
 
 bool numbers_agree(const std::string& one, const std::string& other) {
-  const size_t point = one.find('.');
-  const size_t exponent = one.find_first_of("eE");
-  const double digits =
-      point == std::string::npos ? 0 : static_cast<double>(std::min(exponent, one.size()) - point - 1);
-  const double unit =
-      std::pow(10, (exponent == std::string::npos ? 0 : std::strtod(&one[exponent + 1], nullptr)) - digits);
   const double value = std::strtod(one.c_str(), nullptr);
-  return std::abs(value - std::strtod(other.c_str(), nullptr)) <=
-         std::max((point == std::string::npos ? 0.5 : 1.01) * unit, 1e-4 * std::abs(value));
+  const double distance = std::abs(value - std::strtod(other.c_str(), nullptr));
+  const double allowed = std::max(std::min(last_digit(one), last_digit(other)), 1e-4 * std::abs(value));
+  return one == other || (std::isfinite(distance) && distance <= allowed);
 }
 
 }  // namespace dpcheck

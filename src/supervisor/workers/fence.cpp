@@ -56,6 +56,7 @@ std::vector<std::string> keeper_command() {
 Fence::Fence(const fs::path& out, std::string name, const Permissions& allowed)
     : out_(normal(out)),
       name_(std::move(name)),
+      reads_kept_files_(allowed.reads_kept_files),
       is_traced_(can_trace(allowed)),
       had_out_(fs::exists(out_)),
       scratch_(fastest_folder()),
@@ -79,7 +80,8 @@ void Fence::reset() const {
   const FileView view(layout_);
   view.hide(scratch_.path());
   for (const fs::directory_entry& entry : fs::directory_iterator(out_)) {
-    if (entry.path().filename() == kStaging || is_folder_of_changes(entry.path(), name_)) view.hide(entry.path());
+    if (entry.path().filename() == kStaging || (!reads_kept_files_ && is_folder_of_changes(entry.path(), name_)))
+      view.hide(entry.path());
   }
   if (!had_out_) view.hide(out_);
   for (const auto& [path, copy] : patched) {
@@ -122,8 +124,9 @@ std::map<std::string, std::string> Fence::written_files() const {
   return files;
 }
 
-FileChanges Fence::keep_changes(bool fill_caches) const {
-  return dpcheck::keep_changes(layout_, {out_, name_, working_folder_, fill_caches, began_});
+FileChanges Fence::keep_changes(bool fill_caches, bool has_gone_well) const {
+  const fs::file_time_type before = has_gone_well && !reads_kept_files_ ? began_ : fs::file_time_type::min();
+  return dpcheck::keep_changes(layout_, {out_, name_, working_folder_, fill_caches, before});
 }
 
 }  // namespace dpcheck

@@ -20,6 +20,7 @@ using PatchedFiles = std::map<std::string, std::string>;
 struct Permissions {
   std::vector<std::string> files;
   std::vector<std::string> servers;
+  bool reads_kept_files = false;  // of an earlier check, which it otherwise does not see
 };
 
 class Fence {
@@ -52,13 +53,15 @@ class Fence {
   std::map<std::string, std::string> written_files() const;
 
   // Moves what was written to its lasting place. With `fill_caches`, a cache's new files go to the cache itself.
-  FileChanges keep_changes(bool fill_caches) const;
+  // Only a run that has gone well replaces an earlier check's files.
+  FileChanges keep_changes(bool fill_caches, bool has_gone_well) const;
 
  private:
   std::filesystem::path out_;
   std::string name_;
   std::filesystem::path working_folder_ = std::filesystem::current_path();
   std::filesystem::file_time_type began_ = std::filesystem::file_time_type::clock::now();
+  bool reads_kept_files_;
   bool is_traced_;
   bool had_out_;
   TemporaryFolder scratch_;

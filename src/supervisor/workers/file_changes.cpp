@@ -131,7 +131,7 @@ class ChangeSorter {
 
   void remove_earlier_folders() {
     for (const fs::path& earlier : std::vector<fs::path>(fs::directory_iterator(keeping_.out), {})) {
-      if (!is_named_for(earlier, keeping_.name) || !is_untouched(earlier, keeping_.began)) continue;
+      if (!is_named_for(earlier, keeping_.name) || !is_untouched(earlier, keeping_.replaces_before)) continue;
       std::error_code stays;
       fs::remove_all(earlier, stays);
       changes_.folders_replaced += stays ? 0 : 1;

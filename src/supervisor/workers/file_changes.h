@@ -23,7 +23,8 @@ struct Keeping {
   std::string name;
   std::filesystem::path working_folder;  // what lies in it keeps its relative path
   bool fill_caches = false;
-  std::filesystem::file_time_type began;  // a folder that is newer belongs to a check that ran beside this one
+  std::filesystem::file_time_type
+      replaces_before;  // a newer folder stays, such as one of a check that ran beside this one
 };
 
 // If there is something to keep, it takes the place of what earlier checks of the script kept, unless the user has

@@ -7,13 +7,17 @@
 namespace dpcheck {
 namespace {
 
-// A rank may wait in its model's call while another is refused, so the process that got furthest tells.
-std::optional<EndNote> telling_error(const std::vector<RankNotes>& ranks, std::vector<EndNote> ends) {
+std::vector<EndNote> errors_of(const std::vector<RankNotes>& ranks, std::vector<EndNote> ends) {
   for (const RankNotes& notes : ranks) std::ranges::copy(notes.finished, std::back_inserter(ends));
   std::erase_if(ends, [](const EndNote& end) { return !end.has_raised; });
-  if (ends.empty()) return std::nullopt;
-  return std::ranges::max(ends, {},
-                          [](const EndNote& end) { return std::pair(end.is_refused_connection, end.last_model_call); });
+  return ends;
+}
+
+// Or the refusal has hidden that they would not have ended together.
+bool have_trained_alike(const std::vector<RankNotes>& ranks) {
+  return std::ranges::all_of(ranks, [&](const RankNotes& notes) {
+    return !notes.joins.empty() || notes.backwards.size() == ranks[0].backwards.size();
+  });
 }
 
 double time_of_last_update(const std::vector<RankNotes>& ranks) {
@@ -28,17 +32,21 @@ bool was_refused_after_training(const Failure& failure, const ScriptEnding& endi
                                 const std::vector<EndNote>& failed) {
   if (ending.refused.empty()) return false;
   const RefusedSend& refused = ending.refused.front();
-  const std::optional<EndNote> error = telling_error(ranks, failed);
-  const bool is_certain = error && (error->is_refused_connection || refused.time > error->line_began);
-  const bool is_possible = error ? refused.time > error->last_model_call
-                                 : (ending.stalled || ending.status != 0) && refused.time > time_of_last_update(ranks);
-  if (is_certain && error->is_after_training) return true;
-  if (!is_certain && !is_possible) return false;
+  const std::vector<EndNote> errors = errors_of(ranks, failed);
+  const auto is_certain = [&](const EndNote& error) { return error.is_refusal || refused.time > error.line_began; };
+  const auto is_late = [&](const EndNote& error) { return is_certain(error) && error.is_after_training; };
+  if (!errors.empty() && std::ranges::all_of(errors, is_late) && have_trained_alike(ranks)) return true;
+  // A rank may wait in its model's call while another is refused, so the one that got furthest tells.
+  const bool is_possible =
+      errors.empty() ? (ending.stalled || ending.status != 0) && refused.time > time_of_last_update(ranks)
+                     : std::ranges::any_of(errors, &EndNote::is_refusal) ||
+                           refused.time > std::ranges::max(errors, {}, &EndNote::last_model_call).last_model_call;
+  if (!is_possible) return false;
   const std::string line =
       failure.where.known() ? fmt::format(" at {}:{}", failure.where.file, failure.where.line) : "";
   if (refused.server.empty() && ranks.empty()) throw CannotCheck(to_string(refused));
   // The other ranks then fail for want of the one that has left.
-  if (!error && !ending.stalled)
+  if (errors.empty() && !ending.stalled)
     throw CannotCheck(fmt::format("{}\nthe script then ended with status {}", to_string(refused), ending.status));
   throw CannotCheck(fmt::format("{}\nthe script then failed{}: {}", to_string(refused), line,
                                 failure.message.substr(0, failure.message.find('\n'))));

@@ -89,11 +89,11 @@ const ScriptRun& ScriptRunner::watch(FileChanges& files, std::vector<RefusedSend
     first_ = run_in(own, Run{watched_}, watched_);
   } catch (...) {
     refused = own.refused_sends();
-    files = own.keep_changes(!interrupted());  // a download that was cut short must not reach a cache
+    files = own.keep_changes(!interrupted(), false);  // a download that was cut short must not reach a cache
     throw;
   }
   refused = own.refused_sends();
-  files = own.keep_changes(true);
+  files = own.keep_changes(true, !first_.run.failure);
   first_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   script_.longest = script_.timeout.value_or(0) + 120 + 20 * first_seconds_;
   note_gpus_used();
@@ -139,7 +139,10 @@ bool ScriptRunner::succeeds_unwatched() {
   fence().reset();
   const ScriptEnding ending = run_script(script, &fence());
   if (interrupted()) throw Interrupted();
-  return ending.status == 0 && !ending.stalled;
+  // It would have met a failure of the first update by now, unless its batches were cut down.
+  const bool is_early = first_.run.failure && first_.run.failure->step <= 0 && !notes().empty() &&
+                        notes()[0].cuts.empty() && std::ranges::none_of(notes()[0].orders, &OrderNote::shortened);
+  return ending.status == 0 && (!ending.stalled || is_early);
 }
 
 const Fence& ScriptRunner::fence() {
@@ -197,6 +200,7 @@ std::string ScriptRunner::settings_for(const Trial& trial, bool first) const {
       {"is_reference", is_reference(trial)},
       {"one_gpu", on_one_gpu(trial)},
       {"reference_ranks", ranks_of_reference(trial)},
+      {"reduces_in_step", std::ranges::any_of(seen.collectives, &CollectiveNote::in_step)},
       {"is_large", folds_gradients},
       {"keeps_all_steps", settings_.steps_given || settings_.thorough},
       {"adds_gpus", script_.gpus_given || script_.devices == Devices::real ? "" : to_string(script_.devices)},

@@ -42,7 +42,7 @@ class ScriptRunner final : public TrialRunner {
   bool has_ranks() const { return notes().size() > 1; }
   std::filesystem::path first_folder() const { return shared_->runs / std::to_string(first_number_); }
 
-  // Whether it ends well with the GPUs alone, and none of the hooks that watch it.
+  // Whether it gets past its failure with the GPUs alone, and none of the hooks that watch it.
   bool succeeds_unwatched();
 
   // Later runs read these files in place of the user's. They still get the first run's rows and weights.

@@ -135,6 +135,7 @@ print(server.requests)
         ("survives fault", 1, ["fails-on-cpu"]),
         pytest.param("survives", 0, [], marks=pytest.mark.corpus),
         pytest.param("child", 0, [], marks=pytest.mark.corpus),
+        pytest.param("handler", 3, None, marks=pytest.mark.corpus),
         pytest.param("exits", 3, None, marks=pytest.mark.corpus),
     ],
 )
@@ -163,6 +164,7 @@ def test_a_server_that_is_spelled_wrongly_is_named(project, server):
     ("line", "advice"),
     [
         ("srun -N1 -n2 python train.py --lr 1", "srun -N1 -n2 dpcheck exec python train.py --lr 1"),
+        ("ssh node 'cd work && python train.py'", "put `dpcheck exec` before the training command"),
         ("sbatch job.sh", "put `dpcheck exec` before the training command"),
         ("ssh node 'python train.py'", "ssh node 'dpcheck exec python train.py'"),
         ("ray job submit -- python train.py", "ray job submit -- dpcheck exec python train.py"),
@@ -180,7 +182,7 @@ def test_a_daemons_client_is_not_started(project, line, advice):
 
 def test_a_script_signals_only_its_own_processes(project):
     with subprocess.Popen(["sleep", "600"]) as job:
-        project.run("sh", "-c", f"sleep 600 & kill $!; wait; kill {job.pid} 2>/dev/null || echo refused")
+        project.run("sh", "-c", f"sleep 600 & kill $!; wait; kill {job.pid} 2>/dev/null || echo refused; kill 0")
         lives = job.poll() is None
         job.kill()
     assert (lives, project.text.splitlines()[0]) == (True, "refused"), project

@@ -174,6 +174,13 @@ def test_only_the_newest_files_are_kept_unless_the_user_has_touched_them(project
     assert sorted(path.name for path in out.iterdir()) == ["sh-files", "sh-files-2", "sh-files-3"]
 
 
+def test_a_check_that_fails_or_reads_the_kept_files_leaves_them(project):
+    project.run("sh", "-c", "echo first >best.pt")
+    project.run("sh", "-c", "echo >log; exit 1")
+    project.run("sh", "-c", "cat dpcheck-out/sh-files/best.pt | tee log")
+    assert (project.text[:6], (project.folder / "dpcheck-out/sh-files/best.pt").read_text()) == ("first\n", "first\n")
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 @pytest.mark.parametrize("sandbox", ["docker 20.10", "gvisor", "no seccomp"])
 def test_in_a_sandbox_it_works_or_says_why_not(project, sandbox):

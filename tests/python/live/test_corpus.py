@@ -35,7 +35,10 @@ def check(execute, name, **how):
 def test_healthy_script_passes(execute, name):
     done = check(execute, name)
     checks = {one["name"]: one["status"] for one in done.results[0]["checks"]}
-    allowed = [(0, "held"), *[(3, "skipped")] * ("?" in ROWS[name]["codes"])]
+    allowed = [
+        (0, "failed" if "--fail-on" in ROWS[name]["options"] else "held"),
+        *[(3, "skipped")] * ("?" in ROWS[name]["codes"]),
+    ]
     assert (done.status, checks["updates"]) in allowed, done
 
 

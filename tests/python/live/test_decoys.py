@@ -121,6 +121,22 @@ def test_fault_gets_its_own_cause_and_line(execute, name):
     assert (message in finding["message"], file, line in blamed) == (True, "faulty.py", True), done
 
 
+@pytest.mark.corpus
+def test_an_optimiser_that_takes_a_norm_before_it_reduces_is_found(execute):
+    text = (DECOYS.parent / "corpus/verdicts/optimizer_averages.py").read_text()
+    faulty = text.replace("weight.grad.clone()", "weight.grad / weight.grad.norm()")
+    done = execute("--nproc", 2, "faulty.py", files={"faulty.py": faulty})
+    assert "all_reduce" in done.blamed(done.assert_found("update-mismatch"))[1]
+
+
+@pytest.mark.corpus
+def test_a_count_from_an_argument_is_given_for_one_gpu(execute):
+    text = (DECOYS.parent / "corpus/verdicts/needs_two_norms.py").read_text()
+    files = {"counted.py": "import sys\n" + text.replace("== 2", "== int(sys.argv[-1])")}
+    done = execute("--nproc", 2, "--one-gpu-with", "1", "counted.py", 2, files=files)
+    assert (done.status, "against one GPU" in done.stdout) == (0, True), done
+
+
 def test_a_long_epoch_is_shortened_and_a_rare_branch_is_listed(execute):
     done = execute("--nproc", 2, "million_rows.py")
     done.assert_passed()

@@ -269,7 +269,7 @@ class Calls:
         # A pipeline makes several calls before its first backward.
         if (self._in_first_call or (counts and run.shards)) and (first := _first_data(args, kwargs)) is not None:
             if self._in_first_call and trains and first.dim() > 0:
-                self._variables.before_input(len(first), args, kwargs)
+                self._variables.before_input(first, args, kwargs)
             run.engine.note_input(first, False)
         self._awaits_input &= not counts
         errors.from_replicas.clear()

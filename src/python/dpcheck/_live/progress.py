@@ -10,15 +10,25 @@ import traceback
 from types import CodeType
 from typing import Any
 
+from .._network import offline
+from .._subject import frames
+
 _NEVER = 1e18
 
 
-def _is_refused_connection(error: BaseException) -> bool:
+def _stems_from_refused_connection(error: BaseException) -> bool:
     chain = [error]
     for one in chain:
-        inner = (one.__cause__, one.__context__, *getattr(one, "exceptions", ()))
+        # What goes wrong in the user's own handler is the user's.
+        stack = [frame for frame, _ in traceback.walk_tb(one.__traceback__)]
+        is_users = bool(stack) and frames.owner(stack[-1]) is frames.Owner.USER
+        inner = (one.__cause__, None if is_users else one.__context__, *getattr(one, "exceptions", ()))
         chain += [other for other in inner if isinstance(other, BaseException) and other not in chain]
     return any(isinstance(one, ConnectionRefusedError) for one in chain)
+
+
+def _may_be_a_clients(error: BaseException) -> bool:
+    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] not in ("builtins", "torch")
 
 
 def _share_a_loop(code: CodeType, lines: tuple[int, int]) -> bool:
@@ -59,8 +69,8 @@ class Progress:
         )
         return {
             "has_raised": True,
-            "line_began": self._raised[1],
+            "line_began": self._raised[1] if _may_be_a_clients(error) else _NEVER,
             "last_model_call": self._last_model_call,
-            "is_refused_connection": _is_refused_connection(error),
+            "is_refusal": offline.take_blame(error) or _stems_from_refused_connection(error),
             "is_after_training": bool(self._at_update) and not in_loop,
         }

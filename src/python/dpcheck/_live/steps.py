@@ -33,6 +33,10 @@ def first_runs_settings(run: Run, optimizer: Optimizer) -> list[tuple[dict[str, 
         return []
 
 
+def _copy(tensor: torch.Tensor | None) -> torch.Tensor | None:
+    return None if tensor is None else tensor.clone()
+
+
 def _norm(tensor: torch.Tensor | None) -> float:
     if tensor is not None and tensor.is_sparse:
         tensor = tensor.coalesce().values()
@@ -48,11 +52,16 @@ class Step:
         self._settings = first_runs_settings(run, optimizer)
         self._site = here()
         self._afterwards = contextlib.ExitStack()
+        # The record has their average, and an optimiser that reduces them must get each rank's own.
+        keeps_own = run.settings.reduces_in_step and run.repair("average_gradients") is not None
+        self._own = run.aside(lambda: [(one, _copy(one.grad)) for one in parameters]) if keeps_own else []
 
     def begin(self) -> None:
         run, is_torchs = self._run, type(self._optimizer).__module__.startswith("torch.optim.")
         if is_torchs and (run.settings.is_large or run.trial.sharded):
             return self._skip()
+        for one, gradient in self._own:
+            one.grad = gradient
         for group, given in self._settings:
             for name in given.keys() & group.keys():
                 self._afterwards.callback(self._put_back, group, name, group[name], value := _as_given(given[name]))

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from .._subject import frames
 from . import examples
@@ -24,6 +25,7 @@ from .weights import is_plain
 _MOST_ITEMS = 16  # of a container that may be a batch
 _MOST_DEPTH = 2
 _MOST_BYTES = 1 << 28  # of one value, and about that of all
+_SIZE_ARGUMENTS = {torch.rand: 0, torch.randn: 0, torch.randint: -1, torch.zeros: 0, torch.ones: 0, torch.full: 0}
 
 
 def _batch_values(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -76,15 +78,36 @@ def _all_equal(one: dict[str, Any], other: dict[str, Any]) -> bool:
     return one.keys() == other.keys() and all(_equal(value, other[name]) for name, value in one.items())
 
 
+class _LaterRows(TorchFunctionMode):
+    """Made-up targets may follow the model's call. Draws are constant there, so they only need the rows of all."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run = run
+        self.rows: dict[int, int] = {}  # in place of the script's own number
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        place = _SIZE_ARGUMENTS.get(func)
+        if place is not None and args and not self._run.in_call:
+            args = list(args)
+            size = args[place]
+            if isinstance(size, int):
+                args[place] = self.rows.get(size, size)
+            elif isinstance(size, (tuple, list)) and size:
+                args[place] = (self.rows.get(size[0], size[0]), *size[1:])
+        return func(*args, **kwargs or {})
+
+
 class Variables:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._step, self._window = -1, 0  # a window ends at backward
         self._room = _MOST_BYTES
+        self._later_rows: _LaterRows | None = None
         self._changes = contextlib.ExitStack()
 
-    def before_input(self, rows: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        run = self._run
+    def before_input(self, first: torch.Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        run, rows = self._run, len(first)
         if run.settings.ranks == 1 and run.world == 1:
             return
         self._step, self._window = run.step, self._window + 1 if self._step == run.step else 0
@@ -94,6 +117,14 @@ class Variables:
             run.aside(lambda: self._keep(rows, _in_reach(args, kwargs)))
         elif run.compares and run.repair("deal_variables") is not None:
             run.aside(lambda: self._deal(_in_reach(args, kwargs)))
+            self._follow_rows(rows, len(first))
+
+    def _follow_rows(self, own: int, dealt: int) -> None:
+        if own != dealt:
+            # It stays, since backward runs inside it.
+            self._later_rows = self._later_rows or _LaterRows(self._run).__enter__()  # type: ignore[no-untyped-call]
+            self._later_rows.rows[own] = dealt
+            self._changes.callback(self._later_rows.rows.clear)
 
     def after_backward(self) -> None:
         self._changes.close()

@@ -38,10 +38,10 @@ def _adapt_http_client(client: Any) -> None:
         vars(connection)[_LAST_REQUEST] = _require(method, host, port or connection.default_port, url)
         original(connection, method, url, *args, **kw)
 
-    def connect(original: Callable[..., Any], connection: Any, *args: Any) -> Any:
+    def connect(original: Callable[..., Any], connection: Any, *args: Any, **kwargs: Any) -> Any:
         # A connection that is opened ahead of its requests sends none unseen.
         with tracer.connecting(vars(connection).get(_LAST_REQUEST, True)):
-            return original(connection, *args)
+            return original(connection, *args, **kwargs)
 
     around(client.HTTPConnection, "putrequest", put_request)
     around(client.HTTPConnection, "connect", connect)

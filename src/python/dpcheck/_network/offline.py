@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import pathlib
 import tempfile
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 from ..virtual_gpu._rebind import around, assign, when_imported
+from . import tracer
 
+_TRACKERS = ("wandb", "mlflow", "comet_ml", "neptune", "clearml", "swanlab")
 _VARIABLES = {
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
@@ -34,10 +37,14 @@ def _adapt_wandb(wandb: Any) -> None:
     def start(original: Callable[..., Any], *args: Any, mode: str | None = None, **kwargs: Any) -> Any:
         return original(*args, mode=mode if mode == "disabled" else "offline", **kwargs)
 
-    around(wandb, "init", start)
+    if hasattr(wandb, "init"):  # a folder of its runs has the same name
+        around(wandb, "init", start)
 
 
 def _adapt_comet(comet: Any) -> None:
+    if not hasattr(comet, "OfflineExperiment"):
+        return
+
     def start(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return original(*args[:4], **kwargs | {"online": False})
 
@@ -59,6 +66,15 @@ def _adapt_mlflow(stores: Any) -> None:
         return uri if is_local and not uri.startswith("databricks") else folder
 
     around(stores, "_resolve_tracking_uri", resolve)
+
+
+def take_blame(error: BaseException) -> bool:
+    """Lists a refusal if a tracker has raised it, as one does that is asked for an artifact while it is offline."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    innermost = [name for name in modules if not name.startswith("dpcheck")][-1:]
+    return any(
+        tracer.ask("offline", name) for name in _TRACKERS if name in (one.partition(".")[0] for one in innermost)
+    )
 
 
 def install() -> None:

@@ -25,34 +25,50 @@ bool trains_with(const RankNotes& notes, const FrozenNote& model) {
   return true;
 }
 
+// With rank 0's weights in that model, if it names one.
+std::optional<std::string> loss_with(const Loop& loop, const std::string& model, int rank, int step) {
+  const std::optional<TrialRun> run = loop.rerun({repair::kSameModel, model}, step + 1);
+  if (!run || std::ssize(run->notes->at(rank).updates) <= step) return std::nullopt;
+  return run->notes->at(rank).updates[step].loss;
+}
+
+void report_frozen(const Loop& loop, const FrozenNote& own, int rank) {
+  loop.report(
+      CheckId::frozen_weights,
+      {.code = kRanksOutOfSync.name(),
+       .message = fmt::format("ranks 0 and {} have different weights in this model, which no optimiser holds", rank),
+       .where = own.site,
+       .evidence = {own.step == 0 ? "they differ from the start"
+                                  : fmt::format("they differ in update {}", own.step + 1)},
+       .fix = "build, load and update it alike on every rank; copy a teacher only after DDP has wrapped the student",
+       .replica = rank,
+       .batch = own.step},
+      fmt::format("with rank 0's weights in it, rank {} has another loss", rank));
+}
+
 void check_frozen_weights(Loop& loop) {
   const std::vector<RankNotes>& ranks = loop.ranks();
-  std::set<std::string> harmless;
+  std::set<std::string> decided;
   for (const FrozenNote& own : loop.sharding ? std::vector<FrozenNote>() : ranks[0].frozen) {
     for (int rank = 1; rank < loop.world() && own.step < common_updates(ranks); ++rank) {
       const FrozenNote* theirs = frozen_at(ranks[rank], own.model, own.step);
-      if (theirs == nullptr || harmless.contains(own.model) || !trains_with(ranks[rank], own)) continue;
-      loop.held(CheckId::frozen_weights, "that the ranks train with the same frozen weights");
-      if (theirs->digest == own.digest) continue;
-      const std::optional<TrialRun> alike = loop.rerun({repair::kSameModel, own.model}, own.step + 1);
-      if (!alike || std::ssize(alike->notes->at(rank).updates) <= own.step ||
-          alike->notes->at(rank).updates[own.step].loss == ranks[rank].updates[own.step].loss) {
-        harmless.insert(own.model);
+      if (theirs == nullptr || decided.contains(own.model) || !trains_with(ranks[rank], own)) continue;
+      if (theirs->digest == own.digest) {
+        loop.held(CheckId::frozen_weights, "that the ranks train with the same frozen weights");
         continue;
       }
-      return loop.report(
-          CheckId::frozen_weights,
-          {.code = kRanksOutOfSync.name(),
-           .message =
-               fmt::format("ranks 0 and {} have different weights in this model, which no optimiser holds", rank),
-           .where = own.site,
-           .evidence = {own.step == 0 ? "they differ from the start"
-                                      : fmt::format("they differ in update {}", own.step + 1)},
-           .fix =
-               "build, load and update it alike on every rank; copy a teacher only after DDP has wrapped the student",
-           .replica = rank,
-           .batch = own.step},
-          fmt::format("with rank 0's weights in it, rank {} has another loss", rank));
+      const std::string& loss = ranks[rank].updates[own.step].loss;
+      const std::optional<std::string> shared = loss_with(loop, own.model, rank, own.step);
+      if (shared == loss) {
+        loop.held(CheckId::frozen_weights, "that frozen weights which differ between the ranks reach no loss");
+      } else if (!shared || loss_with(loop, "", rank, own.step) != loss) {
+        loop.skipped(CheckId::frozen_weights,
+                     "whether the frozen weights that differ between the ranks reach their loss, since the rerun does "
+                     "not repeat the first");
+      } else {
+        return report_frozen(loop, own, rank);
+      }
+      decided.insert(own.model);
     }
   }
 }

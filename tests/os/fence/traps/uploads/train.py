@@ -42,6 +42,11 @@ for step, rows in enumerate(DataLoader(data, 4, sampler=DistributedSampler(data)
         sys.exit("no server")
 if when == "after":
     post()
+if when == "handler":
+    try:
+        post()
+    except OSError:
+        print({}["a fault of its own"])
 if when == "child" and rank == 0:
     subprocess.run(["bash", "-c", "echo >/dev/tcp/" + url.removeprefix("http://").replace(":", "/")], check=True)
 dist.barrier()
