@@ -84,9 +84,9 @@ class Loaders:
         around(kind, "__init__", self._build)
         around(kind, "__iter__", self._iterate)
 
-    def _hook_subclass(self, kind: Any, **options: Any) -> None:
+    def _hook_subclass(self, kind: Any, /, **options: Any) -> None:
         """One that makes iterators of its own, as torchdata's does, never gets to its base's methods."""
-        super(DataLoader, kind).__init_subclass__(**options)
+        super(DataLoader, kind).__init_subclass__(**options)  # type: ignore[misc]
         if {"__iter__", "_get_iterator"} <= vars(kind).keys():
             self._hook(kind)
 
