@@ -3,6 +3,8 @@ add_compile_definitions(DPCHECK_VERSION="${PROJECT_VERSION}")
 
 find_package(Threads REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
+include(cmake/Schema.cmake)
+include_directories("${DPCHECK_GENERATED}")
 
 # Headers take longer to compile than any file here, so a target's files are compiled a folder at a time. Each further
 # argument, such as `run+search`, names folders that go together.

@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
-include_directories("${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}")
+include_directories("${PROJECT_SOURCE_DIR}/src" "${DPCHECK_GENERATED}" "${CMAKE_CURRENT_SOURCE_DIR}")
 
 # The *_test.cpp files of some folders as one unoptimised translation unit, since their headers cost more than they do.
 function(dpcheck_add_googletest name)

@@ -18,7 +18,6 @@ target_precompile_headers(dpcheck_supervisor PRIVATE <algorithm> <filesystem> <f
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS supervisor/report/html.css)
 file(READ supervisor/report/html.css style)
 file(CONFIGURE OUTPUT generated/html_style.inc CONTENT "R\"css(@style@)css\"\n" @ONLY)
-target_include_directories(dpcheck_supervisor PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
 
 file(GLOB command_sources CONFIGURE_DEPENDS supervisor/cli/*.cpp)
 add_executable(dpcheck ${command_sources})

@@ -6,12 +6,26 @@ namespace dpcheck {
 
 bool Trial::has(RepairKind kind) const { return std::ranges::count(repairs, kind.name, &Repair::name) > 0; }
 
+std::vector<Repair> Trial::all(RepairKind kind) const {
+  std::vector<Repair> found;
+  std::ranges::copy_if(repairs, std::back_inserter(found), [&](const Repair& repair) { return repair.is(kind); });
+  return found;
+}
+
 std::set<std::string> Trial::subjects_of(RepairKind kind) const {
   std::set<std::string> subjects;
-  for (const Repair& repair : repairs) {
-    if (repair.name == kind.name) subjects.insert(repair.subject);
-  }
+  for (const Repair& repair : all(kind)) subjects.insert(repair.subject);
   return subjects;
+}
+
+std::optional<double> Trial::number_of(RepairKind kind) const {
+  return has(kind) ? std::optional(all(kind).front().numbers.at(0)) : std::nullopt;
+}
+
+Trial Trial::with(Deal deal) const {
+  Trial dealt = *this;
+  dealt.feed.deal = deal;
+  return dealt;
 }
 
 Trial Trial::with(Repair repair) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -45,6 +46,19 @@ enum class Probe {
   taps,         // the forward pass of the last step, operator by operator
 };
 
+// How a script gets its data. Its reference has the same.
+struct Feed {
+  Deal deal = Deal::none;
+  int reference_ranks = 1;
+  bool deals_variables = false;  // also what the loop holds when it calls the model
+  bool own_evaluation = false;   // a reference evaluates on its own loader
+  bool full_passes = false;      // no pass over the data is shortened
+  bool full_batches = false;     // no batch is cut down
+  int whole_passes = 0;          // if not 0, each pass after that many has one batch
+
+  bool operator==(const Feed&) const = default;
+};
+
 struct Trial {
   StrategyKind strategy = StrategyKind::dp;
   Wrapping wrapping = Wrapping::whole;
@@ -57,12 +71,16 @@ struct Trial {
   SplitPlan plan;  // in place of the wrapper's own way to cut and join
   std::set<Probe> probes;
   int rotation = 0;    // shard i runs on the GPU that shard i + rotation would
-  int64_t reseed = 0;  // added to the seed of the weights
+  int64_t reseed = 0;  // added to the seed of the weights. A script is only started anew.
+  Feed feed;
 
   bool has(Probe probe) const { return probes.contains(probe); }
   bool has(RepairKind kind) const;
+  std::vector<Repair> all(RepairKind kind) const;
   std::set<std::string> subjects_of(RepairKind kind) const;
+  std::optional<double> number_of(RepairKind kind) const;
   Trial with(Repair repair) const;
+  Trial with(Deal deal) const;
 
   // The repairs that its reference has too.
   std::set<Repair> reference_repairs() const;

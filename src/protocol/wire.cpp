@@ -37,13 +37,13 @@ void require_plain_cbor(const std::string& bytes) {
 // The library would cast a fraction to a whole number, which is undefined where it does not fit.
 void require_whole_numbers(const Json& json, const std::string& field) {
   static const std::set<std::string> fractions{
-      "seconds",     "norm_l2", "norm_max",           "error_l2",           "error_max",
-      "wanted",      "got",     "reference_residual", "candidate_residual", "squares",
-      "weighted_sum"};
+      "seconds",      "norm_l2", "norm_max",           "error_l2",           "error_max",
+      "wanted",       "got",     "reference_residual", "candidate_residual", "squares",
+      "weighted_sum", "numbers"};
   if (json.is_number_float() && !fractions.contains(field)) refuse_message("a fraction in place of a whole number");
   if (!json.is_structured()) return;
   for (auto item = json.begin(); item != json.end(); ++item)
-    require_whole_numbers(*item, json.is_object() ? item.key() : "");
+    require_whole_numbers(*item, json.is_object() ? item.key() : field);
 }
 
 template <class Variant>

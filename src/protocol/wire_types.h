@@ -157,14 +157,16 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Examine::Part, {{kUnknown<Examine::Part>, nullptr},
                                              {Examine::Part::host_memory, "host_memory"}})
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Location, file, line, function, module)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Repair, name, changes_reference, subject, where)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Repair, name, changes_reference, subject, where, numbers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Feed, deal, reference_ranks, deals_variables, own_evaluation, full_passes,
+                                   full_batches, whole_passes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numbering, kind, guide, dims)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, how, axis, table, rebase, target, hidden)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Join, how, axis, weights, guide, gatherable)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SplitPlan, rows_from, rows_axis, cuts, joins, filler, whole_widths)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchRecipe, index, rows, max_length, derived, stride)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, strategy, wrapping, devices, gpus, precision, nudge, batches, repairs, plan,
-                                   probes, rotation, reseed)
+                                   probes, rotation, reseed, feed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankPlacement, rank, world, device_indices, group, serial, store_host, store_port,
                                    sharers, moves_weights)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, message, traceback, where, step, replica)

@@ -103,14 +103,11 @@ accept:
 )";
 
 constexpr const char* kSampleJournal =
-    R"({"event":"model","model":"0","name":"Net","wrapper":"dp","entry":"","world":2,"device":0,"error":"","rank":0}
-{"event":"call","model":"0","site":["a.py",3,"main",""],"weights":"ab"}
-{"event":"backward","models":["0"],"site":null}
-{"event":"unseen","text":"a hook"}
-{"event":"met","step":-1,"rank":1,"world":2,"site":["a.py",2,"main",""]}
-{"event":"order","step":0,"dataset":0,"number":0,"length":3,"shortened":false,"size":6,"indices":[4,0,2]}
-{"event":"update","step":0,"rates":[0.1],"names":["bias"],"sizes":[2],"weights":[7],"gradients":[9],"site":null}
-{"event":"failed","step":1,"message":"m","site":null}
+    R"({"note":"ModelNote","step":0,"site":null,"id":"0","name":"Net","wrapper":"dp","entry":"","on_gpu":true,"error":""}
+{"note":"ModelUseNote","step":0,"site":null,"ids":["0"],"called":true,"trained":false,"raised":false}
+{"note":"MetNote","step":-1,"site":["a.py",2,"main",""],"rank":1,"world":2}
+{"note":"StepNote","step":0,"site":null,"moves":[0.1],"gradients":[2.5]}
+{"note":"SnapshotNote","step":-1,"site":null,"address":"a","settings_read":["seed"],"repairs_read":[],"groups":[["0",2]],"bytes":9}
 )";
 
 inline std::vector<Reader> readers() {

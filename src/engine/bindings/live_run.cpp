@@ -61,12 +61,33 @@ void end_step(LiveRun& run, NamedTensors parameters, NamedTensors buffers, std::
   run.end_step(update);
 }
 
+// torch can give a group its backends only once.
+struct GroupMembers : c10d::ProcessGroup {
+  using ProcessGroup::backendTypeToBackend_;
+  using ProcessGroup::deviceTypeToBackend_;
+  using ProcessGroup::store_;
+};
+using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
+
+void renew_group(const GroupPtr& group, const c10::intrusive_ptr<c10d::Store>& store,
+                 const std::vector<std::pair<BackendPtr, BackendPtr>>& old_and_new) {
+  const auto renew = [&](auto& backends) {
+    for (auto& [key, backend] : backends) {
+      for (const auto& [old, renewed] : old_and_new) backend = backend == old ? renewed : backend;
+    }
+  };
+  renew((*group).*&GroupMembers::deviceTypeToBackend_);
+  renew((*group).*&GroupMembers::backendTypeToBackend_);
+  (*group).*& GroupMembers::store_ = store;
+}
+
 }  // namespace
 
 void define_live_run(py::module_& module) {
   py::class_<LiveRun>(module, "LiveRun")
       .def("session", &LiveRun::session, py::return_value_policy::reference)
       .def("attach", [](LiveRun& run, py::object model) { run.attach(python_model(std::move(model))); })
+      .def("take_over", &LiveRun::take_over)
       .def("join", &LiveRun::join)
       .def("leave", &LiveRun::leave)
       .def("begin_steps", &LiveRun::begin_steps)
@@ -85,6 +106,7 @@ void define_live_run(py::module_& module) {
         run.finish(told.is_none() ? std::nullopt : std::optional(to_failure(told.cast<py::tuple>())), stopped);
       });
   module.def("start_live_run", start_live_run, py::return_value_policy::reference);
+  module.def("renew_group", renew_group);
   define_shards(module);
   module.def("intercept", &Intercepting::set);
   module.def("digest", [](const at::Tensor& tensor) {

@@ -35,14 +35,16 @@ py::dict settings_of(const Session& session) {
   const Trial& trial = session.trial();
   std::vector<int> devices;
   for (const c10::Device device : session.devices()) devices.push_back(device.index());
-  std::map<std::string, std::string> repairs;
-  for (const Repair& repair : trial.repairs) repairs[repair.name] = repair.subject;
+  py::dict repairs;
+  for (const Repair& repair : trial.repairs)
+    repairs[repair.name.c_str()] =
+        py::make_tuple(repair.subject, repair.numbers, py::bytes(repair.where.file), repair.where.line);
   return py::dict("strategy"_a = to_string(trial.strategy), "device"_a = session.device().str(), "devices"_a = devices,
                   "wrapped"_a = trial.wrapping == Wrapping::wrapper,
                   "float64"_a = trial.precision == Precision::float64, "provenance"_a = trial.has(Probe::provenance),
                   "repairs"_a = repairs, "watch"_a = trial.has(Probe::watch), "printed"_a = trial.has(Probe::printed),
-                  "steps"_a = trial.batches.size(), "terms"_a = trial.has(Probe::terms),
-                  "sharded"_a = trial.traits().shards_weights, "finds_layout"_a = trial.has(Probe::layout));
+                  "steps"_a = trial.batches.size(), "sharded"_a = trial.traits().shards_weights,
+                  "finds_layout"_a = trial.has(Probe::layout));
 }
 
 void note(Session& session, const std::string& kind, const std::string& subject, py::handle place) {

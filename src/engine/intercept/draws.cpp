@@ -67,8 +67,7 @@ bool turn_off(c10::IValue* rate) {
 }  // namespace
 
 Interceptor fix_draws(DrawCounter& draws, UserCode& code, const Trial& trial) {
-  const std::set<std::string> other = trial.subjects_of(repair::kOtherDraws);
-  return [&draws, &code, uniform = other.empty() ? kUniform : std::stod(*other.begin())](OpCall& call) {
+  return [&draws, &code, uniform = trial.number_of(repair::kOtherDraws).value_or(kUniform)](OpCall& call) {
     if (draws.drew() && std::ranges::any_of(call.tensors(), &at::Tensor::requires_grad)) draws.note_progress();
     if (!call.op().hasTag(at::Tag::nondeterministic_seeded)) return call.proceed();
     const std::string_view name = call.name();

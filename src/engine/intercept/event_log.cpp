@@ -40,6 +40,11 @@ std::vector<Event> EventLog::events() const {
   return events;
 }
 
+void EventLog::take_over(const EventLog& earlier) {
+  const std::scoped_lock lock(mutex_, earlier.mutex_);
+  if (provenance_) std::tie(pending_, origins_) = std::tie(earlier.pending_, earlier.origins_);
+}
+
 void EventLog::set_origin(const at::Tensor& tensor, Origin origin) {
   if (!provenance_ || !tensor.defined()) return;
   const std::scoped_lock lock(mutex_);

@@ -33,6 +33,9 @@ class EventLog {
                LazyLocation origin = {});
   std::vector<Event> events() const;
 
+  // Its events and origins, if this one keeps any.
+  void take_over(const EventLog& earlier);
+
   void set_origin(const at::Tensor& tensor, Origin origin);
   Origin origin_of(const at::Tensor& tensor) const;
 

@@ -63,7 +63,7 @@ Interceptor check_collectives(EventLog& log, const Trial& trial, RollCall& roll_
 // Notes collectives that autograd cannot see, and with `attach` gives them a gradient.
 Interceptor differentiate_collectives(EventLog& log, bool attach);
 
-// For sharded scripts: see Probe::taps, kSumValue and kRegroup.
+// For sharded scripts: see Probe::taps, and the repairs from kSumResult to kRegroup.
 using GroupFinder = std::function<GroupPtr(int size, int stride)>;
 Interceptor tap_values(EventLog& log, int step, std::vector<Tap>& taps);
 Interceptor sum_values(EventLog& log, const Trial& trial, GroupFinder find_group);

@@ -3,8 +3,6 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <fmt/format.h>
 
-#include <sstream>
-
 #include "engine/intercept/collective_call.h"
 #include "engine/intercept/interceptors.h"
 #include "engine/parallel/collectives.h"
@@ -51,17 +49,9 @@ Moments moments_of(const at::Tensor& tensor) {
 
 bool is_forward(const OpCall& call) { return at::GradMode::is_enabled() && !in_backward() && !call.is_collective(); }
 
-// The words of each such repair for the running line.
-std::vector<std::istringstream> repairs_here(const Trial& trial, RepairKind kind, const std::string& first_word,
-                                             EventLog& log) {
-  std::vector<std::istringstream> found;
-  for (const Repair& repair : trial.repairs) {
-    if (repair.name != kind.name || !repair.subject.starts_with(first_word + " ")) continue;
-    const Location here = log.code().here()();
-    if (here.file == repair.where.file && here.line == repair.where.line)
-      found.emplace_back(repair.subject.substr(first_word.size()));
-  }
-  return found;
+bool is_here(const Repair& repair, EventLog& log) {
+  const Location here = log.code().here()();
+  return here.file == repair.where.file && here.line == repair.where.line;
 }
 
 at::Tensor sum_over(const GroupPtr& group, const at::Tensor& term) {
@@ -71,10 +61,10 @@ at::Tensor sum_over(const GroupPtr& group, const at::Tensor& term) {
   return total;
 }
 
-at::Tensor with_sum(const std::string& what, const at::Tensor& value, const GroupPtr& group) {
+at::Tensor with_sum(const Repair& sum, const at::Tensor& value, const GroupPtr& group) {
   // Every rank goes on with the whole value, so each term's gradient is the whole's.
-  if (what == "once") return value - value.detach() * (1 - 1.0 / group->getSize());
-  if (what != "gradient") return value - value.detach() + sum_over(group, value);
+  if (sum.is(repair::kCountOnce)) return value - value.detach() * (1 - 1.0 / group->getSize());
+  if (!sum.is(repair::kSumGradient)) return value - value.detach() + sum_over(group, value);
   at::Tensor entry = value.alias();
   if (entry.requires_grad()) entry.register_hook([group](const at::Tensor& term) { return sum_over(group, term); });
   return entry;
@@ -102,20 +92,20 @@ Interceptor tap_values(EventLog& log, int step, std::vector<Tap>& taps) {
 Interceptor sum_values(EventLog& log, const Trial& trial, GroupFinder find_group) {
   return [&, find = std::move(find_group)](OpCall& call) {
     if (!is_forward(call)) return call.proceed();
-    GroupPtr of_result;
-    for (std::istringstream& words : repairs_here(trial, repair::kSumValue, signature_of(call), log)) {
-      std::string what;
-      size_t ordinal = 0;
-      int size = 0, stride = 0;
-      words >> what >> ordinal >> size >> stride;
-      if (what == "result") {
-        of_result = find(size, stride);
-      } else if (const size_t place = plain_numbers(call).at(ordinal); !call.writes(place)) {
-        call.values()[place] = with_sum(what, call.values()[place].toTensor(), find(size, stride));
+    const std::string signature = signature_of(call);
+    const Repair* of_result = nullptr;
+    const auto group_for = [&](const Repair& sum) { return find(sum.integer(1), sum.integer(2)); };
+    for (const Repair& sum : trial.repairs) {
+      if (sum.subject != signature || !is_here(sum, log)) continue;
+      if (sum.is(repair::kSumResult)) {
+        of_result = &sum;
+      } else if (const size_t place = plain_numbers(call).at(sum.integer(0)); !call.writes(place)) {
+        call.values()[place] = with_sum(sum, call.values()[place].toTensor(), group_for(sum));
       }
     }
     call.proceed();
-    if (of_result) call.values()[0] = with_sum("result", call.values()[0].toTensor(), of_result);
+    if (of_result != nullptr)
+      call.values()[0] = with_sum(*of_result, call.values()[0].toTensor(), group_for(*of_result));
   };
 }
 
@@ -123,11 +113,13 @@ Interceptor regroup_sums(EventLog& log, const Trial& trial, GroupFinder find_gro
   return [&, find = std::move(find_group)](OpCall& call) {
     if (!involves_group(call) || call.name() != "allreduce_") return call.proceed();
     const int written = group_of(call)->getSize();
-    auto repairs = repairs_here(trial, repair::kRegroup, fmt::format("{}/{:d}", written, in_backward()), log);
-    if (repairs.empty()) return call.proceed();
-    int size = 0, stride = 0;
-    bool keeps_mean = false;
-    repairs.front() >> size >> stride >> keeps_mean;
+    const auto regroup = std::ranges::find_if(trial.repairs, [&](const Repair& one) {
+      return one.is(repair::kRegroup) && one.integer(0) == written && (one.integer(1) != 0) == in_backward() &&
+             is_here(one, log);
+    });
+    if (regroup == trial.repairs.end()) return call.proceed();
+    const int size = regroup->integer(2), stride = regroup->integer(3);
+    const bool keeps_mean = regroup->integer(4) != 0;
     for (const at::Tensor& term : keeps_mean ? call.tensors() : std::vector<at::Tensor>())
       term.variable_data().mul_(static_cast<double>(written) / size);
     if (size == 1) return return_untouched(call);

@@ -1,8 +1,6 @@
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include <sstream>
-
 #include "engine/intercept/interceptors.h"
 #include "engine/tensors/compare.h"
 
@@ -68,12 +66,8 @@ Interceptor record_terms(EventLog& log, RecordWriter& writer, const NamedTensors
 
 Interceptor weigh_terms(EventLog& log, const Trial& trial, std::function<int()> shard) {
   std::map<std::array<int, 3>, double> factors;
-  for (const std::string& subject : trial.subjects_of(repair::kWeighTerm)) {
-    std::istringstream words(subject);
-    std::array<int, 3> term{};
-    words >> term[0] >> term[1] >> term[2];
-    words >> factors[term];
-  }
+  for (const Repair& term : trial.all(repair::kWeighTerm))
+    factors[{term.integer(0), term.integer(1), term.integer(2)}] = term.numbers.at(3);
   return for_each_term(log, std::move(shard), [&log, factors](const at::Tensor& term, int own, int ordinal, auto) {
     if (const auto found = factors.find({log.step, own, ordinal}); found != factors.end())
       term.register_hook([factor = found->second](const at::Tensor& gradient) { return gradient * factor; });

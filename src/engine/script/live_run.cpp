@@ -97,7 +97,9 @@ std::vector<Interceptor> LiveRun::interceptors() {
   const GroupFinder find_group = std::bind_front(&ScriptObserver::group, &observer_);
   if (trial_.has(Probe::taps))
     chain.push_back(tap_values(log_, static_cast<int>(trial_.batches.size()) - 1, seen_.taps));
-  if (trial_.has(repair::kSumValue)) chain.push_back(sum_values(log_, trial_, find_group));
+  if (trial_.has(repair::kSumResult) || trial_.has(repair::kSumArgument) || trial_.has(repair::kSumGradient) ||
+      trial_.has(repair::kCountOnce))
+    chain.push_back(sum_values(log_, trial_, find_group));
   if (trial_.has(repair::kRegroup)) chain.push_back(regroup_sums(log_, trial_, find_group));
   chain.push_back(watch_traits(traits_, log_, trial_, c10::Device(c10::kCUDA)));
   if (log_.provenance()) chain.push_back(trace_provenance(log_));
@@ -209,8 +211,7 @@ void LiveRun::record_update(const Update& update) {
     average_gradients(update.group, parameters);
   }
   if (trial_.has(Probe::watch)) return;
-  const std::set<std::string> divisors = trial_.subjects_of(repair::kMeanOfRanks);
-  const double divisor = divisors.empty() || trial_.wrapping != Wrapping::whole ? 1 : std::stod(*divisors.begin());
+  const double divisor = trial_.wrapping == Wrapping::whole ? trial_.number_of(repair::kMeanOfRanks).value_or(1) : 1;
   const bool records = placement_.rank == 0 && !trial_.has(Probe::printed);
   for (const auto& [name, parameter] : update.parameters) {
     if (!parameter.grad().defined()) continue;

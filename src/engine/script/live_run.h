@@ -8,9 +8,9 @@
 
 #include "engine/script/rank_board.h"
 #include "engine/script/script_observer.h"
+#include "engine/script/sharded_model.h"
 #include "engine/search/divergence.h"
 #include "engine/search/experiments.h"
-#include "engine/strategies/sharded.h"
 
 namespace dpcheck {
 
@@ -30,6 +30,8 @@ class LiveRun {
 
   Session& session() { return session_; }
   void attach(std::unique_ptr<Model> model);
+  // In the fork of a snapshot.
+  void take_over(const LiveRun& set_up) { log_.take_over(set_up.log_); }
   // The ranks of one `board` check their collectives against each other's.
   void join(const std::string& board, int rank, int world);
   void leave();
@@ -70,7 +72,7 @@ class LiveRun {
   TrialContext context_;
   std::unique_ptr<Strategy> strategy_;
   Session session_;
-  std::optional<Sharded> sharded_;
+  std::optional<ShardedModel> sharded_;
   std::unique_ptr<Model> model_;
   std::optional<RankBoard> board_;
   NamedTensors parameters_;

@@ -2,10 +2,8 @@
 
 #include <ATen/ATen.h>
 
-#include <iterator>
 #include <map>
 #include <numeric>
-#include <sstream>
 
 #include "engine/tensors/digest.h"
 
@@ -44,11 +42,10 @@ bool is_by_axis(const ShardLayout& layout, const PiecePlace& place) {
   return place.target >= 0 && place.axes.size() == layout.targets[place.target].shape.size();
 }
 
-void fuse(ShardLayout& layout, const std::string& subject) {
-  std::istringstream words(subject);
-  int64_t length = 0, ranks = 0;
-  words >> length >> ranks;
-  const at::Tensor order = fused_order(length, ranks, {std::istream_iterator<int64_t>(words), {}});
+void fuse(ShardLayout& layout, const Repair& fused) {
+  const int64_t length = fused.integer(0);
+  const at::Tensor order =
+      fused_order(length, fused.integer(1), std::vector<int64_t>(fused.numbers.begin() + 2, fused.numbers.end()));
   for (std::vector<PiecePlace>& places : layout.ranks) {
     for (PiecePlace& place : places) {
       if (!is_by_axis(layout, place)) continue;
@@ -114,8 +111,8 @@ ShardLayout one_rank_layout(const Pieces& whole) {
 }
 
 ShardLayout dealt_anew(ShardLayout layout, const Trial& trial) {
-  for (const std::string& length : trial.subjects_of(repair::kShardsInRuns)) deal_runs(layout, std::stoll(length));
-  for (const std::string& subject : trial.subjects_of(repair::kFusedShards)) fuse(layout, subject);
+  for (const Repair& runs : trial.all(repair::kShardsInRuns)) deal_runs(layout, runs.integer(0));
+  for (const Repair& fused : trial.all(repair::kFusedShards)) fuse(layout, fused);
   return layout;
 }
 

@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "supervisor/judge/derived.h"
+#include "supervisor/workers/budget.h"
 
 namespace dpcheck {
 namespace {
 
-// Work is weights times positions, over all the batches.
-constexpr double kMostWork = 3e10;
-constexpr double kSampleWork = kMostWork / 4;
+constexpr double kSampleWork = budget::kWork / 4;
 constexpr double kLeastLength = 16;
 
 const BatchSummary& largest_batch(const Description& description) {
@@ -62,7 +61,7 @@ int64_t weigh_model(const CheckContext& check, Trial base) {
   base.probes = {Probe::memory_only};
   const TrialRun run = check.runner.run(base);
   const int64_t weights = run.failure ? 0 : run.ranks[0].weights;
-  check.runner.folds_gradients = weights > kManyWeights;
+  check.runner.folds_gradients = weights > budget::kManyWeights;
   return weights;
 }
 
@@ -72,7 +71,7 @@ std::optional<BatchSample> find_sample(const CheckContext& check, ReferenceRung&
   const auto real = std::ranges::find_if(setups, is_real, &GpuSetup::devices);
   const double whole = positions_in(base.batches, description);
   // Whether a batch fits shows only at its full size.
-  if (static_cast<double>(weights) * whole <= kMostWork || (real == setups.end() && check.runner.gpu_memory() > 0))
+  if (static_cast<double>(weights) * whole <= budget::kWork || (real == setups.end() && check.runner.gpu_memory() > 0))
     return std::nullopt;
   const int gpus = real == setups.end() ? std::ranges::max(setups, {}, &GpuSetup::gpus).gpus : 2;
   const double step_positions = whole / static_cast<double>(base.batches.size());

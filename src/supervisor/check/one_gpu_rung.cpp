@@ -43,9 +43,9 @@ void OneGpuRung::check_growth(const Trial& sound, RunResult& run) {
   try {
     std::optional<Finding> growth = find_growth(check_.runner, sound);
     if (!growth) return;
-    growth->accepted = is_accepted(*growth, check_.declared.accept);
+    growth->weigh(check_.declared.accept);
     if (!growth->accepted) run.status = RunResult::Status::failed;
-    check_.result.findings.push_back(*growth);
+    check_.result.add(*growth);
   } catch (const CannotCheck&) {
     add_once(check_.result.not_checked, "whether memory grows from step to step, which needs virtual GPUs");
   }

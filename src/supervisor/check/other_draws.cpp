@@ -9,8 +9,8 @@ namespace dpcheck {
 void check_other_draws(const CheckContext& check, RungLog& log, const Investigation& sound, RunResult& run) {
   if (!sound.outcome.run.any(&Observation::drew_choices)) return;
   const Against against = sound.strict ? Against::whole : sound.against;
-  for (const char* quantile : {"0.015625", "0.984375"}) {
-    Trial trial = sound.strict.value_or(sound.trial).with({repair::kOtherDraws, quantile});
+  for (const double quantile : {1.0 / 64, 63.0 / 64}) {
+    Trial trial = sound.strict.value_or(sound.trial).with(Repair(repair::kOtherDraws).by(quantile));
     trial.batches.resize(std::min<size_t>(trial.batches.size(), 2));
     // Such draws may mask every target or drop every unit, and what then fails on one device too shows nothing.
     const TrialRun reference = check.judge.run_kept(check.judge.reference_for(trial, against));

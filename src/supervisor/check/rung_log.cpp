@@ -10,20 +10,6 @@
 #include "supervisor/memory/measure.h"
 
 namespace dpcheck {
-namespace {
-
-// A fault that shows on another rung is still the same fault. Where it shows may depend on the wrapper.
-bool is_same_fault(const Finding& one, const Finding& other) {
-  if (one.accepted != other.accepted || (one.warning && !other.warning && one.modules != other.modules)) return false;
-  return one.code == other.code && ((one.where.file == other.where.file && one.where.line == other.where.line) ||
-                                    (!one.subject.empty() && one.subject == other.subject));
-}
-
-}  // namespace
-
-std::vector<Finding>::iterator RungLog::find_known(const Finding& finding) const {
-  return std::ranges::find_if(check_.result.findings, [&](const Finding& old) { return is_same_fault(old, finding); });
-}
 
 void RungLog::add_findings(const Investigation& found, const Outcome& outcome) {
   std::optional<int> behind;
@@ -39,8 +25,7 @@ void RungLog::add_findings(const Investigation& found, const Outcome& outcome) {
     if (finding.cut.shard_rows.empty() && behind && found.trial.batches == finding.trial.batches)
       finding.cut = cut_of(finding, found.outcome.run, check_.description());
     finding.behind = behind;
-    behind = static_cast<int>(find_known(finding) - check_.result.findings.begin());
-    if (*behind == std::ssize(check_.result.findings)) check_.result.findings.push_back(finding);
+    behind = check_.result.add(finding);
   }
 }
 
@@ -73,7 +58,7 @@ Investigation RungLog::examine(const Trial& trial, Against against, const Outcom
   }
   const auto wants_shrunk = [&](const Finding& finding) {
     // A bundle replays the scenario's own seed.
-    return check_.options.shrink && trial.reseed == 0 && find_known(finding) == check_.result.findings.end();
+    return check_.options.shrink && trial.reseed == 0 && !check_.result.has(finding);
   };
   if (!outcome.agrees() && before_diagnosis) before_diagnosis(trial, outcome);
   if (!outcome.agrees()) check_.progress("finding the cause");

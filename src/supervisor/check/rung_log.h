@@ -38,7 +38,6 @@ class RungLog {
  private:
   void add_findings(const Investigation& found, const Outcome& outcome);
   void add_ending(const Investigation& found, RunResult& run);
-  std::vector<Finding>::iterator find_known(const Finding& finding) const;
 
   const CheckContext& check_;
   bool diagnoses_ = true;

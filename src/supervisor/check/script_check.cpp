@@ -15,6 +15,7 @@
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/input/codes.h"
 #include "supervisor/judge/wording.h"
+#include "supervisor/workers/budget.h"
 #include "supervisor/workers/gpu_setup.h"
 #include "supervisor/workers/interrupt.h"
 
@@ -150,7 +151,7 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
 
   const std::vector<UpdateNote>& updates = runner.notes()[0].updates;
   runner.folds_gradients = !options.thorough && !updates.empty() &&
-                           (loop.sharding ? loop.sharding->elements : updates[0].count_weights()) > kManyWeights;
+                           (loop.sharding ? loop.sharding->elements : count_weights(updates[0])) > budget::kManyWeights;
   Judge judge(runner);
   judge.reference_devices = runner.watched().devices;
   Options live = options;
@@ -186,6 +187,7 @@ void patch_script(ScriptCheck check, const Options& options, const Progress& pro
   if (options.proves_patches && !runner.fence().keeps_all_files())
     return result.notes.emplace_back("no patch: with --allow-write / there is no copy to try an edit on"), void();
   check.save_scenario.clear();
+  runner.stop_forking();
   Options quick = options;
   quick.shrink = false;
   std::vector<RankNotes> patched_ranks;

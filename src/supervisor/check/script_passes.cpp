@@ -39,8 +39,9 @@ void undo_harmful_shortening(ScriptRunner& runner, ScenarioResult& result) {
   if (!no_update && (!at_an_end || (is_too_long && failure->kind == Failure::Kind::collective)))
     return result.notes.push_back(
         fmt::format("long passes over the data were shortened; the longest has {} batches", longest));
-  runner.watch_again(repair::kFullPasses,
-                     is_too_long || !at_an_end ? 0 : static_cast<int>(longest) + failure->step + 2);
+  Feed feed = runner.watched().feed;
+  feed.full_passes = true;
+  runner.watch_again(feed, is_too_long || !at_an_end ? 0 : static_cast<int>(longest) + failure->step + 2);
   result.notes.emplace_back(
       "the script does not bear shortened passes over its data, so it was run again with whole ones");
 }
@@ -49,9 +50,10 @@ void undo_harmful_cutting(ScriptRunner& runner, ScenarioResult& result) {
   if (runner.notes().empty() || runner.notes()[0].cuts.empty()) return;
   const std::optional<Failure> failure = runner.run(runner.watched()).failure;
   if (failure && failure->kind == Failure::Kind::exception) {
-    const Trial whole = with_steps(runner.watched().with(repair::kFullBatches), std::max(failure->step, 0) + 1);
+    Trial whole = with_steps(runner.watched(), std::max(failure->step, 0) + 1);
+    whole.feed.full_batches = true;
     if (const std::optional<Failure> again = runner.run(whole).failure; !again || again->where != failure->where) {
-      runner.watch_again(repair::kFullBatches, static_cast<int>(runner.watched().batches.size()));
+      runner.watch_again(whole.feed, static_cast<int>(runner.watched().batches.size()));
       result.notes.emplace_back("the script does not bear smaller batches, so it was run again with whole ones");
       return;
     }
@@ -67,10 +69,11 @@ void undo_harmful_cutting(ScriptRunner& runner, ScenarioResult& result) {
 void hasten_to_the_end(ScriptRunner& runner, ScenarioResult& result) {
   const std::optional<int> pass = find_unequal_pass(runner.notes());
   if (!pass || runner.run(runner.watched()).failure || runner.notes()[0].ended_by_itself()) return;
-  const Repair hasten{repair::kHasten, std::to_string(*pass + 1)};
-  const TrialRun run = runner.run(with_steps(runner.watched().with(hasten), kMostHastenedUpdates));
+  Trial hastened = with_steps(runner.watched(), kMostHastenedUpdates);
+  hastened.feed.whole_passes = *pass + 1;
+  const TrialRun run = runner.run(hastened);
   if (run.failure && run.failure->kind == Failure::Kind::collective) {
-    runner.watch_again(hasten, kMostHastenedUpdates);
+    runner.watch_again(hastened.feed, kMostHastenedUpdates);
     result.notes.push_back(fmt::format("the passes after pass {} were cut to one batch, to reach the end", *pass + 1));
   } else if (run.failure || run.notes->empty() || !run.notes->front().ended_by_itself()) {
     result.not_checked.emplace_back(

@@ -103,16 +103,15 @@ std::string find_harm_to_script(ScriptRunner& runner, const ScenarioResult& resu
                                 const std::vector<RankNotes>& patched) {
   if (std::string harm = find_changed_dataset(runner.notes(), patched); !harm.empty()) return harm;
   const Trial& watched = runner.watched();
-  Trial trial = with_steps({.strategy = watched.strategy, .devices = watched.devices}, kMostSteps);
+  Trial trial =
+      with_steps({.strategy = watched.strategy, .devices = watched.devices, .feed = watched.feed}, kMostSteps);
   // A script that needs its ranks is compared on all of them, each with the same rows.
   for (const bool on_every_rank : {false, true}) {
     if (on_every_rank && !runner.has_ranks()) break;
+    if (on_every_rank) std::tie(trial.feed.deal, trial.feed.reference_ranks) = std::pair(Deal::joined, watched.gpus);
     for (const std::set<Repair>& repairs : repairs_to_run_alone(result)) {
       for (const Precision precision : {Precision::float64, Precision::model}) {
         std::tie(trial.repairs, trial.precision) = std::pair(repairs, precision);
-        trial.repairs.insert(watched.repairs.begin(), watched.repairs.end());
-        if (on_every_rank)
-          trial.repairs.insert({{repair::kDeal, "joined"}, {repair::kOnRanks, std::to_string(watched.gpus)}});
         if (const std::optional<std::string> harm = SourceComparison(runner, result, files).find_harm(trial))
           return *harm;
       }

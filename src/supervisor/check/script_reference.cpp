@@ -25,7 +25,7 @@ void ReferenceSearch::explain(const std::string& why) {
 }
 
 // The way of dealing under which the reference's model gets the same rows for longest.
-std::optional<Trial> ReferenceSearch::best_of(const Trial& trial, const std::vector<std::string>& ways) {
+std::optional<Trial> ReferenceSearch::best_of(const Trial& trial, const std::vector<Deal>& ways) {
   const std::vector<UpdateNote>& seen = runner_.notes()[0].updates;
   const TrialRun many = runner_.run(trial);
   const int wanted = many.ranks.empty() ? 0
@@ -33,9 +33,9 @@ std::optional<Trial> ReferenceSearch::best_of(const Trial& trial, const std::vec
                                         : static_cast<int>(many.ranks[0].steps.size());
   std::optional<Trial> best;
   int longest = many.failure ? -1 : 0;
-  for (const std::string& way : ways) {
+  for (const Deal way : ways) {
     if (best && longest >= wanted) break;
-    const Trial dealt = trial.with({repair::kDeal, way});
+    const Trial dealt = trial.with(way);
     const TrialRun one = judge_.run_kept(judge_.reference_for(dealt, Against::whole));
     if (one.failure && way == ways.front()) {
       explain(fmt::format("the script fails on one GPU with the same rows: {}\n{}", first_line(one.failure->message),
@@ -62,7 +62,7 @@ int ReferenceSearch::count_of_ranks() {
   const auto runs_on = [&](int count) {
     Trial trial = with_steps(runner_.watched(), 1);
     trial.wrapping = Wrapping::whole;
-    if (count > 1) trial.repairs.insert({repair::kOnRanks, std::to_string(count)});
+    trial.feed.reference_ranks = count;
     if (count > own) trial.devices = Devices::virtual_gpu;
     const TrialRun run = runner_.run(trial);
     return !run.failure && std::ssize(*run.notes) == count;
@@ -73,25 +73,27 @@ int ReferenceSearch::count_of_ranks() {
 }
 
 std::optional<Trial> ReferenceSearch::find(const Trial& trial) {
-  if (!runner_.has_ranks()) return best_of(trial, {"first", "unsplit"});
+  if (!runner_.has_ranks()) return best_of(trial, {Deal::first, Deal::unsplit});
   const RankNotes& seen = runner_.notes()[0];
-  const bool has_rows = trial.has(repair::kDealVariables) || !seen.batches.empty();
+  const bool has_rows = trial.feed.deals_variables || !seen.batches.empty();
   // In turns, or on every rank, what the ranks share would be another thing.
   const bool shares = !loop_.sharding && has_activation_collectives(seen);
-  std::vector<std::string> ways{"joined"};
-  if (has_rows && !shares) ways.emplace_back("turns");
+  std::vector ways{Deal::joined};
+  if (has_rows && !shares) ways.push_back(Deal::turns);
   if (ranks_.value_or(0) == 0) {
     if (std::optional<Trial> on_one = best_of(trial, ways)) return on_one;
   }
   if (!has_rows || loop_.sharding || count_of_ranks() == 0) return std::nullopt;
-  return best_of(trial.with({repair::kOnRanks, std::to_string(count_of_ranks())}), {shares ? "interleaved" : "joined"});
+  Trial on_ranks = trial;
+  on_ranks.feed.reference_ranks = count_of_ranks();
+  return best_of(on_ranks, {shares ? Deal::interleaved : Deal::joined});
 }
 
 std::string describe_reference(const Trial& matched) {
-  const std::set<std::string> ranks = matched.subjects_of(repair::kOnRanks);
-  if (ranks.empty()) return "one GPU with the same rows and weights";
-  if (*ranks.begin() != std::to_string(matched.gpus))
-    return fmt::format("{} ranks with the same rows and weights, since the script refuses one GPU", *ranks.begin());
+  const int ranks = matched.feed.reference_ranks;
+  if (ranks == 1) return "one GPU with the same rows and weights";
+  if (ranks != matched.gpus)
+    return fmt::format("{} ranks with the same rows and weights, since the script refuses one GPU", ranks);
   return "the same ranks with the rows dealt otherwise, since the script refuses any other number";
 }
 

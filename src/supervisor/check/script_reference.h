@@ -23,7 +23,7 @@ class ReferenceSearch {
   const std::string& why_none() const { return why_none_; }
 
  private:
-  std::optional<Trial> best_of(const Trial& trial, const std::vector<std::string>& ways);
+  std::optional<Trial> best_of(const Trial& trial, const std::vector<Deal>& ways);
   // 0 if it runs on one GPU, or if no other count can be had.
   int count_of_ranks();
   void explain(const std::string& why);

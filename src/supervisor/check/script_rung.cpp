@@ -10,11 +10,10 @@
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/judge/script_steps.h"
 #include "supervisor/judge/wording.h"
+#include "supervisor/workers/budget.h"
 
 namespace dpcheck {
 namespace {
-
-constexpr int64_t kMostGradientEntries = 100'000'000;  // in one record
 
 bool same_line(const Location& one, const Location& other) { return one.file == other.file && one.line == other.line; }
 
@@ -27,8 +26,8 @@ bool ScriptRung::explain_failure(const Failure& failure) {
   if (failure.kind == Failure::Kind::exception) {
     const Trial one = with_steps({.strategy = watched.strategy,
                                   .devices = watched.devices,
-                                  .repairs = watched.repairs,
-                                  .probes = {Probe::watch}},
+                                  .probes = {Probe::watch, Probe::provenance},
+                                  .feed = watched.feed},
                                  std::max(failure.step, 0) * watched.gpus + 2);
     const Outcome alone = check_.judge.assess(one, Against::nothing);
     if (!alone.raises() || !same_line(alone.run.failure->where, failure.where)) return true;
@@ -38,7 +37,9 @@ bool ScriptRung::explain_failure(const Failure& failure) {
     repairs_ = found.trial.repairs;
     unexplained_.reset();
     run_.status = RunResult::Status::failed;
-    return !found.blocked();
+    // What ran before the script's own error is still compared.
+    if (found.blocked()) steps_ = std::min(steps_, failure.step);
+    return steps_ > 0;
   }
   const Investigation found =
       log_.examine(watched, Against::nothing, check_.judge.assess(watched, Against::nothing), run_);
@@ -57,11 +58,10 @@ Trial ScriptRung::first_trial() const {
   int steps = steps_;
   if (!updates.empty() && !check_.declared.steps && !check_.options.thorough)
     steps = static_cast<int>(std::clamp<int64_t>(
-        kMostGradientEntries / ((loop_.sharding ? loop_.sharding->elements : updates[0].count_weights()) + 1), 2,
+        budget::kComparedWeights / ((loop_.sharding ? loop_.sharding->elements : count_weights(updates[0])) + 1), 2,
         steps));
   Trial trial = runner_.watched();
   std::tie(trial.probes, trial.repairs, trial.precision) = std::tuple(std::set<Probe>(), repairs_, Precision::float64);
-  trial.repairs.insert(runner_.watched().repairs.begin(), runner_.watched().repairs.end());
   if (loop_.sharding) {
     steps = std::max(std::min(steps, common_updates(ranks)), first_drift(loop_).value_or(0));
   } else if (runner_.has_ranks()) {
@@ -102,11 +102,9 @@ std::optional<Trial> ScriptRung::runnable(Trial trial) {
 
 // With the last rank's variables alone, one GPU has that rank's loss only if the loss takes nothing from elsewhere.
 bool ScriptRung::repeats_last_rank(const Trial& dealt) {
-  Trial alone = dealt;
-  std::erase_if(alone.repairs, [](const Repair& one) { return one.name == repair::kDeal.name; });
-  const TrialRun many = runner_.run(alone);
-  const TrialRun one = runner_.run(check_.judge.reference_for(alone.with({repair::kDeal, "last"}), Against::whole));
-  return !one.failure && !many.failure && !dealt.has(repair::kOnRanks) &&
+  const TrialRun many = runner_.run(dealt);
+  const TrialRun one = runner_.run(check_.judge.reference_for(dealt.with(Deal::last), Against::whole));
+  return !one.failure && !many.failure && dealt.feed.reference_ranks == 1 &&
          std::ranges::equal(
              one.notes->front().updates, many.notes->back().updates,
              [](const UpdateNote& own, const UpdateNote& theirs) {
@@ -117,8 +115,9 @@ bool ScriptRung::repeats_last_rank(const Trial& dealt) {
 
 // Which variables make up a batch, and along which axis, is a guess. It counts if one GPU then agrees, or if a rerun
 // confirms a cause that no wrong guess can feign.
-std::optional<Investigation> ScriptRung::compare_by_variables(const Trial& trial) {
-  std::optional<Trial> dealt = references_.find(trial.with(repair::kDealVariables));
+std::optional<Investigation> ScriptRung::compare_by_variables(Trial trial) {
+  trial.feed.deals_variables = true;
+  std::optional<Trial> dealt = references_.find(trial);
   if (!dealt) return std::nullopt;
   const Outcome outcome = assess(*dealt);
   if (!repeats(*dealt, outcome)) return std::nullopt;
@@ -139,7 +138,7 @@ std::optional<Investigation> ScriptRung::compare_by_variables(const Trial& trial
 Outcome ScriptRung::assess(Trial& matched) {
   Outcome outcome = check_.judge.assess(matched, Against::whole);
   if (outcome.differences.empty() || !matched.has(repair::kAverageGradients)) return outcome;
-  const Trial summed = matched.with({repair::kMeanOfRanks, std::to_string(matched.gpus)});
+  const Trial summed = matched.with(Repair(repair::kMeanOfRanks).by(matched.gpus));
   Outcome other = check_.judge.assess(summed, Against::whole);
   if (!other.agrees()) return outcome;
   matched = summed;
@@ -150,7 +149,8 @@ Outcome ScriptRung::assess(Trial& matched) {
 bool ScriptRung::repeats(const Trial& matched, const Outcome& outcome) {
   if (outcome.differences.empty() || outcome.raises() || outcome.desync) return true;
   Trial again = with_steps(matched, outcome.step() + 1);
-  again.reseed = 1;  // so that it is run again
+  again.reseed = 1;
+  again.probes.insert(Probe::provenance);  // the experiments will want that of a set-up
   const TrialRun repeat = runner_.run(again);
   if (repeat.failure || check_.judge.between_repeats(outcome.run, repeat, matched).empty()) return true;
   skip(
@@ -168,7 +168,7 @@ void ScriptRung::describe(const Investigation& found) {
   std::set<int> steps;
   for (const JudgedTensor& one : found.outcome.tensors) steps.insert(one.error.step);
   compared_ = !steps.empty() || found.has_fault();
-  on_one_gpu_ = !found.trial.has(repair::kOnRanks);
+  on_one_gpu_ = found.trial.feed.reference_ranks == 1;
   for (const Finding& finding : found.findings) {
     if (!finding.accepted) check_.result.checks.failed(CheckId::updates, finding.message);
   }
@@ -253,7 +253,7 @@ void ScriptRung::check_after_update(const Investigation& sound) {
   if (sound.trial.has(repair::kAverageGradients) && sound.trial.has(repair::kMeanOfRanks) &&
       steps.status == Claim::Status::skipped)
     check_.result.doubts.push_back(steps.text);
-  if (!sound.trial.has(repair::kDealVariables) && sound.against == Against::whole && sound.findings.empty()) {
+  if (!sound.trial.feed.deals_variables && sound.against == Against::whole && sound.findings.empty()) {
     const size_t known = check_.result.findings.size();
     check_other_draws(check_, log_, sound, run_);
     if (check_.result.findings.size() > known)

@@ -27,7 +27,7 @@ class ScriptRung {
   std::optional<Trial> runnable(Trial trial);
   Outcome assess(Trial& matched);
   bool repeats(const Trial& matched, const Outcome& outcome);
-  std::optional<Investigation> compare_by_variables(const Trial& trial);
+  std::optional<Investigation> compare_by_variables(Trial trial);
   bool repeats_last_rank(const Trial& dealt);
   void check_after_update(const Investigation& sound);
   void skip(const std::string& why);

@@ -86,7 +86,7 @@ void check_steps(Judge& judge, Loop& loop, const Investigation& sound) {
     compared += difference.is_known ? 1 : 0;
     if (!(difference.share > bound)) continue;
     Trial again = reference;
-    again.reseed = 1;  // so that it is run again
+    again.reseed = 1;
     const TrialRun control = judge.runner().run(again);
     if (control.notes->empty() || control.notes->front().steps.size() <= step ||
         compare_step(wanted[step], control.notes->front().steps[step], noise).share > bound / 10)

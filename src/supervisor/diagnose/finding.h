@@ -71,6 +71,12 @@ struct Finding {
   // Filled in by the search for a patch.
   Patch patch;                // proved; the same for all of a scenario's findings
   bool has_proposal = false;  // that was not tried
+
+  // `shown` is what a rerun without the cause has shown.
+  void confirm(const std::string& shown);
+  // Whether the user accepts it, and else how they could.
+  void weigh(const std::vector<std::string>& accept);
+  bool is_same_fault(const Finding& other) const;
 };
 
 }  // namespace dpcheck

@@ -51,9 +51,9 @@ std::string describe_trial(const FailedTrial& given) {
         given.outcome.step() < 0 ? "before the first update" : fmt::format("in update {}", given.step() + 1);
     if (trial.wrapping == Wrapping::whole) return "it fails on one GPU, " + step;
     return fmt::format("{}on {} GPUs ({}) it {} {}",
-                       given.against != Against::whole ? ""
-                       : trial.has(repair::kOnRanks)   ? "against the same rows dealt otherwise, "
-                                                       : "against one GPU with the same rows, ",
+                       given.against != Against::whole  ? ""
+                       : trial.feed.reference_ranks > 1 ? "against the same rows dealt otherwise, "
+                                                        : "against one GPU with the same rows, ",
                        trial.gpus, to_string(trial.devices), given.outcome.raises() ? "fails" : "differs", step);
   }
   const std::string batch = fmt::format("batch {}", trial.batches.at(given.step()).index);
@@ -82,17 +82,6 @@ std::string describe_symptom(const FailedTrial& given) {
                      others > 0 ? fmt::format(" ({} too)", counted(others, "other tensor")) : "");
 }
 
-// The narrowest glob that covers the finding's modules.
-std::string accept_line_for(const Finding& finding) {
-  if (finding.modules.empty() || finding.modules.front().empty()) return finding.code;
-  std::string common = finding.modules.front();
-  for (const std::string& module : finding.modules)
-    common.erase(std::ranges::mismatch(common, module).in1, common.end());
-  if (finding.modules.size() == 1) return finding.code + ":" + common;
-  common.erase(common.rfind('.') + 1);
-  return common.empty() ? finding.code : finding.code + ":" + common + "*";
-}
-
 void complete(Finding& finding, const FailedTrial& given, bool shows, const std::vector<std::string>& accept) {
   const BatchRecipe& batch = given.trial.batches.at(std::min<size_t>(given.step(), given.trial.batches.size() - 1));
   finding.trial = given.trial;
@@ -101,19 +90,16 @@ void complete(Finding& finding, const FailedTrial& given, bool shows, const std:
   finding.derived = batch.derived;
   if (finding.replica < 0 && shows) finding.replica = given.failure().replica;
   move_to_user_line(finding, given);
-  if (finding.modules.empty()) finding.modules = {finding.where.module};
   std::vector<std::string> lead{describe_trial(given)};
   const bool said_already = finding.message.ends_with(first_line(given.failure().message)) && given.outcome.raises();
   if (shows && !said_already && !given.raised(Failure::Kind::collective) && !describe_symptom(given).empty())
     lead.push_back(describe_symptom(given));
-  for (const std::string& quantile : given.trial.subjects_of(repair::kOtherDraws))
-    lead.push_back(fmt::format("it shows when random draws come out {}", std::stod(quantile) < 0.5 ? "low" : "high"));
+  if (const std::optional<double> quantile = given.trial.number_of(repair::kOtherDraws))
+    lead.push_back(fmt::format("it shows when random draws come out {}", *quantile < 0.5 ? "low" : "high"));
   finding.evidence.insert(finding.evidence.begin(), lead.begin(), lead.end());
-  finding.accepted = is_accepted(finding, accept);
-  const Code::Entry& code = code_named(finding.code).entry();
-  finding.of_stand_in = code.lies_in_loss && !given.runner().description().sees_loss && !finding.raised;
-  finding.accepted = finding.accepted || finding.of_stand_in;
-  if (code.may_be_intended || finding.warning) finding.accept_line = accept_line_for(finding);
+  finding.of_stand_in =
+      code_named(finding.code).entry().lies_in_loss && !given.runner().description().sees_loss && !finding.raised;
+  finding.weigh(accept);
 }
 
 struct Round {
@@ -140,14 +126,12 @@ void conclude(Investigation& state, std::vector<Round>& rounds, const Investigat
     std::vector<BatchRecipe> smallest;
     for (Finding& finding : diagnosis.findings) {
       const bool agreed = !state.blocked() && diagnosis.repaired.has_value();
-      finding.confirmed = !diagnosis.tentative && (diagnosis.proven || agreed);
-      if (finding.confirmed) {
+      if (!diagnosis.tentative && (diagnosis.proven || agreed)) {
         const bool alone = rounds.size() == 1 && diagnosis.findings.size() == 1;
         const std::string result = !agreed         ? "that rerun agrees"
                                    : gradients > 1 ? fmt::format("all {} gradients agree", gradients)
                                                    : "the step passes";
-        finding.evidence.push_back(
-            fmt::format("confirmed: with {}{}, {}", finding.repair, alone ? "" : " and the other repairs", result));
+        finding.confirm(fmt::format("with {}{}, {}", finding.repair, alone ? "" : " and the other repairs", result));
       }
       if (!finding.accepted && options.wants_shrunk(finding)) {
         const bool curable = agreed && state.trial.batches == given.trial.batches;
@@ -164,12 +148,6 @@ void conclude(Investigation& state, std::vector<Round>& rounds, const Investigat
 }
 
 }  // namespace
-
-bool is_accepted(const Finding& finding, const std::vector<std::string>& accept) {
-  return std::ranges::all_of(finding.modules, [&](const std::string& module) {
-    return std::ranges::any_of(accept, [&](const std::string& entry) { return accepts(entry, finding.code, module); });
-  });
-}
 
 Investigation investigate(const FailedTrial& first, const InvestigationOptions& options) {
   Investigation state{{}, first.trial, first.against, first.outcome};

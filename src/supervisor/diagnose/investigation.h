@@ -27,9 +27,6 @@ struct InvestigationOptions {
   std::function<bool(const Finding&)> wants_shrunk;
 };
 
-// Whether the entries of `accept` cover all of its modules.
-bool is_accepted(const Finding& finding, const std::vector<std::string>& accept);
-
 Investigation investigate(const FailedTrial& first, const InvestigationOptions& options);
 
 }  // namespace dpcheck

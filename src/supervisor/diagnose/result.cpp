@@ -6,6 +6,17 @@
 
 namespace dpcheck {
 
+bool ScenarioResult::has(const Finding& finding) const {
+  return std::ranges::any_of(findings, [&](const Finding& old) { return old.is_same_fault(finding); });
+}
+
+int ScenarioResult::add(const Finding& finding) {
+  const auto place =
+      std::ranges::find_if(findings, [&](const Finding& old) { return old.is_same_fault(finding); }) - findings.begin();
+  if (place == std::ssize(findings)) findings.push_back(finding);
+  return static_cast<int>(place);
+}
+
 Verdict ScenarioResult::verdict() const {
   if (!std::ranges::all_of(findings, &Finding::accepted)) return Verdict::inconsistent;
   return unreadable || !doubts.empty() ? Verdict::inconclusive : Verdict::consistent;

@@ -81,6 +81,10 @@ struct ScenarioResult {
   std::vector<std::string> other_models;  // of the same plugin
   double seconds = 0;
 
+  // A finding that another check has shown already is not added. Returns its place.
+  int add(const Finding& finding);
+  bool has(const Finding& finding) const;
+
   Verdict verdict() const;
   // The report's sentences.
   std::vector<std::string> checked() const { return checks.texts(Claim::Status::held); }

@@ -6,18 +6,14 @@
 #include <string>
 #include <vector>
 
+#include "supervisor/input/script_notes.h"
+
 namespace dpcheck {
 
-struct CapturedModel {
-  std::string id;
-  std::string name;
-  std::string wrapper;  // "dp", "ddp", or nothing
-  std::string entry;
-  bool on_gpu = false;
+struct CapturedModel : ModelNote {
   bool called = false;
   bool trained = false;
-  bool raised = false;  // in a call or its backward, even if the script caught it
-  std::string error;    // why it could not be captured
+  bool raised = false;
 };
 
 struct Capture {

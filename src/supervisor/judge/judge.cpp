@@ -57,12 +57,11 @@ Trial Judge::reference_for(const Trial& trial, Against against) const {
                   .precision = reference_precision,
                   .batches = trial.batches,
                   .repairs = trial.reference_repairs()};
-  reference.reseed = trial.reseed;
+  std::tie(reference.reseed, reference.feed) = std::tie(trial.reseed, trial.feed);
   // One GPU has no wrapper, but a reference with ranks needs the same settings of DDP.
   for (const RepairKind& setting : {repair::kFindUnused, repair::kStaticGraph}) {
-    if (trial.has(repair::kOnRanks) && trial.has(setting)) reference.repairs.insert(setting);
+    if (trial.feed.reference_ranks > 1 && trial.has(setting)) reference.repairs.insert(setting);
   }
-  if (is_script() && trial.has(repair::kNoReentry)) reference.repairs.insert(repair::kNoReentry);
   // It shards its model there too, and flattening could cut a layer off from its updates.
   if (is_script() && trial.traits().shards_weights) reference.repairs.insert(repair::kNoFlattening);
   if (against == Against::series) {

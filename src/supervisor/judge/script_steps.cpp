@@ -71,7 +71,7 @@ void keep_comparable(std::vector<TensorError>& errors, const TrialRun& reference
   using enum TensorError::Mismatch;
   const int steps = std::min(matching_steps(reference, run), reference.failure ? reference.failure->step : INT_MAX);
   // In turns, one GPU makes more calls, and so its running statistics rightly differ.
-  const bool in_turns = trial.subjects_of(repair::kDeal).contains("turns");
+  const bool in_turns = trial.feed.deal == Deal::turns;
   std::erase_if(errors, [&](const TensorError& error) {
     if (error.step >= steps) return true;
     if (error.role == TensorRole::gradient) return false;

@@ -33,15 +33,6 @@ bool can_trace(const Permissions& allowed) {
   return obstacle.empty();
 }
 
-// A script may have taken away its own rights to a folder.
-void empty_folder(const fs::path& folder) {
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    if (!entry.is_symlink() && entry.is_directory())
-      fs::permissions(entry, fs::perms::owner_all, fs::perm_options::add);
-  }
-  for (const fs::path& entry : std::vector<fs::path>(fs::directory_iterator(folder), {})) fs::remove_all(entry);
-}
-
 fs::path fastest_folder() {
   const fs::path memory = kSharedMemory;
   return access(memory.c_str(), W_OK) == 0 ? memory : fs::temp_directory_path();
@@ -91,6 +82,10 @@ void Fence::reset() const {
     fs::permissions(stand_in, fs::perms::owner_write, fs::perm_options::add);
     std::ofstream(stand_in, std::ios::binary) << std::ifstream(copy, std::ios::binary).rdbuf();
   }
+}
+
+std::unique_ptr<FenceFiles> Fence::files_as(FenceFiles::Listing listing) const {
+  return std::make_unique<FenceFiles>(layout_, out_ / kStaging, std::move(listing));
 }
 
 std::vector<std::string> Fence::command() const {

@@ -6,6 +6,7 @@
 #include "os/fence/layout.h"
 #include "os/fence/refusal.h"
 #include "os/temporary_folder.h"
+#include "supervisor/workers/fence_files.h"
 #include "supervisor/workers/file_changes.h"
 
 namespace dpcheck {
@@ -44,6 +45,9 @@ class Fence {
 
   // Forgets what was written and removed, while no process inside is at work.
   void reset() const;
+  FenceFiles::Listing list_files() const { return FenceFiles::list(layout_); }
+  // They must not outlive the fence.
+  std::unique_ptr<FenceFiles> files_as(FenceFiles::Listing listing) const;
   // Why a process was refused something that it needs, or nothing.
   std::string refusal() const;
   // What processes could not send, since the last reset.

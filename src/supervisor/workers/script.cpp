@@ -3,25 +3,23 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 #include <fstream>
 #include <functional>
-#include <set>
 #include <sstream>
 #include <thread>
 #include <utility>
 
-#include "os/fence/keeper.h"
 #include "os/host.h"
 #include "os/installation.h"
 #include "os/spawn.h"
 #include "protocol/request.h"
 #include "supervisor/workers/cluster.h"
 #include "supervisor/workers/interrupt.h"
+#include "supervisor/workers/script_processes.h"
 #include "supervisor/workers/script_watch.h"
 
 namespace dpcheck {
@@ -129,52 +127,12 @@ std::map<int, Descriptor> no_streams() {
   return {{STDIN_FILENO, nowhere}, {STDOUT_FILENO, nowhere}, {STDERR_FILENO, nowhere}};
 }
 
-}  // namespace
-
-// The keepers of a script's ranks. None outlives this object.
-class Keepers {
- public:
-  Keepers() = default;
-  Keepers(const Keepers&) = delete;
-  Keepers& operator=(const Keepers&) = delete;
-  ~Keepers() { end(); }
-
-  void end() {
-    send(kEndScriptSignal);
-    for (const pid_t keeper : std::exchange(running_, {})) TEMP_FAILURE_RETRY(waitpid(keeper, nullptr, 0));
-  }
-
-  void start(Spawn child) { running_.insert(spawn(std::move(child))); }
-  bool any_runs() const { return !running_.empty(); }
-
-  void send(int signal) const {
-    for (const pid_t keeper : running_) kill(keeper, signal);
-  }
-
-  // The status of the first that has failed so far, or 0.
-  int reap() {
-    std::erase_if(running_, [&](pid_t keeper) {
-      int status = 0;
-      if (waitpid(keeper, &status, WNOHANG) == 0) return false;
-      if (failure_ == 0) failure_ = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-      return true;
-    });
-    return failure_;
-  }
-
- private:
-  std::set<pid_t> running_;
-  int failure_ = 0;
-};
-
-namespace {
-
-ScriptEnding wait_for(Keepers& keepers, ScriptWatch watch, const std::function<std::string()>& refusal) {
+ScriptEnding wait_for(ScriptProcesses& processes, ScriptWatch watch, const std::function<std::string()>& refusal) {
   std::optional<std::chrono::steady_clock::time_point> deadline;
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
-    const int failure = keepers.reap();
+    const int failure = processes.reap();
     if (const std::string why = refusal(); !why.empty()) throw CannotCheck(why);
-    if (!keepers.any_runs() || (deadline && std::chrono::steady_clock::now() > *deadline))
+    if (!processes.any_runs() || (deadline && std::chrono::steady_clock::now() > *deadline))
       return {interrupted() ? 130 : failure};
     if (deadline) continue;
     if (failure == 0 && !interrupted()) {
@@ -183,9 +141,27 @@ ScriptEnding wait_for(Keepers& keepers, ScriptWatch watch, const std::function<s
       continue;
     }
     // Ctrl-C has reached the script already, and it may be saving its work.
-    if (!interrupted()) keepers.send(SIGTERM);
+    if (!interrupted()) processes.ask_to_end();
     deadline = std::chrono::steady_clock::now() + kTimeToClearUp;
   }
+}
+
+std::unique_ptr<ScriptProcesses> start_processes(const Script& script, const Fence* fence,
+                                                 const std::vector<std::string>& settings) {
+  if (!script.snapshots.empty()) return std::make_unique<Forks>(script.snapshots, script.folder);
+  std::vector<std::string> command = fence != nullptr ? fence->command() : keeper_command();
+  std::ranges::copy(script.command, std::back_inserter(command));
+  const int port = script.processes > 0 ? bind_free_port(true).second : 0;
+  auto keepers = std::make_unique<Keepers>();
+  for (int rank = 0; rank < std::max(script.processes, 1); ++rank) {
+    std::vector<std::string> variables = script_environment(script, settings);
+    if (script.processes > 0) std::ranges::copy(rank_environment(script, rank, port), std::back_inserter(variables));
+    std::ranges::copy(script.processes > 0 ? child_environment() : current_environment(),
+                      std::back_inserter(variables));
+    if (script.processes > 1) variables.emplace_back("OMP_NUM_THREADS=1");
+    keepers->start({command, variables, script.is_unseen ? no_streams() : std::map<int, Descriptor>()});
+  }
+  return keepers;
 }
 
 }  // namespace
@@ -206,30 +182,18 @@ ScriptForkServer::ScriptForkServer(const Script& script, const Fence& fence, con
 
 ScriptForkServer::~ScriptForkServer() = default;
 
-ScriptEnding run_script(const Script& script, const Fence* fence) {
+ScriptEnding run_script(const Script& script, const Fence* fence, const std::function<void()>& meanwhile) {
   std::optional<TemporaryFolder> own_folder;
   const fs::path notes = script.folder.empty() ? own_folder.emplace().path() : script.folder;
   const std::vector<std::string> settings = script_settings(script, notes);
-  std::vector<std::string> command = fence != nullptr ? fence->command() : keeper_command();
-  std::ranges::copy(script.command, std::back_inserter(command));
   if (fence != nullptr) fence->start_python_with(python_start_line(settings));
-  const int port = script.processes > 0 ? bind_free_port(true).second : 0;
-  Keepers keepers;
-  for (int rank = 0; rank < std::max(script.processes, 1); ++rank) {
-    std::vector<std::string> variables = script_environment(script, settings);
-    if (script.processes > 0) std::ranges::copy(rank_environment(script, rank, port), std::back_inserter(variables));
-    std::ranges::copy(script.processes > 0 ? child_environment() : current_environment(),
-                      std::back_inserter(variables));
-    if (script.processes > 1) variables.emplace_back("OMP_NUM_THREADS=1");
-    keepers.start({command, variables, script.is_unseen ? no_streams() : std::map<int, Descriptor>()});
-  }
-  ScriptEnding ending = wait_for(
-      keepers,
-      ScriptWatch(script.folder.empty() ? "" : script.folder / "states", fence, script.timeout, script.longest), [&] {
-        const std::string why = first_line_of(notes / "refusals");
-        return why.empty() && fence != nullptr ? fence->refusal() : why;
-      });
-  keepers.end();
+  std::unique_ptr<ScriptProcesses> processes = start_processes(script, fence, settings);
+  ScriptEnding ending = wait_for(*processes, ScriptWatch(script, fence), [&] {
+    meanwhile();
+    const std::string why = first_line_of(notes / "refusals");
+    return why.empty() && fence != nullptr ? fence->refusal() : why;
+  });
+  processes.reset();
   if (fence != nullptr) {
     fence->start_python_with("");
     ending.refused = fence->refused_sends();

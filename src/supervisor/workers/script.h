@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,9 +24,10 @@ struct Script {
   std::string visible_gpus;  // for CUDA_VISIBLE_DEVICES, where some are left out
   int processes = 0;         // 0: one, which is no rank
   int64_t gpu_memory = 0;
-  std::filesystem::path folder;       // of a run that is checked, which its fence must leave open
-  std::filesystem::path fork_server;  // of a rerun
-  bool is_unseen = false;             // it has no input, and shows no output
+  std::filesystem::path folder;        // of a run that is checked, which its fence must leave open
+  std::filesystem::path fork_server;   // of a rerun
+  std::vector<std::string> snapshots;  // by rank, the addresses of those whose forks stand in for the command
+  bool is_unseen = false;              // it has no input, and shows no output
   std::optional<double> timeout;
   std::optional<double> longest;  // seconds, after which it counts as stalled
 };
@@ -38,7 +40,8 @@ struct ScriptEnding {
 
 // Leaves no descendant behind. Without a fence, the script changes files as it would by itself.
 // Throws CannotCheck if the script was refused something, or failed for something that virtual GPUs lack.
-ScriptEnding run_script(const Script& script, const Fence* fence = nullptr);
+ScriptEnding run_script(
+    const Script& script, const Fence* fence = nullptr, const std::function<void()>& meanwhile = [] {});
 
 // The parent of the Python processes of reruns: see _live/fork_server.py. They end with it.
 class ScriptForkServer {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <chrono>
 #include <fstream>
-#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "os/cpu_time.h"
 #include "protocol/wire.h"
+#include "supervisor/workers/budget.h"
 #include "supervisor/workers/interrupt.h"
 #include "supervisor/workers/trace.h"
 
@@ -86,7 +86,7 @@ const ScriptRun& ScriptRunner::watch(FileChanges& files, std::vector<RefusedSend
   own.open(shared_->runs.path());
   const auto began = std::chrono::steady_clock::now();
   try {
-    first_ = run_in(own, Run{watched_}, watched_);
+    first_ = run_in(own, Run{watched_}, start_of(watched_));
   } catch (...) {
     refused = own.refused_sends();
     files = own.keep_changes(!interrupted(), false);  // a download that was cut short must not reach a cache
@@ -106,7 +106,7 @@ const ScriptRun& ScriptRunner::watch_unseen() {
   script_.fork_server.clear();
   script_.is_unseen = true;
   fence().reset();
-  first_ = run_in(fence(), Run{watched_}, watched_);
+  first_ = run_in(fence(), Run{watched_}, start_of(watched_));
   note_gpus_used();
   return first_;
 }
@@ -114,20 +114,22 @@ const ScriptRun& ScriptRunner::watch_unseen() {
 void ScriptRunner::note_gpus_used() {
   if (has_ranks()) std::tie(watched_.strategy, watched_.gpus) = std::pair(StrategyKind::ddp, notes().size());
   for (const WrapperNote& wrapper : notes().size() == 1 ? notes()[0].wrappers : std::vector<WrapperNote>()) {
-    if (wrapper.kind == "dp" && wrapper.gpus > 1) watched_.gpus = wrapper.gpus;
+    if (!wrapper.is_ddp && wrapper.gpus > 1) watched_.gpus = wrapper.gpus;
   }
 }
 
-void ScriptRunner::watch_again(const Repair& repair, int steps) {
+void ScriptRunner::watch_again(const Feed& feed, int steps) {
   const WorkingFolder there(settings_.working_folder);
   std::filesystem::remove_all(store_);
   std::filesystem::create_directory(store_);
-  watched_ = with_steps(watched_.with(repair), steps > 0 ? steps : settings_.steps);
+  snapshots_.clear();
+  watched_ = with_steps(watched_, steps > 0 ? steps : settings_.steps);
+  watched_.feed = feed;
   first_number_ = shared_->count;
   script_.fork_server = shared_->runs / "none";
   script_.is_unseen = true;
   fence().reset();
-  first_ = run_in(fence(), Run{watched_}, watched_);
+  first_ = run_in(fence(), Run{watched_}, start_of(watched_));
 }
 
 bool ScriptRunner::succeeds_unwatched() {
@@ -160,6 +162,7 @@ const Fence& ScriptRunner::fence() {
 void ScriptRunner::use_source(PatchedFiles patched) {
   patched_ = std::move(patched);
   recent_.clear();
+  snapshots_.clear();
 }
 
 // Searches cut the calls of one GPU, as DataParallel would.
@@ -171,8 +174,7 @@ bool ScriptRunner::on_one_gpu(const Trial& trial) const { return ranks_of_refere
 
 // 0 if it is none.
 int ScriptRunner::ranks_of_reference(const Trial& trial) const {
-  const std::set<std::string> ranks = trial.subjects_of(repair::kOnRanks);
-  return !is_reference(trial) ? 0 : ranks.empty() ? 1 : std::stoi(*ranks.begin());
+  return is_reference(trial) ? trial.feed.reference_ranks : 0;
 }
 
 // A failure of real GPUs may be studied on virtual ones. Each kind has a fork server of its own.
@@ -180,64 +182,87 @@ Script ScriptRunner::script_for(const Trial& trial) const {
   Script script = script_;
   if (trial.devices == Devices::virtual_gpu) script.devices = trial.devices;
   if (!script.fork_server.empty()) script.fork_server += "-" + to_string(script.devices);
-  return script;
-}
-
-std::string ScriptRunner::settings_for(const Trial& trial, bool first) const {
-  const RankNotes none;
-  const RankNotes& seen = notes().empty() ? none : notes().front();
-  nlohmann::json settings{
-      {"steps", settings_.steps},
-      {"steps_given", settings_.steps_given},
-      {"seed", settings_.seed},
-      // Real GPUs are fast, and whether a batch fits shows only at its full size.
-      {"cuts_batches", !settings_.thorough && !is_real(script_.devices) && script_.gpu_memory == 0},
-      {"entry", settings_.entry},
-      {"constructors", settings_.constructors},
-      {"store", store_},
-      {"first", first},
-      {"ranks", std::max<size_t>(notes().size(), 1)},
-      {"is_reference", is_reference(trial)},
-      {"one_gpu", on_one_gpu(trial)},
-      {"reference_ranks", ranks_of_reference(trial)},
-      {"reduces_in_step", std::ranges::any_of(seen.collectives, &CollectiveNote::in_step)},
-      {"is_large", folds_gradients},
-      {"keeps_all_steps", settings_.steps_given || settings_.thorough},
-      {"adds_gpus", script_.gpus_given || script_.devices == Devices::real ? "" : to_string(script_.devices)},
-      {"by_hand", trial.has_ranks() && trial.wrapping == Wrapping::series},
-      {"split_axis", seen.wrappers.empty() ? 0 : seen.wrappers.front().axis},
-      {"trains", first || !seen.backwards.empty() || first_.run.failure},
-      {"repaired_line", nullptr}};
-  for (const Repair& repair : trial.repairs) {
-    if (repair.where.known()) settings["repaired_line"] = {repair.where.file, repair.where.line};
-  }
-  return settings.dump(-1, ' ', false, nlohmann::json::error_handler_t::ignore);
-}
-
-ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, const Trial& trial,
-                               const Descriptor& samples) {
-  const Trace trace(request);
-  Script script = script_for(trial);
-  const bool first = shared_->count == first_number_;
-  script.folder = shared_->runs / std::to_string(shared_->count++);
-  std::filesystem::create_directories(script.folder / "states");
-  put_file(script.folder / "request", encode(request));
-  put_file(script.folder / "settings.json", settings_for(trial, first));
-  if (samples) put_file(script.folder / "samples", read_file(samples));
   const int ranks = ranks_of_reference(trial);
   if (ranks > 0 && script.processes > 0) script.processes = ranks;
   if (ranks > 1) script.gpus = ranks;
   if (ranks == 1) std::ranges::copy(settings_.one_gpu_words, std::back_inserter(script.command));
-  if (on_one_gpu(trial) && !needs_all_gpus_ && !trial.subjects_of(repair::kDeal).contains("unsplit")) script.gpus = 1;
+  if (ranks == 1 && !needs_all_gpus_ && trial.feed.deal != Deal::unsplit) script.gpus = 1;
   // Only a run that is like the user's own has to fit.
-  if (is_reference(trial) || trial.wrapping == Wrapping::series || trial.precision != Precision::model)
-    script.gpu_memory = 0;
-  const ScriptEnding ending = run_script(script, &fence);
+  if (ranks > 0 || trial.wrapping == Wrapping::series || trial.precision != Precision::model) script.gpu_memory = 0;
+  return script;
+}
+
+RunSettings ScriptRunner::settings_for(const Trial& trial) const {
+  const RankNotes none;
+  const RankNotes& seen = notes().empty() ? none : notes().front();
+  const bool first = shared_->count == first_number_;
+  return {.steps = settings_.steps,
+          .steps_given = settings_.steps_given,
+          .keeps_all_steps = settings_.steps_given || settings_.thorough,
+          .seed = settings_.seed,
+          .entry = settings_.entry,
+          .constructors = settings_.constructors,
+          .store = store_,
+          .first = first,
+          .adds_gpus = script_.gpus_given || script_.devices == Devices::real ? "" : to_string(script_.devices),
+          .by_hand = trial.has_ranks() && trial.wrapping == Wrapping::series,
+          .ranks = std::max(static_cast<int>(notes().size()), 1),
+          .trains = first || !seen.backwards.empty() || first_.run.failure,
+          .reduces_in_step = std::ranges::any_of(seen.collectives, &CollectiveNote::in_step),
+          .is_large = folds_gradients,
+          .split_axis = seen.wrappers.empty() ? 0 : seen.wrappers.front().axis,
+          .reference_ranks = ranks_of_reference(trial),
+          .deal = trial.feed.deal,
+          .deals_variables = trial.feed.deals_variables,
+          .own_evaluation = trial.feed.own_evaluation,
+          .full_passes = trial.feed.full_passes,
+          // Real GPUs are fast, and whether a batch fits shows only at its full size.
+          .cuts_batches =
+              !trial.feed.full_batches && !settings_.thorough && !is_real(script_.devices) && script_.gpu_memory == 0,
+          .whole_passes = trial.feed.whole_passes,
+          .many_weights = budget::kManyWeights,
+          .batch_work = budget::kBatchWork,
+          .few_rows_work = budget::kFewRowsWork,
+          .weight_updates = budget::kWatchedWeights,
+          .kept_bytes = budget::kKeptBytes};
+}
+
+ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, ScriptStart start,
+                               const Descriptor& samples) {
+  auto& [script, trial, settings] = start;
+  const bool is_fork = !script.snapshots.empty();
+  const Trace trace(request, is_fork ? "fork: " : "start: ");
+  script.folder = shared_->runs / std::to_string(shared_->count++);
+  std::filesystem::create_directories(script.folder / "states");
+  if (!settings.first && !is_fork && !is_real(script.devices) && snapshots_.is_on())
+    std::filesystem::create_directory(settings.snapshots = script.folder.string() + "s");
+  put_file(script.folder / "request", encode(request));
+  put_file(script.folder / "settings.json", to_json(settings));
+  if (samples) put_file(script.folder / "samples", read_file(samples));
+  const ScriptEnding ending = run_script(script, &fence, [&] {
+    if (!start.settings.snapshots.empty()) snapshots_.look(start, fence);
+  });
   end_forks(script.folder / "states");
   if (interrupted()) throw Interrupted();
   ScriptRun read = read_script_run(script.folder, ending);
-  if (!first) std::filesystem::remove_all(script.folder);
+  if (!settings.first) std::filesystem::remove_all(script.folder);
+  if (!is_fork) snapshots_.note_failure_of_start(read.run.failure);
+  if (!settings.snapshots.empty()) snapshots_.adopt(start, read.run, fence);
   return read;
+}
+
+// Nothing if that cannot be done.
+std::optional<ScriptRun> ScriptRunner::run_in_forks(Snapshots::Snapshot& snapshot, const Request& request,
+                                                    ScriptStart start, const Descriptor& samples) {
+  for (const SnapshotNote& rank : snapshot.ranks) start.script.snapshots.push_back(rank.address);
+  snapshot.files->put_back();
+  try {
+    ScriptRun forked = run_in(fence(), request, start, samples);
+    snapshot.is_whole = snapshot.files->set_aside();
+    return forked;
+  } catch (const CannotCheck&) {
+    return std::nullopt;  // a start will say so too, if it is the script's doing
+  }
 }
 
 ScriptRun ScriptRunner::rerun(const Request& request, const Trial& trial, const Descriptor& samples) {
@@ -245,10 +270,21 @@ ScriptRun ScriptRunner::rerun(const Request& request, const Trial& trial, const 
   if (shared_->forks.empty()) cluster().prepare(runtime_for({}, true));
   std::tie(script_.fork_server, script_.folder, script_.is_unseen) =
       std::tuple(shared_->runs / "forks", first_folder(), true);
-  const Script script = script_for(trial);
-  shared_->forks.try_emplace(script.devices, script, fence(), store_ / "imports");
+  const ScriptStart start = start_of(trial);
+  Script server = script_;
+  std::tie(server.devices, server.fork_server) = std::tie(start.script.devices, start.script.fork_server);
+  shared_->forks.try_emplace(server.devices, server, fence(), store_ / "imports");
   fence().reset();
-  return run_in(fence(), request, trial, samples);
+  Snapshots::Snapshot* snapshot = snapshots_.find(start);
+  if (snapshot == nullptr) return run_in(fence(), request, start, samples);
+  const std::optional<ScriptRun> forked = run_in_forks(*snapshot, request, start, samples);
+  if (forked && snapshots_.trusts(*snapshot, forked->run)) return *forked;
+  // The control for a fork's new failure.
+  const Trace trace("the control for a fork: " + (forked ? forked->run.failure.value_or(Failure()).message : ""));
+  fence().reset();
+  ScriptRun started = run_in(fence(), request, start, samples);
+  if (!forked || !forked->run.failure || !snapshots_.trusts(*snapshot, forked->run)) snapshots_.turn_off();
+  return started;
 }
 
 TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*cards*/,
@@ -257,11 +293,11 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
   if (!is_reference(trial)) {
     // Ranks without a loader get the first run's variables too.
     const bool has_loader = !notes().empty() && !notes()[0].batches.empty();
-    std::erase_if(trial.repairs, [&](const Repair& one) {
-      return one.name == repair::kDeal.name || one.name == repair::kOnRanks.name ||
-             (one.name == repair::kDealVariables.name && has_loader) || one.name == repair::kMeanOfRanks.name ||
-             one.name == repair::kOwnEvaluation.name;
-    });
+    trial.feed = {.deals_variables = given.feed.deals_variables && !has_loader,
+                  .full_passes = given.feed.full_passes,
+                  .full_batches = given.feed.full_batches,
+                  .whole_passes = given.feed.whole_passes};
+    std::erase_if(trial.repairs, [](const Repair& one) { return one.is(repair::kMeanOfRanks); });
   }
   if (trial == watched_) return first_.run;
   for (const auto& [earlier, run] : recent_) {
@@ -275,7 +311,7 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
     run = rerun(request, trial).run;
   if (run.ranks.empty() && !run.failure) run.failure = Failure{.message = "it ended before any model ran", .step = -1};
   // Each of its ranks has all the rows.
-  if (is_reference(trial) && run.ranks.size() > 1 && !trial.subjects_of(repair::kDeal).contains("interleaved")) {
+  if (is_reference(trial) && run.ranks.size() > 1 && trial.feed.deal != Deal::interleaved) {
     run.ranks.resize(1);
     run.records.resize(1);
   }

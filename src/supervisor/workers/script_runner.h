@@ -4,7 +4,7 @@
 #include <list>
 #include <map>
 
-#include "supervisor/workers/script_run.h"
+#include "supervisor/workers/snapshots.h"
 
 namespace dpcheck {
 
@@ -32,8 +32,8 @@ class ScriptRunner final : public TrialRunner {
   const ScriptRun& watch(FileChanges& files, std::vector<RefusedSend>& refused);
   // The first run of a script with edits.
   const ScriptRun& watch_unseen();
-  // Makes that run again, unseen and with this repair, for `steps` updates if given. It then takes the first's place.
-  void watch_again(const Repair& repair, int steps);
+  // Makes that run again, unseen and with this feed, for `steps` updates if given. It then takes the first's place.
+  void watch_again(const Feed& feed, int steps);
   // That run, as a trial on the GPUs that the script has turned out to use.
   const Trial& watched() const { return watched_; }
   void set_strategy(StrategyKind strategy) { watched_.strategy = strategy; }
@@ -47,6 +47,9 @@ class ScriptRunner final : public TrialRunner {
 
   // Later runs read these files in place of the user's. They still get the first run's rows and weights.
   void use_source(PatchedFiles patched);
+
+  // From now on every trial starts the script, and leaves its files in the fence.
+  void stop_forking() { snapshots_.turn_off(); }
 
   // Around whatever else runs the script's code. What is written inside is thrown away.
   const Fence& fence();
@@ -70,8 +73,11 @@ class ScriptRunner final : public TrialRunner {
   bool on_one_gpu(const Trial& trial) const;
   int ranks_of_reference(const Trial& trial) const;
   Script script_for(const Trial& trial) const;
-  std::string settings_for(const Trial& trial, bool first) const;
-  ScriptRun run_in(const Fence& fence, const Request& request, const Trial& trial, const Descriptor& samples = {});
+  RunSettings settings_for(const Trial& trial) const;
+  ScriptStart start_of(const Trial& trial) const { return {script_for(trial), trial, settings_for(trial)}; }
+  ScriptRun run_in(const Fence& fence, const Request& request, ScriptStart start, const Descriptor& samples = {});
+  std::optional<ScriptRun> run_in_forks(Snapshots::Snapshot& snapshot, const Request& request, ScriptStart start,
+                                        const Descriptor& samples);
   ScriptRun rerun(const Request& request, const Trial& trial, const Descriptor& samples = {});
 
   Script script_;
@@ -86,6 +92,7 @@ class ScriptRunner final : public TrialRunner {
   ScriptRun first_;
   WorkerPool computing_;
   std::list<std::pair<Trial, TrialRun>> recent_;
+  Snapshots snapshots_;
 };
 
 // The trial with its first `count` updates.

@@ -61,7 +61,8 @@ ScriptWatch::State ScriptWatch::look() {
   if (stopped > 0)
     return stopped == std::ssize(letters) || idle > kIdleRanks || unchanged > kTimeForLastRank ? State::stopped
                                                                                                : State::running;
-  if (is_late || keeps_being_refused()) return State::stalled;
+  // A fork may wait for a thread that it lacks.
+  if (is_late || keeps_being_refused() || (is_fork_ && idle > kIdleRanks)) return State::stalled;
   if (letters.empty() || letters.find('r') != std::string::npos) return State::running;
   const double patience = meeting ? kIdleMeeting : letters.size() > 1 ? kIdleRanks : kIdleAlone;
   const bool stalled = timeout_ ? unchanged > *timeout_ : unchanged > kLongestCall || idle > patience;

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "supervisor/workers/fence.h"
+#include "supervisor/workers/script.h"
 
 namespace dpcheck {
 
@@ -15,9 +15,12 @@ class ScriptWatch {
  public:
   enum class State { running, stopped, stalled };
 
-  ScriptWatch(std::filesystem::path folder, const Fence* fence, std::optional<double> timeout,
-              std::optional<double> longest)
-      : folder_(std::move(folder)), fence_(fence), timeout_(timeout), longest_(longest) {}
+  ScriptWatch(const Script& script, const Fence* fence)
+      : folder_(script.folder.empty() ? "" : script.folder / "states"),
+        fence_(fence),
+        timeout_(script.timeout),
+        longest_(script.longest),
+        is_fork_(!script.snapshots.empty()) {}
 
   State look();
 
@@ -30,6 +33,7 @@ class ScriptWatch {
   const Fence* fence_;
   std::optional<double> timeout_;
   std::optional<double> longest_;
+  bool is_fork_;
   std::string last_states_;
   double last_cpu_seconds_ = 0;
   Clock::time_point began_ = Clock::now();

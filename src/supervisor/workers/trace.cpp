@@ -16,6 +16,7 @@ std::string outline(const Trial& trial) {
                                                               : "wrapper";
   std::string repairs;
   for (const Repair& repair : trial.repairs) repairs += fmt::format(", {} {:.20}", repair.name, repair.subject);
+  if (trial.feed.deal != Deal::none) repairs += fmt::format(", deal {}", static_cast<int>(trial.feed.deal));
   return fmt::format("{} {} {} x{} {}, {} steps{}{}{}{}", to_string(trial.strategy), wrapping, to_string(trial.devices),
                      trial.gpus, trial.precision == Precision::float64 ? "float64" : "own precision",
                      trial.batches.size(), trial.nudge != 0 ? ", nudged" : "",
@@ -38,7 +39,7 @@ std::string outline(const Request& request) {
 
 }  // namespace
 
-Trace::Trace(const Request& request) : what_(outline(request)) {}
+Trace::Trace(const Request& request, const std::string& how) : what_(how + outline(request)) {}
 
 Trace::~Trace() {
   if (std::getenv("DPCHECK_TRACE") == nullptr) return;

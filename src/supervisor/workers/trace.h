@@ -9,7 +9,7 @@ namespace dpcheck {
 
 class Trace {
  public:
-  explicit Trace(const Request& request);
+  explicit Trace(const Request& request, const std::string& how = "");
   explicit Trace(std::string what) : what_(std::move(what)) {}
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;

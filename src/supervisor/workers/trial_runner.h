@@ -29,9 +29,6 @@ struct RecordOptions {
 // By their kind, their devices, and whether they are ranks.
 using WorkerPools = std::map<std::tuple<Runtime, Devices, bool>, WorkerPool>;
 
-// A model of more weights has its gradients folded, and is checked in its own precision first.
-inline constexpr int64_t kManyWeights = 16'000'000;
-
 // In this process so far.
 int count_trials();
 

@@ -8,30 +8,29 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .._live.run import Run
+from .._schema import RunSettings
 from .._subject import frames
+from .._torch_names import Hook
 from .recorder import Recorder
 
 # With --save-scenario, each module keeps its constructor's arguments under this name.
 BUILT_WITH = "_dpcheck_built_with"
 
 
-def _around(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+def _around(hook: Hook, replacement: Callable[..., Any]) -> None:
     """`replacement` takes the original call, ready to be made, and then its arguments."""
-    original = getattr(owner, name)
 
-    @functools.wraps(original)
-    def patched(*args: Any, **kwargs: Any) -> Any:
+    def patched(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return replacement(functools.partial(original, *args, **kwargs), *args, **kwargs)
 
-    setattr(owner, name, patched)
+    hook.wrap(patched)
 
 
-def _watch_calls(recorder: Recorder, settings: dict[str, Any]) -> None:
+def _watch_calls(recorder: Recorder, settings: RunSettings) -> None:
     def call(proceed: Callable[[], Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         return recorder.call(module, "", proceed, args, kwargs)
 
@@ -41,19 +40,19 @@ def _watch_calls(recorder: Recorder, settings: dict[str, Any]) -> None:
 
     def new(cls: type, /, *args: Any, **kwargs: Any) -> Any:
         module: Any = object.__new__(cls)
-        if settings["constructors"]:
+        if settings.constructors:
             vars(module)[BUILT_WITH] = args, kwargs
-        owner, _, method = settings["entry"].rpartition(".")
+        owner, _, method = settings.entry.rpartition(".")
         for base in cls.__mro__:
             if base.__name__ == owner:
                 recorder.methods.watch(cls, method)
         return module
 
-    _around(nn.Module, "_call_impl", call)
-    _around(nn.DataParallel, "forward", call)
-    _around(DistributedDataParallel, "forward", call)
-    _around(nn.DataParallel, "gather", gather)
-    if settings["constructors"] or settings["entry"]:
+    _around(Hook.MODULE_CALL, call)
+    _around(Hook.DP_FORWARD, call)
+    _around(Hook.DDP_FORWARD, call)
+    _around(Hook.DP_GATHER, gather)
+    if settings.constructors or settings.entry:
         nn.Module.__new__ = staticmethod(new)  # type: ignore[method-assign,assignment]
 
 
@@ -75,8 +74,8 @@ def _watch_wrappers(recorder: Recorder) -> None:
         if recorder.is_wanted:
             recorder.models.add_wrapper(wrapper, (options, set(vars(wrapper)) - before)).announce()
 
-    _around(nn.DataParallel, "__init__", build_dp)
-    _around(DistributedDataParallel, "__init__", build_ddp)
+    _around(Hook.DP_BUILD, build_dp)
+    _around(Hook.DDP_BUILD, build_ddp)
 
 
 def _watch_lost_state(recorder: Recorder) -> None:
@@ -93,7 +92,7 @@ def _watch_lost_state(recorder: Recorder) -> None:
             for model in recorder.models.all():
                 for path, part in model.module.named_modules():
                     if part is module:
-                        recorder.journal.note("read", model=model.name, path=path, name=name)
+                        recorder.journal.note_for_replay("read", model=model.name, path=path, name=name)
         return object.__getattribute__(module, name)
 
     @functools.wraps(store)
@@ -110,13 +109,13 @@ def _watch_training(recorder: Recorder) -> None:
     def backward(proceed: Callable[[], Any], tensors: Any, *_: Any, **__: Any) -> Any:
         return recorder.backward(list(tensors) if isinstance(tensors, (list, tuple)) else [tensors], proceed)
 
-    _around(torch.autograd, "backward", backward)
+    _around(Hook.BACKWARD, backward)
 
 
 def install(run: Run) -> Callable[[BaseException], None]:
     """Returns what must be told of the error that ends the script."""
     recorder = Recorder(run)
-    _watch_calls(recorder, vars(run.settings))
+    _watch_calls(recorder, run.settings)
     _watch_wrappers(recorder)
     _watch_lost_state(recorder)
     _watch_training(recorder)

@@ -14,6 +14,7 @@ from torch import nn
 
 from .._live.leaves import leaves, tensors
 from .._live.run import Run, here, site
+from .._schema import ModelUseNote, UncopiedNote
 from .._subject import frames
 from .._subject.values import Call
 from . import graph, snapshot
@@ -62,8 +63,12 @@ class Recorder:
             try:
                 snapshot.dump(value, file, parts)
             except Exception as error:  # the script must go on, and the replay will say that this is missing
-                self.journal.note("unseen", text=f"a value that cannot be copied ({type(error).__name__}: {error})")
+                self.run.note(UncopiedNote(text=f"a value that cannot be copied ({type(error).__name__}: {error})"))
         return name
+
+    def _note_raised(self, models: list[Watched]) -> None:
+        self.journal.note_for_replay("raised")
+        self.run.note(ModelUseNote(ids=[model.name for model in models], raised=True))
 
     @contextlib.contextmanager
     def _inside(self, models: list[Watched]) -> Iterator[None]:
@@ -71,7 +76,7 @@ class Recorder:
         try:
             yield
         except Exception:
-            self.journal.note("raised", models=[model.name for model in models])
+            self._note_raised(models)
             raise
         finally:
             self.busy, self.running = False, None
@@ -114,14 +119,15 @@ class Recorder:
                     model.mark()
         if noted:
             graph.tag(number, tensors(output), inputs)
-            self.journal.note("returned", call=number, copies=_copies(model, call, replicas))
+            self.journal.note_for_replay("returned", call=number, copies=_copies(model, call, replicas))
         return output
 
     def _note_call(self, model: Watched, direct: str | None, call: Call, caller: list[Any] | None = None) -> int:
         changes = model.changes()
         training = torch.is_grad_enabled()
         self._callers.append(model)
-        self.journal.note(
+        self.run.note(ModelUseNote(ids=[model.name], called=True))
+        self.journal.note_for_replay(
             "call",
             model=model.name,
             call=len(self._callers) - 1,
@@ -151,7 +157,7 @@ class Recorder:
                 caller = frames.choose(stack[: [frame for frame, _ in stack].index(missed.frame)][::-1])
                 call = Call.of(getattr(missed.module, name), missed.args, missed.kwargs)
                 self._note_call(*found, call, site(caller))
-                self.journal.note("raised", models=[found[0].name])
+                self._note_raised([found[0]])
 
     def backward(self, roots: list[Any], proceed: Callable[[], Any]) -> Any:
         self.methods.note_backward()
@@ -172,7 +178,10 @@ class Recorder:
         }
         models = list(dict.fromkeys(self._callers[call] for call in used))
         self._count_backward(models)
-        self.journal.note("backward", models=[one.name for one in models], used=used, outside=direct, site=here())
+        self.run.note(ModelUseNote(ids=[one.name for one in models], trained=True))
+        self.journal.note_for_replay(
+            "backward", models=[one.name for one in models], used=used, outside=direct, site=here()
+        )
 
         arrived: dict[tuple[int, str], torch.Tensor] = {}
 
@@ -187,7 +196,7 @@ class Recorder:
         finally:
             for hook in hooks:
                 hook.remove()
-            self.journal.note("gradients", file=self._write(arrived))
+            self.journal.note_for_replay("gradients", file=self._write(arrived))
 
     def _count_backward(self, models: list[Watched]) -> None:
         for model in models:

@@ -15,6 +15,7 @@ from torch import nn
 
 from .._live.journal import Journal
 from .._live.leaves import leaves
+from .._schema import ModelNote
 from .._subject.state import OF_EVERY_MODULE
 from . import snapshot
 from .switches import plain_values
@@ -79,16 +80,28 @@ class Watched:
             self._saved = self._save()
             self.mark()
         first = next(self.module.parameters(), None)
-        in_group = self.kind == "ddp" and self.wrapper.process_group.size() == dist.get_world_size()
+        device = first.device.index if first is not None and first.is_cuda else None
+        name = ".".join(filter(None, [type(self.module).__name__, self.entry]))
         self.journal.note(
+            ModelNote(
+                id=self.name,
+                name=name,
+                wrapper=self.kind,
+                entry=self.entry,
+                on_gpu=device is not None,
+                error=self._saved["error"],
+            )
+        )
+        in_group = self.kind == "ddp" and self.wrapper.process_group.size() == dist.get_world_size()
+        self.journal.note_for_replay(
             "model",
             model=self.name,
-            name=".".join(filter(None, [type(self.module).__name__, self.entry])),
+            name=name,
             wrapper=self.kind,
             entry=self.entry,
             rank=dist.get_rank() if dist.is_initialized() else 0,
             world=dist.get_world_size() if in_group else 1,
-            device=first.device.index if first is not None and first.is_cuda else None,
+            device=device,
             gpus=torch.cuda.device_count(),
             search_path=[os.path.abspath(entry) for entry in sys.path],
             folder=os.getcwd(),

@@ -15,15 +15,17 @@ from torch import nn
 from torch.distributed.utils import _to_kwargs
 from torch.nn.parallel import DistributedDataParallel
 
+from .. import _schema as schema
 from .. import virtual_gpu
+from .._schema import Repair, Site
 from .._subject import cards, errors, frames
 from .._subject.routing import RoutedModel
 from .._subject.wrappers import holds_wrapper
-from ..virtual_gpu._rebind import around
+from .._torch_names import Hook
 from .leaves import tensors
 from .model import LiveModel, unwrapped
 from .pieces import local
-from .run import Run, Site, here
+from .run import Run, here
 from .variables import Variables
 from .weights import Named, Weights, is_plain
 
@@ -58,14 +60,14 @@ def unwrap_on_one_gpu(run: Run) -> None:
     """There DDP only moves the arguments, so the reference shares none of its faults."""
 
     def forward(original: Callable[..., Any], wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not run.active or not run.settings.one_gpu:
+        if not run.active or run.settings.reference_ranks != 1:
             return original(wrapper, *args, **kwargs)
         if wrapper.device_ids:
             moved, named = _to_kwargs(args, kwargs, torch.device(wrapper.device_type, wrapper.device_ids[0]), False)
             args, kwargs = (moved[0], named[0]) if moved else ((), {})
         return wrapper.module(*args, **kwargs)
 
-    around(DistributedDataParallel, "forward", forward)
+    Hook.DDP_FORWARD.wrap(forward)
 
 
 class Calls:
@@ -85,16 +87,16 @@ class Calls:
         self._no_sync_site: Site = None
         self.unsynced_at: Site = None  # the `no_sync` around the last training call
         run.at_begin.append(self._begin)
-        around(nn.Module, "_call_impl", self._call_module)
-        around(nn.Module, "_apply", self._convert)
-        around(nn.DataParallel, "__init__", self._build_dp)
-        around(nn.parallel, "data_parallel", self._call_in_parallel)
-        around(DistributedDataParallel, "__init__", self._build_ddp)
-        around(DistributedDataParallel, "no_sync", self._stop_syncing)
+        Hook.MODULE_CALL.wrap(self._call_module)
+        Hook.MODULE_CONVERT.wrap(self._convert)
+        Hook.DP_BUILD.wrap(self._build_dp)
+        Hook.DP_FUNCTION.wrap(self._call_in_parallel)
+        Hook.DDP_BUILD.wrap(self._build_ddp)
+        Hook.DDP_NO_SYNC.wrap(self._stop_syncing)
         nn.modules.module.register_module_parameter_registration_hook(self._note_definition)
 
     def _begin(self) -> None:
-        self._model = RoutedModel.running = LiveModel(self._run.session, self._route, self._run.settings.split_axis)
+        self._model = RoutedModel.running = LiveModel(self._run, self._route)
         self._run.engine.attach(self._model)
 
     def after_backward(self) -> None:
@@ -112,7 +114,7 @@ class Calls:
             frozen = [one for one in small if id(one) not in held]
             if sample := frozen[:: len(frozen) // _FROZEN_TENSORS + 1]:
                 root, digest = self._roots[module], hash(tuple(map(self._run.native.digest, sample)))
-                self._run.note("frozen", model=root.key, digest=digest, site=root.site)
+                self._run.note(schema.FrozenNote(model=root.key, digest=digest, site=root.site))
 
     def named_buffers(self) -> Named:
         """Of the models that this step has called."""
@@ -139,7 +141,7 @@ class Calls:
     def _build_dp(self, original: Callable[..., None], wrapper: Any, /, *args: Any, **kwargs: Any) -> None:
         if not self._run.active or self._run.in_call:
             return original(wrapper, *args, **kwargs)
-        if self._run.settings.one_gpu:
+        if self._run.settings.reference_ranks == 1:
             args, kwargs = (
                 args[:1],
                 {name: one for name, one in kwargs.items() if name == "module"}
@@ -154,7 +156,7 @@ class Calls:
         self._wrappers.add(wrapper)
         self._adopt(wrapper.module)
         return self._run.note(
-            "wrapper", kind="dp", gpus=len(wrapper.device_ids), axis=wrapper.dim, buffers=[], site=here()
+            schema.WrapperNote(is_ddp=False, gpus=len(wrapper.device_ids), axis=wrapper.dim, buffers=[], site=here())
         )
 
     def _call_in_parallel(self, original: Callable[..., Any], module: nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -175,7 +177,7 @@ class Calls:
             return original(wrapper, module, *args, **kwargs)
         self._adopt(module)  # its buckets take the weights' dtype for good
         buffers = [name for name, _ in module.named_buffers()]
-        self._run.note("wrapper", kind="ddp", gpus=self._run.world, axis=0, buffers=buffers, site=here())
+        self._run.note(schema.WrapperNote(is_ddp=True, gpus=self._run.world, axis=0, buffers=buffers, site=here()))
         with self._run.journal.waiting():
             original(wrapper, module, *args, **kwargs)
         return self._wrappers.add(wrapper)
@@ -230,7 +232,7 @@ class Calls:
             and first.numel() > 0
         ):
             digests = self._run.aside(lambda: _row_digests(first))
-            self._run.note("rows", digests=digests, shape=list(first.shape), site=here())
+            self._run.note(schema.RowsNote(digests=digests, shape=list(first.shape), site=here()))
 
     def _prepare(self, module: nn.Module, wrapper: Any) -> None:
         run = self._run
@@ -239,13 +241,14 @@ class Calls:
             root = self._roots[module] = _Root(self._weights.key_for(_state_of(module)), here())
             self._weights.match(root.key, _state_of(module))
             gpus = sorted({one.device.index for one in module.parameters() if one.is_cuda})
-            run.note("root", gpus=gpus, site=root.site)
-            root.restore = self._model.save_state() if run.repair("hold_state") is not None else None
+            run.note(schema.RootNote(gpus=gpus, site=root.site))
+            root.restore = self._model.save_state() if run.has(Repair.HOLD_STATE) else None
         elif root.step != run.step and self.steps_at_backward:
             self._weights.match(f"{root.key}.{run.step}", list(module.named_parameters()))
         if root.step != run.step and root.restore is not None:
             root.restore()
-        for one in module.parameters() if root.step != run.step and run.repair("same_model") == root.key else ():
+        shared = run.trial.repairs.get(Repair.SAME_MODEL)
+        for one in module.parameters() if root.step != run.step and shared and shared.subject == root.key else ():
             dist.broadcast(one.data, 0)
         root.step = run.step
         self.called[module] = wrapper
@@ -276,7 +279,7 @@ class Calls:
         self._run.in_call = True
         try:
             with run.journal.waiting(), run.constant_draws(), self._as_repaired(wrapper, trains):
-                if (run.watches or run.shards) and not run.trial.provenance and run.repair("keep_on_cpu") is None:
+                if (run.watches or run.shards) and not run.trial.provenance and not run.has(Repair.KEEP_ON_CPU):
                     return original()
                 output = self._model.through_session(args, kwargs, original)
         finally:
@@ -296,7 +299,7 @@ class Calls:
                     setattr, wrapper, "require_forward_param_sync", trains and wrapper.require_backward_grad_sync
                 )
                 stack.enter_context(wrapper.no_sync())
-            if not trains and self._run.repair("upset_evaluation") is not None:
+            if not trains and self._run.has(Repair.SCRAMBLE_EVALUATION):
                 for values in (local(one).data for one in wrapper.module.parameters()):
                     stack.callback(values.copy_, values.clone())
                     values.copy_(values.flatten().roll(1).view_as(values) * -1.5)

@@ -8,8 +8,9 @@ from typing import Any
 
 from torch import nn
 
+from .._schema import LoadNote, Repair
 from .._subject import frames
-from ..virtual_gpu._rebind import around
+from .._torch_names import Hook
 from .run import Run, here
 
 _PREFIX = "module."
@@ -36,16 +37,17 @@ def install(run: Run) -> None:
             {_PREFIX + str(key): value for key, value in state_dict.items()},
         ]
         best = max(choices, key=lambda choice: len(own & choice.keys()))
-        given = best if run.repair("match_keys") is not None else state_dict
+        given = best if run.has(Repair.MATCH_KEYS) else state_dict
         run.note(
-            "load",
-            module=id(getattr(module, "module", module)),
-            tensors=len(own),
-            reached=len(own & given.keys()),
-            reachable=len(own & best.keys()),
-            has_prefix=best is choices[1],
-            site=here(),
+            LoadNote(
+                module=id(getattr(module, "module", module)),
+                tensors=len(own),
+                reached=len(own & given.keys()),
+                reachable=len(own & best.keys()),
+                has_prefix=best is choices[1],
+                site=here(),
+            )
         )
         return original(module, given, *args, **kwargs)
 
-    around(nn.Module, "load_state_dict", load)
+    Hook.LOAD_STATE.wrap(load)

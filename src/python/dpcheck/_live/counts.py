@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .._torch_names import Hook
 from ..virtual_gpu._rebind import around, when_imported
 from .run import Run
 
@@ -27,6 +28,6 @@ def install(run: Run) -> None:
             kwargs.update(devices=run.settings.reference_ranks, num_nodes=1)
         original(*args, **kwargs)
 
-    when_imported("torch.distributed.launcher.api", lambda api: around(api, "launch_agent", launch))
+    Hook.LAUNCH.wrap(launch)
     for module, name in _LIGHTNING.items():
         when_imported(module, lambda found, name=name: around(getattr(found, name), "__init__", build))  # type: ignore[misc]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import random
 import sys
 from collections.abc import Callable
@@ -10,11 +9,12 @@ from typing import Any
 
 import torch
 
+from .._schema import DrawNote, Repair
 from .._subject import frames
 from ..virtual_gpu._rebind import around
 from . import examples
 from .calls import Calls
-from .run import Run, Site, here
+from .run import Run, here
 
 _MOST_IN_A_STEP = 5000
 _MOST_ELEMENTS = 1 << 26
@@ -37,20 +37,10 @@ _OF_NUMPY = (
 )
 
 
-@dataclasses.dataclass
-class _Drawn:
-    site: Site
-    shuffles: bool
-    floating: bool
-    shape: list[int]  # of one draw
-    count: int = 0
-    digest: int = 0
-
-
 class Draws:
     def __init__(self, run: Run, calls: Calls) -> None:
         self._run, self._calls = run, calls
-        self._drawn: dict[tuple[str, int], _Drawn] = {}
+        self._drawn: dict[tuple[str, int], DrawNote] = {}
         self._count = 0
         run.observer.drew = self._drew
         run.at_first_step.append(self._make_room)
@@ -101,7 +91,8 @@ class Draws:
         is_array = hasattr(result, "shape") and hasattr(result, "dtype")
         shape = list(result.shape) if is_array else [len(result)] if isinstance(result, list) else []
         floating = "float" in str(getattr(result, "dtype", type(result)))
-        drawn = self._drawn.setdefault((site[0], site[1]), _Drawn(site, operation in _SHUFFLES, floating, shape))
+        first = DrawNote(site=site, shuffles=operation in _SHUFFLES, floating=floating, shape=shape)
+        drawn = self._drawn.setdefault((site[0], site[1]), first)
         if isinstance(result, torch.Tensor):
             data = str(self._run.native.digest(result)).encode()
         else:
@@ -111,10 +102,9 @@ class Draws:
                 else repr(result[:64] if isinstance(result, list) else result).encode(errors="replace")
             )
         drawn.count, drawn.digest = drawn.count + 1, examples.digest(data + str(drawn.digest).encode())
-        is_repaired = self._run.repair("own_draws") is not None and site[:2] == self._run.settings.repaired_line
-        return self._run.rank if is_repaired else 0
+        return self._run.rank if self._run.has_at(Repair.OWN_DRAWS, lambda: site) else 0
 
     def end_step(self) -> None:
         for drawn in self._drawn.values():
-            self._run.note("draw", **vars(drawn))
+            self._run.note(drawn)
         self._drawn, self._count = {}, 0

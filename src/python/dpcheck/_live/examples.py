@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._schema import Deal, Repair
 from .run import Run
 
-_MOST_BYTES = 1 << 30  # of one rank
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -72,7 +72,9 @@ class Keeping:
 
 def own_share(run: Run, rows: Any) -> Any:
     """Of the rows of all ranks."""
-    return rows[run.rank :: run.world] if run.settings.is_reference and run.repair("deal") == "interleaved" else rows
+    return (
+        rows[run.rank :: run.world] if run.settings.reference_ranks and run.settings.deal == Deal.INTERLEAVED else rows
+    )
 
 
 class Missing(Exception):
@@ -84,15 +86,16 @@ class Examples:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._room = _MOST_BYTES
+        self._bytes = 0
 
     def _path(self, rank: int, *name: object) -> str:
         return self._run.stored("rank", rank, *name)
 
     def write(self, data: bytes, *name: object) -> None:
-        self._room -= len(data)
-        with open(self._path(self._run.rank, *name) if self._room >= 0 else self._run.stored("full"), "wb") as file:
-            file.write(data if self._room >= 0 else b"")
+        self._bytes += len(data)
+        fits = self._bytes <= self._run.settings.kept_bytes
+        with open(self._path(self._run.rank, *name) if fits else self._run.stored("full"), "wb") as file:
+            file.write(data if fits else b"")
 
     def read(self, rank: int, *name: object) -> bytes | None:
         try:
@@ -101,22 +104,25 @@ class Examples:
         except FileNotFoundError:
             return None
 
-    def _way(self) -> str:
-        """How this run gets its batches: see kDeal."""
-        run = self._run
-        if run.repair("whole_batches") is not None:
-            return "joined"
-        if run.settings.is_reference:
-            return {"unsplit": "first"}.get(way := run.repair("deal") or "first", way)
-        return "own"
+    def _in_turns(self) -> bool:
+        settings = self._run.settings
+        return settings.ranks > 1 and settings.reference_ranks > 0 and settings.deal == Deal.TURNS
 
     def _ranks(self) -> list[int]:
-        ranks = list(range(self._run.settings.ranks))
-        return {"own": [self._run.rank], "first": ranks[:1], "last": ranks[-1:]}.get(self._way(), ranks)
+        """Whose batches this process gets."""
+        run = self._run
+        ranks = list(range(run.settings.ranks))
+        if run.has(Repair.WHOLE_BATCHES):
+            return ranks
+        if not run.settings.reference_ranks:
+            return [run.rank]
+        if len(ranks) == 1 or run.settings.deal in (Deal.JOINED, Deal.TURNS, Deal.INTERLEAVED):
+            return ranks
+        return ranks[-1:] if run.settings.deal == Deal.LAST else ranks[:1]
 
     def length(self, dataset: int) -> int | None:
         lengths = [int(data) for rank in self._ranks() if (data := self.read(rank, dataset, "length")) is not None]
-        return None if not lengths else sum(lengths) if self._way() == "turns" else max(lengths)
+        return None if not lengths else sum(lengths) if self._in_turns() else max(lengths)
 
     def has(self, dataset: int, number: int) -> bool:
         return any(self.read(rank, dataset, number, 0) for rank in self._ranks())
@@ -124,7 +130,7 @@ class Examples:
     def deal(self, dataset: int, number: int, index: int) -> list[Any]:
         """Nothing at the end of the pass."""
         ranks = [rank for rank in self._ranks() if os.path.exists(self._path(rank, dataset, number, 0))]
-        if self._way() == "turns":
+        if self._in_turns():
             ranks, index = [ranks[index % len(ranks)]], index // len(ranks)
         batches: dict[bytes, None] = {}  # ranks that all read one batch have it once between them
         for rank in ranks:

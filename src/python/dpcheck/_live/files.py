@@ -16,7 +16,10 @@ from typing import Any
 
 import torch
 
+from .. import _schema as schema
+from .._schema import Repair
 from .._subject import frames
+from .._torch_names import Hook
 from ..virtual_gpu._rebind import around
 from .leaves import leaves
 from .ranks import Ranks
@@ -38,8 +41,8 @@ class Files:
         self._delays = 0
         self._inside = False
         run.at_finish.append(self._note_contents)
-        around(torch, "save", self._save)
-        around(torch, "load", self._load)
+        Hook.SAVE.wrap(self._save)
+        Hook.LOAD.wrap(self._load)
         around(io, "open", self._open)
         builtins.open = io.open
 
@@ -63,19 +66,20 @@ class Files:
             return
         if not writes:
             self._reads.add((path, self._ranks.meetings))
-        elif self._delays < _MOST_DELAYS and run.repairs_here("delay_write"):
+        elif self._delays < _MOST_DELAYS and run.has_at(Repair.DELAY_WRITE, here):
             self._delays += 1
             with run.journal.waiting("d"):
                 run.journal.wait_for_others("r", _DELAY)
                 time.sleep(0.2)
         run.note(
-            "access",
-            path=path,
-            writes=writes,
-            meetings=self._ranks.meetings,
-            began=began,
-            time=time.monotonic(),
-            site=here(),
+            schema.AccessNote(
+                path=path,
+                writes=writes,
+                meetings=self._ranks.meetings,
+                began=began,
+                time=time.monotonic(),
+                site=here(),
+            )
         )
 
     def _open(self, original: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
@@ -102,7 +106,7 @@ class Files:
 
     def _save(self, original: Callable[..., Any], obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
         if self._run.watches and frames.owner(sys._getframe(2)) is frames.Owner.USER:
-            self._run.note("save", site=here())
+            self._run.note(schema.SaveNote(site=here()))
         if (path := self._path_of(f)) is not None:
             self._access(path, True)
             self._run.aside(lambda: self._shards.note_save(obj, path))
@@ -117,10 +121,10 @@ class Files:
     def _load(self, original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
         if (path := self._path_of(f)) is not None:
             self._access(path, False)
-        if map_location is None and self._run.repair("own_device") is not None:
+        if map_location is None and self._run.has(Repair.OWN_DEVICE):
             map_location = lambda storage, place: storage.cuda() if place.startswith("cuda") else storage  # noqa: E731
         return self._through(original, f, map_location, *args, **kwargs)
 
     def _note_contents(self) -> None:
         for path, content in self._contents.items():
-            self._run.note("content", path=path, digest=content.hexdigest())
+            self._run.note(schema.ContentNote(path=path, digest=content.hexdigest()))

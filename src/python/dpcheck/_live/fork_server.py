@@ -37,13 +37,15 @@ def _import_libraries(imports: str) -> None:
         os.execve(sys.executable, sys.orig_argv, {**os.environ, "DPCHECK_TORCH_ALONE": "1"})  # a fork could not use it
 
 
-def _watch(client: socket.socket, worker: int, states: str) -> int:
-    """The worker ends with its client, or with its run. Returns its status."""
+def report_end(client: socket.socket, worker: int, group: int, folder: str) -> None:
+    """Sends the worker's status. Its process group ends with the client, or with the run."""
     while (ended := os.waitpid(worker, os.WNOHANG))[0] == 0:
-        if select.select([client], [], [], _POLL)[0] or not os.path.isdir(states):
-            os.killpg(0, signal.SIGKILL)
+        if select.select([client], [], [], _POLL)[0] or not os.path.isdir(os.path.join(folder, "states")):
+            with contextlib.suppress(ProcessLookupError):  # it has not made its group yet
+                os.killpg(group, signal.SIGKILL)
     code = os.waitstatus_to_exitcode(ended[1])
-    return code if code >= 0 else 128 - code
+    with contextlib.suppress(OSError):
+        client.sendall(bytes([code if code >= 0 else 128 - code]))
 
 
 def _become(client: socket.socket) -> list[str]:
@@ -59,9 +61,7 @@ def _become(client: socket.socket) -> list[str]:
     if worker := os.fork():
         for descriptor in received:
             os.close(descriptor)
-        status = _watch(client, worker, os.path.join(environment["DPCHECK_CAPTURE"], "states"))
-        with contextlib.suppress(OSError):
-            client.sendall(bytes([status]))
+        report_end(client, worker, os.getpid(), environment["DPCHECK_CAPTURE"])
         os._exit(0)
     client.close()
     moved = [fcntl.fcntl(one, fcntl.F_DUPFD, max(descriptors + received) + 1) for one in received]

@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable
 
 from .._subject import frames, patches
-from . import checkpoints, counts, failures, prompts, schedules
+from . import checkpoints, counts, failures, prompts, schedules, snapshots
 from .calls import Calls, unwrap_on_one_gpu
 from .draws import Draws
 from .files import Files
@@ -39,6 +39,7 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     calls.before_call += [loaders.before_call, lambda trains: None if trains else output.note_evaluation()]
     loaders.after_evaluation.append(output.note_evaluation)
     updates.after_step.append(draws.end_step)
+    run.after_set_up.append(lambda: snapshots.take(run))
     counts.install(run)
     schedules.install(run)
     prompts.install(run)

@@ -8,7 +8,14 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NoReturn
+
+from .._schema import Note
+
+
+def _line(fields: dict[str, Any]) -> bytes:
+    return (json.dumps(fields, ensure_ascii=False) + "\n").encode(errors="replace")
 
 
 class Journal:
@@ -28,9 +35,18 @@ class Journal:
             self._descriptors[suffix] = self._open(folder, suffix, flags)
         return self._descriptors[suffix]
 
-    def note(self, event: str, **fields: Any) -> None:
-        line = json.dumps({"event": event, **fields}, ensure_ascii=False) + "\n"
-        os.write(self._kept_open(self.folder, ".jsonl", os.O_APPEND), line.encode(errors="replace"))
+    def write(self, lines: bytes, suffix: str = ".jsonl") -> None:
+        os.write(self._kept_open(self.folder, suffix, os.O_APPEND), lines)
+
+    def read(self) -> bytes:
+        self.write(b"")
+        return Path(self.folder, f"{os.getpid()}.jsonl").read_bytes()
+
+    def note(self, note: Note) -> None:
+        self.write(_line({"note": type(note).__name__, **vars(note)}))
+
+    def note_for_replay(self, event: str, **fields: Any) -> None:
+        self.write(_line({"event": event, **fields}), ".calls")
 
     def new_file(self) -> tuple[str, Any]:
         self._count += 1

@@ -12,6 +12,7 @@ import traceback
 from types import CodeType, FrameType
 from typing import Any
 
+from .. import _schema as schema
 from .._subject import frames
 from .run import Run
 
@@ -82,7 +83,7 @@ class Lines:
                 code.co_name != "forward"
                 and getattr(getattr(type(model), code.co_name, None), "__code__", None) is code
             ):
-                self._run.note("evaluated_in", site=[frames.file_of(code.co_filename), line, code.co_name, ""])
+                self._run.note(schema.EvaluatedInNote(site=[frames.file_of(code.co_filename), line, code.co_name, ""]))
 
     def _note(self) -> None:
         files: dict[str, tuple[set[int], set[int]]] = collections.defaultdict(lambda: (set(), set()))
@@ -92,8 +93,10 @@ class Lines:
             files[code.co_filename][1].update(ran)
         for file, (lines, ran) in files.items():
             self._run.note(
-                "lines", file=frames.file_of(file), statements=sorted(lines & _statements(file).keys()), ran=sorted(ran)
+                schema.LinesNote(
+                    file=frames.file_of(file), statements=sorted(lines & _statements(file).keys()), ran=sorted(ran)
+                )
             )
         for code, line in list(self.trail) if self._run.world > 1 else ():
             site = [frames.file_of(code.co_filename), line, code.co_name, ""]
-            self._run.note("trail", site=site, kind=_statements(code.co_filename).get(line, ""))
+            self._run.note(schema.TrailNote(site=site, kind=_statements(code.co_filename).get(line, "")))

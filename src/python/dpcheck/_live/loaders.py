@@ -14,12 +14,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset
 
+from .. import _schema as schema
+from .._schema import Repair, Site
+from .._torch_names import Hook
 from ..virtual_gpu._rebind import around
 from . import examples, samplers
 from .pace import Pace
-from .run import Run, Site, here
+from .run import Run, here
 from .sizes import Sizes
 from .updates import Updates
 
@@ -74,7 +77,7 @@ class Loaders:
         self._evaluating: set[tuple[int, int]] = set()
         self.after_evaluation: list[Callable[[], None]] = []
         run.at_finish.append(self._note_identities)
-        around(DistributedSampler, "__init__", self._build_sampler)
+        Hook.SAMPLER_BUILD.wrap(self._build_sampler)
         loader: Any = DataLoader
         self._hook(loader)
         loader.__init_subclass__ = classmethod(self._hook_subclass)
@@ -113,18 +116,20 @@ class Loaders:
         latest, self._latest = self._latest, None
         if latest is not None and not trains and latest not in self._evaluating:
             self._evaluating.add(latest)
-            self._run.note("evaluating", dataset=latest[0], number=latest[1])
+            self._run.note(schema.EvaluatingNote(dataset=latest[0], number=latest[1]))
             if self._run.settings.first:
                 self._examples.write(b"1", *latest, "evaluated")
 
     def _reads_own(self, dataset: _Dataset) -> bool:
         """In its latest pass. One loader may serve for training and then for evaluation."""
         marks = (self._examples.read(0, dataset.number, number, "evaluated") for number in (0, dataset.passes - 1))
-        return not self._run.compares or (self._run.repair("own_evaluation") is not None and any(marks))
+        return not self._run.compares or (any(marks) and self._run.settings.own_evaluation)
 
     def _cycle(self, dataset: _Dataset) -> int:
         """It stays, since the script may have planned with its loader's length."""
-        dataset.cycle = dataset.cycle or samplers.cycle_for(self._updates.first_weights or self._sizes.count_weights())
+        if not dataset.cycle:
+            weights = self._updates.first_weights or self._sizes.count_weights()
+            dataset.cycle = samplers.cycle_for(2 * weights > self._run.settings.many_weights)
         return dataset.cycle
 
     def _index_sampler(self, original: Callable[[Any], Any], loader: Any) -> Any:
@@ -136,21 +141,21 @@ class Loaders:
         ):
             return sampler
         dataset = self._dataset(loader)
-        length = own if run.repair("full_passes") is not None else samplers.shortened(own, self._cycle(dataset))
-        if (whole_passes := run.repair("hasten")) is not None and dataset.passes > int(whole_passes):
+        length = own if run.settings.full_passes else samplers.shortened(own, self._cycle(dataset))
+        if is_hastened := 0 < run.settings.whole_passes < dataset.passes:
             length = min(length, 1)
-        if run.settings.first and (whole_passes is None or dataset.passes <= int(whole_passes)):
+        if run.settings.first and not is_hastened:
             self._examples.write(str(length).encode(), dataset.number, "length")
         elif not self._reads_own(dataset):
             length = self._examples.length(dataset.number) or length
-        elif run.repair("even_passes") is not None:
+        elif run.has(Repair.EVEN_PASSES):
             lengths = (self._examples.read(rank, dataset.number, "length") for rank in range(run.world))
             length = min([length, *map(int, filter(None, lengths))])
         return samplers.Shortened(sampler, own, length, functools.partial(self._see_order, dataset, own, length < own))
 
     def _see_order(self, dataset: _Dataset, length: int, shortened: bool, batches: list[Any]) -> list[Any]:
         run = self._run
-        if run.repair("disjoint_rows") is not None and all(isinstance(batch, list) for batch in batches):
+        if run.has(Repair.DISJOINT_ROWS) and all(isinstance(batch, list) for batch in batches):
             own = iter(range(run.rank, len(dataset.data), run.world))
             batches = list(filter(None, (list(itertools.islice(own, len(batch))) for batch in batches)))
         if run.watches:
@@ -158,13 +163,14 @@ class Loaders:
             rows = list(itertools.chain(*noted)) if dataset.passes <= _ORDERS_NOTED else []
             are_numbers = all(issubclass(kind, numbers.Integral) for kind in set(map(type, rows)))
             run.note(
-                "order",
-                dataset=dataset.number,
-                number=dataset.passes - 1,
-                length=length,
-                shortened=shortened,
-                size=samplers.length_of(dataset.data) or 0,
-                indices=list(map(int, rows)) if are_numbers else [],
+                schema.OrderNote(
+                    dataset=dataset.number,
+                    number=dataset.passes - 1,
+                    length=length,
+                    shortened=shortened,
+                    size=samplers.length_of(dataset.data) or 0,
+                    indices=list(map(int, rows)) if are_numbers else [],
+                )
             )
         return batches
 
@@ -172,16 +178,20 @@ class Loaders:
         run = self._run
         if not run.active or isinstance(loader.collate_fn, examples.Keeping):
             return original(loader)
+        if self._updates.has_optimizer:
+            run.end_set_up()
         dataset = self._dataset(loader)
         name = dataset.number, dataset.passes
         dataset.passes += 1
         self._pace.has_epochs |= not isinstance(loader.dataset, IterableDataset) or name[1] > 0
-        for sampler in _samplers_in(loader) if run.repair("set_epoch") is not None else ():
+        for sampler in _samplers_in(loader) if run.has(Repair.SET_EPOCH) else ():
             getattr(sampler, "set_epoch", int)(name[1])
         sampler_made = next(
             (self._samplers[id(one)][1] for one in _samplers_in(loader) if id(one) in self._samplers), None
         )
-        run.note("pass", dataset=name[0], number=name[1], site=here(), made=dataset.site, sampler_made=sampler_made)
+        run.note(
+            schema.PassNote(dataset=name[0], number=name[1], site=here(), made=dataset.site, sampler_made=sampler_made)
+        )
         if not self._reads_own(dataset) and self._examples.has(*name):
             return _Pass(loader, self._deliver(name, self._dealt(original, loader, name)))
         own = self._start(original, loader)
@@ -236,7 +246,7 @@ class Loaders:
                 self._updates.keeps_draws_constant = True
                 run.set_constant_draws(True)
             if loader.batch_size is not None and len(rows) > (self._sizes.most_rows() or loader.batch_size):
-                run.note("enlarged", site=None)
+                run.note(schema.EnlargedNote())
             with run.constant_draws():
                 batch = loader.collate_fn(rows if loader._auto_collation else rows[0])
             yield batch, b""
@@ -246,12 +256,12 @@ class Loaders:
         for batch, packed in batches:
             if run.watches:
                 rows = list(map(examples.digest, pickle.loads(packed))) if packed and run.world > 1 else []
-                run.note("batch", dataset=name[0], number=name[1], backwards=run.backwards, digests=rows)
+                run.note(schema.BatchNote(dataset=name[0], number=name[1], backwards=run.backwards, digests=rows))
                 if self._updates.has_optimizer:
                     run.begin_steps()
             self._latest, run.has_loader = name, True
             yield batch
-        run.note("pass_end", dataset=name[0], number=name[1], backwards=run.backwards, digests=[])
+        run.note(schema.PassEndNote(dataset=name[0], number=name[1], backwards=run.backwards, digests=[]))
         for work in self.after_evaluation if name in self._evaluating else ():
             work()
 
@@ -268,4 +278,4 @@ class Loaders:
                 rows = [dataset.data[last * place // (_ROWS_OF_IDENTITY - 1)] for place in range(_ROWS_OF_IDENTITY)]
                 # A row's number says nothing of what a rank looks up with it.
                 if not isinstance(rows[0], numbers.Integral):
-                    run.note("identity", dataset=dataset.number, digest=examples.digest(examples.pack(rows)))
+                    run.note(schema.IdentityNote(dataset=dataset.number, digest=examples.digest(examples.pack(rows))))

@@ -12,9 +12,11 @@ from typing import Any
 
 from torch import nn
 
+from .._schema import Repair
 from .._subject import frames, state
 from .._subject.routing import RoutedModel
 from .._subject.values import Call
+from .run import Run
 
 Route = Callable[[Any, tuple[Any, ...], dict[str, Any], Callable[[], Any]], Any]
 
@@ -46,9 +48,9 @@ def unwrapped(module: nn.Module) -> Any:
 
 
 class LiveModel(RoutedModel):
-    def __init__(self, session: Any, on_call: Route, split_axis: int) -> None:
-        super().__init__(session)
-        self._on_call, self._split_axis = on_call, split_axis
+    def __init__(self, run: Run, on_call: Route) -> None:
+        super().__init__(run.session, run.trial)
+        self._on_call, self._split_axis = on_call, run.settings.split_axis
 
     def route(self, wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any], original: Callable[[], Any]) -> Any:
         return self._on_call(wrapper, args, kwargs, original)
@@ -60,7 +62,7 @@ class LiveModel(RoutedModel):
         return self.session.route(self._call(args, kwargs), original)
 
     def forward_replicas(self, calls: list[Call]) -> Any:
-        if "keep_state" not in self.settings.repairs:
+        if Repair.KEEP_STATE not in self.settings.repairs:
             return super().forward_replicas(calls)
         # Such a hook is to see the whole batch alone.
         hooks = {part: part._forward_hooks for part in self.wrapper.module.modules()}

@@ -10,9 +10,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from torch.optim.lr_scheduler import ReduceLROnPlateau
-
+from .._schema import TextNote
 from .._subject import frames
+from .._torch_names import Hook
 from ..virtual_gpu._rebind import around
 from .run import Run, here
 from .writes import spy_on_writes
@@ -38,7 +38,7 @@ class Output:
         run.at_begin.append(self._begin)
         around(io, "open", self._open)
         builtins.open = io.open
-        around(ReduceLROnPlateau, "step", self._judge)
+        Hook.PLATEAU_STEP.wrap(self._judge)
 
     def _is_on(self) -> bool:
         return self._run.active and self._run.trial.printed
@@ -46,13 +46,14 @@ class Output:
     def _begin(self) -> None:
         if self._run.trial.printed:
             warnings.showwarning = lambda *_, **__: None  # it names a line, which an edit may move
-        for stream in (sys.stdout, sys.stderr) if self._run.trial.printed else ():
+        # The forks of this run's snapshot may want what it does not.
+        for stream in (sys.stdout, sys.stderr) if not self._run.trial.watch and not self._run.is_set_up else ():
             spy_on_writes(stream, self._see)
 
     def _open(self, original: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
         opened = original(file, *args, **kwargs)
         if (
-            self._is_on()
+            self._run.compares
             and isinstance(opened, io.TextIOBase)
             and opened.writable()
             and not str(file).startswith(self._run.settings.store)
@@ -68,9 +69,9 @@ class Output:
     def _see(self, text: str) -> None:
         if self._is_on() and self._run.rank == 0 and self._run.step >= 0 and self._writes < _MOST_WRITES:
             self._writes += 1
-            self._run.note("text", text=text[:_LONGEST_WRITE], is_users=_is_users(), site=here())
+            self._run.note(TextNote(text=text[:_LONGEST_WRITE], is_users=_is_users(), site=here()))
 
     def note_evaluation(self) -> None:
         """What was written since the last such note may be a running figure of this rank's."""
         if self._run.trial.printed or self._run.watches:
-            self._run.note("text", text="", evaluates=True, site=here())
+            self._run.note(TextNote(evaluates=True, site=here()))

@@ -9,7 +9,6 @@ from .run import Run
 _WITHOUT_EPOCHS = 48  # updates
 _MOST_BACKWARDS = 256
 _MOST_CALLS_IN_A_STEP = 2000  # a decoder may be called once for each token
-_MOST_WEIGHT_UPDATES = 300_000_000  # weights times updates
 
 
 class Pace:
@@ -21,15 +20,15 @@ class Pace:
 
     def _most_updates(self) -> int:
         run = self._run
-        if not run.trial.watch or run.repair("full_passes") is not None:
+        if not run.trial.watch or run.settings.full_passes:
             return run.trial.steps
-        least: int = run.settings.steps
+        least, affordable = run.settings.steps, run.settings.weight_updates // (self.weights + 1)
         wanted = run.trial.steps if self.has_epochs else _WITHOUT_EPOCHS
-        if run.repair("hasten") is not None:
-            return min(run.trial.steps, 4 * max(least, _MOST_WEIGHT_UPDATES // (self.weights + 1)))
+        if run.settings.whole_passes:
+            return min(run.trial.steps, 4 * max(least, affordable))
         if run.backwards > _MOST_BACKWARDS:
             wanted = least
-        return min(run.trial.steps, max(least, min(wanted, _MOST_WEIGHT_UPDATES // (self.weights + 1))))
+        return min(run.trial.steps, max(least, min(wanted, affordable)))
 
     def before_call(self, trains: bool) -> None:
         self.calls += 1

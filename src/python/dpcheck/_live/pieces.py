@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from ..virtual_gpu._rebind import around, around_everywhere, when_imported
+from .._torch_names import Hook
 from .run import Run
 
 _WRAPPERS = re.compile(r"\b(_fsdp_wrapped_module|_checkpoint_wrapped_module|_orig_mod)(\.|$)")
@@ -68,11 +68,8 @@ class Wrappers:
         self._flattened: weakref.WeakSet[Any] = weakref.WeakSet()
         self.data_ranks: list[int] = []  # that FSDP gives the same model and other rows
         self.mixed_precision: torch.dtype | None = None
-        when_imported("torch.distributed.fsdp", self._patch)
-
-    def _patch(self, fsdp: Any) -> None:
-        around_everywhere(fsdp, "fully_shard", self._fully_shard)
-        around(fsdp.FullyShardedDataParallel, "__init__", self._flatten)
+        Hook.FULLY_SHARD.wrap(self._fully_shard, everywhere=True)
+        Hook.FSDP_BUILD.wrap(self._flatten)
 
     def _fully_shard(self, original: Callable[..., Any], module: Any, **options: Any) -> Any:
         if self._run.active:

@@ -8,9 +8,9 @@ import sys
 import time
 import traceback
 from types import CodeType
-from typing import Any
 
 from .._network import offline
+from .._schema import EndNote
 from .._subject import frames
 
 _NEVER = 1e18
@@ -61,16 +61,13 @@ class Progress:
     def note_update(self) -> None:
         self._at_update = {frame.f_code: line for frame, line in traceback.walk_stack(sys._getframe())}
 
-    def describe(self, error: BaseException) -> dict[str, Any]:
+    def describe(self, error: BaseException, end: EndNote) -> None:
         self.note_exception(error)
         in_loop = any(
             frame.f_code in self._at_update and _share_a_loop(frame.f_code, (line, self._at_update[frame.f_code]))
             for frame, line in traceback.walk_tb(error.__traceback__)
         )
-        return {
-            "has_raised": True,
-            "line_began": self._raised[1] if _may_be_a_clients(error) else _NEVER,
-            "last_model_call": self._last_model_call,
-            "is_refusal": offline.take_blame(error) or _stems_from_refused_connection(error),
-            "is_after_training": bool(self._at_update) and not in_loop,
-        }
+        end.has_raised, end.last_model_call = True, self._last_model_call
+        end.line_began = self._raised[1] if _may_be_a_clients(error) else _NEVER
+        end.is_refusal = offline.take_blame(error) or _stems_from_refused_connection(error)
+        end.is_after_training = bool(self._at_update) and not in_loop

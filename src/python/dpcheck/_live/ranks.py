@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.distributed.algorithms.join import Join
 
-from ..virtual_gpu._rebind import around, around_everywhere
+from .. import _schema as schema
+from .._schema import Repair
+from .._torch_names import Hook
 from .lines import Lines
 from .pace import Pace
 from .run import Run, here
@@ -27,13 +28,12 @@ class Ranks:
             after_collective=self._after_collective,
             first_use_of_gpu=self._first_use_of_gpu,
         )
-        around_everywhere(dist, "init_process_group", self._meet)  # a mesh may call it
-        around_everywhere(dist, "destroy_process_group", self._leave)
-        around(Join, "__exit__", self._join)
-        for name in ("send", "recv", "recv_object_list", "monitored_barrier", "new_group"):
-            around(dist, name, self._wait)
-        around(dist.Work, "wait", self._wait)
-        around(dist.ProcessGroup, "recv", self._receive)
+        Hook.INIT_GROUP.wrap(self._meet, everywhere=True)  # a mesh may call it
+        Hook.DESTROY_GROUP.wrap(self._leave, everywhere=True)
+        Hook.JOIN.wrap(self._join)
+        for hook in (Hook.SEND, Hook.RECEIVE, Hook.RECEIVE_OBJECTS, Hook.MONITORED_BARRIER, Hook.NEW_GROUP, Hook.WAIT):
+            hook.wrap(self._wait)
+        Hook.GROUP_RECEIVE.wrap(self._receive)
 
     def _meet(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         run = self._run
@@ -46,16 +46,16 @@ class Ranks:
         )
         if world > 1 and run.settings.reference_ranks not in (0, world):
             raise RuntimeError(f"it asks for {world} ranks, however it is started")
-        run.note("meeting", rank=rank, world=world, site=here())
+        run.note(schema.MeetingNote(rank=rank, world=world, site=here()))
         with run.journal.waiting("m"):
             original(*args, **kwargs)
         run.rank, run.world, run.takes_part = dist.get_rank(), dist.get_world_size(), True
         store = dist.distributed_c10d._get_default_store()
         board = store.compare_set("dpcheck/board", "", f"{os.getpid()}-{self.meetings}.board").decode()
         run.engine.join(board, run.rank, run.world)
-        if run.repair("own_device") is not None:
+        if run.has(Repair.OWN_DEVICE):
             torch.cuda.set_device(run.rank % torch.cuda.device_count())
-        return run.note("met", rank=run.rank, world=run.world, site=here())
+        return run.note(schema.MetNote(rank=run.rank, world=run.world, site=here()))
 
     def _leave(self, original: Callable[..., None], group: Any = None) -> None:
         if self._run.active and group in (None, dist.group.WORLD):
@@ -64,7 +64,7 @@ class Ranks:
 
     def _join(self, original: Callable[..., Any], *args: Any) -> Any:
         if self._run.active:
-            self._run.note("join", site=here())
+            self._run.note(schema.JoinNote(site=here()))
         return original(*args)
 
     def _receive(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -84,16 +84,17 @@ class Ranks:
         run = self._run
         if run.watches:
             run.note(
-                "collective",
-                operation=operation,
-                arguments=arguments,
-                in_backward=in_backward,
-                in_call=run.in_call,
-                in_step=run.in_step,
-                ranks=ranks,
-                of_activations=of_activations and torch.is_grad_enabled(),
-                backwards=run.backwards,
-                site=here(),
+                schema.CollectiveNote(
+                    operation=operation,
+                    arguments=arguments,
+                    in_backward=in_backward,
+                    in_call=run.in_call,
+                    in_step=run.in_step,
+                    ranks=ranks,
+                    of_activations=of_activations and torch.is_grad_enabled(),
+                    backwards=run.backwards,
+                    site=here(),
+                )
             )
         self._letter = run.journal.show("w")
 
@@ -105,4 +106,4 @@ class Ranks:
 
     def _first_use_of_gpu(self, index: int) -> None:
         if self._run.active:
-            self._run.note("gpu", index=index, visible=os.getenv("CUDA_VISIBLE_DEVICES", ""), site=here())
+            self._run.note(schema.GpuNote(index=index, visible=os.getenv("CUDA_VISIBLE_DEVICES", ""), site=here()))

@@ -8,19 +8,20 @@ import os
 import sys
 import threading
 import types
+import typing
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import torch
 
+from .. import _schema as schema
+from .._schema import Repair, Site
 from .._subject import draws, errors, frames
-from .._subject.routing import Settings
+from .._subject.trial import Trial
 from .._worker import load_extension
 from ..virtual_gpu import _libraries
 from .journal import Journal
 from .progress import Progress
-
-Site = list[Any] | None  # file, line, function, module
 
 _TIME_FOR_OTHER_RANKS = 5.0
 _FEWEST_STEPS = 2  # that are compared
@@ -34,12 +35,23 @@ def here() -> Site:
     return site(frames.here())
 
 
+class _Watched:
+    """Stands for an object, and keeps the names that are read of it."""
+
+    def __init__(self, target: object, read: set[str]) -> None:
+        self._target, self._read = target, read
+
+    def __getattr__(self, name: str) -> Any:
+        self._read.add(name)
+        return vars(self).setdefault(name, getattr(self._target, name))
+
+
 class Run:
     """Its hooks exist before it begins, since a fork server installs them once for many runs."""
 
     journal: Journal
-    settings: types.SimpleNamespace  # see ScriptRunner::settings_for
-    trial: Settings
+    settings: schema.RunSettings
+    trial: Trial
     engine: Any
     session: Any
 
@@ -55,6 +67,9 @@ class Run:
         self.has_loader = False  # that has given a batch
         self.takes_part = False
         self.progress = Progress()
+        self.settings_read: set[str] = set()
+        self.is_set_up = False
+        self.after_set_up: list[Callable[[], None]] = []
         self.at_begin: list[Callable[[], None]] = []
         self.at_first_step: list[Callable[[], None]] = []
         self.at_finish: list[Callable[[], None]] = []
@@ -62,14 +77,29 @@ class Run:
 
     def begin(self, folder: str) -> None:
         with open(os.path.join(folder, "settings.json"), encoding="utf-8") as file:
-            self.settings = types.SimpleNamespace(**json.load(file))
+            settings = schema.RunSettings(**json.load(file))
+        self.settings = typing.cast(schema.RunSettings, _Watched(settings, self.settings_read))
         self.journal = Journal(folder)
         self.engine = self.native.start_live_run(os.fsencode(folder), self.observer, self.settings.ranks > 1)
         self.session = self.engine.session()
-        self.trial = Settings(**self.session.settings())
+        self.trial = Trial.of(self.session)
         for work in self.at_begin:
             work()
         self.set_active(True)
+
+    def resume(self, folder: str, notes: bytes) -> None:
+        """In the fork of a snapshot, which takes over its set-up's notes."""
+        os.environ["DPCHECK_CAPTURE"], set_up = folder, self.engine
+        self.begin(folder)
+        self.engine.take_over(set_up)
+        self.journal.write(notes)
+
+    def end_set_up(self) -> None:
+        """Where the loop first asks for data, or calls a model."""
+        if not self.is_set_up:
+            self.is_set_up = True
+            for work in self.after_set_up:
+                work()
 
     def set_active(self, active: bool) -> None:
         self.active = active
@@ -93,15 +123,16 @@ class Run:
         """This step is compared, however large the model is."""
         return bool(self.step < (self.settings.steps if self.settings.keeps_all_steps else _FEWEST_STEPS))
 
-    def repair(self, name: str) -> str | None:
-        """The subject of the trial's repair of this kind."""
-        return self.trial.repairs.get(name) if self.active else None
+    def has(self, repair: Repair) -> bool:
+        return self.active and repair in self.trial.repairs
 
-    def repairs_here(self, name: str) -> bool:
-        return self.repair(name) is not None and (here() or [])[:2] == self.settings.repaired_line
+    def has_at(self, repair: Repair, place: Callable[[], Site]) -> bool:
+        applied = self.trial.repairs.get(repair) if self.active else None
+        return applied is not None and (place() or [])[:2] == [applied.file, applied.line]
 
-    def note(self, event: str, **fields: Any) -> None:
-        self.journal.note(event, step=self.step, **fields)
+    def note(self, note: schema.Note) -> None:
+        note.step = self.step
+        self.journal.note(note)
 
     def stored(self, *name: object) -> str:
         """A path that all runs share."""
@@ -114,6 +145,7 @@ class Run:
     def begin_steps(self) -> None:
         if self.step >= 0:
             return
+        self.end_set_up()
         self.step, self.takes_part = 0, True
         self.engine.begin_steps()
         self.journal.show("r")
@@ -126,7 +158,7 @@ class Run:
         """Returns whether they were."""
         before, on = draws.on_draw is not None, on and self.compares
         self.engine.set_constant_draws(on)
-        draws.hold(self.session.drew_random if on else None, self.trial.repairs.get("other_draws"))
+        draws.hold(self.session.drew_random if on else None, self.trial.repairs.number(Repair.OTHER_DRAWS))
         return before
 
     @contextlib.contextmanager
@@ -151,17 +183,18 @@ class Run:
         self.set_constant_draws(False)
         self.set_active(False)
         told = None if error is None else errors.explain(error, error.__traceback__)
-        raised = {} if error is None else self.progress.describe(error)
-        if told is not None and not self.takes_part:
-            self.note("failed", message=told[1].decode(), site=site(told[3]), **raised)
+        end = schema.EndNote() if self.takes_part else schema.FailedNote()
+        if error is not None:
+            self.progress.describe(error, end)
         if not self.takes_part:
+            if told is not None:
+                end.message, end.site = told[1].decode(), site(told[3])
+                self.note(end)
             return
         for work in self.at_finish:
             work()
-        version = torch.__version__.partition("+")[0]
-        self.note(
-            "finished", stopped=stopped, rank=self.rank, torch=version, hidden=sorted(_libraries.hidden), **raised
-        )
+        end.stopped, end.torch, end.hidden = stopped, torch.__version__.partition("+")[0], sorted(_libraries.hidden)
+        self.note(end)
         self.engine.finish(told, stopped)
         if told is not None and not self.settings.first:
             self.journal.stop()

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 _LONGEST_LISTED = 5_000_000
-_MANY_WEIGHTS = 8_000_000
 
 
-def cycle_for(weights: int) -> int:
+def cycle_for(is_large: bool) -> int:
     """A large model makes few updates, and its first epoch must end within them."""
-    return 4 if weights > _MANY_WEIGHTS else 16
+    return 4 if is_large else 16
 
 
 def shortened(length: int, cycle: int) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch.optim import lr_scheduler
 
+from .._schema import Repair, ScheduleNote
 from ..virtual_gpu._rebind import around
 from .run import Run, here
 
@@ -20,9 +21,9 @@ def install(run: Run) -> None:
         if not run.watches or stepping or run.step <= 0 or getattr(scheduler, "_is_initial", False):
             return original(scheduler, *args, **kwargs)
         counts[id(scheduler)] += 1
-        if counts[id(scheduler)] % int(run.repair("slow_schedule") or 1) != 0:
+        if counts[id(scheduler)] % int(run.trial.repairs.number(Repair.SLOW_SCHEDULE) or 1) != 0:
             return None
-        run.note("schedule", site=here())
+        run.note(ScheduleNote(site=here()))
         stepping.append(scheduler)
         try:
             return original(scheduler, *args, **kwargs)

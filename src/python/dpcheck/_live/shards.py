@@ -11,11 +11,11 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from .. import _schema as schema
 from . import pieces
 from .pieces import Piece
 from .run import Run, here
 
-_MOST_BYTES = 1 << 30  # of all ranks, besides those that must be kept
 _MOST_DEPTH = 3  # of a checkpoint's dictionaries
 _load, _save = torch.load, torch.save  # without the hooks on them
 
@@ -49,7 +49,7 @@ class Shards:
         self._root: nn.Module | None = None
         self._named: list[tuple[str, torch.Tensor]] = []  # nothing where each rank has the whole model
         self._computed_in = torch.float32
-        self._room = _MOST_BYTES
+        self._bytes = 0  # of all ranks, besides those that must be kept
         run.observer.group = lambda size, stride: _groups()[size, stride]
 
     @property
@@ -94,14 +94,15 @@ class Shards:
         own = self._pieces()
         peers = self._run.aside(lambda: pieces.peers_of(self._named)) or self._wrappers.data_ranks
         self._run.note(
-            "pieces",
-            site=here(),
-            names=[one.name for one in own],
-            elements=[one.values.numel() for one in own],
-            declared=[f"{one.name} {one.offsets} {peers}" if peers and one.values.numel() else "" for one in own],
-            constant=self._run.aside(lambda: [_is_constant(one.values.flatten()) for one in own]),
-            is_declared=self.is_declared,
-            data_ranks=self._wrappers.data_ranks,
+            schema.PiecesNote(
+                site=here(),
+                names=[one.name for one in own],
+                elements=[one.values.numel() for one in own],
+                declared=[f"{one.name} {one.offsets} {peers}" if peers and one.values.numel() else "" for one in own],
+                constant=self._run.aside(lambda: [_is_constant(one.values.flatten()) for one in own]),
+                is_declared=self.is_declared,
+                data_ranks=self._wrappers.data_ranks,
+            )
         )
 
     def _first_run(self, step: int) -> list[list[Piece]]:
@@ -120,14 +121,16 @@ class Shards:
     def _note_layout(self, layout: Any) -> None:
         targets, ranks = layout
         guessed = [(targets[target][1], axes) for places in ranks for target, axes, is_guess, _ in places if is_guess]
+        sides = (side for shape, axes in guessed for side in zip(shape, axes, strict=False))
         self._run.note(
-            "layout",
-            names=[name for name, _ in targets],
-            elements=sum(torch.Size(shape).numel() for _, shape in targets),
-            targets=[[place[0] for place in places] for places in ranks],
-            places=[[place[3] for place in places] for places in ranks],
-            guessed=sorted({whole for shape, axes in guessed for whole, axis in zip(shape, axes) if axis[1] < whole}),  # noqa: B905
-            groups=sorted(_groups()) if dist.is_initialized() else [],
+            schema.LayoutNote(
+                names=[name for name, _ in targets],
+                elements=sum(torch.Size(shape).numel() for _, shape in targets),
+                targets=[[place[0] for place in places] for places in ranks],
+                places=[[place[3] for place in places] for places in ranks],
+                guessed=sorted({whole for whole, axis in sides if axis[1] < whole}),
+                groups=sorted(_groups()) if dist.is_initialized() else [],
+            )
         )
 
     def digests(self) -> list[int]:
@@ -142,8 +145,8 @@ class Shards:
         run = self._run
         if run.settings.first and self._named:
             own = self._pieces()
-            self._room -= 0 if run.must_keep_weights else run.world * sum(one.values.nbytes for one in own)
-            if self._room >= 0 or run.must_keep_weights:
+            self._bytes += 0 if run.must_keep_weights else run.world * sum(one.values.nbytes for one in own)
+            if self._bytes <= run.settings.kept_bytes or run.must_keep_weights:
                 path = run.stored("pieces", run.rank, run.step)
                 run.aside(lambda: _save([(*one[:3], one.values.cpu().clone(), None) for one in own], path + ".draft"))
                 os.rename(path + ".draft", path)
@@ -159,5 +162,5 @@ class Shards:
             has_part = any(map(pieces.is_part, dictionary.values()))
             if has_part or (len(plain) >= len(own) and own <= set(map(digest, plain))):
                 elements = 0 if has_part else sum(one.numel() for one in plain)
-                return self._run.note("own_save", path=path, elements=elements, site=here())
+                return self._run.note(schema.OwnSaveNote(path=path, elements=elements, site=here()))
         return None

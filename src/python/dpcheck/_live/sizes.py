@@ -18,12 +18,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._schema import CutNote
 from .._subject.values import put_together, take_apart
 from .run import Run
 
-# Work is weights times positions, in one batch.
-_MOST_WORK = 4e9
-_MOST_WORK_OF_FEW_ROWS = 1e10
 _LEAST_LENGTH = 32
 _ENTRIES_OF_POSITION = 1024
 _LETTERS_OF_TOKEN = 4
@@ -84,6 +82,8 @@ class Cut:
     weights: int
     rows: int
     is_first_rank: bool
+    most_work: float
+    most_work_of_few_rows: float
 
     def _decide(self, examples: list[Any]) -> list[int]:
         try:
@@ -94,14 +94,14 @@ class Cut:
         work = self.weights * positions * len(examples)
         worker = torch.utils.data.get_worker_info()
         if not self.is_first_rank or (worker is not None and worker.id > 0):
-            if 4 * work < _MOST_WORK:
+            if 4 * work < self.most_work:
                 return [0, 1]
             deadline = time.monotonic() + _TIME_FOR_FIRST_RANK
             while not os.path.exists(self.path) and time.monotonic() < deadline:
                 time.sleep(0.01)
-        excess = self.weights * positions * min(self.rows, len(examples)) / _MOST_WORK_OF_FEW_ROWS
+        excess = self.weights * positions * min(self.rows, len(examples)) / self.most_work_of_few_rows
         stride = max(1, min(math.ceil(excess), positions // _LEAST_LENGTH)) if can_thin else 1
-        is_cut = work > _MOST_WORK and (len(examples) > self.rows or stride > 1)
+        is_cut = work > self.most_work and (len(examples) > self.rows or stride > 1)
         with open(draft := f"{self.path}.{os.getpid()}", "w", encoding="utf-8") as file:
             json.dump([self.rows, stride] if is_cut else [0, 1], file)
         with contextlib.suppress(FileExistsError):
@@ -130,11 +130,12 @@ class Sizes:
 
     def cut(self) -> Cut | None:
         run = self._run
-        if not run.settings.cuts_batches or run.repair("full_batches") is not None:
+        if not run.settings.cuts_batches:
             return None
         rows = 2 if run.world > 1 else 2 * max(torch.cuda.device_count(), 1)
         weights = self.count_weights()
-        return Cut(run.stored("cut"), weights, rows, run.rank == 0) if weights else None
+        work = run.settings.batch_work, run.settings.few_rows_work
+        return Cut(run.stored("cut"), weights, rows, run.rank == 0, *work) if weights else None
 
     def most_rows(self) -> int:
         """0 if batches are whole."""
@@ -143,4 +144,4 @@ class Sizes:
     def _note(self) -> None:
         rows, stride = _read(self._run.stored("cut")) or (0, 1)
         if rows:
-            self._run.note("cut", rows=rows, stride=stride)
+            self._run.note(CutNote(rows=rows, stride=stride))

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from .._schema import Repair, StepNote
 from .pieces import local
 from .run import Run, here
 
@@ -53,7 +54,7 @@ class Step:
         self._site = here()
         self._afterwards = contextlib.ExitStack()
         # The record has their average, and an optimiser that reduces them must get each rank's own.
-        keeps_own = run.settings.reduces_in_step and run.repair("average_gradients") is not None
+        keeps_own = run.settings.reduces_in_step and run.has(Repair.AVERAGE_GRADIENTS)
         self._own = run.aside(lambda: [(one, _copy(one.grad)) for one in parameters]) if keeps_own else []
 
     def begin(self) -> None:
@@ -89,7 +90,7 @@ class Step:
         pairs = [(local(one).data, old) for one, old in zip(self._parameters, before, strict=True)]
         if not self._run.trial.sharded:
             moves = [_norm(new - old) for new, old in pairs]
-            self._run.note("step", moves=moves, gradients=gradients, site=self._site)
+            self._run.note(StepNote(moves=moves, gradients=gradients, site=self._site))
         for new, old in pairs:
             new.copy_(old)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import json
 import math
@@ -13,11 +14,12 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from ..virtual_gpu._rebind import around, rebind, when_imported
+from .. import _schema as schema
+from .._schema import Repair
+from .._torch_names import Hook
 from .calls import Calls
 from .pace import Pace
 from .pieces import is_dtensor
@@ -40,23 +42,18 @@ class Updates:
         self._stepping: list[Optimizer] = []  # one may step another
         self._step: Step | None = None
         self._named: Named = []  # its parameters
-        self._raw: dict[int, torch.Tensor] = {}  # see kRawGradients
+        self._raw: dict[int, torch.Tensor] = {}  # see Repair.RAW_GRADIENTS
         self._loss: float | None = None
         self.first_weights = 0  # of the first optimiser, which all ranks have
         self.keeps_draws_constant = False  # between steps too
         self.after_step: list[Callable[[], None]] = []
         calls.before_call.append(self._before_call)
-        around(Optimizer, "__init__", self._build)
-        around(torch.autograd, "backward", self._backward)
+        Hook.OPTIMIZER_BUILD.wrap(self._build)
+        Hook.BACKWARD.wrap(self._backward)
         register_optimizer_step_pre_hook(self._before_step)
         register_optimizer_step_post_hook(self._after_step)
-        for name in ("clip_grad_norm_", "clip_grad_value_"):
-            around(nn.utils.clip_grad, name, self._clip)
-            rebind(nn.utils, **{name: getattr(nn.utils.clip_grad, name)})
-        around(nn.utils, "clip_grads_with_norm_", self._clip)
-        when_imported(
-            "torch.distributed.fsdp", lambda fsdp: around(fsdp.FullyShardedDataParallel, "clip_grad_norm_", self._clip)
-        )
+        for hook in (Hook.CLIP_NORM, Hook.CLIP_VALUE, Hook.CLIP_WITH_NORM, Hook.FSDP_CLIP):
+            hook.wrap(self._clip, everywhere=hook in (Hook.CLIP_NORM, Hook.CLIP_VALUE))
 
     @property
     def has_optimizer(self) -> bool:
@@ -94,6 +91,8 @@ class Updates:
             self._end_step([])  # a script that only evaluates
             self._pace.after_update()
         self._pace.before_call(trains)
+        if run.compares and run.step > 0 and not all(self._optimizers.values()):
+            gc.collect()  # or the one that it replaces would last longer in one run than in another
         for optimizer in [one for one, known in self._optimizers.items() if not known]:
             self._optimizers[optimizer] = True
             named = [("", one) for one in _parameters_of(optimizer)]
@@ -117,11 +116,11 @@ class Updates:
             self._loss = (self._loss or 0) + float(run.aside(lambda: tensors.detach().real.item()))
         run.backwards, self._pace.calls = run.backwards + 1, 0
         if run.watches:
-            run.note("backward_site", site=here())
+            run.note(schema.BackwardNote(site=here()))
         with run.journal.waiting():
             result = original(tensors, *args, **kwargs)
         self._calls.after_backward()
-        if run.repair("raw_gradients") is not None:
+        if run.has(Repair.RAW_GRADIENTS):
             self._raw = run.aside(
                 lambda: {id(one): one.grad.clone() for one in self._trained() if one.grad is not None}
             )
@@ -141,7 +140,7 @@ class Updates:
 
     def _clip(self, original: Callable[..., Any], parameters: Any, *args: Any, **kwargs: Any) -> Any:
         run = self._run
-        if not run.active or (run.repair("no_clipping") is None and not run.watches):
+        if not run.active or (not run.has(Repair.NO_CLIPPING) and not run.watches):
             return original(parameters, *args, **kwargs)
         limit: Any = args[0] if args else kwargs.get("max_norm", kwargs.get("clip_value"))
         if run.compares:
@@ -149,7 +148,7 @@ class Updates:
             return original(parameters, 1e30, *args[1:], **unlimited)
         norm = original(parameters, *args, **kwargs)
         if norm is None or not is_plain(norm) or float(norm) > limit:
-            run.note("clip", site=here())
+            run.note(schema.ClipNote(site=here()))
         return norm
 
     def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -175,7 +174,7 @@ class Updates:
     def _take_gradients(self, optimizer: Optimizer) -> None:
         run = self._run
         stale = self._replacements(optimizer)
-        if stale and run.repair("live_parameters") is not None:
+        if stale and run.has(Repair.LIVE_PARAMETERS):
             for group in optimizer.param_groups:
                 group["params"] = list(dict.fromkeys(stale.get(id(one), one) for one in group["params"]))
         self._named = self._with_names(_parameters_of(optimizer))
@@ -202,9 +201,7 @@ class Updates:
         return named
 
     def _rates(self, optimizer: Optimizer) -> list[float]:
-        for group, given in (
-            first_runs_settings(self._run, optimizer) if self._run.repair("same_rates") is not None else ()
-        ):
+        for group, given in first_runs_settings(self._run, optimizer) if self._run.has(Repair.SAME_RATES) else ():
             group.update({"lr": given["lr"]} if "lr" in given else {})
         return [float(group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None]
 
@@ -229,22 +226,23 @@ class Updates:
         run = self._run
         watched = [one for _, one in named] if run.watches and not self._shards.is_declared else []
         run.note(
-            "update",
-            site=here(),
-            rates=[rate if math.isfinite(rate) else 0 for rate in rates or []],
-            stale=stale,
-            loss=f"{self._loss:.9g}" if self._loss is not None else "",
-            names=[name for name, _ in named] if watched and run.world > 1 else [],
-            sizes=[one.numel() for _, one in named],
-            weights=self._digests(watched),
-            gradients=self._digests([one.grad for one in watched]),
-            pieces=self._shards.digests(),
-            optimizers=len(self._optimizers),
-            time=time.monotonic(),
+            schema.UpdateNote(
+                site=here(),
+                rates=[rate if math.isfinite(rate) else 0 for rate in rates or []],
+                stale=stale,
+                loss=f"{self._loss:.9g}" if self._loss is not None else "",
+                names=[name for name, _ in named] if watched and run.world > 1 else [],
+                sizes=[one.numel() for _, one in named],
+                weights=self._digests(watched),
+                gradients=self._digests([one.grad for one in watched]),
+                pieces=self._shards.digests(),
+                optimizers=len(self._optimizers),
+                time=time.monotonic(),
+            )
         )
         run.progress.note_update()
         if self._calls.unsynced_at is not None:
-            run.note("unsynced", site=self._calls.unsynced_at)
+            run.note(schema.UnsyncedNote(site=self._calls.unsynced_at))
         if watched and run.world > 1 and self.has_optimizer:
             self._calls.note_frozen(self._trained())
         unused = [
@@ -254,7 +252,7 @@ class Updates:
             for name, one in root.named_parameters()
             if one.requires_grad and one.grad is None
         ]
-        buffers = self._calls.named_buffers() if run.repair("hold_state") is None else []
+        buffers = self._calls.named_buffers() if not run.has(Repair.HOLD_STATE) else []
         group = dist.group.WORLD if run.world > 1 and dist.is_initialized() else None
         own = self._shards.with_gradients({id(one): self._raw.get(id(one), one.grad) for _, one in named})
         if run.trial.sharded:

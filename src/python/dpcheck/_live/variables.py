@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .._schema import Deal, EnlargedNote
 from .._subject import frames
 from . import examples
 from .run import Run
@@ -24,7 +25,6 @@ from .weights import is_plain
 
 _MOST_ITEMS = 16  # of a container that may be a batch
 _MOST_DEPTH = 2
-_MOST_BYTES = 1 << 28  # of one value, and about that of all
 _SIZE_ARGUMENTS = {torch.rand: 0, torch.randn: 0, torch.randint: -1, torch.zeros: 0, torch.ones: 0, torch.full: 0}
 
 
@@ -102,7 +102,7 @@ class Variables:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._step, self._window = -1, 0  # a window ends at backward
-        self._room = _MOST_BYTES
+        self._bytes = 0
         self._later_rows: _LaterRows | None = None
         self._changes = contextlib.ExitStack()
 
@@ -112,10 +112,10 @@ class Variables:
             return
         self._step, self._window = run.step, self._window + 1 if self._step == run.step else 0
         # Without a loader, a rerun has other rows if its draws choose them, or if it seeds itself from the clock.
-        keeps = run.compares and not run.settings.is_reference if run.has_loader else run.settings.first
+        keeps = run.compares and not run.settings.reference_ranks if run.has_loader else run.settings.first
         if keeps:
             run.aside(lambda: self._keep(rows, _in_reach(args, kwargs)))
-        elif run.compares and run.repair("deal_variables") is not None:
+        elif run.compares and run.settings.deals_variables:
             run.aside(lambda: self._deal(_in_reach(args, kwargs)))
             self._follow_rows(rows, len(first))
 
@@ -133,14 +133,11 @@ class Variables:
         return self._run.stored("variables", self._run.has_loader and self._run.trial.float64, rank, self._step, window)
 
     def _keep(self, rows: int, values: dict[str, Any]) -> None:
-        if self._room > 0 and not os.path.exists(path := self._path(self._run.rank, self._window)):
-            kept = {
-                name: one
-                for name, one in values.items()
-                if len(one) == rows and getattr(one, "nbytes", 0) < _MOST_BYTES
-            }
+        most = self._run.settings.kept_bytes // 4  # of one value, and about that of all
+        if self._bytes < most and not os.path.exists(path := self._path(self._run.rank, self._window)):
+            kept = {name: one for name, one in values.items() if len(one) == rows and getattr(one, "nbytes", 0) < most}
             with open(path, "wb") as file:
-                self._room -= file.write(examples.pack(kept))
+                self._bytes += file.write(examples.pack(kept))
 
     def _replace(self, value: Any, new: Any) -> None:
         if isinstance(value, list):
@@ -157,14 +154,14 @@ class Variables:
             return dict(pickle.load(file))
 
     def _deal(self, own: dict[str, Any]) -> None:
-        way, world = self._run.repair("deal"), self._run.settings.ranks
-        own_turn = 0 if self._run.settings.is_reference else self._run.rank
-        window, turn = divmod(self._window, world) if way == "turns" else (self._window, own_turn)
+        way, world = self._run.settings.deal, self._run.settings.ranks
+        own_turn = 0 if self._run.settings.reference_ranks else self._run.rank
+        window, turn = divmod(self._window, world) if way == Deal.TURNS else (self._window, own_turn)
         kept = [self._read(rank, window) for rank in range(world)]
         # The ranks that share a layer between them have its rows once.
         distinct = [one for rank, one in enumerate(kept) if not any(_all_equal(one, other) for other in kept[:rank])]
-        is_one = way not in ("joined", "interleaved")
-        chosen = [kept[-1 if way == "last" else turn]] if is_one else distinct if self._run.shards else kept
+        is_one = way not in (Deal.JOINED, Deal.INTERLEAVED)
+        chosen = [kept[-1 if way == Deal.LAST else turn]] if is_one else distinct if self._run.shards else kept
         changed: set[int] = set()
         for name, value in own.items():
             if id(value) in changed or not all(type(rank.get(name)) is type(value) for rank in kept):
@@ -176,4 +173,4 @@ class Variables:
             changed.add(id(value))
             self._replace(value, examples.own_share(self._run, joined))
         if len(chosen) > 1:
-            self._run.note("enlarged", site=None)
+            self._run.note(EnlargedNote())

@@ -13,7 +13,6 @@ from .run import Run
 
 Named = list[tuple[str, torch.Tensor]]
 
-_MOST_BYTES = 1 << 30  # besides those that must be kept
 _load, _save = torch.load, torch.save  # without the hooks on them
 
 
@@ -25,7 +24,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
 class Weights:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._room = _MOST_BYTES
+        self._bytes = 0  # besides those that must be kept
         self._alike: collections.Counter[int] = collections.Counter()
 
     def key_for(self, named: Named) -> str:
@@ -38,8 +37,8 @@ class Weights:
         run, path = self._run, self._run.stored("weights", key)
         named = [(name, one) for name, one in named if is_plain(one) and one.layout == torch.strided]
         if run.settings.first and run.rank == 0:
-            self._room -= 0 if run.must_keep_weights else sum(one.nbytes for _, one in named)
-            if self._room >= 0 or run.must_keep_weights:
+            self._bytes += 0 if run.must_keep_weights else sum(one.nbytes for _, one in named)
+            if self._bytes <= run.settings.kept_bytes or run.must_keep_weights:
                 run.aside(lambda: _save([one.detach().cpu() for _, one in named], path + ".draft"))
                 os.rename(path + ".draft", path)
         elif run.compares and not run.shards and os.path.exists(path):

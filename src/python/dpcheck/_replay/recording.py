@@ -54,7 +54,7 @@ def went_wrong(call: Event) -> bool:
 
 
 def read_recording(folder: str, name: str) -> Recording:
-    found = (_recording_in(_read(path), name) for path in sorted(pathlib.Path(folder).glob("*.jsonl")))
+    found = (_recording_in(_read(path), name) for path in sorted(pathlib.Path(folder).glob("*.calls")))
     return max(filter(None, found), key=lambda one: (any(map(went_wrong, one.calls)), len(one.calls)))
 
 

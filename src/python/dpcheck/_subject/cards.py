@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
-from ..virtual_gpu._rebind import rebind, when_imported
+from .._torch_names import Hook
+from ..virtual_gpu._rebind import rebind
 
 # These count for the user. The rest of torch loops over the cards that there are.
 _COUNT_FOR_USER = ("torch._utils", "torch.accelerator", "torch.distributed.run", "torch.serialization")
@@ -41,26 +41,22 @@ def _patch() -> None:
             return torch.device("cuda", card_of(device.index))
         return device % cards() if isinstance(device, int) and 0 < device < _shown else device
 
-    def map_result(owner: Any, name: str) -> None:
-        original = getattr(owner, name)
-        rebind(owner, **{name: functools.wraps(original)(lambda *args, **kwargs: card_of(original(*args, **kwargs)))})
+    def map_result(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return card_of(original(*args, **kwargs))
 
-    def map_argument(original: Callable[..., Any], name: str) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def mapped(*args: Any, **kwargs: Any) -> Any:
-            call = inspect.signature(original).bind(*args, **kwargs)
-            call.arguments[name] = card_of(call.arguments.get(name))
-            return original(*call.args, **call.kwargs)
-
-        return mapped
+    def map_argument(name: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(original).bind(*args, **kwargs)
+        call.arguments[name] = card_of(call.arguments.get(name))
+        return original(*call.args, **call.kwargs)
 
     rebind(torch.cuda, device_count=device_count)
-    for module in ("torch._utils", "torch.cuda._utils", "torch.accelerator._utils"):
-        map_result(sys.modules[module], "_get_device_index")
-    map_result(torch.serialization, "_validate_device")
-    when_imported("torch.distributed.fsdp._init_utils", lambda module: map_result(module, "_get_device_from_device_id"))
-    rebind(
-        dist,
-        init_process_group=map_argument(dist.init_process_group, "device_id"),
-        barrier=map_argument(dist.barrier, "device_ids"),
-    )
+    for hook in (
+        Hook.DEVICE_INDEX,
+        Hook.CUDA_DEVICE_INDEX,
+        Hook.ACCELERATOR_INDEX,
+        Hook.LOADED_DEVICE,
+        Hook.FSDP_DEVICE,
+    ):
+        hook.wrap(map_result, everywhere=True)
+    Hook.INIT_GROUP.wrap(functools.partial(map_argument, "device_id"), everywhere=True)
+    Hook.BARRIER.wrap(functools.partial(map_argument, "device_ids"), everywhere=True)

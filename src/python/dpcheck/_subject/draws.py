@@ -47,9 +47,9 @@ _ELEMENTWISE = [
 ]
 
 
-def hold(told: Callable[[], None] | None, quantile: str | None = None) -> None:
+def hold(told: Callable[[], None] | None, quantile: float | None = None) -> None:
     global on_draw, _quantile
-    on_draw, _quantile = told, float(quantile) if quantile else None
+    on_draw, _quantile = told, quantile
 
 
 @functools.cache

@@ -11,11 +11,13 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
+from .._schema import Repair
 from . import draws, errors, frames, fully_sharded, state
 from .entry import Entry
 from .fully_sharded import FullySharded
 from .holders import Holders
 from .routing import RoutedModel, graph_of
+from .trial import Trial
 from .wrappers import DEFAULT_WRAP, WRAPPERS
 
 _MANY_WEIGHTS = 16_000_000  # a collection takes longer than a small model's trial
@@ -58,13 +60,14 @@ class Unwrapped(nn.Module):
 
 class Model(RoutedModel):
     def __init__(self, scenario: ModelSource, session: Any) -> None:
-        super().__init__(session)
+        super().__init__(session, Trial.of(session))
         self.scenario = scenario
         self.device = torch.device(self.settings.device)
         self.module = self._build()
         self.wrapped: Any = None  # what the step gets
         self.carried: dict[str, Any] = {}
-        entry = self.settings.repairs.get("entry") or scenario.entry
+        repaired = self.settings.repairs.get(Repair.ENTRY)
+        entry = scenario.entry if repaired is None else repaired.subject
         self.entry = Entry(self.module, entry, lambda: self.wrapped) if entry else None
         self._hooked: set[int] = set()
         RoutedModel.running = self
@@ -130,7 +133,7 @@ class Model(RoutedModel):
         sharded = self.wrapped if isinstance(self.wrapped, FullySharded) else None
         if sharded:
             self.session.aside(sharded.take_weights)
-        draws.hold(self.session.drew_random, self.settings.repairs.get("other_draws"))
+        draws.hold(self.session.drew_random, self.settings.repairs.number(Repair.OTHER_DRAWS))
         try:
             loss = self._default_step(batch) if self.scenario.step is None else self.scenario.take_step(self, batch)
             if (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import random
 import sys
@@ -11,31 +10,30 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 from torch.utils import checkpoint
 
+from .._schema import Repair
+from .._torch_names import Hook
 from . import draws, dynamo, frames
 from .routing import RoutedModel, graph_of
 
+_CALLER = 3  # frames above a replacement
 # By repair, the argument of DDP's that carries it out.
 _DDP_ARGUMENTS = {
-    "find_unused": {"find_unused_parameters": True},
-    "static_graph": {"static_graph": True},
-    "keep_buffers": {"broadcast_buffers": False},
+    Repair.FIND_UNUSED: {"find_unused_parameters": True},
+    Repair.STATIC_GRAPH: {"static_graph": True},
+    Repair.KEEP_BUFFERS: {"broadcast_buffers": False},
 }
 
 
-def _patch(owner: type, name: str, replacement: Callable[..., Any]) -> None:
+def _patch(hook: Hook, replacement: Callable[..., Any]) -> None:
     """`replacement` takes the running model and the original, then the method's own arguments."""
-    original = getattr(owner, name)
 
-    @functools.wraps(original)
-    def method(*args: Any, **kwargs: Any) -> Any:
+    def method(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         running = RoutedModel.running
         return original(*args, **kwargs) if running is None else replacement(running, original, *args, **kwargs)
 
-    setattr(owner, name, method)
+    hook.wrap(method)
 
 
 def _forward(model: RoutedModel, original: Callable[..., Any], wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -46,7 +44,7 @@ def _forward(model: RoutedModel, original: Callable[..., Any], wrapper: Any, /, 
 
 
 def _noting_saved_buffers(model: RoutedModel, wrapper: Any) -> Any:
-    if not model.settings.provenance or "keep_buffers" not in model.settings.repairs:
+    if not model.settings.provenance or Repair.KEEP_BUFFERS not in model.settings.repairs:
         return contextlib.nullcontext()
     names = {id(buffer): name for name, buffer in wrapper.module.named_buffers()}
 
@@ -69,8 +67,8 @@ def _parallel_apply(model: RoutedModel, original: Callable[..., Any], wrapper: A
 
 def _init_ddp(model: RoutedModel, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     call = inspect.signature(original).bind(*args, **kwargs)
-    for repair in model.settings.repairs:
-        call.arguments.update(_DDP_ARGUMENTS.get(repair, {}))
+    for repair, arguments in _DDP_ARGUMENTS.items():
+        call.arguments.update(arguments if repair in model.settings.repairs else {})
     with dynamo.standing_in():
         original(*call.args, **call.kwargs)
 
@@ -80,7 +78,9 @@ def _named_parameters(model: RoutedModel, original: Callable[..., Any], module: 
         return original(module, *args, **kwargs)
     if model.settings.provenance:
         model.session.note("parameters_listed", vars(module).get(frames.MODULE_NAME, ""), frames.here())
-    return (_former_parameters if "replica_parameters" in model.settings.repairs else original)(module, *args, **kwargs)
+    return (_former_parameters if Repair.REPLICA_PARAMETERS in model.settings.repairs else original)(
+        module, *args, **kwargs
+    )
 
 
 def _former_parameters(
@@ -94,7 +94,7 @@ def _former_parameters(
 
 def _set_attribute(model: RoutedModel, original: Callable[..., Any], module: Any, name: str, value: Any) -> None:
     if model.settings.provenance and model.session.inside_call():
-        writer = frames.owner(sys._getframe(2))
+        writer = frames.owner(sys._getframe(_CALLER))
         if writer in (frames.Owner.USER, frames.Owner.LIBRARY):
             path = vars(module).get(frames.MODULE_NAME, "")
             model.session.note("state_written", f"{path}.{name}".lstrip("."), frames.here())
@@ -105,18 +105,18 @@ def _check_rnn_input(
     model: RoutedModel, original: Callable[..., Any], rnn: Any, data: torch.Tensor, *rest: Any
 ) -> None:
     # This check would raise before the engine gets to cast the operator's arguments.
-    casts = "cast_dtypes" in model.settings.repairs or model.settings.float64
+    casts = Repair.CAST_DTYPES in model.settings.repairs or model.settings.float64
     original(rnn, data.to(rnn._flat_weights[0].dtype) if casts else data, *rest)
 
 
 def _flatten(model: RoutedModel, original: Callable[..., Any], rnn: Any) -> None:
-    if "no_flattening" not in model.settings.repairs:
+    if Repair.NO_FLATTENING not in model.settings.repairs:
         original(rnn)
 
 
 def _backward(model: RoutedModel, original: Callable[..., Any], tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     keeps_graph = any(args[1:3]) or kwargs.get("retain_graph") or kwargs.get("create_graph")
-    if not frames.in_script and not keeps_graph and frames.owner(sys._getframe(2)) is not frames.Owner.DPCHECK:
+    if not frames.in_script and not keeps_graph and frames.owner(sys._getframe(_CALLER)) is not frames.Owner.DPCHECK:
         model.spent |= graph_of([tensor])
     return original(tensor, *args, **kwargs)
 
@@ -126,23 +126,23 @@ def _reenter(model: RoutedModel, original: Callable[..., Any], function: Any, ke
         model.session.note(
             "reentrant_checkpoint", "", frames.line_of_setting("use_reentrant", "gradient_checkpointing")
         )
-    if "no_reentry" not in model.settings.repairs:
+    if Repair.NO_REENTRY not in model.settings.repairs:
         return original(function, keep_draws, *args)
     return checkpoint.checkpoint(function, *args, use_reentrant=False, preserve_rng_state=keep_draws)
 
 
 def install(unseeded: Callable[[], int] = lambda: random.getrandbits(64)) -> None:
     """`unseeded` seeds NumPy's generators where the user does not."""
-    _patch(nn.DataParallel, "forward", _forward)
-    _patch(nn.DataParallel, "parallel_apply", _parallel_apply)
-    _patch(DistributedDataParallel, "forward", _forward)
-    _patch(DistributedDataParallel, "__init__", _init_ddp)
-    _patch(nn.Module, "named_parameters", _named_parameters)
-    _patch(nn.Module, "__setattr__", _set_attribute)
-    _patch(nn.RNNBase, "check_input", _check_rnn_input)
-    _patch(nn.RNNBase, "flatten_parameters", _flatten)
-    _patch(checkpoint.CheckpointFunction, "apply", _reenter)
-    _patch(torch.Tensor, "backward", _backward)
+    _patch(Hook.DP_FORWARD, _forward)
+    _patch(Hook.DP_APPLY, _parallel_apply)
+    _patch(Hook.DDP_FORWARD, _forward)
+    _patch(Hook.DDP_BUILD, _init_ddp)
+    _patch(Hook.NAMED_PARAMETERS, _named_parameters)
+    _patch(Hook.MODULE_SET, _set_attribute)
+    _patch(Hook.RNN_CHECK_INPUT, _check_rnn_input)
+    _patch(Hook.RNN_FLATTEN, _flatten)
+    _patch(Hook.CHECKPOINT, _reenter)
+    _patch(Hook.TENSOR_BACKWARD, _backward)
     draws.install(unseeded)
     dynamo.leave_undecorated()
     # TorchScript's optimised graphs fuse dropout into kernels that no longer show it.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
@@ -11,27 +10,10 @@ import torch
 from torch import nn
 from torch.nn.parallel import scatter_gather
 
+from .._schema import Repair
 from . import errors, frames
+from .trial import Trial
 from .values import Call
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """What the adapter must know of the trial."""
-
-    strategy: str
-    device: str
-    devices: list[int]
-    wrapped: bool
-    float64: bool
-    provenance: bool
-    repairs: dict[str, str]  # by the names of protocol/repair.h, each with its subject
-    steps: int
-    terms: bool
-    watch: bool
-    printed: bool
-    sharded: bool
-    finds_layout: bool
 
 
 def graph_of(tensors: Iterable[Any]) -> set[Any]:
@@ -48,9 +30,8 @@ def graph_of(tensors: Iterable[Any]) -> set[Any]:
 class RoutedModel(abc.ABC):
     running: ClassVar[RoutedModel | None] = None  # the one that torch's patched methods report to
 
-    def __init__(self, session: Any) -> None:
-        self.session = session
-        self.settings = Settings(**session.settings())
+    def __init__(self, session: Any, trial: Trial) -> None:
+        self.session, self.settings = session, trial
         self.wrapper: Any = None  # the one that was called last
         self.spent: set[Any] = set()  # what a scenario's step has itself run backward through
 
@@ -81,7 +62,7 @@ class RoutedModel(abc.ABC):
             return replica(*args, **kwargs)
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            if "replica_autocast" in self.settings.repairs:
+            if Repair.REPLICA_AUTOCAST in self.settings.repairs:
                 torch.set_autocast_dtype("cuda", callers_dtype)
             try:
                 return self.session.as_replica(index, lambda: forward(args, kwargs))

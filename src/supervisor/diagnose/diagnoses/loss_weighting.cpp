@@ -154,16 +154,15 @@ TermFit fit_step(const FailedTrial& given, int step) {
 
 // A loss that is divided by the script's own batch size grows with the rows that the reference was given.
 bool has_fixed_divisor(const FailedTrial& given, const TermFit::Term& term) {
-  Trial alone = given.judge.reference_for(given.trial, Against::whole);
+  const Trial alone = given.judge.reference_for(given.trial, Against::whole);
   const TrialRun joined = given.judge.run_kept(alone);
   if (joined.notes->empty() || joined.notes->front().enlarged.empty() || given.trial.has(repair::kMeanOfRanks))
     return false;
   // A reference with as many ranks cannot show a factor at all.
-  if (alone.subjects_of(repair::kOnRanks).contains(std::to_string(given.trial.gpus)))
-    return std::abs(term.wanted / term.got - given.trial.gpus) < 1e-4;
-  if (alone.repairs.erase({repair::kDeal, "joined"}) == 0 || std::abs(term.wanted - 1) < 1e-4) return false;
+  if (alone.feed.reference_ranks == given.trial.gpus) return std::abs(term.wanted / term.got - given.trial.gpus) < 1e-4;
+  if (alone.feed.deal != Deal::joined || std::abs(term.wanted - 1) < 1e-4) return false;
   return std::ranges::any_of(
-      fit_step(given, alone.with({repair::kDeal, "first"}), given.step()).terms, [&](const TermFit::Term& own) {
+      fit_step(given, alone.with(Deal::first), given.step()).terms, [&](const TermFit::Term& own) {
         return own.shard == 0 && own.ordinal == term.ordinal && std::abs(own.wanted / term.wanted - 1) < 1e-4;
       });
 }
@@ -174,8 +173,7 @@ Diagnosis weigh_again(const FailedTrial& given, const Finding& finding) {
   for (int step = given.step(); step < std::ssize(trial.batches); ++step) {
     for (const TermFit::Term& term : fit_step(given, step).terms) {
       if (std::isfinite(term.wanted / term.got))
-        trial.repairs.insert(
-            {repair::kWeighTerm, fmt::format("{} {} {} {}", step, term.shard, term.ordinal, term.wanted / term.got)});
+        trial.repairs.insert(Repair(repair::kWeighTerm).by(step, term.shard, term.ordinal, term.wanted / term.got));
     }
   }
   if (trial != given.trial && given.assess(trial).agrees()) return {{finding}, trial};
@@ -200,7 +198,7 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
   if (!not_finite && gradients_differ && misweight(worst) < 10 * fit_tolerance(given))
     return std::nullopt;  // the weights are right
   if (given.is_script() && given.on_ranks() && !not_finite && has_fixed_divisor(given, worst))
-    return Diagnosis{.repaired = given.trial.with({repair::kMeanOfRanks, std::to_string(given.trial.gpus)})};
+    return Diagnosis{.repaired = given.trial.with(Repair(repair::kMeanOfRanks).by(given.trial.gpus))};
 
   const std::string shard = given.on_ranks() ? "rank" : "replica";
   Finding finding{.code = kLossWeighting.name(),
@@ -225,7 +223,7 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
   finding.warning = !not_finite && std::abs(total(&TermFit::Term::got) / total(&TermFit::Term::wanted) - 1) < 0.3 &&
                     ratios.size() > 1;
   // A count that the loop took before it called the model is of the reference's own rows, and gives any factor.
-  if (given.trial.has(repair::kDealVariables) && ratios.size() == 1 && *ratios.begin() != 10000L * given.trial.gpus &&
+  if (given.trial.feed.deals_variables && ratios.size() == 1 && *ratios.begin() != 10000L * given.trial.gpus &&
       *ratios.begin() != std::lround(1e4 / given.trial.gpus))
     return Diagnosis{.findings = {finding}, .tentative = true};
   if (ratios.size() == 1 && *ratios.begin() != 10000) {

@@ -108,7 +108,9 @@ std::optional<Diagnosis> first_divergence(const FailedTrial& given) {
   if (!first.found || ((given.on_replicas() || !has_loss) && !first.inside_call)) return std::nullopt;
   // Where a script's ranks can each be given the whole batch, no row lacks its neighbours.
   const Trial together = given.trial.with(repair::kWholeBatches);
-  const bool can_join = given.on_ranks() && given.trial.has(repair::kDeal) && given.assess(together).agrees();
+  const bool can_join = given.on_ranks() && given.trial.feed.deal != Deal::none && given.assess(together).agrees();
+  // A gradient that is a weighted sum of the shards' own terms owes nothing to their neighbours.
+  if (given.is_script() && given.on_ranks() && !can_join && is_only_weighting(given)) return std::nullopt;
   return Diagnosis{
       .findings = {{.code = kRowsInteract.name(),
                     .message = fmt::format("`{}` gives a row another result when the other shards' rows are absent",

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "supervisor/diagnose/investigation.h"
 #include "supervisor/judge/wording.h"
 
 namespace dpcheck {
@@ -74,12 +73,9 @@ std::optional<RankNotes> Loop::on_one_gpu() const {
 void Loop::report(CheckId check, Finding finding, const std::string& confirmation) const {
   result.checks.failed(check, finding.message);
   finding.trial = runner.watched();
-  finding.modules = {finding.where.module};
-  finding.confirmed = !confirmation.empty();
-  if (finding.confirmed) finding.evidence.push_back("confirmed: " + confirmation);
-  finding.accepted = is_accepted(finding, accept);
-  if (finding.warning) finding.accept_line = finding.code;
-  result.findings.push_back(std::move(finding));
+  if (!confirmation.empty()) finding.confirm(confirmation);
+  finding.weigh(accept);
+  result.add(finding);
 }
 
 void Loop::not_checked(const std::string& text) const {

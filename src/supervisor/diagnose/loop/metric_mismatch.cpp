@@ -101,12 +101,15 @@ class MetricCheck {
             .precision = many_.precision,
             .batches = many_.batches,
             .repairs = many_.reference_repairs(),
-            .probes = many_.probes};
+            .probes = many_.probes,
+            .feed = many_.feed};
+    own_ = one_;
+    own_.feed.own_evaluation = true;
   }
 
   void run() {
     const TrialRun many = loop_.runner.run(many_);
-    const TrialRun own = loop_.runner.run(one_.with(repair::kOwnEvaluation));
+    const TrialRun own = loop_.runner.run(own_);
     if (many.failure || own.failure || matching_steps(own, many) < step_ || many.notes->empty() || own.notes->empty())
       return loop_.skipped(
           CheckId::metrics,
@@ -159,8 +162,8 @@ class MetricCheck {
 
   // Keeps the figures that move with the evaluation's weights, and only with them, unlike a time or a training loss.
   bool keep_evaluated(Figures& wrong, const Figures& wanted, const TrialRun& own) const {
-    Trial upset = one_.with(repair::kOwnEvaluation).with(repair::kUpsetEvaluation);
-    const TrialRun changed = loop_.runner.run(upset);
+    Trial scrambled = own_.with(repair::kScrambleEvaluation);
+    const TrialRun changed = loop_.runner.run(scrambled);
     const auto same_gradients = [&](int step) {
       return changed.ranks[0].steps[step].digests == own.ranks[0].steps[step].digests;
     };
@@ -174,9 +177,8 @@ class MetricCheck {
     std::erase_if(wrong, [&](const auto& one) {
       return !moved.contains(one.first) || moved.at(one.first).text == wanted.at(one.first).text;
     });
-    for (auto [trial, first] : {std::pair(one_.with(repair::kOwnEvaluation), &wanted), std::pair(upset, &moved),
-                                std::pair(many_, &written_)}) {
-      trial.reseed = 1;  // so that it is run again
+    for (auto [trial, first] : {std::pair(own_, &wanted), std::pair(scrambled, &moved), std::pair(many_, &written_)}) {
+      trial.reseed = 1;
       const Figures again = wrong.empty() ? Figures() : figures(trial);
       std::erase_if(wrong, [&, &before = *first](const auto& one) {
         return !again.contains(one.first) || again.at(one.first).text != before.at(one.first).text;
@@ -250,7 +252,8 @@ class MetricCheck {
   Loop& loop_;
   int step_;
   Trial many_;
-  Trial one_;
+  Trial one_;  // evaluates on the ranks' batches
+  Trial own_;  // and this on its own
   Figures written_;
 };
 
@@ -266,7 +269,7 @@ void check_metrics(Loop& loop, const Trial& matched) {
                         : 0;
   std::erase_if(calls, [&](const auto& counted) { return counted.second <= usual; });
   if (calls.empty()) return;
-  if (matched.has(repair::kOnRanks))
+  if (matched.feed.reference_ranks > 1)
     return loop.skipped(CheckId::metrics, "what the script reports of its evaluation, since it refuses one GPU");
   const int step =
       calls.size() > 1 && calls.begin()->first == 0 ? std::next(calls.begin())->first : calls.begin()->first;

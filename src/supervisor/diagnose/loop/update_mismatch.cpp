@@ -113,7 +113,7 @@ void check_schedule(Loop& loop) {
   if (distance < 0.08)
     return loop.held(CheckId::schedule, "the learning rate, as a share of its peak, against one GPU");
   const int gpus = loop.runner.watched().gpus;
-  const std::optional<TrialRun> slower = loop.rerun({repair::kSlowSchedule, std::to_string(gpus)});
+  const std::optional<TrialRun> slower = loop.rerun(Repair(repair::kSlowSchedule).by(gpus));
   if (!slower || slower->failure ||
       !(mean_distance(curve_of(*one, ends), curve_of(slower->notes->front(), ends)) < distance / 3))
     return loop.skipped(CheckId::schedule,

@@ -56,10 +56,8 @@ void offer(Candidates& candidates, std::set<Repair> repairs, Finding finding) {
     candidates.push_back({std::move(repairs), std::move(finding)});
 }
 
-Repair sum_at(const SpreadOperator& op, const char* what, size_t ordinal, std::pair<int, int> group) {
-  return {repair::kSumValue,
-          fmt::format("{} {} {} {} {}", op.signature, what, ordinal, group.first, group.second),
-          {op.where.file, op.where.line}};
+Repair sum_at(const SpreadOperator& op, RepairKind kind, size_t ordinal, std::pair<int, int> group) {
+  return Repair(kind, op.signature, {op.where.file, op.where.line}).by(ordinal, group.first, group.second);
 }
 
 // A partial value may rightly pass through linear operators, so the fault is where one makes a result wrong.
@@ -82,14 +80,14 @@ void offer_forward_sums(Candidates& candidates, const ForwardPass& pass, std::pa
                      .repair = "that value summed over the ranks"};
     };
     if (source != nullptr && op.takes(State::partial) && source->results[0].copies == group.first)
-      offer(candidates, {sum_at(*source, "result", 0, group)}, missing(*source));
+      offer(candidates, {sum_at(*source, repair::kSumResult, 0, group)}, missing(*source));
     for (size_t place = 0; place < op.arguments.size(); ++place) {
       const SpreadValue& value = op.arguments[place];
       if (value.state == State::partial && value.copies == group.first)
-        offer(candidates, {sum_at(op, "argument", place, group)}, missing(op));
+        offer(candidates, {sum_at(op, repair::kSumArgument, place, group)}, missing(op));
       if (value.state != State::right || value.copies < group.first || (!is_first && !op.takes(State::partial)))
         continue;
-      offer(candidates, {sum_at(op, "once", place, group)},
+      offer(candidates, {sum_at(op, repair::kCountOnce, place, group)},
             {.message = fmt::format("`{}` adds a whole value to each rank's term, so the sum counts it {} times",
                                     op.name(), group.first),
              .where = op.where,
@@ -109,7 +107,7 @@ void offer_backward_sums(Candidates& candidates, const ForwardPass& pass, std::p
       const bool is_cut =
           op.results[0].copies < value.copies || (op.gives(State::partial) && !op.takes(State::partial));
       if (value.is_activation && value.state == State::right && value.copies == group.first && is_cut)
-        entries.emplace_back(sum_at(op, "gradient", place, group), &op);
+        entries.emplace_back(sum_at(op, repair::kSumGradient, place, group), &op);
     }
   }
   for (const int reach : {0, 1, 2}) {
@@ -144,9 +142,8 @@ void offer_other_groups(Candidates& candidates, const FailedTrial& given, bool i
           if (size == call.ranks && !keeps_mean) continue;
           const bool is_needless = size == 1 && !keeps_mean;
           offer(candidates,
-                {{repair::kRegroup,
-                  fmt::format("{}/{:d} {} {} {:d}", call.ranks, call.in_backward, size, stride, keeps_mean),
-                  {call.site.file, call.site.line}}},
+                {Repair(repair::kRegroup, "", {call.site.file, call.site.line})
+                     .by(call.ranks, call.in_backward, size, stride, keeps_mean)},
                 {.message = is_needless
                                 ? fmt::format("this all_reduce{} sums a value that is whole already",
                                               call.in_backward ? ", in backward," : "")

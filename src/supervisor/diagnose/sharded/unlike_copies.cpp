@@ -18,7 +18,7 @@ Finding unlike_copies(const FailedTrial& given, const Desync& desync) {
 
 std::optional<Diagnosis> join_copies(const FailedTrial& given, int terms) {
   const std::optional<Desync>& desync = given.outcome.desync;
-  const Trial trial = given.trial.with({repair::kJoinCopies, std::to_string(terms)});
+  const Trial trial = given.trial.with(Repair(repair::kJoinCopies).by(terms));
   if (!desync || given.trial.has(repair::kJoinCopies) || given.assess(trial).step() <= given.step())
     return std::nullopt;
   Finding finding = unlike_copies(given, *desync);

@@ -40,7 +40,7 @@ std::optional<Diagnosis> fit_factor(const FailedTrial& given) {
   const std::optional<double> distance = common_distance(given);
   if (!distance || given.trial.has(repair::kMeanOfRanks)) return std::nullopt;
   for (const double factor : {simplest_near(1 - *distance), simplest_near(1 + *distance)}) {
-    const Trial trial = given.trial.with({repair::kMeanOfRanks, fmt::format("{}", 1 / factor)});
+    const Trial trial = given.trial.with(Repair(repair::kMeanOfRanks).by(1 / factor));
     if (factor <= 0 || !given.assess(trial).agrees()) continue;
     // A sum that is divided by the script's own batch size grows with the rows that the reference was given.
     const TrialRun one = given.judge.run_kept(given.judge.reference_for(given.trial, Against::whole));

@@ -97,8 +97,9 @@ std::optional<Diagnosis> deal_anew(const FailedTrial& given) {
   Finding finding{.code = kWrongShardLayout.name(), .where = wrong->where};
   for (const auto& [length, ranks] : axes) {
     for (const std::vector<int64_t>& parts : likely_parts(*wrong)) {
-      const Trial trial =
-          given.trial.with({repair::kFusedShards, fmt::format("{} {} {}", length, ranks, fmt::join(parts, " "))});
+      Repair fused = Repair(repair::kFusedShards).by(length, ranks);
+      fused.numbers.insert(fused.numbers.end(), parts.begin(), parts.end());
+      const Trial trial = given.trial.with(fused);
       if (length % (ranks * std::reduce(parts.begin(), parts.end())) != 0 || trial == given.trial || !mends(trial))
         continue;
       if (std::ranges::count(layout_of(given).guessed, length) > 0)
@@ -115,7 +116,7 @@ std::optional<Diagnosis> deal_anew(const FailedTrial& given) {
     }
   }
   for (const auto& [length, ranks] : axes) {
-    const Trial in_runs = given.trial.with({repair::kShardsInRuns, std::to_string(length)});
+    const Trial in_runs = given.trial.with(Repair(repair::kShardsInRuns).by(length));
     if (in_runs == given.trial || !mends(in_runs)) continue;
     finding.message = "the weights that meet here are cut in different orders";
     finding.fix = "cut every weight and bias of the layers that share an axis in the same way";

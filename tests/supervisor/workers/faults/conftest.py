@@ -64,10 +64,12 @@ class Job:
     def verdicts(self):
         return {scenario["name"]: scenario["verdict"] for scenario in self.report["scenarios"]}
 
-    @property
-    def decided(self):
-        """Without what was interrupted half-way."""
-        return {name: verdict for name, verdict in self.verdicts.items() if verdict != "inconclusive"}
+    def assert_interrupted_after_a(self):
+        """The signal may come before b has begun."""
+        first, *later = self.report["scenarios"]
+        assert (self.report["exit_status"], first["name"], first["verdict"]) == (130, "a", "consistent")
+        ends = [(one["name"], one["verdict"], "interrupted" in json.dumps(one)) for one in later]
+        assert ends in ([], [("b", "inconclusive", True)])
 
     @property
     def errors(self):

@@ -26,7 +26,8 @@ def test_ctrl_c(start):
     job = start(*ALL)
     job.await_first_result()
     os.killpg(job.process.pid, signal.SIGINT)
-    assert (job.end(), job.report["exit_status"], job.decided) == (130, 130, {"a": "consistent"})
+    assert job.end() == 130
+    job.assert_interrupted_after_a()
 
 
 def test_ctrl_c_under_mpirun(start, mpirun):
@@ -138,8 +139,10 @@ def test_what_exec_captures_is_private_and_goes_with_an_interrupt(start):
     job = start("train.py", files={"train.py": script}, verb="exec")
     job.await_first_result()
     [kept] = (job.folder / "tmp").glob("dpcheck-*")
-    assert any(path.is_file() for path in kept.rglob("*"))
-    assert kept.stat().st_mode & 0o077 == 0
+    [written] = job.folder.glob("dpcheck-out/.running/*")
+    copies = list(kept.glob("0/[0-9]*"))
+    assert {path.suffix for path in copies} == {"", ".calls", ".jsonl"}
+    assert {path.stat().st_mode & 0o077 for path in (kept, written, *copies)} == {0}
     os.killpg(job.process.pid, signal.SIGINT)
     assert job.end() == 130
     assert not list((job.folder / "tmp").glob("dpcheck-*"))

@@ -1,4 +1,4 @@
-#include "engine/strategies/sharded.h"
+#include "engine/script/sharded_model.h"
 
 #include <ATen/ATen.h>
 
@@ -27,7 +27,8 @@ double rounding_of(at::ScalarType dtype) { return dtype == at::kDouble ? 1e-9 : 
 
 }  // namespace
 
-Sharded::Sharded(const TrialContext& context, ShardLayout found) : Strategy(context), found_(std::move(found)) {
+ShardedModel::ShardedModel(const TrialContext& context, ShardLayout found)
+    : context_(context), found_(std::move(found)) {
   if (context.trial.has_ranks()) {
     dealt_ = dealt_anew(found_, context.trial);
     return;
@@ -37,7 +38,7 @@ Sharded::Sharded(const TrialContext& context, ShardLayout found) : Strategy(cont
   dealt_ = one_rank_layout(whole);
 }
 
-void Sharded::fill(const Pieces& own, const std::vector<Pieces>& first_run, at::ScalarType computed_in) const {
+void ShardedModel::fill(const Pieces& own, const std::vector<Pieces>& first_run, at::ScalarType computed_in) const {
   const at::NoGradGuard no_grad;
   for (size_t index = 0; index < own.size(); ++index) {
     const PiecePlace& place = own_places().at(index);
@@ -51,14 +52,14 @@ void Sharded::fill(const Pieces& own, const std::vector<Pieces>& first_run, at::
           there.put(whole, first_run[rank][other].values);
       }
     }
-    if (const int seed = context().trial.nudge) nudge({{"", whole}}, seed + 64 * place.target, computed_in);
+    if (const int seed = context_.trial.nudge) nudge({{"", whole}}, seed + 64 * place.target, computed_in);
     values.variable_data().copy_(place.take(whole).reshape(values.sizes()));
   }
 }
 
-void Sharded::record_gradients(const Pieces& own, const GroupPtr& world, StepSummary& summary) const {
+void ShardedModel::record_gradients(const Pieces& own, const GroupPtr& world, StepSummary& summary) const {
   const at::NoGradGuard no_grad;
-  const Trial& trial = context().trial;
+  const Trial& trial = context_.trial;
   const auto options = own.front().values.options().device(at::kCUDA);
   const auto summed = [&](const at::Tensor& tensor) {
     const Intercepting on(true);  // for the roll call
@@ -73,8 +74,8 @@ void Sharded::record_gradients(const Pieces& own, const GroupPtr& world, StepSum
   }
   has_gradient = summed(has_gradient.to(options.device())).cpu();
 
-  const std::set<std::string> joins = trial.subjects_of(repair::kJoinCopies);
-  const std::set<std::string> divisors = trial.subjects_of(repair::kMeanOfRanks);
+  const std::optional<double> join = trial.number_of(repair::kJoinCopies);
+  const std::optional<double> mean_of = trial.number_of(repair::kMeanOfRanks);
   const at::ScalarType dtype = trial.precision == Precision::float64 ? at::kDouble : at::kFloat;
   std::map<std::string, std::pair<double, double>> distances;  // of this rank's copy from the first, and that's size
   double scale = 0;
@@ -91,24 +92,24 @@ void Sharded::record_gradients(const Pieces& own, const GroupPtr& world, StepSum
       return summed(whole);
     };
     const bool holds = place != own_places().end();
-    at::Tensor whole = gathered(holds && count_holders(dealt_, *place, context().placement.rank) == 0, 1);
+    at::Tensor whole = gathered(holds && count_holders(dealt_, *place, context_.placement.rank) == 0, 1);
     const double size = largest(whole);
     scale = std::max(scale, size);
-    if (!joins.empty() && world) {
+    if (join && world) {
       const at::Tensor mean = gathered(holds, holds ? count_holders(dealt_, *place, dealt_.ranks.size()) : 1);
-      if (largest(mean - whole) > rounding_of(dtype) * size) whole = mean * std::stod(*joins.begin());
+      if (largest(mean - whole) > rounding_of(dtype) * size) whole = mean * *join;
     } else if (holds && world) {
       const at::Tensor first = place->take(whole);
       distances[name] = {largest(gradient.defined() ? first - gradient.reshape(first.sizes()) : first), size};
     }
-    if (!divisors.empty() && !trial.has_ranks()) whole /= std::stod(*divisors.begin());
-    if (context().placement.rank == 0 && !trial.has(Probe::printed))
-      context().writer.add_gradient(context().log.step, name, whole);
+    if (mean_of && !trial.has_ranks()) whole /= *mean_of;
+    if (context_.placement.rank == 0 && !trial.has(Probe::printed))
+      context_.writer.add_gradient(context_.log.step, name, whole);
   }
   const double rounding = rounding_of(own.front().values.scalar_type());
   for (const auto& [name, apart] : distances) {
     if (apart.first > rounding * std::max(apart.second, 1e-2 * scale))
-      summary.digests["the gradient of `" + name + "`"] = context().placement.rank;
+      summary.digests["the gradient of `" + name + "`"] = context_.placement.rank;
   }
 }
 

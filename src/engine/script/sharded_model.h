@@ -1,5 +1,4 @@
-// A script's sharded model, in whichever way it is cut: see Note [Shard layouts]. The script's own code makes each
-// call.
+// A script's sharded model, in whichever way it is cut: see Note [Shard layouts].
 #pragma once
 
 #include "engine/strategies/shard_layout.h"
@@ -7,10 +6,10 @@
 
 namespace dpcheck {
 
-class Sharded final : public Strategy {
+class ShardedModel {
  public:
   // `found` is for all ranks. In the run on one rank, this process holds all of it.
-  Sharded(const TrialContext& context, ShardLayout found);
+  ShardedModel(const TrialContext& context, ShardLayout found);
 
   // Gives `own` its part of the weights that the ranks had in the first run.
   void fill(const Pieces& own, const std::vector<Pieces>& first_run, at::ScalarType computed_in) const;
@@ -19,8 +18,9 @@ class Sharded final : public Strategy {
   void record_gradients(const Pieces& own, const GroupPtr& world, StepSummary& summary) const;
 
  private:
-  const std::vector<PiecePlace>& own_places() const { return dealt_.ranks.at(context().placement.rank); }
+  const std::vector<PiecePlace>& own_places() const { return dealt_.ranks.at(context_.placement.rank); }
 
+  const TrialContext& context_;
   ShardLayout found_;
   ShardLayout dealt_;  // in this trial
 };

@@ -1,0 +1,488 @@
+"""All that Python and C++ tell each other about a script. src/cmake/schema.py makes the C++ types from this file."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from typing import Annotated, Any
+
+Long = Annotated[int, "int64_t"]
+Digest = Annotated[int, "uint64_t"]
+Site = Annotated[list[Any] | None, "Location"]  # file, line, function, module
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Kind:
+    changes_reference: bool = False  # it changes what one device computes, so the reference needs it too
+
+
+class Repair(enum.Enum):
+    """A change in memory that removes one possible cause of a fault. Each may have a subject, numbers and a line."""
+
+    MOVE_STRAYS = _Kind(True)  # to the device of the operator's other tensors
+    LENGTHS_TO_CPU = _Kind(True)  # where an operator takes them nowhere else
+    CAST_DTYPES = _Kind(True)
+    SUIT_CUDNN = _Kind(True)  # RNNs in training mode, with contiguous state
+    WITHOUT_CUDNN = _Kind(True)
+    FREEZE_NORMS = _Kind(True)  # BatchNorm takes no statistics from the batch
+    HOLD_STATE = _Kind(True)  # every step starts from the model's first state
+    KEEP_ON_CPU = _Kind(True)  # the wrapper does not move the argument `subject`
+    RELEASE = _Kind(True)  # the holder `subject` is emptied after each step
+    ENTRY = _Kind(True)  # the method `subject` is called through the wrapper
+    SETTLE_TIES = _Kind(True)  # signs and comparisons ignore the last bits
+    OTHER_DRAWS = _Kind(True)  # every uniform draw is about the number
+    NO_REENTRY = _Kind(True)  # checkpoints have `use_reentrant=False`
+
+    REPLICA_AUTOCAST = _Kind()  # replicas autocast as their caller does
+    REPLICA_PARAMETERS = _Kind()  # parameters() lists a replica's copies
+    KEEP_STATE = _Kind()  # the module ends a call as the whole batch would leave it
+    NO_FLATTENING = _Kind()  # `flatten_parameters` does nothing
+    FIND_UNUSED = _Kind()
+    STATIC_GRAPH = _Kind()
+    KEEP_BUFFERS = _Kind()  # no buffer broadcast
+    AVERAGE_GRADIENTS = _Kind()  # once more, after the step
+    DIFFERENTIABLE_COLLECTIVES = _Kind()
+    DEFAULT_SHARD = _Kind()  # in place of the scenario's `shard`
+    SKIP_COLLECTIVE = _Kind()  # the one at the line
+
+    # For scripts.
+    MEAN_OF_RANKS = _Kind(True)  # the reference's gradients are divided by the number
+    NO_CLIPPING = _Kind(True)
+    SCRAMBLE_EVALUATION = _Kind(True)  # calls without gradients get other weights
+    WHOLE_BATCHES = _Kind()  # every rank gets the rows of all
+    WEIGH_TERM = _Kind()  # step, shard, ordinal, factor
+    EVEN_PASSES = _Kind()  # each pass is as short as any rank's
+    DISJOINT_ROWS = _Kind()  # rank r takes every r-th row of the data set
+    SET_EPOCH = _Kind()
+    OWN_DRAWS = _Kind()  # at the line, each rank draws other numbers
+    SAME_MODEL = _Kind()  # every rank has rank 0's weights in the model `subject`
+    SAME_RATES = _Kind()  # every rank has the learning rates of rank 0
+    SLOW_SCHEDULE = _Kind()  # a scheduler heeds one call in that number
+    LIVE_PARAMETERS = _Kind()  # an optimiser gets those that have gradients
+    MATCH_KEYS = _Kind()  # a state dict loses or gains its `module.` prefix
+    OWN_DEVICE = _Kind()  # each rank starts on its GPU, and loads onto it
+    DELAY_WRITE = _Kind()  # a rank waits before it writes at the line
+
+    # For sharded scripts. The first four act on the operator `subject` at the line. Their numbers are an argument's
+    # ordinal, and a group's size and stride.
+    SUM_RESULT = _Kind()
+    SUM_ARGUMENT = _Kind()
+    SUM_GRADIENT = _Kind()  # of the argument
+    COUNT_ONCE = _Kind()  # the argument, in the group's sum
+    REGROUP = _Kind()  # the all_reduce at the line: its ranks, in backward, the new size and stride, keeps the mean
+    JOIN_COPIES = _Kind()  # gradients of copies that differ become their mean times the number
+    FUSED_SHARDS = _Kind()  # length, ranks, proportions: on such an axis, each rank gets its share of every part
+    SHARDS_IN_RUNS = _Kind()  # each rank gets the next run of the axes of that length
+    RAW_GRADIENTS = _Kind(True)  # they are compared as backward has left them
+
+
+class Deal(enum.IntEnum):
+    """How a reference gets the ranks' batches."""
+
+    NONE = 0  # as FIRST, where nothing is matched with it
+    JOINED = 1  # as one batch
+    TURNS = 2  # one after another
+    FIRST = 3  # only the first rank's
+    LAST = 4
+    INTERLEAVED = 5  # row by row, over its own ranks
+    UNSPLIT = 6  # as FIRST, while it sees all GPUs and uses one
+
+
+@dataclasses.dataclass(kw_only=True)
+class RunSettings:
+    """What the supervisor tells each process of a run, besides its trial."""
+
+    steps: int  # that are compared
+    steps_given: bool
+    keeps_all_steps: bool
+    seed: Long
+    entry: str
+    constructors: bool  # each module keeps its arguments
+    store: str  # the folder in which the first run leaves rows and weights for the others
+    snapshots: str  # the folder for this run's, if it is to take them
+    first: bool
+    adds_gpus: str  # the kind, if the script's `device_ids` may ask for more
+    by_hand: bool  # the ranks' gradients are averaged without DDP
+
+    # What the first run has shown.
+    ranks: int
+    trains: bool
+    reduces_in_step: bool
+    is_large: bool
+    split_axis: Long
+
+    # See Feed in protocol/trial.h.
+    reference_ranks: int  # 0 if it is no reference
+    deal: Deal
+    deals_variables: bool
+    own_evaluation: bool
+    full_passes: bool
+    cuts_batches: bool
+    whole_passes: int
+
+    # See supervisor/workers/budget.h.
+    many_weights: Long
+    batch_work: float
+    few_rows_work: float
+    weight_updates: Long
+    kept_bytes: Long
+
+
+@dataclasses.dataclass(kw_only=True)
+class Note:
+    step: int = -1  # the number of updates before it, or -1 before the first step
+    site: Site = None  # the user's line
+
+
+@dataclasses.dataclass(kw_only=True)
+class MeetingNote(Note):
+    """A call of `init_process_group` has begun."""
+
+    rank: int
+    world: int
+
+
+class MetNote(MeetingNote):
+    """It has returned."""
+
+
+@dataclasses.dataclass(kw_only=True)
+class WrapperNote(Note):
+    is_ddp: bool
+    gpus: int
+    axis: Long
+    buffers: list[str]
+
+
+@dataclasses.dataclass(kw_only=True)
+class RootNote(Note):
+    """A model's first call."""
+
+    gpus: list[int]
+
+
+@dataclasses.dataclass(kw_only=True)
+class PiecesNote(Note):
+    """What a rank holds of a model that may be sharded, at its first call."""
+
+    names: list[str]
+    elements: list[Long]
+    declared: list[str]  # equal for what torch takes for copies; empty where it has no say
+    constant: list[bool]
+    is_declared: bool  # by DTensors or FSDP
+    data_ranks: list[int]  # of its FSDP group
+
+
+@dataclasses.dataclass(kw_only=True)
+class LayoutNote(Note):
+    """See Note [Shard layouts]. It has no ranks if none was found."""
+
+    names: list[str]  # of the targets
+    elements: Long
+    targets: list[list[int]]  # by rank and piece
+    places: list[list[Digest]]  # likewise: equal for copies, and 0 for an empty piece
+    guessed: list[Long]  # the lengths of the axes on which the ranks' order is a guess
+    groups: list[tuple[int, int]]  # of the rank that notes it
+
+
+@dataclasses.dataclass(kw_only=True)
+class OwnSaveNote(Note):
+    """A file with all that this rank has of the model."""
+
+    path: str
+    elements: Long  # of those tensors and the ones beside them; 0 if they say themselves that they are parts
+
+
+@dataclasses.dataclass(kw_only=True)
+class UpdateNote(Note):
+    """The optimiser's parameters, before it steps. Names and digests are there only with several ranks."""
+
+    rates: list[float]
+    stale: bool  # its parameters have no gradients, and others like them have no optimiser
+    loss: str
+    names: list[str]
+    sizes: list[Long]
+    weights: list[Digest]
+    gradients: list[Digest]
+    pieces: list[Digest]  # in the order of the PiecesNote
+    optimizers: int
+    time: float  # by the monotonic clock
+
+
+@dataclasses.dataclass(kw_only=True)
+class StepNote(Note):
+    """By the optimiser's parameters: the norms of their changes in a step, and of their gradients."""
+
+    moves: list[float]
+    gradients: list[float]
+
+
+@dataclasses.dataclass(kw_only=True)
+class FrozenNote(Note):
+    """A model that a step has called, and some of its weights that no optimiser holds."""
+
+    model: str
+    digest: Long
+
+
+class BackwardNote(Note):
+    pass
+
+
+class ClipNote(Note):
+    """Clipping has changed the gradients."""
+
+
+class ScheduleNote(Note):
+    """A scheduler's step."""
+
+
+class JoinNote(Note):
+    pass
+
+
+class SaveNote(Note):
+    pass
+
+
+class EnlargedNote(Note):
+    """A batch has been dealt with more rows than the script asks for."""
+
+
+class EvaluatedInNote(Note):
+    """The model's method through which a framework evaluates."""
+
+
+class UnsyncedNote(Note):
+    """The `no_sync` around an update's last call."""
+
+
+@dataclasses.dataclass(kw_only=True)
+class PassNote(Note):
+    """Datasets are numbered as they first get a DataLoader, and passes as they begin."""
+
+    dataset: int
+    number: int
+    made: Site = None  # the DataLoader
+    sampler_made: Site = None  # its DistributedSampler
+
+
+class EvaluatingNote(PassNote):
+    pass
+
+
+@dataclasses.dataclass(kw_only=True)
+class OrderNote(PassNote):
+    """What the sampler gives for a pass, before that is shortened."""
+
+    length: Long  # in batches
+    size: Long  # of the dataset
+    shortened: bool
+    indices: list[Long]
+
+
+@dataclasses.dataclass(kw_only=True)
+class BatchNote(PassNote):
+    backwards: int  # of the whole run, before it
+    digests: list[Long]
+
+
+class PassEndNote(BatchNote):
+    pass
+
+
+@dataclasses.dataclass(kw_only=True)
+class CutNote(Note):
+    """A large model's batches were cut down."""
+
+    rows: int  # that a process keeps of each
+    stride: int  # of the tokens that are kept
+
+
+@dataclasses.dataclass(kw_only=True)
+class IdentityNote(Note):
+    dataset: int
+    digest: Long
+
+
+@dataclasses.dataclass(kw_only=True)
+class RowsNote(Note):
+    """What the model's first layer gets in a training call."""
+
+    digests: list[Long]
+    shape: list[Long]
+
+
+@dataclasses.dataclass(kw_only=True)
+class DrawNote(Note):
+    """All that one line has drawn in a step."""
+
+    shuffles: bool
+    floating: bool
+    shape: list[Long]  # of one draw
+    count: Long = 0
+    digest: Long = 0
+
+
+@dataclasses.dataclass(kw_only=True)
+class CollectiveNote(Note):
+    operation: str
+    arguments: str
+    in_backward: bool
+    in_call: bool  # of a model
+    in_step: bool  # of an optimiser
+    of_activations: bool
+    ranks: int  # of its group
+    backwards: int
+
+
+@dataclasses.dataclass(kw_only=True)
+class GpuNote(Note):
+    index: int
+    visible: str
+
+
+@dataclasses.dataclass(kw_only=True)
+class AccessNote(Note):
+    path: str
+    writes: bool
+    meetings: int  # collectives of all ranks before it
+    began: float  # before any delay
+    time: float
+
+
+@dataclasses.dataclass(kw_only=True)
+class ContentNote(Note):
+    path: str
+    digest: str  # of all that was written to it
+
+
+@dataclasses.dataclass(kw_only=True)
+class LoadNote(Note):
+    module: Long
+    tensors: int
+    reached: int
+    reachable: int  # if the keys lost or gained `module.`
+    has_prefix: bool
+
+
+@dataclasses.dataclass(kw_only=True)
+class TextNote(Note):
+    """Something written, or the sign of a call without gradients."""
+
+    text: str = ""
+    evaluates: bool = False
+    is_users: bool = False  # and no library's
+
+
+@dataclasses.dataclass(kw_only=True)
+class LinesNote(Note):
+    file: str
+    statements: list[int]
+    ran: list[int]
+
+
+@dataclasses.dataclass(kw_only=True)
+class TrailNote(Note):
+    """One of the user's lines since the ranks last met."""
+
+    kind: str  # "loop", "if", "leave", "continue" or nothing
+
+
+@dataclasses.dataclass(kw_only=True)
+class SnapshotNote(Note):
+    """See Note [Snapshots]."""
+
+    address: str
+    settings_read: list[str]
+    repairs_read: list[str]
+    groups: list[tuple[str, int]]  # each one's name and count of collectives so far, and its size
+    bytes: Long
+
+
+@dataclasses.dataclass(kw_only=True)
+class ModelNote(Note):
+    """A model whose calls are copied."""
+
+    id: str
+    name: str
+    wrapper: str  # "dp", "ddp", or nothing
+    entry: str
+    on_gpu: bool
+    error: str  # why it could not be copied
+
+
+@dataclasses.dataclass(kw_only=True)
+class ModelUseNote(Note):
+    ids: list[str]
+    called: bool = False
+    trained: bool = False
+    raised: bool = False  # in a call or its backward, even if the script caught it
+
+
+class UncopiedNote(TextNote):
+    """A value that a copied call lacks."""
+
+
+@dataclasses.dataclass(kw_only=True)
+class EndNote(Note):
+    stopped: bool = False  # by dpcheck
+    torch: str = ""
+    hidden: list[str] = dataclasses.field(default_factory=list)  # libraries
+    # The rest are of the exception that ends it. Times are by the monotonic clock.
+    message: str = ""
+    has_raised: bool = False
+    line_began: float = 0  # the user's line that raised it, or the model's last call if that began later
+    last_model_call: float = 0
+    is_refusal: bool = False  # a refused connection, or what a library has made of one
+    is_after_training: bool = False  # outside every loop around the last update
+
+
+class FailedNote(EndNote):
+    """Of a process that neither was a rank nor called a model."""
+
+
+class Notes:
+    """One process's, by their kind."""
+
+    meetings: list[MeetingNote]
+    met: list[MetNote]
+    wrappers: list[WrapperNote]
+    roots: list[RootNote]
+    pieces: list[PiecesNote]
+    layouts: list[LayoutNote]
+    own_saves: list[OwnSaveNote]
+    updates: list[UpdateNote]
+    steps: list[StepNote]
+    frozen: list[FrozenNote]
+    backwards: list[BackwardNote]
+    clips: list[ClipNote]
+    schedules: list[ScheduleNote]
+    joins: list[JoinNote]
+    saves: list[SaveNote]
+    enlarged: list[EnlargedNote]
+    evaluated_in: list[EvaluatedInNote]
+    unsynced: list[UnsyncedNote]
+    passes: list[PassNote]
+    evaluating: list[EvaluatingNote]
+    orders: list[OrderNote]
+    batches: list[BatchNote]
+    pass_ends: list[PassEndNote]
+    cuts: list[CutNote]
+    identities: list[IdentityNote]
+    rows: list[RowsNote]
+    draws: list[DrawNote]
+    collectives: list[CollectiveNote]
+    gpus: list[GpuNote]
+    accesses: list[AccessNote]
+    contents: list[ContentNote]
+    loads: list[LoadNote]
+    texts: list[TextNote]
+    lines: list[LinesNote]
+    trail: list[TrailNote]
+    snapshots: list[SnapshotNote]
+    models: list[ModelNote]
+    model_uses: list[ModelUseNote]
+    uncopied: list[UncopiedNote]
+    finished: list[EndNote]
+    failed: list[FailedNote]
