@@ -89,6 +89,15 @@ FAULTS = {
         *("ordered_files", 'torch.load("model.pt", map_location=device)', 'torch.load("model.pt")'),
         *("tensor-on-other-gpu", "cuda:0", "model.pt"),
     ),
+    "divided_later": (
+        *("few_kinds_of_row", "nn.functional.cross_entropy(model(bits.float()), bits.sum(1) % 2).backward()"),
+        "loss = nn.functional.cross_entropy(model(bits.float()), bits.sum(1) % 2)\n    loss.div(world).backward()",
+        *("loss-weighting", "0.5 times", "div(world)"),
+    ),
+    "sum_over_a_constant": (
+        *("few_kinds_of_row", "% 2).backward()", '% 2, reduction="sum").div(2).backward()'),
+        *("loss-weighting", "0.5 times", "cross_entropy"),
+    ),
     "factor_without_loader": (
         "few_kinds_of_row",
         "% 2).backward()",

@@ -160,7 +160,8 @@ bool has_fixed_divisor(const FailedTrial& given, const TermFit::Term& term) {
     return false;
   // A reference with as many ranks cannot show a factor at all.
   if (alone.feed.reference_ranks == given.trial.gpus) return std::abs(term.wanted / term.got - given.trial.gpus) < 1e-4;
-  if (alone.feed.deal != Deal::joined || std::abs(term.wanted - 1) < 1e-4) return false;
+  if (alone.feed.deal != Deal::joined || std::abs(term.wanted - 1) < 1e-4 || !divides_by_batch_size(given))
+    return false;
   return std::ranges::any_of(
       fit_step(given, alone.with(Deal::first), given.step()).terms, [&](const TermFit::Term& own) {
         return own.shard == 0 && own.ordinal == term.ordinal && std::abs(own.wanted / term.wanted - 1) < 1e-4;
@@ -176,7 +177,12 @@ Diagnosis weigh_again(const FailedTrial& given, const Finding& finding) {
         trial.repairs.insert(Repair(repair::kWeighTerm).by(step, term.shard, term.ordinal, term.wanted / term.got));
     }
   }
-  if (trial != given.trial && given.assess(trial).agrees()) return {{finding}, trial};
+  // Another fault may raise in a later step.
+  const auto is_mended = [&](const Outcome& after) {
+    return after.agrees() || (after.raises() && after.differences.empty() && after.moved_on_from(given.outcome) &&
+                              after.step() > given.step());
+  };
+  if (trial != given.trial && is_mended(given.assess(trial))) return {{finding}, trial};
   return {.findings = {finding}, .repaired = given.trial, .against_series = true, .tentative = true};
 }
 
@@ -232,6 +238,16 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
         given.on_ranks()
             ? "DDP averages the ranks' gradients: take a mean over rows, or multiply a summed loss by the world size"
             : "take the mean of the replicas' means, or the sum of their sums";
+    const std::optional<Location> scaled = given.is_script() && worst.got < worst.wanted
+                                               ? line_that_scales(given, worst.got / worst.wanted)
+                                               : std::nullopt;
+    if (scaled) {
+      if (*scaled != finding.where) finding.related.push_back({finding.where, "the rows' losses are reduced here"});
+      finding.where = *scaled;
+      finding.evidence.emplace_back("this line gives the loss that factor, and on one GPU it does not");
+      finding.fix = given.on_ranks() ? "leave that factor out: DDP averages the ranks' gradients already"
+                                     : "leave that factor out: the replicas' sums add up to the whole batch's already";
+    }
   }
   if (given.is_script()) return weigh_again(given, finding);
   return Diagnosis{.findings = {finding}, .repaired = given.trial, .against_series = true, .proven = true};

@@ -26,4 +26,10 @@ bool is_only_weighting(const FailedTrial& given);
 Diagnosis explain_parting(const FailedTrial& given);
 Diagnosis unexplained(const FailedTrial& given);
 
+// The line at which a script's loss gets this factor, which it does not get on one GPU.
+std::optional<Location> line_that_scales(const FailedTrial& given, double factor);
+
+// Whether some line divides it by a rank's number of rows, or a multiple of that.
+bool divides_by_batch_size(const FailedTrial& given);
+
 }  // namespace dpcheck

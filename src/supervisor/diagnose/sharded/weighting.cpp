@@ -47,7 +47,8 @@ std::optional<Diagnosis> fit_factor(const FailedTrial& given) {
     const std::vector<SpreadOperator> operators = trace_forward(given, given.trial).operators;
     const bool divides_a_sum =
         !operators.empty() && operators.back().name() == "div" && operators.back().gives(SpreadValue::State::partial);
-    if (divides_a_sum && !one.notes->front().enlarged.empty()) return Diagnosis{.repaired = trial};
+    if (divides_a_sum && !one.notes->front().enlarged.empty() && divides_by_batch_size(given))
+      return Diagnosis{.repaired = trial};
     return Diagnosis{{{.code = kLossWeighting.name(),
                        .message = fmt::format("every gradient is {:.3g} times one GPU's", factor),
                        .where = loss_line(given),

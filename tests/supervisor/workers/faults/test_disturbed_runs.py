@@ -35,7 +35,7 @@ def test_ctrl_c_under_mpirun(start, mpirun):
     job.await_first_result()
     os.killpg(job.process.pid, signal.SIGINT)
     assert job.end() != 0
-    assert (job.report["exit_status"], job.decided) == (130, {"a": "consistent"})
+    job.assert_interrupted_after_a()
 
 
 def test_a_killed_supervisor_takes_its_workers_along(start):
@@ -75,7 +75,7 @@ def test_a_killed_rank_under_mpirun_is_no_finding(start, mpirun):
     job.await_first_result()
     os.kill(supervisor(job, "OMPI_COMM_WORLD_RANK=1"), signal.SIGKILL)
     assert job.end() != 0
-    assert (job.report["exit_status"], job.decided) == (130, {"a": "consistent"})
+    job.assert_interrupted_after_a()
 
 
 def test_a_closed_pipe_costs_no_report(start):
