@@ -37,6 +37,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "trainer": script_parts.trainer,
     "resnet": script_parts.resnet,
     "data": script_parts.data,
+    "set-up": script_parts.set_up,
     "sharded": script_parts.sharded,
     "gpt2": script_parts.gpt2,
     "scaling": size_parts.scaling,

@@ -13,16 +13,18 @@ from timed_runs import Run, in_turns, timed
 
 LOOP = ROOT / "tests/python/live/corpus/loop"
 DDP_TRAINING = HERE / "scripts/ddp_training.py"
+SLOW_START = HERE / "scripts/slow_start.py"
 
 
-def execute(bench: Bench, *words: object, devices: str = "virtual", memory: bool = False) -> Run:
-    """It must pass."""
+def execute(bench: Bench, *words: object, devices: str = "virtual", memory: bool = False, status: int = 0) -> Run:
     with tempfile.TemporaryDirectory() as scratch:
-        return timed(["env", "-C", scratch, bench.dpcheck, "exec", "--devices", devices, *words], memory=memory)
+        return timed(
+            ["env", "-C", scratch, bench.dpcheck, "exec", "--devices", devices, *words], memory=memory, status=status
+        )
 
 
-def seconds(bench: Bench, *words: object, devices: str = "virtual") -> float:
-    return execute(bench, *words, devices=devices).seconds
+def seconds(bench: Bench, *words: object, devices: str = "virtual", status: int = 0) -> float:
+    return execute(bench, *words, devices=devices, status=status).seconds
 
 
 def loop(bench: Bench) -> Iterator[Figure]:
@@ -75,3 +77,12 @@ def gpt2(bench: Bench) -> Iterator[Figure]:
     bench.need("transformers")
     ours = seconds(bench, "--nproc=2", DDP_TRAINING, "gpt2", devices="shared")
     yield Figure("GPT-2 under DDP, 2 x 8 rows of 512 tokens, 2 shared GPUs", ours, under=60)
+
+
+def set_up(bench: Bench) -> Iterator[Figure]:
+    """By how much longer a check takes when the script's set-up waits."""
+    pause = 10
+    for kind, status, most in (("healthy", 0, 4), ("faulty", 1, 6)):
+        sides = (partial(seconds, bench, "--nproc=2", SLOW_START, kind, one, status=status) for one in (pause, 0))
+        slow, quick = in_turns(bench.repeats or 1, *sides)
+        yield Figure(f"A {kind} script's slow set-up, against one of them", slow - quick, pause, at_most=most)

@@ -159,9 +159,12 @@ def test_the_harmless_edit_is_offered(command, tmp_path_factory, tmp_path, name,
     assert (again.status, any(line.startswith(result) for line in again.stdout.splitlines())) == (0, True), again
 
 
+WITHOUT_PATCH = []
+
+
 @pytest.mark.corpus
 def test_most_labelled_faults_get_a_patch_and_each_passes(run_dpcheck, write_files):
-    faults, patched = [row for row in labelled_rows(CASES).values() if row["codes"] != "-"], 0
+    faults, patched = [row for row in labelled_rows(CASES).values() if row["codes"] != "-"], set()
     for row in faults:
         folder = write_files({row["file"]: (CASES / row["file"]).read_text()})
         call = ["run", row["file"], "--devices", "virtual", "--strategy", row["strategy"], "--gpus", row["gpus"]]
@@ -169,5 +172,5 @@ def test_most_labelled_faults_get_a_patch_and_each_passes(run_dpcheck, write_fil
         if (folder / "fix.diff").exists():
             subprocess.run(["git", "apply", "fix.diff"], cwd=folder, check=True)
             assert run_dpcheck(*call, cwd=folder).status == 0, row["file"]
-            patched += 1
-    assert patched >= 0.6 * len(faults)
+            patched.add(row["file"])
+    assert sorted({row["file"] for row in faults} - patched) == WITHOUT_PATCH
