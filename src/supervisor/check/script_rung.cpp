@@ -58,8 +58,8 @@ Trial ScriptRung::first_trial() const {
   int steps = steps_;
   if (!updates.empty() && !check_.declared.steps && !check_.options.thorough)
     steps = static_cast<int>(std::clamp<int64_t>(
-        budget::kComparedWeights / ((loop_.sharding ? loop_.sharding->elements : count_weights(updates[0])) + 1), 2,
-        steps));
+        budget::kComparedWeights / ((loop_.sharding ? loop_.sharding->elements : count_weights(updates[0])) + 1),
+        std::min(2, steps), steps));
   Trial trial = runner_.watched();
   std::tie(trial.probes, trial.repairs, trial.precision) = std::tuple(std::set<Probe>(), repairs_, Precision::float64);
   if (loop_.sharding) {

@@ -1,11 +1,38 @@
 #include "supervisor/workers/fence_files.h"
 
+#include <fstream>
 #include <ranges>
 
 namespace dpcheck {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr uintmax_t kMostCopiedBytes = uintmax_t{64} << 20U;
+
+FenceFiles::Listing entries_of(const FenceLayout& layout) {
+  FenceFiles::Listing listing;
+  std::error_code has_gone;
+  for (const std::string& layer : {layout.marks(), layout.written_in_memory(), layout.written}) {
+    for (fs::recursive_directory_iterator entry(layer, has_gone), end; entry != end; entry.increment(has_gone)) {
+      FenceFiles::Entry one{entry->symlink_status(has_gone).type()};
+      if (one.type == fs::file_type::regular)
+        std::tie(one.size, one.changed) = std::pair(entry->file_size(has_gone), entry->last_write_time(has_gone));
+      // These go when their process ends.
+      const bool is_lock = layer == layout.written_in_memory() && entry->path().filename().string().starts_with("sem.");
+      if (!is_lock && one.type != fs::file_type::socket) listing[entry->path()] = one;
+    }
+  }
+  return listing;
+}
+
+// In place, since the snapshot may hold it open.
+bool restore(const fs::path& path, const FenceFiles::Entry& entry) {
+  if (entry.type == fs::file_type::directory) return fs::create_directory(path);
+  if (!entry.content || !(std::ofstream(path, std::ios::binary) << *entry.content << std::flush)) return false;
+  fs::last_write_time(path, entry.changed);
+  return true;
+}
 
 void move_entries(const fs::path& from, const fs::path& to) {
   fs::create_directory(to);
@@ -24,17 +51,15 @@ void empty_folder(const fs::path& folder) {
 }
 
 FenceFiles::Listing FenceFiles::list(const FenceLayout& layout) {
-  Listing listing;
-  std::error_code has_gone;
-  for (const std::string& layer : {layout.marks(), layout.written_in_memory(), layout.written}) {
-    for (fs::recursive_directory_iterator entry(layer, has_gone), end; entry != end; entry.increment(has_gone))
-      listing[entry->path()] = entry->symlink_status(has_gone).type();
+  Listing listing = entries_of(layout);
+  uintmax_t room = kMostCopiedBytes;
+  for (auto& [path, entry] : listing) {
+    if (entry.type != fs::file_type::regular || entry.size > room / 2) continue;
+    room -= entry.size;
+    if (std::ifstream file(path, std::ios::binary); file)
+      entry.content.emplace(std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>());
+    if (entry.content) entry.size = entry.content->size();
   }
-  // Semaphores and shared tensors go when their process ends, and a fork has its own mapping of them.
-  std::erase_if(listing, [&](const auto& one) {
-    return one.first.filename().string().starts_with("sem.") &&
-           is_within(one.first.string(), layout.written_in_memory());
-  });
   return listing;
 }
 
@@ -49,12 +74,19 @@ FenceFiles::FenceFiles(const FenceLayout& layout, const fs::path& beside, Listin
 
 bool FenceFiles::set_aside() const {
   try {
-    const Listing now = list(layout_);
-    for (const auto& [path, type] : now | std::views::reverse) {
-      if (!listing_.contains(path)) fs::remove_all(path);
+    Listing now = entries_of(layout_);
+    const auto is_new = [&](const auto& one) {
+      return !listing_.contains(one.first) || listing_.at(one.first).type != one.second.type;
+    };
+    for (const auto& [path, entry] : now | std::views::reverse | std::views::filter(is_new)) fs::remove_all(path);
+    for (const auto& [path, entry] : listing_) {
+      const Entry& found = now[path];
+      if (std::tie(found.type, found.size, found.changed) != std::tie(entry.type, entry.size, entry.changed) &&
+          !restore(path, entry))
+        return false;
     }
     for (const auto& [inside, aside] : places_) move_entries(inside, aside);
-    return std::ranges::includes(now, listing_);
+    return true;
   } catch (const fs::filesystem_error&) {
     return false;  // the script has taken away its rights to a folder
   }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <map>
+#include <optional>
 
 #include "os/fence/layout.h"
 #include "os/temporary_folder.h"
@@ -11,7 +12,13 @@ namespace dpcheck {
 
 class FenceFiles {
  public:
-  using Listing = std::map<std::filesystem::path, std::filesystem::file_type>;
+  struct Entry {
+    std::filesystem::file_type type = std::filesystem::file_type::none;
+    uintmax_t size = 0;
+    std::filesystem::file_time_type changed;
+    std::optional<std::string> content;  // of a small file
+  };
+  using Listing = std::map<std::filesystem::path, Entry>;
 
   // Processes may be writing meanwhile.
   static Listing list(const FenceLayout& layout);
@@ -19,7 +26,7 @@ class FenceFiles {
   // `beside` is a folder on the file system of `layout.written`.
   FenceFiles(const FenceLayout& layout, const std::filesystem::path& beside, Listing listing);
 
-  // Removes what has come since the listing, and moves the rest out of the fence. False if some of that has gone.
+  // Undoes what has changed since the listing, and moves the rest out of the fence. False if it cannot be undone.
   bool set_aside() const;
   // In place of whatever the fence holds.
   void put_back() const;

@@ -239,14 +239,21 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, Scrip
   put_file(script.folder / "request", encode(request));
   put_file(script.folder / "settings.json", to_json(settings));
   if (samples) put_file(script.folder / "samples", read_file(samples));
-  const ScriptEnding ending = run_script(script, &fence, [&] {
-    if (!start.settings.snapshots.empty()) snapshots_.look(start, fence);
-  });
-  end_forks(script.folder / "states");
-  if (interrupted()) throw Interrupted();
-  ScriptRun read = read_script_run(script.folder, ending);
+  ScriptRun read;
+  try {
+    const ScriptEnding ending = run_script(script, &fence, [&] {
+      if (!start.settings.snapshots.empty()) snapshots_.look(start, fence);
+    });
+    end_forks(script.folder / "states");
+    if (interrupted()) throw Interrupted();
+    read = read_script_run(script.folder, ending);
+  } catch (const CannotCheck&) {
+    if (std::filesystem::exists(script.folder / "states")) end_forks(script.folder / "states");
+    if (!settings.snapshots.empty()) std::filesystem::remove_all(settings.snapshots);
+    throw;
+  }
   if (!settings.first) std::filesystem::remove_all(script.folder);
-  if (!is_fork) snapshots_.note_failure_of_start(read.run.failure);
+  if (!is_fork) snapshots_.note_start(read.run);
   if (!settings.snapshots.empty()) snapshots_.adopt(start, read.run, fence);
   return read;
 }
@@ -255,6 +262,7 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, Scrip
 std::optional<ScriptRun> ScriptRunner::run_in_forks(Snapshots::Snapshot& snapshot, const Request& request,
                                                     ScriptStart start, const Descriptor& samples) {
   for (const SnapshotNote& rank : snapshot.ranks) start.script.snapshots.push_back(rank.address);
+  snapshot.is_whole = false;
   snapshot.files->put_back();
   try {
     ScriptRun forked = run_in(fence(), request, start, samples);
@@ -283,7 +291,10 @@ ScriptRun ScriptRunner::rerun(const Request& request, const Trial& trial, const 
   const Trace trace("the control for a fork: " + (forked ? forked->run.failure.value_or(Failure()).message : ""));
   fence().reset();
   ScriptRun started = run_in(fence(), request, start, samples);
-  if (!forked || !forked->run.failure || !snapshots_.trusts(*snapshot, forked->run)) snapshots_.turn_off();
+  const auto place_of = [](const TrialRun& run) {
+    return run.failure ? std::optional(run.failure->where) : std::nullopt;
+  };
+  if (!forked || !forked->run.failure || place_of(forked->run) != place_of(started.run)) snapshots_.turn_off();
   return started;
 }
 

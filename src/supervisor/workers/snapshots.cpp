@@ -10,6 +10,8 @@ namespace {
 constexpr size_t kMostSnapshots = 6;
 constexpr int kShareOfMemory = 4;  // one part in that many, for those that are not in use
 
+constexpr std::chrono::seconds kTimeForOtherRanks{1};  // they may be waiting for the one that has come
+
 // The engine would carry these out in a set-up too, without asking Python.
 constexpr std::array kRepairsOfFailures{repair::kMoveStrays, repair::kLengthsToCpu, repair::kCastDtypes,
                                         repair::kSkipCollective};
@@ -30,7 +32,8 @@ bool serves(const Snapshots::Snapshot& snapshot, const ScriptStart& start) {
   };
   const auto is_kept = [&](RepairKind kind) { return std::ranges::includes(wanted.all(kind), own.all(kind)); };
   // A control must not share the set-up of the run that it repeats.
-  return outline_of(snapshot.start) == outline_of(start) && (wanted.reseed == 0 || wanted.reseed == own.reseed) &&
+  return outline_of(snapshot.start) == outline_of(start) &&
+         (wanted.reseed == own.reseed || (wanted.reseed == 0 && wanted.has(Probe::provenance))) &&
          (own.has(Probe::provenance) || !wanted.has(Probe::provenance)) &&
          std::ranges::all_of(kRepairsOfFailures, is_kept) && std::ranges::all_of(snapshot.ranks, agrees);
 }
@@ -67,35 +70,45 @@ Snapshots::Snapshot* Snapshots::find(const ScriptStart& start) {
 }
 
 void Snapshots::look(const ScriptStart& start, const Fence& fence) {
-  for (const auto& file :
-       std::vector<std::filesystem::path>(std::filesystem::directory_iterator(start.settings.snapshots), {})) {
-    if (file.extension() != ".waits") continue;
-    listing_ = fence.list_files();
-    std::filesystem::remove(file);
-  }
+  namespace fs = std::filesystem;
+  std::vector<fs::path> waiting(fs::directory_iterator(start.settings.snapshots), {});
+  std::erase_if(waiting, [](const fs::path& file) { return file.extension() != ".waits"; });
+  const int ranks = start.settings.reference_ranks > 0 ? start.settings.reference_ranks : start.settings.ranks;
+  if (waiting.empty() || (std::ssize(waiting) < ranks &&
+                          fs::file_time_type::clock::now() - fs::last_write_time(waiting[0]) < kTimeForOtherRanks))
+    return;
+  listing_ = fence.list_files();
+  for (const fs::path& file : waiting) fs::remove(file);
 }
 
 void Snapshots::adopt(const ScriptStart& start, const TrialRun& run, const Fence& fence) {
   Snapshot& snapshot = kept_.emplace_front();
   snapshot.start = start;
   for (const RankNotes& notes : *run.notes) std::ranges::copy(notes.snapshots, std::back_inserter(snapshot.ranks));
-  if (!snapshot.ranks.empty() && snapshot.ranks.size() == run.notes->size() && fit_together(snapshot.ranks))
+  if (is_on_ && !snapshot.ranks.empty() && snapshot.ranks.size() == run.notes->size() && fit_together(snapshot.ranks))
     snapshot.files = fence.files_as(std::move(listing_));
-  if (!snapshot.files || !snapshot.files->set_aside()) kept_.pop_front();
+  if (!snapshot.files || !snapshot.files->set_aside()) return kept_.pop_front();
+  snapshot.first_updates = static_cast<int>(run.notes->front().updates.size());
 }
 
-void Snapshots::note_failure_of_start(const std::optional<Failure>& failure) {
-  if (failure) failures_.emplace(failure->kind, failure->where);
+void Snapshots::note_start(const TrialRun& run) {
+  if (!run.failure) return;
+  failures_.emplace(run.failure->kind, run.failure->where);
+  // It may be a launcher's or a parent's, which no fork has. Any repair would then seem to help.
+  if (std::ranges::none_of(run.ranks, [](const Observation& rank) { return rank.failure.has_value(); })) turn_off();
 }
 
 bool Snapshots::trusts(Snapshot& snapshot, const TrialRun& run) const {
-  if (run.failure) {
-    const bool has_come_further = run.failure->kind == Failure::Kind::exception && run.failure->step < snapshot.updates;
-    return (has_come_further && snapshot.updates > 0) || failures_.contains({run.failure->kind, run.failure->where});
+  if (const std::optional<Failure>& failure = run.failure) {
+    const bool has_come_further =
+        failure->kind == Failure::Kind::exception && failure->step >= 0 && failure->step < snapshot.updates;
+    return has_come_further || failures_.contains({failure->kind, failure->where});
   }
   if (run.notes->size() != snapshot.ranks.size()) return false;
-  snapshot.updates = std::max(snapshot.updates, static_cast<int>(run.notes->front().updates.size()));
-  return true;
+  const auto updates = static_cast<int>(run.notes->front().updates.size());
+  snapshot.updates = std::max(snapshot.updates, updates);
+  // A loop that reads from a pipe ends at once there.
+  return !run.notes->front().ended_by_itself() || updates >= snapshot.first_updates;
 }
 
 }  // namespace dpcheck

@@ -29,8 +29,9 @@ class Snapshots {
     ScriptStart start;
     std::vector<SnapshotNote> ranks;
     std::unique_ptr<FenceFiles> files;
-    bool is_whole = true;  // no fork has removed a file of the set-up's
-    int updates = 0;       // the most that its forks have made
+    bool is_whole = true;   // it has all the files of its set-up
+    int first_updates = 0;  // that its original went on to make
+    int updates = 0;        // the most that its forks have made
 
     ~Snapshot();
   };
@@ -43,7 +44,7 @@ class Snapshots {
   // When it has ended. It takes the fence's files.
   void adopt(const ScriptStart& start, const TrialRun& run, const Fence& fence);
 
-  void note_failure_of_start(const std::optional<Failure>& failure);
+  void note_start(const TrialRun& run);
   // Whether this outcome of its fork needs no control.
   bool trusts(Snapshot& snapshot, const TrialRun& run) const;
 

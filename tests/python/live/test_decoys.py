@@ -153,3 +153,10 @@ def test_a_long_epoch_is_shortened_and_a_rare_branch_is_listed(execute):
     assert len(done.said("validation")) == 2, done
     assert [done.blamed(line)[1].strip() for line in result["not_reached"]] == ['print("another thousand")']
     assert any("gradients" in text and "one GPU" in text for text in result["checked"]), done
+
+
+@pytest.mark.corpus
+def test_a_factor_is_confirmed_where_each_epoch_has_a_new_optimiser(execute):
+    text = (DECOYS.parent / "corpus/loop/digit_sorter.py").read_text()
+    files = {"faulty.py": text.replace("loss.backward()", "(loss / dist.get_world_size()).backward()")}
+    assert execute("--nproc", 2, "faulty.py", files=files).assert_found("loss-weighting")["confirmed"]

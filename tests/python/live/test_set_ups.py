@@ -3,7 +3,7 @@
 import pytest
 
 SCRIPT = """
-import os, queue, threading, time, torch, torch.distributed as dist
+import json, logging.handlers, os, queue, time, torch, torch.distributed as dist
 from concurrent.futures import ThreadPoolExecutor
 from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler
@@ -35,14 +35,18 @@ print(f"validation {{total.item():.5f}}")
 # What a fork does not have by itself: how it is made, and how each step uses it.
 LEFTOVERS = {
     "a log's thread": (
-        "lines = queue.Queue(1)\ndef write():\n    while True:\n        lines.get()\n"
-        "threading.Thread(target=write, daemon=True).start()",
-        "lines.put(step)",
+        "lines = queue.Queue(1)\nlogging.handlers.QueueListener(lines).start()",
+        "lines.put(logging.makeLogRecord({}))",
     ),
     "an open file": (
-        "with open(f'{rank}.txt', 'w') as file:\n    file.write('0123456789' * 2)\ndigits = open(f'{rank}.txt', 'rb', 0)",
+        "open(f'{rank}.txt', 'w').write('0123456789' * 2)\ndigits = open(f'{rank}.txt', 'rb', 0)",
         "assert int(digits.read(1)) == step % 10",
     ),
+    "a rewritten file": (
+        "json.dump(0, open(f'{rank}.json', 'w'))",
+        "assert json.load(open(f'{rank}.json')) == step; json.dump(step + 1, open(f'{rank}.json', 'w'))",
+    ),
+    "shared memory": ("count = torch.zeros(()).share_memory_()", "assert count == step; count += 1"),
     "new folders": ("os.mkdir(f'run-{rank}')", "os.mkdir(f'run-{rank}/{step}')"),
     "a later group": ("", "step == 1 and dist.all_reduce(torch.ones(1), group=dist.new_group(backend='gloo'))"),
     "a pool of threads": ("pool = ThreadPoolExecutor(1)\npool.submit(int).result()", "pool.submit(int).result()"),

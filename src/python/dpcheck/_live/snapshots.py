@@ -24,10 +24,20 @@ from .run import Run
 _POLL = 0.1
 
 
+def _mappings() -> set[tuple[str, str]]:
+    """The rights and the file of each."""
+    lines = (os.fsdecode(line).split(maxsplit=5) for line in Path("/proc/self/maps").read_bytes().splitlines())
+    return {(fields[1], fields[-1]) for fields in lines}
+
+
+def _shares_memory() -> bool:
+    """What one fork wrote there, the next would find. The ranks' board is made anew, and locks are free."""
+    return any(rights == "rw-s" and not path.endswith(".board") and "/sem." not in path for rights, path in _mappings())
+
+
 def _end_openmp_threads() -> None:
     """A fork would wait for them for ever. The next parallel region starts new ones."""
-    maps = Path("/proc/self/maps").read_bytes().splitlines()
-    for path in {os.fsdecode(line.split(maxsplit=5)[-1]) for line in maps if b"/libgomp" in line}:
+    for path in {path for _, path in _mappings() if "/libgomp" in path}:
         with contextlib.suppress(AttributeError, OSError):  # another library's old copy
             ctypes.CDLL(path).omp_pause_resource_all(1)
 
@@ -67,46 +77,54 @@ def _serve(listener: socket.socket, address: Path) -> str:
     os._exit(0)
 
 
-def take(run: Run) -> None:
-    """Returns in this process, and once more in each fork of its snapshot."""
-    settings_read, repairs_read = sorted(run.settings_read), [one.name.lower() for one in run.trial.repairs.asked]
-    is_alone = threading.current_thread() is threading.main_thread() and not multiprocessing.active_children()
-    has_met = dist.is_initialized() or run.settings.ranks == 1 or run.settings.reference_ranks == 1
-    if not run.settings.snapshots or not is_alone or not has_met:
-        return
-    if (groups := connections.describe()) is None or (services := threads.idle_services()) is None:
-        return
-    files = _open_files()
-    offsets, notes, draws = _offsets(files), run.journal.read(), random.getstate()
-    address = Path(run.settings.snapshots, str(os.getpid()))
+def _leave_snapshot(address: Path, files: dict[int, int]) -> str | None:
+    """Returns nothing in this process, and the folder of its run in each fork of the snapshot."""
     with socket.create_server(str(address), family=socket.AF_UNIX) as listener:
         (waits := address.with_suffix(".waits")).touch()
         while waits.exists():  # until the supervisor has listed the files that the set-up has written
             time.sleep(0.002)
         _end_openmp_threads()
         if os.fork() != 0:
-            size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
-            return run.note(
-                schema.SnapshotNote(
-                    address=str(address),
-                    settings_read=settings_read,
-                    repairs_read=repairs_read,
-                    groups=groups,
-                    bytes=size,
-                )
-            )
+            return None
         try:
             os.setsid()
             on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             _hang_up(files)
             folder = _serve(listener, address)
+            signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)
         except BaseException:
             os._exit(1)  # the script must not go on here. Its trials then start it again.
-    signal.signal(signal.SIGCHLD, on_child)
+        return folder
+
+
+def take(run: Run) -> None:
+    """Returns in this process, and once more in each fork of its snapshot."""
+    settings_read, repairs_read = sorted(run.settings_read), [one.name.lower() for one in run.trial.repairs.asked]
+    is_alone = threading.current_thread() is threading.main_thread() and not multiprocessing.active_children()
+    has_met = dist.is_initialized() or run.settings.ranks == 1 or run.settings.reference_ranks == 1
+    if not run.settings.snapshots or not is_alone or not has_met or _shares_memory():
+        return
+    if (groups := connections.describe()) is None or (writers := threads.idle_writers()) is None:
+        return
+    files, notes, draws = _open_files(), run.journal.read(), random.getstate()
+    address = Path(run.settings.snapshots, str(os.getpid()))
+    try:
+        offsets = _offsets(files)
+        folder = _leave_snapshot(address, files)
+    except OSError:
+        return  # as when memory is short. That is no error of the script's, and it can be started again.
+    if folder is None:
+        size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+        run.note(
+            schema.SnapshotNote(
+                address=str(address), settings_read=settings_read, repairs_read=repairs_read, groups=groups, bytes=size
+            )
+        )
+        return
     random.setstate(draws)  # Python seeds it anew in a fork
     for descriptor, offset in offsets.items():
         os.lseek(descriptor, offset, os.SEEK_SET)
-    threads.restart(services)
+    threads.restart(writers)
     run.resume(folder, notes)
     with run.journal.waiting():
         connections.renew(run, folder)

@@ -1,38 +1,45 @@
-"""A fork has no other threads. Those that only wait for work, as a log's writer does, can be started again."""
+"""A fork has no other threads. A few that libraries keep can be left out, or started again."""
 
 from __future__ import annotations
 
-import queue
 import sys
 import threading
 import time
+import traceback
 from types import FrameType
 from typing import Any
 
-Services = dict[threading.Thread, Any]  # each with the condition that it waits for
+Writers = dict[threading.Thread, Any]  # each with the condition that it waits for
 
-_WAITS_FOR_WORK = (queue.Queue.get.__code__, threading.Event.wait.__code__)
+# By the module in which they loop.
+_MONITORS = ("tqdm._monitor", ".launchers.subprocess_script")  # the second is Lightning's
+_WRITERS = ("event_file_writer", "logging.handlers")  # TensorBoard's and Python's, which keep nothing between items
 _TRIES = 20
 
 
+def _runs_in(frame: FrameType, modules: tuple[str, ...]) -> bool:
+    return any(one.f_globals.get("__name__", "").endswith(modules) for one, _ in traceback.walk_stack(frame))
+
+
 def _awaited(frame: FrameType) -> Any:
-    is_idle = frame.f_code is threading.Condition.wait.__code__ and frame.f_back is not None
-    return frame.f_locals["self"] if is_idle and frame.f_back and frame.f_back.f_code in _WAITS_FOR_WORK else None
+    is_idle = frame.f_code is threading.Condition.wait.__code__ and _runs_in(frame, _WRITERS)
+    return frame.f_locals["self"] if is_idle else None
 
 
-def idle_services() -> Services | None:
-    """All other threads, or nothing if one of them is in the middle of something."""
+def idle_writers() -> Writers | None:
+    """Nothing if another thread is needed, or stays in the middle of something."""
     for _ in range(_TRIES):
-        frames = sys._current_frames()
+        frames = {ident: one for ident, one in sys._current_frames().items() if not _runs_in(one, _MONITORS)}
         del frames[threading.get_ident()]
-        services = {one: _awaited(frames[one.ident]) for one in threading.enumerate() if one.ident in frames}
-        if len(services) == len(frames) and None not in services.values():
-            return services
+        writers = {one: _awaited(frames[one.ident]) for one in threading.enumerate() if one.ident in frames}
+        if len(writers) == len(frames) and None not in writers.values():
+            return writers
         time.sleep(0.005)
     return None
 
 
-def restart(services: Services) -> None:
-    for thread, condition in services.items():
+def restart(writers: Writers) -> None:
+    for condition in writers.values():
         condition._at_fork_reinit()  # or the dead thread would be the one to be woken
+    for thread in writers:
         threading.Thread(target=thread.run, name=thread.name, daemon=True).start()

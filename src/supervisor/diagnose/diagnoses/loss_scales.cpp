@@ -10,30 +10,45 @@
 namespace dpcheck {
 namespace {
 
-using Scales = std::map<std::pair<Location, std::string>, double>;  // by line and operator, when it first runs
+constexpr size_t kManyTaps = 10'000;  // the engine may have stopped noting them
 
-Scales scales_in(const FailedTrial& given, Trial trial) {
+using Scales = std::vector<std::pair<Location, double>>;
+
+// Each multiplication or division of a scalar that has a gradient. Nothing if they are not all known.
+std::optional<Scales> scales_in(const FailedTrial& given, Trial trial) {
   trial.batches.resize(given.step() + 1);
   trial.probes = {Probe::taps};
+  const TrialRun run = given.runner().run(trial);
   Scales scales;
-  for (const Observation& rank : given.runner().run(trial).ranks) {
+  for (const Observation& rank : run.ranks) {
+    if (rank.taps.size() >= kManyTaps) return std::nullopt;
     for (const Tap& tap : rank.taps) {
-      if ((tap.signature.starts_with("mul") || tap.signature.starts_with("div")) && !tap.arguments.empty() &&
-          tap.arguments[0].is_activation && tap.arguments[0].squares > 0 && tap.results[0].shape.empty())
-        scales.try_emplace({tap.where, tap.signature}, std::sqrt(tap.results[0].squares / tap.arguments[0].squares));
+      const auto loss = std::ranges::find_if(tap.arguments, &Moments::is_activation);
+      if ((tap.signature.starts_with("mul") || tap.signature.starts_with("div")) && loss != tap.arguments.end() &&
+          loss->squares > 0 && tap.results[0].shape.empty())
+        scales.emplace_back(tap.where, std::sqrt(tap.results[0].squares / loss->squares));
     }
   }
-  return scales;
+  return run.failure || run.ranks.empty() ? std::nullopt : std::optional(scales);
+}
+
+// Ranks and micro-batches run a line different numbers of times, so each of its factors counts once.
+std::map<Location, double> factors_of_lines(const std::optional<Scales>& scales) {
+  std::map<Location, double> factors;
+  std::set<std::pair<Location, float>> seen;
+  for (const auto& [line, scale] : scales.value_or(Scales())) {
+    if (seen.emplace(line, static_cast<float>(scale)).second) factors.try_emplace(line, 1).first->second *= scale;
+  }
+  return factors;
 }
 
 }  // namespace
 
 std::optional<Location> line_that_scales(const FailedTrial& given, double factor) {
-  std::map<Location, double> ratios;
-  for (const auto& [place, scale] : scales_in(given, given.trial))
-    ratios.try_emplace(place.first, 1).first->second *= scale;
-  for (const auto& [place, scale] : scales_in(given, given.judge.reference_for(given.trial, Against::whole))) {
-    if (ratios.contains(place.first)) ratios[place.first] /= scale;
+  std::map<Location, double> ratios = factors_of_lines(scales_in(given, given.trial));
+  for (const auto& [line, alone] :
+       factors_of_lines(scales_in(given, given.judge.reference_for(given.trial, Against::whole)))) {
+    if (ratios.contains(line)) ratios[line] /= alone;
   }
   const auto found = std::ranges::find_if(
       ratios, [&](const auto& line) { return line.first.known() && std::abs(line.second / factor - 1) < 1e-4; });
@@ -47,11 +62,8 @@ bool divides_by_batch_size(const FailedTrial& given) {
   const auto rows = static_cast<double>(batch != seen.batches.end() ? std::ssize(batch->digests)
                                         : seen.rows.empty()         ? 0
                                                                     : seen.rows[0].shape.at(0));
-  if (rows == 0) return true;
-  return std::ranges::any_of(scales_in(given, given.trial), [&](const auto& scale) {
-    const double times = 1 / scale.second / rows;
-    return times > 0.99 && (!seen.cuts.empty() || std::abs(times / std::round(times) - 1) < 0.01);
-  });
+  const std::optional<Scales> scales = rows == 0 ? std::nullopt : scales_in(given, given.trial);
+  return !scales || std::ranges::any_of(*scales, [&](const auto& scale) { return scale.second * rows < 1.01; });
 }
 
 }  // namespace dpcheck

@@ -29,7 +29,7 @@ Diagnosis unexplained(const FailedTrial& given);
 // The line at which a script's loss gets this factor, which it does not get on one GPU.
 std::optional<Location> line_that_scales(const FailedTrial& given, double factor);
 
-// Whether some line divides it by a rank's number of rows, or a multiple of that.
+// Whether some line divides it by a rank's number of rows or more, as its batch size would.
 bool divides_by_batch_size(const FailedTrial& given);
 
 }  // namespace dpcheck
