@@ -29,8 +29,8 @@ def _awaited(frame: FrameType) -> Any:
 def idle_writers() -> Writers | None:
     """Nothing if another thread is needed, or stays in the middle of something."""
     for _ in range(_TRIES):
-        frames = {ident: one for ident, one in sys._current_frames().items() if not _runs_in(one, _MONITORS)}
-        del frames[threading.get_ident()]
+        others = (one for one in sys._current_frames().items() if one[0] != threading.get_ident())
+        frames = {ident: frame for ident, frame in others if not _runs_in(frame, _MONITORS)}
         writers = {one: _awaited(frames[one.ident]) for one in threading.enumerate() if one.ident in frames}
         if len(writers) == len(frames) and None not in writers.values():
             return writers
