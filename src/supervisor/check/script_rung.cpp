@@ -145,14 +145,20 @@ Outcome ScriptRung::assess(Trial& matched) {
   return other;
 }
 
-// The control: a difference counts only if two runs on several GPUs have none between them.
+// The control: a difference counts only if two runs of one side have none between them.
 bool ScriptRung::repeats(const Trial& matched, const Outcome& outcome) {
   if (outcome.differences.empty() || outcome.raises() || outcome.desync) return true;
-  Trial again = with_steps(matched, outcome.step() + 1);
-  again.reseed = 1;
-  again.probes.insert(Probe::provenance);  // the experiments will want that of a set-up
-  const TrialRun repeat = runner_.run(again);
-  if (repeat.failure || check_.judge.between_repeats(outcome.run, repeat, matched).empty()) return true;
+  const auto is_repeated = [&](const Trial& trial, const TrialRun& first) {
+    Trial again = with_steps(trial, outcome.step() + 1);
+    again.reseed = 1;
+    again.probes.insert(Probe::provenance);  // the experiments will want that of a set-up
+    const TrialRun repeat = runner_.run(again);
+    return repeat.failure || check_.judge.between_repeats(first, repeat, matched).empty();
+  };
+  if (is_repeated(matched, outcome.run)) return true;
+  // Replicas may race for what they share, and then that is the fault.
+  const Trial reference = check_.judge.reference_for(matched, Against::whole);
+  if (matched.has_replicas() && is_repeated(reference, check_.judge.run_kept(reference))) return true;
   skip(
       "two runs of the script differ by themselves, with the same rows, weights and draws, as when a loss reads the "
       "clock");
@@ -221,9 +227,9 @@ void ScriptRung::compare() {
 void ScriptRung::compare_without_reference(const Trial& trial) {
   const std::string& why = references_.why_none();
   skip((why.empty() ? "nothing shows which rows each rank's loss takes" : why) +
-       (runner_.has_ranks()
-            ? "\nIf the script takes its GPU count from its arguments, give those for one GPU with --one-gpu-with"
-            : ""));
+       (runner_.has_ranks() ? "\nIf the script takes its GPU count or its batch size from its arguments, give one "
+                              "GPU's with --one-gpu-with"
+                            : ""));
   if (!runner_.has_ranks() || loop_.sharding) return;
   const Outcome alone = check_.judge.assess(trial, Against::nothing);
   if (alone.agrees()) return;

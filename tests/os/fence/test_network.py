@@ -191,7 +191,8 @@ def test_a_script_signals_only_its_own_processes(project):
 
 def test_the_fence_works_in_gvisor(project):
     sandbox = ["runsc", "--network=none", "--ignore-cgroups", "do", "--force-overlay=false", "--cwd", project.root]
-    project.launcher = [*sandbox, "env", "-C", project.folder]
+    # runsc itself cannot start with so long a TMPDIR.
+    project.launcher = ["env", "-u", "TMPDIR", *sandbox, "env", "-C", project.folder, f"TMPDIR={project.env['TMPDIR']}"]
     if not shutil.which("runsc") or subprocess.run([*sandbox, "true"], capture_output=True).returncode != 0:
         pytest.skip("needs runsc")
     project.add({"a": "mine"})

@@ -139,7 +139,8 @@ def patch_script(command, tmp_path_factory, name):
         pytest.param(
             "saved_history.py", "changes one GPU's results: the original saves gains.pt", marks=pytest.mark.corpus
         ),
-        pytest.param("split_in_loop.py", "changes a data set of rank 1", marks=pytest.mark.corpus),
+        pytest.param("split_in_loop.py", "loses the check `coverage`", marks=pytest.mark.corpus),
+        pytest.param("split_for_probing.py", "changes a data set of rank 1", marks=pytest.mark.corpus),
     ],
 )
 def test_an_edit_that_passes_and_does_harm_is_not_offered(command, tmp_path_factory, name, harm):
