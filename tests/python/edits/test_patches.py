@@ -160,7 +160,18 @@ def test_the_harmless_edit_is_offered(command, tmp_path_factory, tmp_path, name,
     assert (again.status, any(line.startswith(result) for line in again.stdout.splitlines())) == (0, True), again
 
 
-WITHOUT_PATCH = []
+WITHOUT_PATCH = [
+    "annealed_attention_gru.py",
+    "basket_recommender.py",
+    "churn_mlp.py",
+    "genre_finetune_gru.py",
+    "han_sentence_order.py",
+    "keyword_crnn.py",
+    "language_id_gru.py",
+    "mention_typer.py",
+    "protein_family_lstm.py",
+    "stance_gru.py",
+]
 
 
 @pytest.mark.corpus
