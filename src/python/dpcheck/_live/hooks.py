@@ -39,6 +39,7 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     calls.before_call += [loaders.before_call, lambda trains: None if trains else output.note_evaluation()]
     loaders.after_evaluation.append(output.note_evaluation)
     updates.after_step.append(draws.end_step)
+    run.at_finish.append(draws.end_step)
     run.after_set_up.append(lambda: snapshots.take(run))
     counts.install(run)
     schedules.install(run)

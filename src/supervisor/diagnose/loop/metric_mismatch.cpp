@@ -120,6 +120,9 @@ class MetricCheck {
       return loop_.skipped(CheckId::metrics,
                            "the evaluation's results, of which no figure is printed, written or given to a scheduler");
     Figures wrong = unlike(wanted);
+    if (!wrong.empty() && draws_its_rows())
+      return loop_.skipped(CheckId::metrics,
+                           "what the script reports of its evaluation, since that draws its rows at random");
     if (!wrong.empty() && !keep_evaluated(wrong, wanted, own)) return;
     if (wrong.empty())
       return loop_.held(CheckId::metrics, "the figures that follow the first evaluation, against one GPU");
@@ -185,6 +188,15 @@ class MetricCheck {
       });
     }
     return true;
+  }
+
+  // Without a loader, and with more draws than a step of training has. One GPU then takes another sample.
+  bool draws_its_rows() const {
+    const RankNotes& seen = loop_.ranks()[0];
+    std::vector<int64_t> counts(seen.updates.size() + 1);
+    for (const DrawNote& draw : seen.draws) counts.at(std::max(draw.step, 0)) += draw.count;
+    const int64_t usual = step_ < std::ssize(seen.updates) ? *std::min_element(counts.begin(), counts.end() - 1) : 0;
+    return std::ranges::count(seen.evaluating, step_, &Note::step) == 0 && counts.at(step_) > usual;
   }
 
   // That rank's order for the pass that the first rank evaluates; null if there is none.
