@@ -15,6 +15,7 @@ import threading
 import time
 from pathlib import Path
 
+import torch
 import torch.distributed as dist
 
 from .. import _schema as schema
@@ -124,6 +125,7 @@ def take(run: Run) -> None:
     random.setstate(draws)  # Python seeds it anew in a fork
     for descriptor, offset in offsets.items():
         os.lseek(descriptor, offset, os.SEEK_SET)
+    torch.set_num_threads(torch.get_num_threads())  # makes its pool anew, which autograd's threads would race to do
     threads.restart(writers)
     run.resume(folder, notes)
     with run.journal.waiting():
