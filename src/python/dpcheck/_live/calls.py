@@ -238,8 +238,11 @@ class Calls:
         run = self._run
         if (root := self._roots.get(module)) is None:
             self._adopt(module)
+            # A part of a model that is being trained has its weights already. The first run may have met it earlier.
+            known = {id(one) for _, one in self.named_parameters()} if run.compares and run.step > 0 else set()
             root = self._roots[module] = _Root(self._weights.key_for(_state_of(module)), here())
-            self._weights.match(root.key, _state_of(module))
+            if not all(id(one) in known for one in module.parameters()):
+                self._weights.match(root.key, _state_of(module))
             gpus = sorted({one.device.index for one in module.parameters() if one.is_cuda})
             run.note(schema.RootNote(gpus=gpus, site=root.site))
             root.restore = self._model.save_state() if run.has(Repair.HOLD_STATE) else None
