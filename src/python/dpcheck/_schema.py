@@ -230,7 +230,7 @@ class BackwardNote(Note):
 
 
 class ClipNote(Note):
-    """Clipping has changed the gradients."""
+    """It counts even if it changes nothing, since the reference's gradients may be larger."""
 
 
 class ScheduleNote(Note):

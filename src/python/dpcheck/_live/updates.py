@@ -142,14 +142,11 @@ class Updates:
         run = self._run
         if not run.active or (not run.has(Repair.NO_CLIPPING) and not run.watches):
             return original(parameters, *args, **kwargs)
-        limit: Any = args[0] if args else kwargs.get("max_norm", kwargs.get("clip_value"))
         if run.compares:
             unlimited = {name: one for name, one in kwargs.items() if name not in ("max_norm", "clip_value")}
             return original(parameters, 1e30, *args[1:], **unlimited)
-        norm = original(parameters, *args, **kwargs)
-        if norm is None or not is_plain(norm) or float(norm) > limit:
-            run.note(schema.ClipNote(site=here()))
-        return norm
+        run.note(schema.ClipNote(site=here()))
+        return original(parameters, *args, **kwargs)
 
     def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._stepping.append(optimizer)
