@@ -28,3 +28,10 @@ def test_with_a_fault_it_is_found(execute, seed):
     fault = random.Random(seed).choice(script.faults)
     done = check(execute, script, script.with_fault(fault))
     assert done.status == 1, (script.features, fault, done)
+
+
+@pytest.mark.corpus
+def test_shards_with_rates_of_their_own_are_found(execute):
+    script = generate(100)
+    assert script.features["wrapper"] == "fsdp"
+    check(execute, script, script.with_fault("own rate")).assert_found("ranks-out-of-sync")

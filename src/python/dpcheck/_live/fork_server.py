@@ -14,6 +14,7 @@ import select
 import signal
 import socket
 import sys
+import time
 import types
 from collections.abc import Callable
 
@@ -43,6 +44,7 @@ def report_end(client: socket.socket, worker: int, group: int, folder: str) -> N
         if select.select([client], [], [], _POLL)[0] or not os.path.isdir(os.path.join(folder, "states")):
             with contextlib.suppress(ProcessLookupError):  # it has not made its group yet
                 os.killpg(group, signal.SIGKILL)
+            time.sleep(_POLL)  # or the fence's tracer would be too busy with this loop to let the worker go
     code = os.waitstatus_to_exitcode(ended[1])
     with contextlib.suppress(OSError):
         client.sendall(bytes([code if code >= 0 else 128 - code]))
