@@ -1,6 +1,7 @@
-"""Every name of torch's that dpcheck hooks, and every private one that it reads. A test looks each of them up.
+"""Functions of torch that dpcheck hooks, and every private name that it reads. A test looks each of them up.
 
-Virtual GPUs have a table of their own, in virtual_gpu/_patches.py.
+The hooks on loaders, schedulers, draws and the making of modules stand where they are used. Virtual GPUs have a table
+of their own, in virtual_gpu/_patches.py.
 """
 
 from __future__ import annotations

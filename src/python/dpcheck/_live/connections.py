@@ -16,14 +16,19 @@ def _backends(group: Any) -> list[Any]:
     return list({id(one): one for one in found}.values())
 
 
+def _name(group: Any) -> str:
+    return f"{group.group_name} {dist.get_process_group_ranks(group)}"
+
+
 def describe() -> list[tuple[str, int]] | None:
     """How far each group has come, and its size. Nothing if one cannot be connected again."""
     described = []
     for group in dist.distributed_c10d._world.pg_map:
-        if not all(isinstance(one, dist.ProcessGroupGloo) for one in _backends(group)):
+        backends = _backends(group)
+        if not all(isinstance(one, dist.ProcessGroupGloo) for one in backends):
             return None
-        counts = [one._get_sequence_number_for_group() for one in _backends(group)]
-        described.append((f"{group.group_name} {dist.get_process_group_ranks(group)} {counts}", group.size()))
+        counts = [one._get_sequence_number_for_group() for one in backends]
+        described.append((f"{_name(group)} {counts}", group.size()))
     return described
 
 
@@ -31,8 +36,7 @@ def renew(run: Run, folder: str) -> None:
     c10d: Any = dist
     groups = c10d.distributed_c10d._world.pg_map
     for group, (kind, old_store) in list(groups.items()):
-        name = f"{group.group_name} {dist.get_process_group_ranks(group)}"
-        store = c10d.PrefixStore(name, c10d.FileStore(os.path.join(folder, "store")))
+        store = c10d.PrefixStore(_name(group), c10d.FileStore(os.path.join(folder, "store")))
         pairs = []
         for place, old in enumerate(_backends(group)):
             own = c10d.PrefixStore(str(place), store)

@@ -52,8 +52,10 @@ class Updates:
         Hook.BACKWARD.wrap(self._backward)
         register_optimizer_step_pre_hook(self._before_step)
         register_optimizer_step_post_hook(self._after_step)
-        for hook in (Hook.CLIP_NORM, Hook.CLIP_VALUE, Hook.CLIP_WITH_NORM, Hook.FSDP_CLIP):
-            hook.wrap(self._clip, everywhere=hook in (Hook.CLIP_NORM, Hook.CLIP_VALUE))
+        Hook.CLIP_NORM.wrap(self._clip, everywhere=True)
+        Hook.CLIP_VALUE.wrap(self._clip, everywhere=True)
+        Hook.CLIP_WITH_NORM.wrap(self._clip)
+        Hook.FSDP_CLIP.wrap(self._clip)
 
     @property
     def has_optimizer(self) -> bool:
