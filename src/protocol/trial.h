@@ -44,6 +44,17 @@ enum class Probe {
   printed,      // what a script writes is noted, and no tensor is recorded
   layout,       // a script on one rank finds the other ranks' pieces in its model, and stops
   taps,         // the forward pass of the last step, operator by operator
+  rows,         // a script reads an epoch of its training data without the model, and stops
+  state,        // a script notes all that a restart should keep
+};
+
+// How far a script goes: see Note [Skipping ahead]. The numbers count updates, and 0 leaves them to the budget.
+struct Course {
+  bool skips_ahead = true;
+  int whole_epochs_until = 0;  // later epochs end early
+  int last_update = 0;
+
+  bool operator==(const Course&) const = default;
 };
 
 // How a script gets its data. Its reference has the same.
@@ -52,9 +63,8 @@ struct Feed {
   int reference_ranks = 1;
   bool deals_variables = false;  // also what the loop holds when it calls the model
   bool own_evaluation = false;   // a reference evaluates on its own loader
-  bool full_passes = false;      // no pass over the data is shortened
   bool full_batches = false;     // no batch is cut down
-  int whole_passes = 0;          // if not 0, each pass after that many has one batch
+  Course course;
 
   bool operator==(const Feed&) const = default;
 };

@@ -84,7 +84,9 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Probe, {{kUnknown<Probe>, nullptr},
                                      {Probe::watch, "watch"},
                                      {Probe::printed, "printed"},
                                      {Probe::layout, "layout"},
-                                     {Probe::taps, "taps"}})
+                                     {Probe::taps, "taps"},
+                                     {Probe::rows, "rows"},
+                                     {Probe::state, "state"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Failure::Kind, {{kUnknown<Failure::Kind>, nullptr},
                                              {Failure::Kind::exception, "exception"},
                                              {Failure::Kind::out_of_memory, "out_of_memory"},
@@ -158,8 +160,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Examine::Part, {{kUnknown<Examine::Part>, nullptr},
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Location, file, line, function, module)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Repair, name, changes_reference, subject, where, numbers)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Feed, deal, reference_ranks, deals_variables, own_evaluation, full_passes,
-                                   full_batches, whole_passes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Course, skips_ahead, whole_epochs_until, last_update)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Feed, deal, reference_ranks, deals_variables, own_evaluation, full_batches, course)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numbering, kind, guide, dims)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, how, axis, table, rebase, target, hidden)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Join, how, axis, weights, guide, gatherable)

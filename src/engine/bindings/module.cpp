@@ -35,6 +35,8 @@ py::dict settings_of(const Session& session) {
   const Trial& trial = session.trial();
   std::vector<int> devices;
   for (const c10::Device device : session.devices()) devices.push_back(device.index());
+  std::vector<int> batches;
+  for (const BatchRecipe& batch : trial.batches) batches.push_back(batch.index);
   py::dict repairs;
   for (const Repair& repair : trial.repairs)
     repairs[repair.name.c_str()] =
@@ -43,8 +45,8 @@ py::dict settings_of(const Session& session) {
                   "wrapped"_a = trial.wrapping == Wrapping::wrapper,
                   "float64"_a = trial.precision == Precision::float64, "provenance"_a = trial.has(Probe::provenance),
                   "repairs"_a = repairs, "watch"_a = trial.has(Probe::watch), "printed"_a = trial.has(Probe::printed),
-                  "steps"_a = trial.batches.size(), "sharded"_a = trial.traits().shards_weights,
-                  "finds_layout"_a = trial.has(Probe::layout));
+                  "scans"_a = trial.has(Probe::rows), "notes_state"_a = trial.has(Probe::state), "batches"_a = batches,
+                  "sharded"_a = trial.traits().shards_weights, "finds_layout"_a = trial.has(Probe::layout));
 }
 
 void note(Session& session, const std::string& kind, const std::string& subject, py::handle place) {

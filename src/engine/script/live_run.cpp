@@ -143,17 +143,31 @@ void LiveRun::call_roll(OpCall& call) {
   if (!made.in_backward && trial_.repairs.contains({repair::kSkipCollective, "", made.where}))
     return return_untouched(call);
   const GroupPtr group = group_of(call);
-  observer_.before_collective(made, group->getSize(),
-                              !made.in_backward && std::ranges::any_of(call.tensors(), [](const at::Tensor& one) {
-                                return one.is_floating_point() && one.numel() > 1;
-                              }));
-  answer_ = board_->announce(group->getGroupName(), group->getSize(), made.operation + made.arguments);
-  if (answer_ != Answer::agreed) {
-    seen_.unmet = made;
-    observer_.stop();
-  }
+  announce(made, group, !made.in_backward && std::ranges::any_of(call.tensors(), [](const at::Tensor& one) {
+             return one.is_floating_point() && one.numel() > 1;
+           }));
   call.proceed();
   observer_.after_collective(made, group->getSize() == placement_.world);
+}
+
+void LiveRun::announce(const CollectiveCall& made, const GroupPtr& group, bool of_activations) {
+  observer_.before_collective(made, group->getSize(), of_activations);
+  answer_ = board_ ? board_->announce(group->getGroupName(), group->getSize(), made.operation + made.arguments)
+                   : Answer::agreed;
+  if (answer_ == Answer::agreed) return;
+  seen_.unmet = made;
+  observer_.stop();
+}
+
+void LiveRun::skip_reduction(const GroupPtr& group) {
+  const CollectiveCall made{"all_reduce", "the gradients", observer_.here()(), true};
+  announce(made, group, false);
+  observer_.after_collective(made, group->getSize() == placement_.world);
+}
+
+void LiveRun::skip_step() {
+  widths_.take_padded_widths();
+  traits_.draws.note_progress();
 }
 
 void LiveRun::begin_steps() {

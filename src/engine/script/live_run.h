@@ -47,6 +47,9 @@ class LiveRun {
   void fill_pieces(const Pieces& own, const std::vector<Pieces>& first_run, at::ScalarType computed_in) const;
   void note_input(const at::Tensor& input, bool of_layer);
   void end_step(const Update& update);
+  // A backward pass that is skipped must still pair with the other ranks'.
+  void skip_reduction(const GroupPtr& group);
+  void skip_step();
 
   // Writes the reply. With `stopped`, dpcheck has ended the script, and the other ranks need not wait for this one.
   void finish(std::optional<Failure> failure, bool stopped);
@@ -54,6 +57,7 @@ class LiveRun {
  private:
   std::vector<Interceptor> interceptors();
   void call_roll(OpCall& call);
+  void announce(const CollectiveCall& made, const GroupPtr& group, bool of_activations);
   void record_update(const Update& update);
   void close_step();
   int shard() const { return has_ranks_ && trial_.has_ranks() ? placement_.rank : EventLog::replica(); }

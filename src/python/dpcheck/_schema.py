@@ -61,7 +61,12 @@ class Repair(enum.Enum):
     LIVE_PARAMETERS = _Kind()  # an optimiser gets those that have gradients
     MATCH_KEYS = _Kind()  # a state dict loses or gains its `module.` prefix
     OWN_DEVICE = _Kind()  # each rank starts on its GPU, and loads onto it
-    DELAY_WRITE = _Kind()  # a rank waits before it writes at the line
+    DELAY_WRITE = _Kind()  # a rank waits before it changes a file at the line
+    DELAY_OTHERS = _Kind()  # every rank but the number waits after each collective
+    SAME_SEEDS = _Kind()  # the ranks start with one seed
+    FORCE_BRANCH = _Kind()  # rank 0 once gets the other answer of the condition with the number
+    RAISE_SHORTAGE = _Kind()  # rank 0 once runs out of memory inside the `try` at the line
+    LOAD_ON_ALL = _Kind()  # after a restart, every rank gets rank 0's state
 
     # For sharded scripts. The first four act on the operator `subject` at the line. Their numbers are an argument's
     # ordinal, and a group's size and stride.
@@ -116,9 +121,14 @@ class RunSettings:
     deal: Deal
     deals_variables: bool
     own_evaluation: bool
-    full_passes: bool
     cuts_batches: bool
-    whole_passes: int
+
+    # See Course in protocol/trial.h.
+    skips_ahead: bool
+    whole_epochs_until: int
+    last_update: int
+    skip_seconds: float
+    fills_evaluations: bool
 
     # See supervisor/workers/budget.h.
     many_weights: Long
@@ -130,7 +140,8 @@ class RunSettings:
 
 @dataclasses.dataclass(kw_only=True)
 class Note:
-    step: int = -1  # the number of updates before it, or -1 before the first step
+    step: int = -1  # the number of computed updates before it, or -1 before the first step
+    update: int = 0  # the number of all updates before it, those that were skipped too
     site: Site = None  # the user's line
 
 
@@ -152,6 +163,7 @@ class WrapperNote(Note):
     gpus: int
     axis: Long
     buffers: list[str]
+    frozen: list[str]
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -207,6 +219,51 @@ class UpdateNote(Note):
     pieces: list[Digest]  # in the order of the PiecesNote
     optimizers: int
     time: float  # by the monotonic clock
+    begins_round: bool
+    meetings: int  # collectives of all ranks before it
+    passes: int  # over any loader, that have begun
+    loss_scale: float
+
+
+@dataclasses.dataclass(kw_only=True)
+class PhaseNote(Note):
+    """A round of updates that differs from those before: in its lines, its trained parameters or its loss."""
+
+    first: int
+    count: int
+    has_new_line: bool
+
+
+@dataclasses.dataclass(kw_only=True)
+class CourseNote(Note):
+    """At the end: see Note [Skipping ahead]."""
+
+    first_skipped: int  # or -1
+    skipped: int
+    seconds: float  # since the first of them
+    whole_epochs_until: int
+    has_short_epochs: bool
+    is_out_of_time: bool
+    obstacle: str  # to skipping
+
+
+class EvaluationNote(Note):
+    """A call without gradients, from lines or on data that none has had before."""
+
+
+@dataclasses.dataclass(kw_only=True)
+class ConditionNote(Note):
+    """What a comparison or a predicate of the user's has been given, the first few times."""
+
+    number: int
+    values: list[Long]
+    is_floating: bool
+    times: int
+    copy: str = ""  # of its file, in which each condition can be watched and forced
+
+
+class HandlerNote(Note):
+    """A `try` in the loop that would catch a shortage of memory in the model."""
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -273,22 +330,45 @@ class EvaluatingNote(PassNote):
 
 @dataclasses.dataclass(kw_only=True)
 class OrderNote(PassNote):
-    """What the sampler gives for a pass, before that is shortened."""
+    """What the sampler gives for a pass."""
 
     length: Long  # in batches
     size: Long  # of the dataset
-    shortened: bool
+    rows: Long  # of the pass; an estimate, if only the first are listed
     indices: list[Long]
+
+
+@dataclasses.dataclass(kw_only=True)
+class ScanNote(PassNote):
+    """The rows of an epoch by their content, or the first of them."""
+
+    digests: list[Long]
+    rows: Long  # of the whole epoch, or -1 if it did not end
+    slack: Long  # what `drop_last` may leave out
+    sources: list[Long]  # their indices in the data set that a `Subset` cuts
+    source_digest: Long
+    cut: Site = None  # where that `Subset` is made
+
+
+@dataclasses.dataclass(kw_only=True)
+class FilledNote(PassNote):
+    """In a long evaluation, one row stands for all but the first and the last."""
+
+    rows: int  # at each end
 
 
 @dataclasses.dataclass(kw_only=True)
 class BatchNote(PassNote):
     backwards: int  # of the whole run, before it
     digests: list[Long]
+    draws: list[Long] = dataclasses.field(default_factory=list)  # the states of the generators that its worker has used
+    collate_draws: bool = False
 
 
+@dataclasses.dataclass(kw_only=True)
 class PassEndNote(BatchNote):
-    pass
+    batches: Long
+    is_short: bool  # dpcheck has ended it
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -303,6 +383,7 @@ class CutNote(Note):
 class IdentityNote(Note):
     dataset: int
     digest: Long
+    is_random: bool  # its rows depend on the generators
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -339,6 +420,7 @@ class CollectiveNote(Note):
 @dataclasses.dataclass(kw_only=True)
 class GpuNote(Note):
     index: int
+    pins: bool  # it is only the current one when memory is pinned
     visible: str
 
 
@@ -346,6 +428,7 @@ class GpuNote(Note):
 class AccessNote(Note):
     path: str
     writes: bool
+    is_of_name: bool  # it makes, moves or removes the path; without `writes`, it only needs it to be there
     meetings: int  # collectives of all ranks before it
     began: float  # before any delay
     time: float
@@ -364,6 +447,8 @@ class LoadNote(Note):
     reached: int
     reachable: int  # if the keys lost or gained `module.`
     has_prefix: bool
+    offered: int  # tensors in the file that was read last, which fit the module but for a prefix
+    arrived: int  # of those
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -373,6 +458,17 @@ class TextNote(Note):
     text: str = ""
     evaluates: bool = False
     is_users: bool = False  # and no library's
+    path: str = ""
+
+
+@dataclasses.dataclass(kw_only=True)
+class ResultNote(Note):
+    """A file that was written after an evaluation, as a table."""
+
+    path: str
+    rows: list[list[str]]
+    problem: str  # why it was not read
+    written_at: int  # the update
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -427,6 +523,7 @@ class UncopiedNote(TextNote):
 @dataclasses.dataclass(kw_only=True)
 class EndNote(Note):
     stopped: bool = False  # by dpcheck
+    gives_up: bool = False  # it exits with a status that makes a launcher end the job
     torch: str = ""
     hidden: list[str] = dataclasses.field(default_factory=list)  # libraries
     # The rest are of the exception that ends it. Times are by the monotonic clock.
@@ -453,6 +550,14 @@ class Notes:
     layouts: list[LayoutNote]
     own_saves: list[OwnSaveNote]
     updates: list[UpdateNote]
+    phases: list[PhaseNote]
+    courses: list[CourseNote]
+    evaluations: list[EvaluationNote]
+    conditions: list[ConditionNote]
+    handlers: list[HandlerNote]
+    scans: list[ScanNote]
+    filled: list[FilledNote]
+    results: list[ResultNote]
     steps: list[StepNote]
     frozen: list[FrozenNote]
     backwards: list[BackwardNote]

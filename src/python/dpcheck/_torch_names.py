@@ -41,13 +41,19 @@ class Hook(enum.Enum):
 
     TENSOR_BACKWARD = "torch:Tensor.backward"
     BACKWARD = "torch.autograd:backward"
+    GRAD = "torch.autograd:grad"
+    SCALER_BUILD = "torch.amp:GradScaler.__init__"
+    HOOK_STEP = "torch.optim:Optimizer.profile_hook_step"
     CLIP_NORM = "torch.nn.utils.clip_grad:clip_grad_norm_"
     CLIP_VALUE = "torch.nn.utils.clip_grad:clip_grad_value_"
     CLIP_WITH_NORM = "torch.nn.utils:clip_grads_with_norm_"
     OPTIMIZER_BUILD = "torch.optim:Optimizer.__init__"
     PLATEAU_STEP = "torch.optim.lr_scheduler:ReduceLROnPlateau.step"
     SAMPLER_BUILD = "torch.utils.data:DistributedSampler.__init__"
+    SUBSET_BUILD = "torch.utils.data:Subset.__init__"
+    PIN = "torch:Tensor.pin_memory"
     SAVE = "torch:save"
+    SAVE_SHARDS = "torch.distributed.checkpoint:save"
     LOAD = "torch:load"
 
     LAUNCH = "torch.distributed.launcher.api:launch_agent"
@@ -57,9 +63,11 @@ class Hook(enum.Enum):
     SEND = "torch.distributed:send"
     RECEIVE = "torch.distributed:recv"
     RECEIVE_OBJECTS = "torch.distributed:recv_object_list"
+    GROUP_SEND = "torch.distributed:ProcessGroup.send"
     GROUP_RECEIVE = "torch.distributed:ProcessGroup.recv"
     MONITORED_BARRIER = "torch.distributed:monitored_barrier"
     WAIT = "torch.distributed:Work.wait"
+    JOIN_BEGIN = "torch.distributed.algorithms.join:Join.__enter__"
     JOIN = "torch.distributed.algorithms.join:Join.__exit__"
 
     # For GPUs that share a card.

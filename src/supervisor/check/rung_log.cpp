@@ -8,6 +8,7 @@
 #include "supervisor/check/batch_cut.h"
 #include "supervisor/check/coverage.h"
 #include "supervisor/memory/measure.h"
+#include "supervisor/workers/interrupt.h"
 
 namespace dpcheck {
 
@@ -62,7 +63,13 @@ Investigation RungLog::examine(const Trial& trial, Against against, const Outcom
   };
   if (!outcome.agrees() && before_diagnosis) before_diagnosis(trial, outcome);
   if (!outcome.agrees()) check_.progress("finding the cause");
-  Investigation found = investigate({check_.judge, trial, against, outcome}, {check_.declared.accept, wants_shrunk});
+  Investigation found;
+  try {
+    found = investigate({check_.judge, trial, against, outcome}, {check_.declared.accept, wants_shrunk});
+  } catch (const Interrupted&) {
+    if (check_.judge.is_script()) check_.result.add(without_cause(trial, outcome));
+    throw;
+  }
 
   add(found, outcome, run);
   for (const Observation& rank : found.outcome.run.ranks) {

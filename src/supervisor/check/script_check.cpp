@@ -9,7 +9,7 @@
 #include "supervisor/check/coverage.h"
 #include "supervisor/check/script_calls.h"
 #include "supervisor/check/script_command.h"
-#include "supervisor/check/script_passes.h"
+#include "supervisor/check/script_course.h"
 #include "supervisor/check/script_patch.h"
 #include "supervisor/check/script_rung.h"
 #include "supervisor/diagnose/diagnoses/shared.h"
@@ -23,6 +23,7 @@ namespace dpcheck {
 namespace {
 
 constexpr int kUpdatesCompared = 8;
+constexpr double kSecondsToEnd = 2;
 
 std::string describe_meeting(const std::vector<MeetingNote>& meetings) {
   std::multiset<int> ranks;
@@ -45,25 +46,8 @@ std::string describe_no_model(const ScriptRun& first) {
   return first.meetings.empty() ? "the script stalled before any model ran" : describe_meeting(first.meetings);
 }
 
-// Lines that no rank has run.
-std::vector<Location> lines_not_reached(const std::vector<RankNotes>& ranks) {
-  const auto all = [&](std::vector<int> LinesNote::* list) {
-    std::set<Location> lines_of_kind;
-    for (const RankNotes& notes : ranks) {
-      for (const LinesNote& file : notes.lines) {
-        for (const int line : file.*list) lines_of_kind.insert({file.file, line});
-      }
-    }
-    return lines_of_kind;
-  };
-  std::vector<Location> lines;
-  std::ranges::set_difference(all(&LinesNote::statements), all(&LinesNote::ran), std::back_inserter(lines));
-  return lines;
-}
-
 void describe_loop(const Loop& loop) {
   const RankNotes& seen = loop.ranks()[0];
-  loop.result.not_reached = lines_not_reached(loop.ranks());
   if (!seen.finished.empty()) {
     loop.result.torch_version = seen.finished.front().torch;
     note_hidden(seen.finished.front().hidden, loop.result);
@@ -73,21 +57,6 @@ void describe_loop(const Loop& loop) {
   };
   if (loop.result.findings.empty() && !seen.updates.empty() && std::ranges::all_of(seen.updates, is_nan))
     loop.result.doubts.emplace_back("in the script's own precision, the loss of every update is NaN or infinite");
-  if (const std::optional<Failure> failure = loop.failure()) {
-    const bool is_unpaired = failure->kind == Failure::Kind::collective;
-    return loop.result.checks.failed(is_unpaired ? CheckId::collectives : CheckId::run, first_line(failure->message));
-  }
-  loop.held(CheckId::run,
-            fmt::format("that the script runs {}",
-                        seen.ended_by_itself() ? "to its end" : "for " + counted(std::ssize(seen.updates), "update")));
-  if (loop.world() > 1)
-    loop.held(CheckId::collectives,
-              fmt::format("that the ranks' {} pair up", counted(std::ssize(seen.collectives), "collective")));
-  if (seen.ended_by_itself()) return;
-  loop.not_checked(fmt::format("what follows update {}, where the script was stopped{}", seen.updates.size(),
-                               !seen.passes.empty() && seen.passes.size() < 2 && seen.pass_ends.empty()
-                                   ? " before the end of its first epoch"
-                                   : ""));
 }
 
 ScriptSettings settings_of(const ScriptCheck& check, const Options& options, const std::string& name) {
@@ -133,9 +102,12 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
                            ScriptRunner& runner, const ScriptRun& first, ScenarioResult& result) {
   const ScriptCall& call = check.call;
   progress("the loop");
-  undo_harmful_shortening(runner, result);
+  undo_harmful_skipping(runner, result);
   undo_harmful_cutting(runner, result);
-  hasten_to_the_end(runner, result);
+  const bool had_failed = first.run.failure.has_value();
+  const Reach reach = look_further(runner, check.budget);
+  if (!had_failed) undo_harmful_skipping(runner, result);
+  describe_course(runner, reach, result);
 
   Loop loop{runner, result, options.accept};
   if (first.refused_at) {
@@ -162,6 +134,12 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
   ScriptRung rung(context, loop, declared.steps.value_or(kUpdatesCompared));
   rung.check();
   describe_loop(loop);
+  if (runner.has_ranks() && !loop.failure()) {
+    progress("the rows, by their content");
+    loop.with_data_ranks([&](Loop& viewed) { check_rows_by_content(viewed, judge.reference_precision); });
+    progress("branches that one rank could take alone");
+    check_branches(loop);
+  }
 
   const CallReplay replay{check, runner, options, progress};
   const bool has_error = std::ranges::any_of(
@@ -173,6 +151,18 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
   }
   if (!check.save_scenario.empty()) save_scenarios(replay, result);
   excuse_own_failure(runner, result);
+  result.require_updates();
+}
+
+void note_lack_of_time(const ScriptRunner& runner, ScenarioResult& result) {
+  const std::string reason = "the time ran out first; --budget gives more";
+  const std::optional<Failure>& failure = runner.first_run().run.failure;
+  std::erase(result.doubts, kInterruptedEarly);
+  result.checks.skip_the_rest("the check was not made, since " + reason);
+  result.not_checked.push_back("the remaining checks, since " + reason);
+  if (failure && result.findings.empty())
+    result.doubts.push_back("the script fails, and the time ran out before the cause was found: " +
+                            first_line(failure->message));
   result.require_updates();
 }
 
@@ -211,6 +201,8 @@ ScenarioResult check_script(const ScriptCheck& check, const Options& options, co
                             Results& results) {
   namespace fs = std::filesystem;
   const auto began = std::chrono::steady_clock::now();
+  const TimeLimit limit(check.budget ? std::optional(std::max(*check.budget - kSecondsToEnd, *check.budget / 2))
+                                     : std::nullopt);
   const ScriptCall& call = check.call;
   if (!fs::is_directory(call.folder)) throw BadScenario("the script's folder is gone: " + call.folder);
   const std::string path = script_path(call.words);
@@ -223,16 +215,31 @@ ScenarioResult check_script(const ScriptCheck& check, const Options& options, co
   result.notes = cluster.left_out();
   ScriptRunner runner(cluster, plan_script(call, options, static_cast<int>(results.gpus.size())),
                       settings_of(check, options, result.file.name));
-  const ScriptRun& first = runner.watch(results.files, results.refused);
-  if (runner.notes().empty()) throw CannotCheck(describe_no_model(first));
+  // A vague finding may still give way to a better one.
+  result.announce = [&results](const Finding& finding) {
+    if (results.announce && !finding.accepted && finding.code != kUnexplained.name() &&
+        finding.code != kFailsOnCpu.name())
+      results.announce(finding);
+  };
   try {
+    const ScriptRun& first = runner.watch(results.files, results.refused);
+    if (runner.notes().empty()) throw CannotCheck(describe_no_model(first));
     check_after_first_run(check, options, progress, runner, first, result);
   } catch (const Interrupted&) {
-    if (result.checked().empty() && result.findings.empty()) throw;
+    if (result.checked().empty() && result.findings.empty() && !out_of_time()) throw;
   }
-  if (interrupted()) add_once(result.doubts, kInterruptedEarly);
+  if (out_of_time()) {
+    note_lack_of_time(runner, result);
+  } else if (interrupted()) {
+    add_once(result.doubts, kInterruptedEarly);
+  }
+  result.announce = nullptr;
   finish_findings(result);
-  patch_script(check, options, progress, runner, result);
+  try {
+    if (!out_of_time()) patch_script(check, options, progress, runner, result);
+  } catch (const Interrupted&) {
+    if (!out_of_time()) throw;
+  }
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return result;
 }

@@ -12,6 +12,7 @@ struct ScriptCheck {
   std::string save_scenario;
   std::string only_model;  // of a bundle
   Permissions allowed;
+  std::optional<double> budget = 600;  // seconds
 };
 
 // Checking it runs the script in its folder, and throws CannotCheck if no model ran.

@@ -10,7 +10,8 @@ namespace dpcheck {
 namespace {
 
 constexpr int kMostSteps = 3;
-constexpr int kControls = 3;  // a rounded time may come out the same twice
+constexpr int kUpdatesComputed = 72;  // before it skips ahead
+constexpr int kControls = 3;          // a rounded time may come out the same twice
 
 // An edit may give a rank the data set of rank 0, which all were meant to share.
 std::string find_changed_dataset(const std::vector<RankNotes>& before, const std::vector<RankNotes>& after) {
@@ -51,6 +52,7 @@ class SourceComparison {
     std::optional<Failure> failure;
     std::vector<UpdateNote> updates;
     Effects effects;
+    int last_update = 0;
   };
 
   TrialRun run(const PatchedFiles& files, const Trial& trial) {
@@ -69,17 +71,21 @@ class SourceComparison {
   Ending run_to_end(const PatchedFiles& files, const Trial& trial) {
     const TrialRun ran = run(files, trial);
     if (ran.notes->empty()) return {ran.failure};
-    return {ran.failure, ran.notes->front().updates, effects_of(ran.notes->front(), runner_.fence().written_files())};
+    return {ran.failure, ran.notes->front().updates, effects_of(ran.notes->front(), runner_.fence().written_files()),
+            ran.notes->front().all_updates()};
   }
 
   // As far as the first run went. A time or a temporary name differs between two runs of one source too.
   std::string compare_effects(Trial trial) {
-    trial = with_steps(trial, static_cast<int>(runner_.watched().batches.size()));
+    trial = with_steps(trial, kUpdatesComputed);
     trial.probes = {Probe::printed};
     Ending before = run_to_end({}, trial);
     if (before.failure && !is_diagnosed(*before.failure))
       return fmt::format("{}, where that fails: {}", kCannotCompareSources, first_line(before.failure->message));
-    if (before.failure) before = run_to_end({}, trial = with_steps(trial, std::max(before.failure->step, 1)));
+    if (before.failure) {
+      trial.feed.course.last_update = std::max(before.last_update, 1);
+      before = run_to_end({}, trial);
+    }
     const Ending after = run_to_end(files_, trial);
     if (after.failure && !before.failure) return "then fails on one GPU";
     if (!std::ranges::equal(before.updates, after.updates, {}, &UpdateNote::rates, &UpdateNote::rates))

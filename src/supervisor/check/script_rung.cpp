@@ -1,6 +1,7 @@
 #include "supervisor/check/script_rung.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -19,16 +20,22 @@ bool same_line(const Location& one, const Location& other) { return one.file == 
 
 }  // namespace
 
+bool ScriptRung::is_late(const Failure& failure) const {
+  const std::vector<BatchRecipe>& computed = runner_.watched().batches;
+  return failure.step > 0 && failure.step < std::ssize(computed) && computed[failure.step].index > failure.step;
+}
+
 // Returns whether the updates can still be compared.
 bool ScriptRung::explain_failure(const Failure& failure) {
   check_.progress("finding the cause");
   const Trial& watched = runner_.watched();
   if (failure.kind == Failure::Kind::exception) {
-    const Trial one = with_steps({.strategy = watched.strategy,
-                                  .devices = watched.devices,
-                                  .probes = {Probe::watch, Probe::provenance},
-                                  .feed = watched.feed},
-                                 std::max(failure.step, 0) * watched.gpus + 2);
+    const Trial one = with_steps(
+        {.strategy = watched.strategy,
+         .devices = watched.devices,
+         .probes = {Probe::watch, Probe::provenance},
+         .feed = watched.feed},
+        is_late(failure) ? static_cast<int>(watched.batches.size()) : std::max(failure.step, 0) * watched.gpus + 2);
     const Outcome alone = check_.judge.assess(one, Against::nothing);
     if (!alone.raises() || !same_line(alone.run.failure->where, failure.where)) return true;
     RunResult on_one{std::nullopt, one.devices, 1};
@@ -69,10 +76,16 @@ Trial ScriptRung::first_trial() const {
     // Gradients that differ are a fault only if the weights then do. A script may average those instead.
     const std::optional<int> unlike = first_unlike(ranks, &UpdateNote::gradients);
     const bool drifts = first_unlike(ranks, &UpdateNote::weights) || (unlike && *unlike + 2 >= common_updates(ranks));
-    if (unlike && drifts) steps = std::max(steps, *unlike + 1);
+    if (unlike && drifts && updates[*unlike].update == *unlike) steps = std::max(steps, *unlike + 1);
     if (unlike && !drifts) trial.repairs.insert(repair::kAverageGradients);
   }
-  if (unexplained_) steps = std::max(steps, unexplained_->step + 1);
+  if (unexplained_ && is_late(*unexplained_)) {
+    const int first = first_rounds(ranks[0]);
+    trial.batches.erase(trial.batches.begin() + first, trial.batches.begin() + std::max(unexplained_->step - 1, first));
+    steps = first + 2;
+  } else if (unexplained_) {
+    steps = std::max(steps, unexplained_->step + 1);
+  }
   if (std::ranges::any_of(ranks, [](const RankNotes& notes) { return !notes.clips.empty(); }))
     trial.repairs.insert(repair::kNoClipping);
   return with_steps(trial, std::max(steps, 1));
@@ -265,9 +278,73 @@ void ScriptRung::check_after_update(const Investigation& sound) {
     if (check_.result.findings.size() > known)
       check_.result.checks.failed(CheckId::updates, check_.result.findings[known].message);
   }
+  compare_late(sound);
   if (!runner_.has_ranks()) return;
   check_.progress("the evaluation, against one GPU");
-  check_metrics(loop_, sound.trial);
+  check_evaluations(loop_, sound.trial);
+}
+
+// The control: what skipping ahead has done to the script's state would show in the round before too.
+bool ScriptRung::is_due_to_phase(const Investigation& found, const Outcome& outcome, const LateUpdates& late) {
+  const auto is_sure = [](const Finding& finding) {
+    return finding.confirmed && (finding.code == kRanksOutOfSync.name() || finding.code == kLossWeighting.name());
+  };
+  if (!found.findings.empty() && is_sure(found.findings.front())) return true;
+  const PhaseNote* phase = late.phase_at(outcome.step());
+  return phase != nullptr && check_.judge.assess(late.just_before(*phase, loop_.ranks()[0]), found.against).agrees();
+}
+
+void ScriptRung::compare_late(const Investigation& sound) {
+  LateUpdates late = choose_late_updates(loop_, sound.trial, check_.options.thorough);
+  const auto skip_late = [&](const std::string& why) {
+    loop_.skipped(CheckId::late_updates, "the later updates in which something changes, since " + why);
+  };
+  if (late.left_out > 0)
+    loop_.not_checked(counted(late.left_out, "later update") + " in which something changes; --thorough compares all");
+  if (late.phases.empty()) return;
+  if (sound.trial.has(repair::kWeighTerm) || loop_.failure()) return skip_late("a finding stands in the way");
+  check_.progress("later updates, against one GPU");
+  const TrialRun many = runner_.run(late.trial);
+  const TrialRun one = check_.judge.run_kept(check_.judge.reference_for(late.trial, sound.against));
+  int steps = std::min(matching_steps(one, many), one.failure ? one.failure->step : INT_MAX);
+  // The same update may lie in another epoch there.
+  const std::vector<UpdateNote>& updates = many.notes->front().updates;
+  const auto place = [](const UpdateNote& update) { return std::pair(update.update, update.passes); };
+  const auto [own, theirs] = std::ranges::mismatch(updates, one.notes->front().updates, {}, place, place);
+  if (own != updates.end()) steps = std::min(steps, static_cast<int>(own - updates.begin()));
+  const bool fails_alone = many.failure && !one.failure && steps >= many.failure->step;
+  if (!fails_alone && steps <= first_rounds(loop_.ranks()[0]))
+    return skip_late("one GPU does not get there with the same rows");
+  if (!fails_alone && steps < std::ssize(many.ranks.at(0).steps)) late.trial = with_steps(late.trial, steps);
+  const Outcome outcome = check_.judge.assess(late.trial, sound.against);
+  if (!outcome.agrees()) {
+    check_.progress("finding the cause");
+    const Trial up_to =
+        with_steps(late.trial, std::min(outcome.step() + 2, static_cast<int>(late.trial.batches.size())));
+    Investigation found = investigate({check_.judge, up_to, sound.against, check_.judge.assess(up_to, sound.against)},
+                                      {check_.declared.accept, [](const Finding&) { return false; }});
+    if (!is_due_to_phase(found, outcome, late))
+      return skip_late("they differ after skipping ahead even where nothing changes");
+    const PhaseNote* phase = late.phase_at(outcome.step());
+    for (Finding& finding : found.findings) {
+      if (phase != nullptr && phase->has_new_line && !same_line(phase->site, finding.where))
+        finding.related.push_back({phase->site, fmt::format("this line first runs in update {}", phase->first + 1)});
+      if (!finding.accepted) check_.result.checks.failed(CheckId::late_updates, finding.message);
+    }
+    log_.add(found, outcome, run_);
+  }
+  std::vector<int> numbers;
+  for (const PhaseNote& phase : late.phases) {
+    if (phase.first <= late.trial.batches.at(std::min<size_t>(steps, late.trial.batches.size()) - 1).index)
+      numbers.push_back(phase.first + 1);
+  }
+  if (numbers.size() < late.phases.size())
+    loop_.not_checked(fmt::format("update {} and those after it, which the reference does not reach with the same rows",
+                                  late.phases[numbers.size()].first + 1));
+  if (!numbers.empty())
+    loop_.held(CheckId::late_updates,
+               fmt::format("where new lines run, or the trained parameters or the loss change: update {}",
+                           fmt::join(numbers, ", ")));
 }
 
 void ScriptRung::check() {
@@ -297,6 +374,7 @@ void ScriptRung::check() {
   }
   // It does not come back with fixed draws and weights, so only the run that had it can be studied.
   if (unexplained_) log_.examine(watched, Against::nothing, check_.judge.assess(watched, Against::nothing), run_);
+  report_unexplained_drift(loop_);
   if (!std::ranges::all_of(check_.result.findings, &Finding::accepted)) run_.status = RunResult::Status::failed;
   if (compared_ && on_one_gpu_ && check_.result.runs.empty()) log_.add_run({std::nullopt, watched.devices, 1});
   if (spreads_ && (run_.status == RunResult::Status::failed || check_.result.coverage.batches > 0)) log_.add_run(run_);

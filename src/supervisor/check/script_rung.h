@@ -2,6 +2,7 @@
 #pragma once
 
 #include "supervisor/check/rung_log.h"
+#include "supervisor/check/script_phases.h"
 #include "supervisor/check/script_reference.h"
 
 namespace dpcheck {
@@ -19,6 +20,8 @@ class ScriptRung {
   bool calls_differ() const { return calls_differ_; }
 
  private:
+  // It came after skipping ahead.
+  bool is_late(const Failure& failure) const;
   bool explain_failure(const Failure& failure);
   void compare();
   void compare_without_reference(const Trial& trial);
@@ -30,6 +33,8 @@ class ScriptRung {
   std::optional<Investigation> compare_by_variables(Trial trial);
   bool repeats_last_rank(const Trial& dealt);
   void check_after_update(const Investigation& sound);
+  void compare_late(const Investigation& sound);
+  bool is_due_to_phase(const Investigation& found, const Outcome& outcome, const LateUpdates& late);
   void skip(const std::string& why);
   void describe(const Investigation& found);
 

@@ -199,6 +199,7 @@ int check_and_report(const CheckArguments& arguments, const Preparation& prepare
       std::call_once(ended, Terminal::follow_script);
       terminal.progress.show("the script", doing);
     };
+    results.announce = [&](const Finding& finding) { terminal.announce(finding); };
     ScenarioResult result = suite.script(show_script, results);
     finished(result);
     results.scenarios.push_back(std::move(result));

@@ -16,6 +16,7 @@ struct ExecArguments : CheckArguments {
   std::string entry;
   std::string one_gpu_with;
   std::string save_scenario;
+  std::string budget;
 };
 
 int execute(const ExecArguments& arguments, std::vector<std::string> words) {
@@ -52,7 +53,10 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
         // Of the project's counts, the first serves, unless the script has ranks of its own.
         if (call.gpus == 0 && call.processes == 0 && !options.gpus.empty()) call.gpus = options.gpus.front();
         call.steps = options.steps.value_or(0);
-        return script_suite({call, arguments.out, arguments.save_scenario, "", arguments.allowed}, options);
+        ScriptCheck check{call, arguments.out, arguments.save_scenario, "", arguments.allowed};
+        if (options.thorough) check.budget.reset();
+        if (!arguments.budget.empty()) check.budget = parse_duration(arguments.budget);
+        return script_suite(check, options);
       },
       /*alone=*/true);
 }
@@ -76,6 +80,8 @@ void add_exec(CLI::App& app, Action& action) {
       ->option_text("ARGS");
   command.add_option("--save-scenario", arguments->save_scenario, "Write what was captured as a scenario")
       ->option_text("FILE.py");
+  command.add_option("--budget", arguments->budget, "End within this time (default: 10m, and none with --thorough)")
+      ->option_text("TIME");
   command.add_flag("--no-check", arguments->no_check, "Only run the script, and return its exit status");
   add_device_options(command, *arguments);
   add_check_options(command, *arguments);

@@ -9,6 +9,7 @@ namespace {
 constexpr std::array<std::pair<const char*, const char*>, static_cast<size_t>(CheckId::hard_splits) + 1> kChecks{{
     {"run", "the script did not run"},
     {"collectives", "no ranks ran to their end"},
+    {"branches", "no rank met a condition on a value of its own"},
     {"devices", "there are no ranks"},
     {"file-order", "no rank wrote a file"},
     {"checkpoint-keys", "no state dict was loaded"},
@@ -20,12 +21,15 @@ constexpr std::array<std::pair<const char*, const char*>, static_cast<size_t>(Ch
     {"schedule", "no scheduler made a step on several GPUs"},
     {"distinct-rows", "no ranks trained"},
     {"coverage", "no ranks trained on a loader whose indices could be compared"},
+    {"rows", "no ranks trained on a stream, or on data sets that differ"},
     {"reshuffling", "no ranks began a second epoch over a loader"},
     {"draws", "no ranks drew numbers for each of their own rows"},
     {"updates", "no update was compared"},
     {"clipping", "no gradient of an update that agrees was clipped"},
     {"steps", "no optimiser stepped in an update that agrees"},
+    {"late-updates", "nothing changed after the first updates, or those do not agree"},
     {"metrics", "no ranks evaluated after updates that agree"},
+    {"outputs", "no ranks saved a table of results after an evaluation"},
     {"hard-splits", "no model was called in a single process"},
 }};
 
@@ -39,6 +43,12 @@ void Checks::set(CheckId id, Claim::Status status, const std::string& text) {
   Claim& check = all_.at(static_cast<size_t>(id));
   if (status == check.status && check.text.find(text) == std::string::npos) check.text += "; " + text;
   if (status > check.status) check = {check.name, status, text};
+}
+
+void Checks::skip_the_rest(const std::string& reason) {
+  for (Claim& check : all_) {
+    if (check.status == Claim::Status::not_applicable) check.text = reason;
+  }
 }
 
 std::vector<std::string> Checks::texts(Claim::Status status) const {

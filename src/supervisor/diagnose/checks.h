@@ -9,6 +9,7 @@ namespace dpcheck {
 enum class CheckId {
   run,
   collectives,
+  branches,
   devices,
   file_order,
   checkpoint_keys,
@@ -20,12 +21,15 @@ enum class CheckId {
   schedule,
   distinct_rows,
   coverage,
+  rows,
   reshuffling,
   draws,
   updates,
   clipping,
   steps,
+  late_updates,
   metrics,
+  outputs,
   hard_splits,
 };
 
@@ -45,6 +49,9 @@ class Checks {
   void held(CheckId id, const std::string& scope) { set(id, Claim::Status::held, scope); }
   void skipped(CheckId id, const std::string& reason) { set(id, Claim::Status::skipped, reason); }
   void failed(CheckId id, const std::string& what) { set(id, Claim::Status::failed, what); }
+
+  // For all that have no outcome yet.
+  void skip_the_rest(const std::string& reason);
 
   const Claim& operator[](CheckId id) const { return all_.at(static_cast<size_t>(id)); }
   const std::vector<Claim>& all() const { return all_; }

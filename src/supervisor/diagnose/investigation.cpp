@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/shrink.h"
 #include "supervisor/diagnose/user_code.h"
 #include "supervisor/input/codes.h"
@@ -44,11 +45,16 @@ FailedTrial unmasked(const FailedTrial& given) {
   return given;
 }
 
+const BatchRecipe& batch_at(const Trial& trial, int step) {
+  return trial.batches.at(std::min<size_t>(std::max(step, 0), trial.batches.size() - 1));
+}
+
 std::string describe_trial(const FailedTrial& given) {
   const Trial& trial = given.trial;
   if (given.is_script()) {
-    const std::string step =
-        given.outcome.step() < 0 ? "before the first update" : fmt::format("in update {}", given.step() + 1);
+    const std::string step = given.outcome.step() < 0
+                                 ? "before the first update"
+                                 : fmt::format("in update {}", batch_at(trial, given.step()).index + 1);
     if (trial.wrapping == Wrapping::whole) return "it fails on one GPU, " + step;
     return fmt::format("{}on {} GPUs ({}) it {} {}",
                        given.against != Against::whole  ? ""
@@ -83,7 +89,7 @@ std::string describe_symptom(const FailedTrial& given) {
 }
 
 void complete(Finding& finding, const FailedTrial& given, bool shows, const std::vector<std::string>& accept) {
-  const BatchRecipe& batch = given.trial.batches.at(std::min<size_t>(given.step(), given.trial.batches.size() - 1));
+  const BatchRecipe& batch = batch_at(given.trial, given.step());
   finding.trial = given.trial;
   finding.batch = batch.index;
   finding.raised = given.outcome.raises();
@@ -148,6 +154,20 @@ void conclude(Investigation& state, std::vector<Round>& rounds, const Investigat
 }
 
 }  // namespace
+
+Finding without_cause(const Trial& trial, const Outcome& outcome) {
+  const Failure failure = outcome.run.failure.value_or(Failure());
+  return {.code = kUnexplained.name(),
+          .message = !outcome.differences.empty() ? describe_difference(outcome.differences.front())
+                     : outcome.raises()           ? first_line(failure.message)
+                                                  : "the ranks end the step unlike each other",
+          .where = failure.where,
+          .fix = "the search for its cause was cut short; give the check more time",
+          .traceback = failure.traceback,
+          .trial = trial,
+          .batch = batch_at(trial, outcome.step()).index,
+          .raised = outcome.raises()};
+}
 
 Investigation investigate(const FailedTrial& first, const InvestigationOptions& options) {
   Investigation state{{}, first.trial, first.against, first.outcome};

@@ -29,4 +29,7 @@ struct InvestigationOptions {
 
 Investigation investigate(const FailedTrial& first, const InvestigationOptions& options);
 
+// For an investigation that is cut short. It needs no run.
+Finding without_cause(const Trial& trial, const Outcome& outcome);
+
 }  // namespace dpcheck

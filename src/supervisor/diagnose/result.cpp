@@ -13,7 +13,9 @@ bool ScenarioResult::has(const Finding& finding) const {
 int ScenarioResult::add(const Finding& finding) {
   const auto place =
       std::ranges::find_if(findings, [&](const Finding& old) { return old.is_same_fault(finding); }) - findings.begin();
-  if (place == std::ssize(findings)) findings.push_back(finding);
+  if (place < std::ssize(findings)) return static_cast<int>(place);
+  findings.push_back(finding);
+  if (announce) announce(finding);
   return static_cast<int>(place);
 }
 

@@ -1,6 +1,8 @@
 // The results of a check, which every kind of report prints.
 #pragma once
 
+#include <functional>
+
 #include "os/descriptor.h"
 #include "os/fence/refusal.h"
 #include "protocol/observation.h"
@@ -80,6 +82,7 @@ struct ScenarioResult {
   std::string torch_version;
   std::vector<std::string> other_models;  // of the same plugin
   double seconds = 0;
+  std::function<void(const Finding&)> announce;  // if set, it is told of each finding as that is added
 
   // A finding that another check has shown already is not added. Returns its place.
   int add(const Finding& finding);
@@ -114,6 +117,7 @@ struct Results {
   bool interrupted = false;
   std::string error;  // that ended the whole run
   int error_status = 0;
+  std::function<void(const Finding&)> announce;  // for a script's result
 
   int exit_status() const;
 };

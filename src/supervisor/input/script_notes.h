@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -16,6 +15,9 @@ namespace dpcheck {
 struct RankNotes : Notes {
   int rank() const { return met.empty() ? 0 : met.back().rank; }
   bool takes_part() const { return !met.empty() || !roots.empty() || !finished.empty(); }
+  // Those that were skipped too.
+  int all_updates() const { return finished.empty() ? static_cast<int>(updates.size()) : finished.front().update; }
+  CourseNote course() const { return courses.empty() ? CourseNote{{}, -1} : courses.front(); }
   bool ended_by_itself() const { return !finished.empty() && !finished.front().stopped; }
 };
 

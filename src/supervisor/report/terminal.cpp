@@ -251,6 +251,13 @@ void Terminal::follow_script() {
   if (isatty(STDOUT_FILENO) == 0 && isatty(STDERR_FILENO) != 0) put("\n", stderr);
 }
 
+void Terminal::announce(const Finding& finding) {
+  progress.clear();
+  const std::string file = std::filesystem::path(finding.where.file).filename();
+  const std::string place = finding.where.known() ? fmt::format(" at {}:{}", file, finding.where.line) : "";
+  put(printable(fmt::format("dpcheck: found `{}`{}, and goes on", finding.code, place)) + "\n", stderr);
+}
+
 void Terminal::print(const ScenarioResult& result) {
   progress.clear();
   put(format_scenario(result, colour_), stdout);

@@ -35,6 +35,8 @@ class Terminal {
 
   // A script's output may end in the middle of a line, as a progress bar does.
   static void follow_script();
+  // One line, as soon as it is established.
+  void announce(const Finding& finding);
   void print(const ScenarioResult& result);
   void finish(const Results& results);
 

@@ -141,7 +141,7 @@ ScriptEnding wait_for(ScriptProcesses& processes, ScriptWatch watch, const std::
       continue;
     }
     // Ctrl-C has reached the script already, and it may be saving its work.
-    if (!interrupted()) processes.ask_to_end();
+    if (!interrupted() || out_of_time()) processes.ask_to_end();
     deadline = std::chrono::steady_clock::now() + kTimeToClearUp;
   }
 }

@@ -7,14 +7,14 @@
 
 #include "os/cpu_time.h"
 #include "protocol/wire.h"
-#include "supervisor/workers/budget.h"
 #include "supervisor/workers/interrupt.h"
 #include "supervisor/workers/trace.h"
 
 namespace dpcheck {
 namespace {
 
-constexpr int kWatchedUpdates = 72;  // two passes of the longest that are kept whole, and a few more
+constexpr int kWatchedUpdates = 256;  // at most: see _live/pace.py
+constexpr int kUpdatesWithRealFiles = 72;
 constexpr size_t kRecentRuns = 3;
 
 // The script runs in its own folder, and the reports go where the user is.
@@ -51,8 +51,9 @@ void end_forks(const std::filesystem::path& states) {
 }  // namespace
 
 Trial with_steps(Trial trial, int count) {
+  while (std::ssize(trial.batches) < count)
+    trial.batches.push_back({trial.batches.empty() ? 0 : trial.batches.back().index + 1});
   trial.batches.resize(count);
-  for (int step = 0; step < count; ++step) trial.batches[step].index = step;
   return trial;
 }
 
@@ -84,6 +85,9 @@ const ScriptRun& ScriptRunner::watch(FileChanges& files, std::vector<RefusedSend
   const WorkingFolder there(settings_.working_folder);
   Fence own(settings_.out, settings_.name, settings_.allowed);
   own.open(shared_->runs.path());
+  // What a script makes while it skips ahead must not reach the files that it may really change.
+  if (!settings_.allowed.files.empty())
+    watched_.feed.course = {false, kWatchedUpdates, std::max(kUpdatesWithRealFiles, settings_.steps)};
   const auto began = std::chrono::steady_clock::now();
   try {
     first_ = run_in(own, Run{watched_}, start_of(watched_));
@@ -96,7 +100,9 @@ const ScriptRun& ScriptRunner::watch(FileChanges& files, std::vector<RefusedSend
   files = own.keep_changes(true, !first_.run.failure);
   first_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   script_.longest = script_.timeout.value_or(0) + 120 + 20 * first_seconds_;
-  note_gpus_used();
+  note_first_run();
+  if (!settings_.allowed.files.empty() && !first_.run.failure && !notes().empty() && !notes()[0].ended_by_itself())
+    watch_again({});
   return first_;
 }
 
@@ -107,29 +113,46 @@ const ScriptRun& ScriptRunner::watch_unseen() {
   script_.is_unseen = true;
   fence().reset();
   first_ = run_in(fence(), Run{watched_}, start_of(watched_));
-  note_gpus_used();
+  note_first_run();
   return first_;
 }
 
-void ScriptRunner::note_gpus_used() {
+// Later runs follow its course.
+void ScriptRunner::note_first_run() {
+  if (notes().empty()) return;
+  const RankNotes& seen = *std::ranges::max_element(notes(), {}, &RankNotes::all_updates);
+  const int steps = static_cast<int>(watched_.batches.size());
+  watched_.batches.clear();
+  for (const UpdateNote& update : seen.updates) watched_.batches.push_back({update.update});
+  watched_.batches.push_back({seen.all_updates()});
+  watched_ = with_steps(watched_, std::max(steps, static_cast<int>(watched_.batches.size())));
+  Course& course = watched_.feed.course;
+  course.whole_epochs_until = seen.course().whole_epochs_until;
+  for (const RankNotes& rank : notes()) {
+    if (!rank.course().obstacle.empty()) course.skips_ahead = false;
+    if (rank.course().is_out_of_time) course.last_update = rank.all_updates();
+  }
   if (has_ranks()) std::tie(watched_.strategy, watched_.gpus) = std::pair(StrategyKind::ddp, notes().size());
   for (const WrapperNote& wrapper : notes().size() == 1 ? notes()[0].wrappers : std::vector<WrapperNote>()) {
     if (!wrapper.is_ddp && wrapper.gpus > 1) watched_.gpus = wrapper.gpus;
   }
 }
 
-void ScriptRunner::watch_again(const Feed& feed, int steps) {
+void ScriptRunner::watch_again(const Feed& feed) {
   const WorkingFolder there(settings_.working_folder);
   std::filesystem::remove_all(store_);
   std::filesystem::create_directory(store_);
   snapshots_.clear();
-  watched_ = with_steps(watched_, steps > 0 ? steps : settings_.steps);
+  recent_.clear();
+  watched_.batches.clear();
+  watched_ = with_steps(watched_, std::max(kWatchedUpdates, settings_.steps));
   watched_.feed = feed;
   first_number_ = shared_->count;
   script_.fork_server = shared_->runs / "none";
   script_.is_unseen = true;
   fence().reset();
   first_ = run_in(fence(), Run{watched_}, start_of(watched_));
+  note_first_run();
 }
 
 bool ScriptRunner::succeeds_unwatched() {
@@ -143,7 +166,7 @@ bool ScriptRunner::succeeds_unwatched() {
   if (interrupted()) throw Interrupted();
   // It would have met a failure of the first update by now, unless its batches were cut down.
   const bool is_early = first_.run.failure && first_.run.failure->step <= 0 && !notes().empty() &&
-                        notes()[0].cuts.empty() && std::ranges::none_of(notes()[0].orders, &OrderNote::shortened);
+                        notes()[0].cuts.empty() && notes()[0].filled.empty();
   return ending.status == 0 && (!ending.stalled || is_early);
 }
 
@@ -215,11 +238,14 @@ RunSettings ScriptRunner::settings_for(const Trial& trial) const {
           .deal = trial.feed.deal,
           .deals_variables = trial.feed.deals_variables,
           .own_evaluation = trial.feed.own_evaluation,
-          .full_passes = trial.feed.full_passes,
           // Real GPUs are fast, and whether a batch fits shows only at its full size.
           .cuts_batches =
               !trial.feed.full_batches && !settings_.thorough && !is_real(script_.devices) && script_.gpu_memory == 0,
-          .whole_passes = trial.feed.whole_passes,
+          .skips_ahead = trial.feed.course.skips_ahead,
+          .whole_epochs_until = trial.feed.course.whole_epochs_until,
+          .last_update = trial.feed.course.last_update,
+          .skip_seconds = first ? skip_seconds_ : 3 * skip_seconds_,
+          .fills_evaluations = !trial.feed.full_batches && !settings_.thorough,
           .many_weights = budget::kManyWeights,
           .batch_work = budget::kBatchWork,
           .few_rows_work = budget::kFewRowsWork,
@@ -239,6 +265,7 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, Scrip
   put_file(script.folder / "request", encode(request));
   put_file(script.folder / "settings.json", to_json(settings));
   if (samples) put_file(script.folder / "samples", read_file(samples));
+  if (script.longest) *script.longest += 3 * skip_seconds_;
   ScriptRun read;
   try {
     const ScriptEnding ending = run_script(script, &fence, [&] {
@@ -247,7 +274,7 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, Scrip
     end_forks(script.folder / "states");
     if (interrupted()) throw Interrupted();
     read = read_script_run(script.folder, ending);
-  } catch (const CannotCheck&) {
+  } catch (const std::exception&) {
     if (std::filesystem::exists(script.folder / "states")) end_forks(script.folder / "states");
     if (!settings.snapshots.empty()) std::filesystem::remove_all(settings.snapshots);
     throw;
@@ -305,9 +332,8 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
     // Ranks without a loader get the first run's variables too.
     const bool has_loader = !notes().empty() && !notes()[0].batches.empty();
     trial.feed = {.deals_variables = given.feed.deals_variables && !has_loader,
-                  .full_passes = given.feed.full_passes,
                   .full_batches = given.feed.full_batches,
-                  .whole_passes = given.feed.whole_passes};
+                  .course = given.feed.course};
     std::erase_if(trial.repairs, [](const Repair& one) { return one.is(repair::kMeanOfRanks); });
   }
   if (trial == watched_) return first_.run;

@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 
+#include "supervisor/workers/budget.h"
 #include "supervisor/workers/snapshots.h"
 
 namespace dpcheck {
@@ -32,8 +33,10 @@ class ScriptRunner final : public TrialRunner {
   const ScriptRun& watch(FileChanges& files, std::vector<RefusedSend>& refused);
   // The first run of a script with edits.
   const ScriptRun& watch_unseen();
-  // Makes that run again, unseen and with this feed, for `steps` updates if given. It then takes the first's place.
-  void watch_again(const Feed& feed, int steps);
+  // Makes that run again, unseen and with this feed. It then takes the first's place.
+  void watch_again(const Feed& feed);
+  // After which a run that skips ahead is stopped.
+  void set_skip_seconds(double seconds) { skip_seconds_ = seconds; }
   // That run, as a trial on the GPUs that the script has turned out to use.
   const Trial& watched() const { return watched_; }
   void set_strategy(StrategyKind strategy) { watched_.strategy = strategy; }
@@ -47,6 +50,8 @@ class ScriptRunner final : public TrialRunner {
 
   // Later runs read these files in place of the user's. They still get the first run's rows and weights.
   void use_source(PatchedFiles patched);
+  const PatchedFiles& source() const { return patched_; }
+  const ScriptSettings& settings() const { return settings_; }
 
   // From now on every trial starts the script, and leaves its files in the fence.
   void stop_forking() { snapshots_.turn_off(); }
@@ -63,7 +68,7 @@ class ScriptRunner final : public TrialRunner {
   };
 
   ScriptRunner(Cluster& cluster, Script script, ScriptSettings settings, std::shared_ptr<Shared> shared);
-  void note_gpus_used();
+  void note_first_run();
 
   TrialRun run_trial(const Trial& trial, const std::vector<int>& cards, const RecordOptions& recording) override;
   Reply ask_experiment(Request request) override;
@@ -88,6 +93,7 @@ class ScriptRunner final : public TrialRunner {
   std::filesystem::path store_;  // what the first run leaves for the others
   bool needs_all_gpus_ = false;  // it will not start unless it sees them, even as one rank
   double first_seconds_ = 0;
+  double skip_seconds_ = budget::kSkipSeconds;
   Trial watched_;
   ScriptRun first_;
   WorkerPool computing_;
@@ -95,7 +101,7 @@ class ScriptRunner final : public TrialRunner {
   Snapshots snapshots_;
 };
 
-// The trial with its first `count` updates.
+// The trial with the first `count` of the updates that it computes.
 Trial with_steps(Trial trial, int count);
 
 }  // namespace dpcheck

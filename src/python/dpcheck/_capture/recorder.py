@@ -50,7 +50,8 @@ class Recorder:
 
     def _is_aside(self) -> bool:
         in_backward = torch._C._current_graph_task_id() != -1
-        return self.busy or in_backward or not self.run.active or not self.is_wanted
+        is_skipped = self.run.repeats_batch or (self.run.skipping and torch.is_grad_enabled())
+        return self.busy or in_backward or is_skipped or not self.run.active or not self.is_wanted
 
     @property
     def is_wanted(self) -> bool:
@@ -92,7 +93,7 @@ class Recorder:
         return kind() not in model.kinds or model.backwards < _STEPS_SCANNED * steps
 
     def call(self, called: nn.Module, method: str, proceed: Callable[[], Any], args: Any, kwargs: Any) -> Any:
-        if self._is_aside() or torch._C._get_tracing_state():
+        if self._is_aside() or (self.run.skipping and self.run.in_call) or torch._C._get_tracing_state():
             return proceed()
         if (found := self.models.find(called, method)) is None:
             return proceed()

@@ -25,6 +25,7 @@ from .._torch_names import Hook
 from .leaves import tensors
 from .model import LiveModel, unwrapped
 from .pieces import local
+from .repeats import Repeats
 from .run import Run, here
 from .variables import Variables
 from .weights import Named, Weights, is_plain
@@ -71,9 +72,8 @@ def unwrap_on_one_gpu(run: Run) -> None:
 
 
 class Calls:
-    def __init__(self, run: Run, weights: Weights) -> None:
-        self._run, self._weights = run, weights
-        self._variables = Variables(run)
+    def __init__(self, run: Run, weights: Weights, repeats: Repeats, variables: Variables) -> None:
+        self._run, self._weights, self._repeats, self._variables = run, weights, repeats, variables
         self._roots: weakref.WeakKeyDictionary[nn.Module, _Root] = weakref.WeakKeyDictionary()
         self._wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._made: dict[nn.Module, nn.Module] = {}  # wrappers in place of the function `data_parallel`
@@ -83,6 +83,7 @@ class Calls:
         self.called: dict[nn.Module, Any] = {}  # in this step, each with its wrapper
         self.before_call: list[Callable[[bool], None]] = []  # told whether it trains
         self.after_evaluating: list[Callable[[nn.Module], None]] = []
+        self.serves_training: Callable[[], bool] = lambda: False  # a call without gradients, such as a teacher's
         self.steps_at_backward = True
         self._no_sync_site: Site = None
         self.unsynced_at: Site = None  # the `no_sync` around the last training call
@@ -102,6 +103,9 @@ class Calls:
     def after_backward(self) -> None:
         self._variables.after_backward()
         self._awaits_input = self.awaits_layer = True
+
+    def all_evaluate(self) -> bool:
+        return len(self._roots) > 0 and not any(root.training for root in list(self._roots))
 
     def named_parameters(self) -> Named:
         return [named for root in list(self._roots) for named in root.named_parameters()]
@@ -156,7 +160,9 @@ class Calls:
         self._wrappers.add(wrapper)
         self._adopt(wrapper.module)
         return self._run.note(
-            schema.WrapperNote(is_ddp=False, gpus=len(wrapper.device_ids), axis=wrapper.dim, buffers=[], site=here())
+            schema.WrapperNote(
+                is_ddp=False, gpus=len(wrapper.device_ids), axis=wrapper.dim, buffers=[], frozen=[], site=here()
+            )
         )
 
     def _call_in_parallel(self, original: Callable[..., Any], module: nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -177,7 +183,10 @@ class Calls:
             return original(wrapper, module, *args, **kwargs)
         self._adopt(module)  # its buckets take the weights' dtype for good
         buffers = [name for name, _ in module.named_buffers()]
-        self._run.note(schema.WrapperNote(is_ddp=True, gpus=self._run.world, axis=0, buffers=buffers, site=here()))
+        frozen = [name for name, one in module.named_parameters() if not one.requires_grad]
+        self._run.note(
+            schema.WrapperNote(is_ddp=True, gpus=self._run.world, axis=0, buffers=buffers, frozen=frozen, site=here())
+        )
         with self._run.journal.waiting():
             original(wrapper, module, *args, **kwargs)
         return self._wrappers.add(wrapper)
@@ -201,6 +210,8 @@ class Calls:
     def _call_module(self, original: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if not self._run.active or torch._C._current_graph_task_id() != -1 or torch._C._get_tracing_state():
             return original(module, *args, **kwargs)
+        if self._repeats.is_on:
+            return self._repeats.call(module, (args, kwargs), lambda: original(module, *args, **kwargs))
         if self._run.in_call:
             root = self._model.wrapper.module
             is_root = (
@@ -213,7 +224,12 @@ class Calls:
             return original(module, *args, **kwargs)
         if module not in self._roots and (next(module.parameters(), None) is None or holds_wrapper(module)):
             return original(module, *args, **kwargs)
-        if self._run.trial.provenance and torch.is_grad_enabled() and self._is_wrapped(module):
+        if (
+            self._run.trial.provenance
+            and torch.is_grad_enabled()
+            and not self._run.skipping
+            and self._is_wrapped(module)
+        ):
             self._run.session.note("bypass", "", frames.here())
         return self._route(
             unwrapped(module), args, kwargs, lambda: self._call_module(original, module, *args, **kwargs)
@@ -226,7 +242,7 @@ class Calls:
         if not self._run.shards:
             self._run.engine.note_input(first, True)
         if (
-            self._run.watches
+            self._run.watches_rows
             and (self._run.world > 1 or self._run.settings.ranks > 1)
             and first.dim() > 0
             and first.numel() > 0
@@ -265,9 +281,12 @@ class Calls:
         run.begin_steps()
         run.progress.note_model_call()
         self._model.wrapper = wrapper
-        self._prepare(wrapper.module, wrapper)
+        if not run.skipping or wrapper.module not in self._roots:
+            self._prepare(wrapper.module, wrapper)
         for work in self.before_call:
             work(trains)
+        if run.skipping or (run.repeats_batch and not trains):
+            return self._call_unrecorded(wrapper, (args, kwargs), original, trains)
         if trains:
             self.unsynced_at = None if getattr(wrapper, "require_backward_grad_sync", True) else self._no_sync_site
         counts = trains or not run.settings.trains
@@ -291,7 +310,28 @@ class Calls:
                 after(wrapper.module)
         if run.compares and not run.shards and (counts or run.settings.ranks == 1):
             run.session.returned(output)
+        if trains:
+            self._repeats.see_output(wrapper.module, output)
         return output
+
+    def _call_unrecorded(self, wrapper: Any, call: tuple[Any, Any], original: Callable[[], Any], trains: bool) -> Any:
+        run = self._run
+        self._in_first_call, run.in_call = False, True
+        try:
+            with run.journal.waiting(), run.constant_draws():
+                if trains:
+                    return self._repeats.train(wrapper, call, original)
+                if run.repeats_batch:
+                    with self._as_repaired(wrapper, trains):
+                        return self._repeats.evaluate(wrapper, call, original)
+                if self.serves_training():
+                    return self._repeats.train(wrapper, call, original)
+                with self._as_repaired(wrapper, trains):
+                    return original()
+        finally:
+            run.in_call = False
+            for after in self.after_evaluating if not trains else ():
+                after(wrapper.module)
 
     @contextlib.contextmanager
     def _as_repaired(self, wrapper: Any, trains: bool) -> Iterator[None]:

@@ -63,7 +63,7 @@ class Draws:
 
     def _wanted(self) -> bool:
         run = self._run
-        return run.watches and run.world > 1 and self._count < _MOST_IN_A_STEP and self._calls.awaits_layer
+        return run.watches_rows and run.world > 1 and self._count < _MOST_IN_A_STEP and self._calls.awaits_layer
 
     def _watch(self, owner: Any, names: tuple[str, ...]) -> None:
         def draw(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import io
+import json
 import os
 import pickle
+import random
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -47,6 +50,14 @@ def digest(data: bytes) -> int:
 class Kept(NamedTuple):
     batch: Any
     packed: bytes
+    draws: bytes = b""  # see `_generators`, in a worker
+
+
+def _generators() -> list[int]:
+    """A digest of the state of each that a data set may draw from."""
+    numpy_state = sys.modules["numpy"].random.get_state()
+    states = torch.get_rng_state().numpy().tobytes(), pickle.dumps(numpy_state[1:]), pickle.dumps(random.getstate())
+    return list(map(digest, states))
 
 
 @dataclasses.dataclass
@@ -57,6 +68,8 @@ class Keeping:
     takes_list: bool
     store_is_full: str  # if this file exists
     cut: Callable[[list[Any]], list[Any]] | None
+    notes_draws: bool
+    generators: list[int] | None = None  # after the batch before
 
     def __call__(self, examples: Any) -> Kept:
         if self.cut is not None and self.takes_list and isinstance(examples, list) and examples:
@@ -67,7 +80,16 @@ class Keeping:
                 packed = pickle.dumps([pack(one) for one in (examples if self.takes_list else [examples])])
             except Exception:  # the script must go on, and the report will say that its rows could not be matched
                 packed = b""
-        return Kept(self.collate(examples), packed)
+        if not self.notes_draws:
+            return Kept(self.collate(examples), packed)
+        before, read = self.generators, _generators()
+        batch, self.generators = self.collate(examples), _generators()
+        used = [
+            (now, now != middle)
+            for old, middle, now in zip(before or read, read, self.generators, strict=True)
+            if now != old
+        ]
+        return Kept(batch, packed, pickle.dumps(used))
 
 
 def own_share(run: Run, rows: Any) -> Any:
@@ -87,6 +109,7 @@ class Examples:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._bytes = 0
+        self._places: dict[tuple[int, int, int], list[int]] = {}
 
     def _path(self, rank: int, *name: object) -> str:
         return self._run.stored("rank", rank, *name)
@@ -104,6 +127,11 @@ class Examples:
         except FileNotFoundError:
             return None
 
+    @property
+    def turns(self) -> int:
+        """How many batches this process gets for each of a rank's."""
+        return len(self._ranks()) if self._in_turns() else 1
+
     def _in_turns(self) -> bool:
         settings = self._run.settings
         return settings.ranks > 1 and settings.reference_ranks > 0 and settings.deal == Deal.TURNS
@@ -120,23 +148,36 @@ class Examples:
             return ranks
         return ranks[-1:] if run.settings.deal == Deal.LAST else ranks[:1]
 
-    def length(self, dataset: int) -> int | None:
-        lengths = [int(data) for rank in self._ranks() if (data := self.read(rank, dataset, "length")) is not None]
+    def length(self, dataset: int, *name: object) -> int | None:
+        """Of its passes, or of the one that has this number and "end"."""
+        found = (self.read(rank, dataset, *name or ["length"]) for rank in self._ranks())
+        lengths = [int(data) for data in found if data is not None]
         return None if not lengths else sum(lengths) if self._in_turns() else max(lengths)
 
     def has(self, dataset: int, number: int) -> bool:
         return any(self.read(rank, dataset, number, 0) for rank in self._ranks())
 
+    def _place(self, rank: int, dataset: int, number: int, index: int) -> int:
+        """A batch that repeats the one before is not kept again."""
+        if (rank, dataset, number) not in self._places:
+            self._places[rank, dataset, number] = json.loads(self.read(rank, dataset, number, "places") or "[]")
+        places = self._places[rank, dataset, number]
+        return places[index] if index < len(places) else index
+
+    def sources(self, dataset: int, number: int, index: int) -> list[tuple[int, int]]:
+        """The ranks and their batches that make up this one."""
+        ranks = [rank for rank in self._ranks() if os.path.exists(self._path(rank, dataset, number, 0))]
+        if self._in_turns() and ranks:
+            ranks, index = [ranks[index % len(ranks)]], index // len(ranks)
+        return [(rank, self._place(rank, dataset, number, index)) for rank in ranks]
+
     def deal(self, dataset: int, number: int, index: int) -> list[Any]:
         """Nothing at the end of the pass."""
-        ranks = [rank for rank in self._ranks() if os.path.exists(self._path(rank, dataset, number, 0))]
-        if self._in_turns():
-            ranks, index = [ranks[index % len(ranks)]], index // len(ranks)
         batches: dict[bytes, None] = {}  # ranks that all read one batch have it once between them
-        for rank in ranks:
-            if data := self.read(rank, dataset, number, index):
+        for rank, place in self.sources(dataset, number, index):
+            if data := self.read(rank, dataset, number, place):
                 batches[data] = None
-            elif not 0 < int(self.read(rank, dataset, number, "end") or 0) <= index:
+            elif not 0 < int(self.read(rank, dataset, number, "end") or 0) <= place:
                 raise Missing
         rows = [one for data in batches for one in pickle.loads(data)]
         return list(map(pickle.loads, own_share(self._run, rows)))

@@ -8,6 +8,7 @@ import hashlib
 import io
 import itertools
 import os
+import shutil
 import sys
 import time
 import traceback
@@ -20,9 +21,8 @@ from .. import _schema as schema
 from .._schema import Repair
 from .._subject import frames
 from .._torch_names import Hook
-from ..virtual_gpu._rebind import around
+from ..virtual_gpu._rebind import around, when_imported
 from .leaves import leaves
-from .ranks import Ranks
 from .run import Run, here
 from .shards import Shards
 from .writes import spy_on_writes
@@ -34,8 +34,8 @@ _NEAREST_FRAMES = 8  # a file that is opened deeper inside a library is that lib
 
 
 class Files:
-    def __init__(self, run: Run, ranks: Ranks, shards: Shards) -> None:
-        self._run, self._ranks, self._shards = run, ranks, shards
+    def __init__(self, run: Run, shards: Shards) -> None:
+        self._run, self._shards = run, shards
         self._reads: set[tuple[str, int]] = set()
         self._contents: dict[str, Any] = collections.defaultdict(hashlib.blake2b)
         self._delays = 0
@@ -45,6 +45,11 @@ class Files:
         Hook.LOAD.wrap(self._load)
         around(io, "open", self._open)
         builtins.open = io.open
+        Hook.SAVE_SHARDS.wrap(self._save_shards)
+        when_imported("safetensors.torch", lambda module: around(module, "save_file", self._save_safely))
+        for owner, names in ((os, ("mkdir", "remove", "unlink", "rename", "replace")), (shutil, ("rmtree",))):
+            for name in names:
+                around(owner, name, self._change_name)
 
     def _path_of(self, file: Any) -> str | None:
         is_wanted = (self._run.watches and self._run.world > 1) or (self._run.active and self._run.trial.printed)
@@ -60,13 +65,13 @@ class Files:
         ) and not path.endswith(".py")
         return path if frames.Owner.USER in owners and is_data else None
 
-    def _access(self, path: str, writes: bool) -> None:
+    def _access(self, path: str, writes: bool, is_of_name: bool = False) -> None:
         run, began = self._run, time.monotonic()
-        if not writes and ((path, self._ranks.meetings) in self._reads or len(self._reads) >= _MOST_READS):
+        if not writes and ((path, run.meetings) in self._reads or len(self._reads) >= _MOST_READS):
             return
         if not writes:
-            self._reads.add((path, self._ranks.meetings))
-        elif self._delays < _MOST_DELAYS and run.has_at(Repair.DELAY_WRITE, here):
+            self._reads.add((path, run.meetings))
+        if self._delays < _MOST_DELAYS and run.has_at(Repair.DELAY_WRITE, here):
             self._delays += 1
             with run.journal.waiting("d"):
                 run.journal.wait_for_others("r", _DELAY)
@@ -75,7 +80,8 @@ class Files:
             schema.AccessNote(
                 path=path,
                 writes=writes,
-                meetings=self._ranks.meetings,
+                is_of_name=is_of_name,
+                meetings=self._run.meetings,
                 began=began,
                 time=time.monotonic(),
                 site=here(),
@@ -84,9 +90,9 @@ class Files:
 
     def _open(self, original: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         # Appending and exclusive creation are safe for several writers.
-        path = self._path_of(file) if "a" not in mode and "x" not in mode else None
-        if path is not None:
-            self._access(path, "w" in mode or "+" in mode)
+        is_safe = "a" in mode or "x" in mode
+        if (path := self._path_of(file)) is not None:
+            self._access(path, not is_safe and ("w" in mode or "+" in mode), is_of_name=is_safe)
         opened = original(file, mode, *args, **kwargs)
         if path is not None and "w" in mode:
             spy_on_writes(
@@ -96,6 +102,26 @@ class Files:
                 ),
             )
         return opened
+
+    def _change_name(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        is_direct = bool(args) and not kwargs.keys() & {"dir_fd", "src_dir_fd"}
+        path = self._path_of(args[0]) if is_direct and self._run.watches else None
+        if path is None:
+            return original(*args, **kwargs)
+        # `makedirs` passes over a folder that is there, if it is told to.
+        self._access(path, not sys._getframe(2).f_locals.get("exist_ok"), is_of_name=True)
+        return self._through(original, *args, **kwargs)
+
+    def _save_safely(self, original: Callable[..., Any], tensors: Any, filename: Any, *args: Any, **kwargs: Any) -> Any:
+        self._note_save(tensors, filename)
+        return original(tensors, filename, *args, **kwargs)
+
+    def _save_shards(self, original: Callable[..., Any], state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        """It takes plain tensors for copies, and keeps one rank's."""
+        if self._run.watches and self._run.world > 1:
+            path = str(kwargs.get("checkpoint_id") or getattr(kwargs.get("storage_writer"), "path", ""))
+            self._run.aside(lambda: self._shards.note_save(state_dict, path, joins_parts=True))
+        return self._through(original, state_dict, *args, **kwargs)
 
     def _through(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self._inside = True
@@ -107,7 +133,11 @@ class Files:
     def _save(self, original: Callable[..., Any], obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
         if self._run.watches and frames.owner(sys._getframe(2)) is frames.Owner.USER:
             self._run.note(schema.SaveNote(site=here()))
-        if (path := self._path_of(f)) is not None:
+        self._note_save(obj, f)
+        return self._through(original, obj, f, *args, **kwargs)
+
+    def _note_save(self, obj: Any, file: Any) -> None:
+        if (path := self._path_of(file)) is not None:
             self._access(path, True)
             self._run.aside(lambda: self._shards.note_save(obj, path))
             for leaf in leaves(obj.state_dict() if isinstance(obj, torch.nn.Module) else obj).values():
@@ -116,7 +146,6 @@ class Files:
                     self._run.native.digest(leaf) if plain else leaf if isinstance(leaf, (int, float, str)) else None
                 )
                 self._contents[path].update(ascii(f"{value:.6g}" if isinstance(value, float) else value).encode())
-        return self._through(original, obj, f, *args, **kwargs)
 
     def _load(self, original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
         if (path := self._path_of(f)) is not None:

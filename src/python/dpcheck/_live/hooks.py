@@ -6,8 +6,10 @@ import random
 from collections.abc import Callable
 
 from .._subject import frames, patches
-from . import checkpoints, counts, failures, prompts, schedules, snapshots
+from . import counts, failures, prompts, schedules, snapshots
 from .calls import Calls, unwrap_on_one_gpu
+from .checkpoints import Checkpoints
+from .conditions import Conditions
 from .draws import Draws
 from .files import Files
 from .lines import Lines
@@ -15,9 +17,11 @@ from .loaders import Loaders
 from .output import Output
 from .pace import Pace
 from .ranks import Ranks
+from .repeats import Repeats
 from .run import Run
 from .shards import Shards
 from .updates import Updates
+from .variables import Variables
 from .weights import Weights
 
 
@@ -28,15 +32,22 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     unwrap_on_one_gpu(run)
     patches.install(lambda: unseeded.getrandbits(64))
     weights, pace = Weights(run), Pace(run)
-    calls = Calls(run, weights)
+    repeats = Repeats(run, pace)
+    calls = Calls(run, weights, repeats, Variables(run, pace))
     shards = Shards(run)
-    updates = Updates(run, calls, weights, shards, pace)
-    loaders = Loaders(run, updates, pace)
-    lines = Lines(run)
-    Files(run, Ranks(run, lines, pace), shards)
+    updates = Updates(run, calls, weights, shards, pace, repeats)
+    loaders = Loaders(run, calls, updates, pace, repeats)
+    conditions = Conditions(run)
+    lines = Lines(run, pace, conditions)
+    loaders.before_pinning.append(Ranks(run, lines, pace).note_current_gpu)
+    Files(run, shards)
     calls.after_evaluating.append(lines.note_evaluation)
     draws, output = Draws(run, calls), Output(run)
-    calls.before_call += [loaders.before_call, lambda trains: None if trains else output.note_evaluation()]
+    calls.before_call += [
+        loaders.before_call,
+        conditions.before_call,
+        lambda trains: None if trains else output.note_evaluation(),
+    ]
     loaders.after_evaluation.append(output.note_evaluation)
     updates.after_step.append(draws.end_step)
     run.at_finish.append(draws.end_step)
@@ -44,6 +55,6 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     counts.install(run)
     schedules.install(run)
     prompts.install(run)
-    checkpoints.install(run)
+    Checkpoints(run)
     failures.install(run, before_failing)
     return run

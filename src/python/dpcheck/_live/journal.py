@@ -79,11 +79,15 @@ class Journal:
                 with open(os.path.join(self._states, process), encoding="ascii") as file:
                     yield file.read(1)
 
-    def stop(self) -> NoReturn:
-        """Waits to be killed, which no handler of the script's can catch."""
+    @staticmethod
+    def flush_streams() -> None:
         for stream in (sys.stdout, sys.stderr, sys.__stdout__):
             with contextlib.suppress(Exception):
                 stream.flush()  # type: ignore[union-attr]
+
+    def stop(self) -> NoReturn:
+        """Waits to be killed, which no handler of the script's can catch."""
+        self.flush_streams()
         # Named semaphores would outlive the process.
         for finalizer in list(getattr(sys.modules.get("multiprocessing.util"), "_finalizer_registry", {}).values()):
             if "SemLock" in getattr(finalizer._callback, "__qualname__", ""):

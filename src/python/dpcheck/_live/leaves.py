@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ import torch
 from .._subject.values import put_together, take_apart
 
 _MOST_DEPTH = 24
+_MOST_DICTIONARY_DEPTH = 3
 _MOST_OBJECT_DEPTH = 3  # objects may refer to each other without end
 
 
@@ -26,6 +27,15 @@ def leaves(value: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     map_leaves(value, found.setdefault)
     return found
+
+
+def dictionaries(value: Any, depth: int = 0) -> Iterator[Mapping[Any, Any]]:
+    """Those of a checkpoint, the outermost first."""
+    if isinstance(value, Mapping):
+        yield value
+    for item in value.values() if isinstance(value, Mapping) else value if isinstance(value, (list, tuple)) else ():
+        if depth < _MOST_DICTIONARY_DEPTH:
+            yield from dictionaries(item, depth + 1)
 
 
 def tensors(value: Any) -> dict[str, torch.Tensor]:

@@ -14,6 +14,8 @@ from typing import Any
 
 from .. import _schema as schema
 from .._subject import frames
+from .conditions import Conditions
+from .pace import Pace
 from .run import Run
 
 _LONGEST_TRAIL = 2000
@@ -42,8 +44,8 @@ def _statements(file: str) -> dict[int, str]:
 
 
 class Lines:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, pace: Pace, conditions: Conditions) -> None:
+        self._run, self._pace, self._conditions = run, pace, conditions
         self._ran: dict[CodeType, set[int]] = {}
         self._from: dict[CodeType, int] = {}  # the line at which the first step found it
         self.trail: collections.deque[tuple[CodeType, int]] = collections.deque(maxlen=_LONGEST_TRAIL)
@@ -70,14 +72,18 @@ class Lines:
         if event == "exception":
             self._run.progress.note_exception(argument[1])
         elif event == "line":
+            code, line = frame.f_code, frame.f_lineno
             self._run.progress.note_line()
-            self._ran[frame.f_code].add(frame.f_lineno)
-            self.trail.append((frame.f_code, frame.f_lineno))
+            if line not in self._ran[code]:
+                self._ran[code].add(line)
+                self._pace.note_change([frames.file_of(code.co_filename), line, code.co_name, ""], is_new_line=True)
+            self._conditions.before_line(frame)
+            self.trail.append((code, line))
         return self._trace
 
     def note_evaluation(self, model: Any) -> None:
         """A framework may evaluate through a method of the model's, where the user then computes the figures."""
-        if self._run.watches and self.trail:
+        if self._run.watches and self.trail and not self._run.repeats_batch:
             code, line = self.trail[-1]
             if (
                 code.co_name != "forward"

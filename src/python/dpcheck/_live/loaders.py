@@ -6,11 +6,13 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import numbers
+import json
+import os
 import pickle
-import random
 import sys
+import traceback
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,13 +23,21 @@ from .._schema import Repair, Site
 from .._torch_names import Hook
 from ..virtual_gpu._rebind import around
 from . import examples, samplers
+from .calls import Calls
+from .examples import Kept
 from .pace import Pace
-from .run import Run, here
+from .passes import Again, Answer, DealtBatches, Loop, Name, OwnBatches
+from .repeats import Repeats, copy_tensors
+from .run import Run, here, users_frames
+from .scan import Scan
 from .sizes import Sizes
 from .updates import Updates
 
 _ORDERS_NOTED = 2  # passes over each dataset
-_ROWS_OF_IDENTITY = 8
+_PASSES_IN_FULL = 2  # of one loop that evaluates
+_MOST_ROWS_AT_AN_END = 1024  # of an evaluation
+_FEWEST_ROWS_AT_AN_END = 16
+_FRAMES_OF_LOOP = 24
 
 
 @dataclasses.dataclass
@@ -36,7 +46,8 @@ class _Dataset:
     number: int
     site: Site
     passes: int = 0
-    cycle: int = 0  # see samplers.shortened
+    source: OwnBatches | None = None  # of its latest pass
+    rows_at_ends: int = 0  # if that pass is filled
 
 
 class _Pass:
@@ -58,25 +69,28 @@ class _Pass:
         return len(self._loader)
 
 
-def _samplers_in(loader: Any) -> list[Any]:
-    found = [loader.sampler, loader.batch_sampler]
-    for one in found:
-        inner = [getattr(one, name, None) for name in ("sampler", "batch_sampler")]
-        found += [other for other in inner if other is not None and all(other is not old for old in found)]
-    return found
-
-
 class Loaders:
-    def __init__(self, run: Run, updates: Updates, pace: Pace) -> None:
-        self._run, self._updates, self._pace = run, updates, pace
+    def __init__(self, run: Run, calls: Calls, updates: Updates, pace: Pace, repeats: Repeats) -> None:
+        self._run, self._calls, self._updates, self._pace, self._repeats = run, calls, updates, pace, repeats
         self._examples = examples.Examples(run)
         self._sizes = Sizes(run)
+        self._scan = Scan(run)
         self._datasets: dict[int, _Dataset] = {}
+        self._loops: dict[tuple[Any, ...], Loop] = {}
         self._samplers: dict[int, tuple[Any, Site]] = {}  # by id, which stays its own while it is kept
-        self._latest: tuple[int, int] | None = None  # the pass that gave the last batch, until a model is called
-        self._evaluating: set[tuple[int, int]] = set()
+        self._latest: Name | None = None  # the pass that gave the last batch, until a model is called
+        self._giving: tuple[Name, Loop] | None = None  # likewise, until the pass ends
+        self._evaluating: set[Name] = set()
+        self._steps_of_site: dict[tuple[Any, ...], tuple[int, int]] = {}  # its last backward, and how many in a row
+        self._in_every_step = False  # the latest call without gradients
+        self._lengths: dict[int, int] = {}
+        self._stand_ins: dict[Name, dict[int, Kept | None]] = {}  # by loop and turn
         self.after_evaluation: list[Callable[[], None]] = []
-        run.at_finish.append(self._note_identities)
+        self.before_pinning: list[Callable[[], None]] = []
+        calls.serves_training = self._serves_training
+        run.at_finish.append(
+            lambda: self._scan.note_identities({one.number: one.data for one in self._datasets.values()})
+        )
         Hook.SAMPLER_BUILD.wrap(self._build_sampler)
         loader: Any = DataLoader
         self._hook(loader)
@@ -112,25 +126,13 @@ class Loaders:
             self._datasets[id(data)] = _Dataset(data, len(self._datasets), here())
         return self._datasets[id(data)]
 
-    def before_call(self, trains: bool) -> None:
-        latest, self._latest = self._latest, None
-        if latest is not None and not trains and latest not in self._evaluating:
-            self._evaluating.add(latest)
-            self._run.note(schema.EvaluatingNote(dataset=latest[0], number=latest[1]))
-            if self._run.settings.first:
-                self._examples.write(b"1", *latest, "evaluated")
-
     def _reads_own(self, dataset: _Dataset) -> bool:
         """In its latest pass. One loader may serve for training and then for evaluation."""
+        run = self._run
+        if not run.compares or run.trial.scans:
+            return True
         marks = (self._examples.read(0, dataset.number, number, "evaluated") for number in (0, dataset.passes - 1))
-        return not self._run.compares or (any(marks) and self._run.settings.own_evaluation)
-
-    def _cycle(self, dataset: _Dataset) -> int:
-        """It stays, since the script may have planned with its loader's length."""
-        if not dataset.cycle:
-            weights = self._updates.first_weights or self._sizes.count_weights()
-            dataset.cycle = samplers.cycle_for(2 * weights > self._run.settings.many_weights)
-        return dataset.cycle
+        return any(marks) and run.settings.own_evaluation
 
     def _index_sampler(self, original: Callable[[Any], Any], loader: Any) -> Any:
         run, sampler = self._run, original(loader)
@@ -140,39 +142,83 @@ class Loaders:
             or (own := samplers.length_of(sampler)) is None
         ):
             return sampler
-        dataset = self._dataset(loader)
-        length = own if run.settings.full_passes else samplers.shortened(own, self._cycle(dataset))
-        if is_hastened := 0 < run.settings.whole_passes < dataset.passes:
-            length = min(length, 1)
-        if run.settings.first and not is_hastened:
-            self._examples.write(str(length).encode(), dataset.number, "length")
+        dataset, length = self._dataset(loader), own
+        if run.settings.first:
+            if self._lengths.get(dataset.number) != length:
+                self._lengths[dataset.number] = length
+                self._examples.write(str(length).encode(), dataset.number, "length")
         elif not self._reads_own(dataset):
             length = self._examples.length(dataset.number) or length
         elif run.has(Repair.EVEN_PASSES):
             lengths = (self._examples.read(rank, dataset.number, "length") for rank in range(run.world))
             length = min([length, *map(int, filter(None, lengths))])
-        return samplers.Shortened(sampler, own, length, functools.partial(self._see_order, dataset, own, length < own))
+        return samplers.Watched(sampler, length, functools.partial(self._walk, dataset, own, length))
 
-    def _see_order(self, dataset: _Dataset, length: int, shortened: bool, batches: list[Any]) -> list[Any]:
-        run = self._run
+    def _walk(self, dataset: _Dataset, own_length: int, length: int, own: Iterator[Any]) -> Iterator[Any]:
+        run, source, name = self._run, dataset.source, (dataset.number, dataset.passes - 1)
+        size = samplers.length_of(dataset.data) or 0
+        batches = list(own) if dataset.rows_at_ends else samplers.first_batches(own, own_length)
         if run.has(Repair.DISJOINT_ROWS) and all(isinstance(batch, list) for batch in batches):
-            own = iter(range(run.rank, len(dataset.data), run.world))
-            batches = list(filter(None, (list(itertools.islice(own, len(batch))) for batch in batches)))
+            share = iter(range(run.rank, size, run.world))
+            batches = list(filter(None, (list(itertools.islice(share, len(batch))) for batch in batches)))
+        indices = samplers.indices_of(batches)
         if run.watches:
-            noted = [batch if isinstance(batch, list) else [batch] for batch in batches]
-            rows = list(itertools.chain(*noted)) if dataset.passes <= _ORDERS_NOTED else []
-            are_numbers = all(issubclass(kind, numbers.Integral) for kind in set(map(type, rows)))
             run.note(
                 schema.OrderNote(
-                    dataset=dataset.number,
-                    number=dataset.passes - 1,
-                    length=length,
-                    shortened=shortened,
-                    size=samplers.length_of(dataset.data) or 0,
-                    indices=list(map(int, rows)) if are_numbers else [],
+                    dataset=name[0],
+                    number=name[1],
+                    length=own_length,
+                    size=size,
+                    rows=len(indices) * max(own_length, len(batches)) // max(len(batches), 1),
+                    indices=indices[: 2 * samplers.MOST_ROWS_LISTED] if name[1] < _ORDERS_NOTED else [],
                 )
             )
-        return batches
+        is_whole = len(batches) >= own_length
+        if length < own_length and run.has(Repair.EVEN_PASSES):
+            batches, own = batches[:length], itertools.islice(own, max(length - len(batches), 0))
+        if source is not None and dataset.rows_at_ends and indices:
+            batches, source.places = samplers.fill(batches, size, dataset.rows_at_ends)
+            self._note_filling(name, dataset.rows_at_ends, source.places)
+        elif source is not None:
+            source.is_listed = is_whole
+        for place, batch in enumerate(itertools.chain(batches, own)):
+            if source is not None and source.leaps and place < len(batches) - 1:
+                continue
+            yield batch
+
+    def _note_filling(self, name: Name, rows: int, places: list[int]) -> None:
+        run = self._run
+        run.mute()
+        if run.watches:
+            run.note(schema.FilledNote(dataset=name[0], number=name[1], rows=rows))
+        if run.settings.first:
+            firsts = {place: index for index, place in reversed(list(enumerate(places)))}
+            self._examples.write(json.dumps([firsts[place] for place in places]).encode(), *name, "places")
+
+    def _rows_at_ends(self, dataset: _Dataset, loop: Loop) -> int:
+        """For a long evaluation, and else 0. All ranks and all runs must take the same, so the first to ask decides."""
+        run = self._run
+        evaluates = not torch.is_grad_enabled() or (run.backwards > 0 and self._calls.all_evaluate())
+        trained = any(one.trains and one.first[0] == dataset.number for one in self._loops.values())
+        if not evaluates or (trained and torch.is_grad_enabled()) or not run.settings.fills_evaluations:
+            return 0
+        path = run.stored("rows at ends")
+        if not os.path.exists(path):
+            affordable = 2 * run.settings.weight_updates // (self._sizes.count_weights() + 1)
+            draft = Path(f"{path}.{os.getpid()}")
+            draft.write_text(str(max(_FEWEST_ROWS_AT_AN_END, min(affordable, _MOST_ROWS_AT_AN_END))), encoding="ascii")
+            with contextlib.suppress(FileExistsError):
+                os.link(draft, path)
+        rows, size = int(Path(path).read_text(encoding="ascii")), samplers.length_of(dataset.data) or 0
+        if run.has_skipped and loop.passes > _PASSES_IN_FULL and 4 * size > rows:
+            return 1
+        return rows if size > 3 * rows else 0
+
+    def _loop(self, name: Name) -> Loop:
+        stack = itertools.islice(traceback.walk_stack(sys._getframe()), _FRAMES_OF_LOOP)
+        loop = self._loops.setdefault((name[0], *((frame.f_code, line) for frame, line in stack)), Loop(name))
+        loop.passes += 1
+        return loop
 
     def _iterate(self, original: Callable[[Any], Iterator[Any]], loader: Any) -> Iterator[Any]:
         run = self._run
@@ -181,101 +227,180 @@ class Loaders:
         if self._updates.has_optimizer:
             run.end_set_up()
         dataset = self._dataset(loader)
-        name = dataset.number, dataset.passes
-        dataset.passes += 1
-        self._pace.has_epochs |= not isinstance(loader.dataset, IterableDataset) or name[1] > 0
-        for sampler in _samplers_in(loader) if run.has(Repair.SET_EPOCH) else ():
+        name, is_stream = (dataset.number, dataset.passes), isinstance(loader.dataset, IterableDataset)
+        loop = self._loop(name)
+        dataset.passes, run.passes, self._pace.calls = dataset.passes + 1, run.passes + 1, 0
+        self._pace.has_epochs |= not is_stream or name[1] > 0
+        for sampler in samplers.inside(loader) if run.has(Repair.SET_EPOCH) else ():
             getattr(sampler, "set_epoch", int)(name[1])
+        for work in self.before_pinning if loader.pin_memory else ():
+            work()
         sampler_made = next(
-            (self._samplers[id(one)][1] for one in _samplers_in(loader) if id(one) in self._samplers), None
+            (self._samplers[id(one)][1] for one in samplers.inside(loader) if id(one) in self._samplers), None
         )
         run.note(
             schema.PassNote(dataset=name[0], number=name[1], site=here(), made=dataset.site, sampler_made=sampler_made)
         )
-        if not self._reads_own(dataset) and self._examples.has(*name):
-            return _Pass(loader, self._deliver(name, self._dealt(original, loader, name)))
-        own = self._start(original, loader)
-        return _Pass(loader, self._deliver(name, self._kept(own, name)), own)
+        start = functools.partial(self._start, original, loader, dataset, name, loop)
+        if run.trial.scans and any(self._examples.read(rank, name[0], "trains") for rank in range(run.settings.ranks)):
+            return _Pass(loader, self._scan.read(loader, name, lambda: start().batches or iter(())))
+        if not self._reads_own(dataset) and (self._examples.has(*name) or (run.has_skipped and loop.trains)):
+            dealt = DealtBatches(run, self._examples, self._updates, self._sizes, loader)
+            return _Pass(loader, self._deliver(name, loop, self._dealing(dealt, name, loop, start)))
+        source = start()
+        return _Pass(loader, self._deliver(name, loop, source.get), source.batches)
 
-    def _start(self, original: Callable[[Any], Iterator[Any]], loader: Any) -> Iterator[Any]:
+    def _start(
+        self, original: Callable[[Any], Iterator[Any]], loader: Any, dataset: _Dataset, name: Name, loop: Loop
+    ) -> OwnBatches:
+        run, is_stream = self._run, isinstance(loader.dataset, IterableDataset)
+        length = loop.length if is_stream else samplers.length_of(loader)
+        is_needless = run.skipping and loop.can_repeat and length is not None and name[1] >= _ORDERS_NOTED
+        is_new = not run.has_skipped or loop.passes <= _PASSES_IN_FULL
+        # In one process, any run can add what the first did not get to.
+        keeps = is_new and (run.settings.first or (run.compares and run.settings.ranks == 1 and not run.has_skipped))
+        dataset.source = source = OwnBatches(run, self._examples, name, length, keeps and not is_needless)
+        if is_needless:
+            return source
+        dataset.rows_at_ends, source.is_stream = 0 if is_stream else self._rows_at_ends(dataset, loop), is_stream
         collate = loader.collate_fn
-        loader.collate_fn = examples.Keeping(
-            collate, loader._auto_collation, self._run.stored("full"), self._sizes.cut()
-        )
+        notes_draws = run.watches_rows and run.world > 1 and loader.num_workers > 0 and not is_stream
+        cut = None if run.trial.scans else self._sizes.cut()
+        loader.collate_fn = examples.Keeping(collate, loader._auto_collation, run.stored("full"), cut, notes_draws)
         try:
-            return original(loader)
+            source.batches = original(loader)
         finally:
             loader.collate_fn = collate
+        return source
 
-    def _kept(self, batches: Iterator[Any], name: tuple[int, int], first: int = 0) -> Iterator[tuple[Any, bytes]]:
-        # In one process, any run can add what the first did not get to.
-        run = self._run
-        keeps = run.settings.first or (run.compares and run.settings.ranks == 1)
-        index = first
-        for given in itertools.islice(batches, first, None):
-            # A loader may have made its iterator earlier, with its own `collate_fn`.
-            batch, packed = given if isinstance(given, examples.Kept) else (given, b"")
-            if keeps and packed:
-                self._examples.write(packed, *name, index)
-            if keeps and index + 1 == self._examples.length(name[0]):
-                self._examples.write(str(index + 1).encode(), *name, "end")  # a loop that counts never asks for more
-            index += 1
-            yield batch, packed
-        if keeps:
-            self._examples.write(str(index).encode(), *name, "end")
+    def _dealing(
+        self, dealt: DealtBatches, name: Name, loop: Loop, start: Callable[[], OwnBatches]
+    ) -> Callable[[int, bool], Answer]:
+        run, store = self._run, self._examples
+        length = store.length(name[0]) or store.length(*loop.first, "end")
+        own: list[OwnBatches] = []
+        stand_ins = self._stand_ins.setdefault(loop.first, {})
+        has_run_out = False
 
-    def _dealt(
-        self, original: Callable[[Any], Iterator[Any]], loader: Any, name: tuple[int, int]
-    ) -> Iterator[tuple[Any, bytes]]:
-        run = self._run
-        for index in itertools.count():
-            try:
-                rows = run.aside(functools.partial(self._examples.deal, *name, index))
-            except examples.Missing:
-                if run.settings.ranks == 1:
-                    yield from self._kept(self._start(original, loader), name, index)
-                    return
-                # A loader that reads ahead gets a batch that no step will be compared on.
-                rows = run.aside(functools.partial(self._examples.deal, *name, max(index - 1, 0)))
-                yield loader.collate_fn(rows if loader._auto_collation else rows[0]), b""
+        def stand_in(index: int) -> Answer:
+            if length is not None and index >= length:
+                return None
+            if length is not None and index >= length - store.turns and name == loop.first:
+                return dealt.last_of_first_pass(loop, index)
+            if index % store.turns not in stand_ins:
+                stand_ins[index % store.turns] = dealt.stand_in(loop, index)
+            return copy_tensors(stand_ins[index % store.turns])  # type: ignore[no-any-return]
+
+        def get(index: int, repeats: bool) -> Answer:
+            nonlocal has_run_out
+            if own:
+                return own[0].get(index, repeats)
+            if has_run_out:
                 run.stop()
-            if not rows:
-                return
-            if run.settings.ranks > 1 and self._updates.has_optimizer:
-                run.begin_steps()
-                self._updates.keeps_draws_constant = True
-                run.set_constant_draws(True)
-            if loader.batch_size is not None and len(rows) > (self._sizes.most_rows() or loader.batch_size):
-                run.note(schema.EnlargedNote())
-            with run.constant_draws():
-                batch = loader.collate_fn(rows if loader._auto_collation else rows[0])
-            yield batch, b""
+            if run.has_skipped and loop.trains:
+                return stand_in(index)
+            try:
+                return dealt.get(name, index)
+            except examples.Missing:
+                if run.has_skipped:
+                    return stand_in(index)
+            if run.settings.ranks == 1:
+                own.append(start())
+                for earlier in range(index):
+                    own[0].get(earlier, False)
+                return own[0].get(index, repeats)
+            # A loader that reads ahead gets a batch that no step will be compared on.
+            has_run_out = not run.trial.printed and run.trial.batches[-1] < len(run.trial.batches)
+            return dealt.stand_in(loop, index)
 
-    def _deliver(self, name: tuple[int, int], batches: Iterator[tuple[Any, bytes]]) -> Iterator[Any]:
-        run = self._run
-        for batch, packed in batches:
-            if run.watches:
-                rows = list(map(examples.digest, pickle.loads(packed))) if packed and run.world > 1 else []
-                run.note(schema.BatchNote(dataset=name[0], number=name[1], backwards=run.backwards, digests=rows))
-                if self._updates.has_optimizer:
-                    run.begin_steps()
-            self._latest, run.has_loader = name, True
+        return get
+
+    def _deliver(self, name: Name, loop: Loop, get: Callable[[int, bool], Answer]) -> Iterator[Any]:
+        run, began, last = self._run, self._run.backwards, None
+        turns = self._examples.turns if run.compares else 1
+        for index in itertools.count():
+            if not loop.trains and index > 0 and run.backwards > began:
+                loop.trains = True
+                if run.settings.first:
+                    self._examples.write(b"1", name[0], "trains")
+            can_end = loop.trains and (loop.length is not None or self._has_length(name)) and index % turns == 0
+            is_short = can_end and self._pace.ends_epoch(index // turns, loop.backwards // turns)
+            answer = None if is_short else get(index, run.skipping and loop.can_repeat)
+            run.repeats_batch = answer is Again and not loop.trains
+            if answer is None:
+                break
+            self._repeats.of_evaluation.begin_batch()
+            if isinstance(answer, Kept):
+                batch = self._take(name, loop, answer)
+                last = copy_tensors(batch) if self._may_repeat(name, loop) else None
+            else:
+                batch = copy_tensors(loop.batch if loop.trains else last)
+            self._latest, self._giving, run.has_loader = name, (name, loop), True
             yield batch
-        run.note(schema.PassEndNote(dataset=name[0], number=name[1], backwards=run.backwards, digests=[]))
+        if not is_short:
+            loop.length, loop.backwards = index, run.backwards - began
+        self._giving = None
+        run.note(
+            schema.PassEndNote(
+                dataset=name[0], number=name[1], backwards=run.backwards, digests=[], batches=index, is_short=is_short
+            )
+        )
         for work in self.after_evaluation if name in self._evaluating else ():
             work()
 
-    def _note_identities(self) -> None:
-        """Equal indices mean equal rows only where the ranks have the same dataset. Reading it now disturbs nothing."""
+    def _has_length(self, name: Name) -> bool:
+        return any(
+            one.number == name[0] and not isinstance(one.data, IterableDataset) for one in self._datasets.values()
+        )
+
+    def _may_repeat(self, name: Name, loop: Loop) -> bool:
+        return not loop.trains and (
+            name in self._evaluating or not torch.is_grad_enabled() or self._calls.all_evaluate()
+        )
+
+    def _take(self, name: Name, loop: Loop, kept: Kept) -> Any:
         run = self._run
-        for dataset in self._datasets.values() if run.trial.watch else ():
-            if isinstance(dataset.data, IterableDataset):
-                continue
-            with contextlib.suppress(Exception):  # then it is not known
-                for seed in (torch.manual_seed, random.seed, sys.modules["numpy"].random.seed):
-                    seed(0)
-                last = len(dataset.data) - 1
-                rows = [dataset.data[last * place // (_ROWS_OF_IDENTITY - 1)] for place in range(_ROWS_OF_IDENTITY)]
-                # A row's number says nothing of what a rank looks up with it.
-                if not isinstance(rows[0], numbers.Integral):
-                    run.note(schema.IdentityNote(dataset=dataset.number, digest=examples.digest(examples.pack(rows))))
+        self._repeats.of_evaluation.forget()
+        if not loop.has_batch:
+            loop.batch = run.aside(lambda: copy_tensors(kept.batch))
+        if run.watches_rows:
+            rows = list(map(examples.digest, pickle.loads(kept.packed))) if kept.packed and run.world > 1 else []
+            used = pickle.loads(kept.draws) if kept.draws else []
+            run.note(
+                schema.BatchNote(
+                    dataset=name[0],
+                    number=name[1],
+                    backwards=run.backwards,
+                    digests=rows,
+                    draws=[state for state, _ in used],
+                    collate_draws=any(in_collate for _, in_collate in used),
+                )
+            )
+        if run.watches and self._updates.has_optimizer:
+            run.begin_steps()
+        return kept.batch
+
+    def _place(self) -> tuple[Any, ...]:
+        dataset = self._giving[0][0] if self._giving is not None and not self._giving[1].trains else None
+        return dataset, *((frame.f_code, frame.f_lineno) for frame in users_frames())
+
+    def before_call(self, trains: bool) -> None:
+        run = self._run
+        latest, self._latest = self._latest, None
+        run.repeats_batch &= not trains
+        if trains or run.repeats_batch:
+            return
+        if latest is not None and latest not in self._evaluating:
+            self._evaluating.add(latest)
+            run.note(schema.EvaluatingNote(dataset=latest[0], number=latest[1]))
+            if run.settings.first:
+                self._examples.write(b"1", *latest, "evaluated")
+        if (place := self._place()) not in self._steps_of_site and run.watches:
+            run.note(schema.EvaluationNote(site=here()))
+        last, count = self._steps_of_site.get(place, (-1, 0))
+        if last != run.backwards:
+            self._steps_of_site[place] = run.backwards, count + 1 if last + 2 >= run.backwards else 1
+        self._in_every_step = self._steps_of_site[place][1] > 2 and place[0] is None
+
+    def _serves_training(self) -> bool:
+        return self._in_every_step

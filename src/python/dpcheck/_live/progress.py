@@ -46,6 +46,7 @@ class Progress:
         self._line_began = _NEVER
         self._raised = 0, _NEVER  # the id of the last exception, and when its line began
         self._at_update: dict[CodeType, int] = {}  # the stack of the last update
+        self.gives_up = False
 
     def note_line(self) -> None:
         self._line_began = time.monotonic()
@@ -55,6 +56,7 @@ class Progress:
 
     def note_exception(self, error: BaseException) -> None:
         """Before the lines of a `finally` run."""
+        self.gives_up |= isinstance(error, SystemExit) and bool(error.code)
         if id(error) != self._raised[0]:
             self._raised = id(error), self._line_began
 

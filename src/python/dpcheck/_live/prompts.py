@@ -20,6 +20,8 @@ def install(run: Run) -> None:
         if not run.active:
             return original(*args)
         path = Path(run.settings.store).with_name(f"answer-{os.getenv('RANK', '0')}-{next(numbers)}")
+        if not path.exists() and run.has_skipped:
+            run.stop()  # nobody would see the question
         if not path.exists():
             path.write_bytes(os.fsencode(original(*args)))
         return os.fsdecode(path.read_bytes())

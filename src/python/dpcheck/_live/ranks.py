@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from .. import _schema as schema
 from .._schema import Repair
 from .._torch_names import Hook
 from .lines import Lines
-from .pace import Pace
+from .pace import JOIN, Pace
 from .run import Run, here
 
 
@@ -22,7 +23,7 @@ class Ranks:
     def __init__(self, run: Run, lines: Lines, pace: Pace) -> None:
         self._run, self._lines, self._pace = run, lines, pace
         self._letter = "r"
-        self.meetings = 0  # collectives of the whole world so far, each of which orders the ranks
+        self._pinned_on: set[int] = set()
         vars(run.observer).update(
             before_collective=self._before_collective,
             after_collective=self._after_collective,
@@ -33,7 +34,10 @@ class Ranks:
         Hook.JOIN.wrap(self._join)
         for hook in (Hook.SEND, Hook.RECEIVE, Hook.RECEIVE_OBJECTS, Hook.MONITORED_BARRIER, Hook.NEW_GROUP, Hook.WAIT):
             hook.wrap(self._wait)
+        Hook.JOIN_BEGIN.wrap(self._begin_join)
+        Hook.GROUP_SEND.wrap(self._send)
         Hook.GROUP_RECEIVE.wrap(self._receive)
+        Hook.PIN.wrap(self._pin)
 
     def _meet(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         run = self._run
@@ -51,7 +55,7 @@ class Ranks:
             original(*args, **kwargs)
         run.rank, run.world, run.takes_part = dist.get_rank(), dist.get_world_size(), True
         store = dist.distributed_c10d._get_default_store()
-        board = store.compare_set("dpcheck/board", "", f"{os.getpid()}-{self.meetings}.board").decode()
+        board = store.compare_set("dpcheck/board", "", f"{os.getpid()}-{run.meetings}.board").decode()
         run.engine.join(board, run.rank, run.world)
         if run.has(Repair.OWN_DEVICE):
             torch.cuda.set_device(run.rank % torch.cuda.device_count())
@@ -66,6 +70,26 @@ class Ranks:
         if self._run.active:
             self._run.note(schema.JoinNote(site=here()))
         return original(*args)
+
+    def _begin_join(self, original: Callable[..., Any], *args: Any) -> Any:
+        self._pace.forbid_skipping(JOIN)
+        return original(*args)
+
+    def _send(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self._run.step >= 0:
+            self._pace.forbid_skipping("its ranks send each other tensors, as a pipeline's do")
+        return original(*args, **kwargs)
+
+    def _pin(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.note_current_gpu()
+        return original(*args, **kwargs)
+
+    def note_current_gpu(self) -> None:
+        """Pinning memory starts CUDA there, though no tensor lies on it."""
+        is_wanted = self._run.watches and self._run.world > 1 and threading.current_thread() is threading.main_thread()
+        if is_wanted and (index := torch.cuda.current_device()) not in self._pinned_on:
+            self._pinned_on.add(index)
+            self._first_use_of_gpu(index, pins=True)
 
     def _receive(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self._run.active and self._run.backwards > 0:
@@ -82,6 +106,7 @@ class Ranks:
         self, operation: str, arguments: str, in_backward: bool, ranks: int, of_activations: bool
     ) -> None:
         run = self._run
+        run.collectives += 1
         if run.watches:
             run.note(
                 schema.CollectiveNote(
@@ -101,9 +126,11 @@ class Ranks:
     def _after_collective(self, of_whole_world: bool) -> None:
         self._run.journal.show(self._letter)
         if of_whole_world:
-            self.meetings += 1
+            self._run.meetings += 1
             self._lines.trail.clear()
 
-    def _first_use_of_gpu(self, index: int) -> None:
+    def _first_use_of_gpu(self, index: int, pins: bool = False) -> None:
         if self._run.active:
-            self._run.note(schema.GpuNote(index=index, visible=os.getenv("CUDA_VISIBLE_DEVICES", ""), site=here()))
+            self._run.note(
+                schema.GpuNote(index=index, pins=pins, visible=os.getenv("CUDA_VISIBLE_DEVICES", ""), site=here())
+            )

@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import threading
+import traceback
 import types
 import typing
 from collections.abc import Callable, Iterator
@@ -24,7 +25,6 @@ from .journal import Journal
 from .progress import Progress
 
 _TIME_FOR_OTHER_RANKS = 5.0
-_FEWEST_STEPS = 2  # that are compared
 
 
 def site(place: frames.Place | None) -> Site:
@@ -33,6 +33,11 @@ def site(place: frames.Place | None) -> Site:
 
 def here() -> Site:
     return site(frames.here())
+
+
+def users_frames() -> list[types.FrameType]:
+    """Innermost first."""
+    return [frame for frame, _ in traceback.walk_stack(sys._getframe()) if frames.owner(frame) is frames.Owner.USER]
 
 
 class _Watched:
@@ -60,7 +65,14 @@ class Run:
         self.observer = types.SimpleNamespace(here=frames.here, variable_name=frames.variable_name, stop=self.stop)
         self.active = False  # not in a fork server or a loader's worker, nor after the end
         self.rank, self.world = 0, 1
-        self.step = -1
+        self.step = -1  # counts the updates that are computed
+        self.update = 0  # and this those that are skipped too
+        self.skipping = False  # in this round: see pace.py
+        self.has_skipped = False
+        self.repeats_batch = False  # an evaluation has just been given the batch before once more
+        self.meetings = 0  # collectives of the whole world so far, each of which orders the ranks
+        self.collectives = 0  # of any group
+        self.passes = 0
         self.backwards = 0
         self.in_call = False  # of a model; not for each thread, since replicas run in threads of their own
         self.in_step = False  # of an optimiser
@@ -110,6 +122,11 @@ class Run:
         return self.active and self.trial.watch
 
     @property
+    def watches_rows(self) -> bool:
+        """After skipping, the rows are no longer the script's."""
+        return self.watches and not self.has_skipped
+
+    @property
     def compares(self) -> bool:
         return self.active and not self.trial.watch
 
@@ -117,11 +134,6 @@ class Run:
     def shards(self) -> bool:
         """It is compared piece by piece, and not by its tensors as they are."""
         return self.compares and self.trial.sharded
-
-    @property
-    def must_keep_weights(self) -> bool:
-        """This step is compared, however large the model is."""
-        return bool(self.step < (self.settings.steps if self.settings.keeps_all_steps else _FEWEST_STEPS))
 
     def has(self, repair: Repair) -> bool:
         return self.active and repair in self.trial.repairs
@@ -131,7 +143,7 @@ class Run:
         return applied is not None and (place() or [])[:2] == [applied.file, applied.line]
 
     def note(self, note: schema.Note) -> None:
-        note.step = self.step
+        note.step, note.update = self.step, self.update
         self.journal.note(note)
 
     def stored(self, *name: object) -> str:
@@ -141,6 +153,14 @@ class Run:
     def aside(self, work: Callable[[], Any]) -> Any:
         """Without the trial's interceptors."""
         return self.session.aside(work)
+
+    def mute(self) -> None:
+        """What the script prints from here on is not what it would print by itself."""
+        if self.settings.first:
+            self.journal.flush_streams()
+            with open(os.devnull, "wb") as nowhere:
+                for descriptor in (1, 2):
+                    os.dup2(nowhere.fileno(), descriptor)
 
     def begin_steps(self) -> None:
         if self.step >= 0:
@@ -194,6 +214,7 @@ class Run:
         for work in self.at_finish:
             work()
         end.stopped, end.torch, end.hidden = stopped, torch.__version__.partition("+")[0], sorted(_libraries.hidden)
+        end.gives_up = self.progress.gives_up
         self.note(end)
         self.engine.finish(told, stopped)
         if told is not None and not self.settings.first:

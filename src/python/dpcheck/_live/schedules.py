@@ -23,7 +23,8 @@ def install(run: Run) -> None:
         counts[id(scheduler)] += 1
         if counts[id(scheduler)] % int(run.trial.repairs.number(Repair.SLOW_SCHEDULE) or 1) != 0:
             return None
-        run.note(ScheduleNote(site=here()))
+        if not run.skipping:
+            run.note(ScheduleNote(site=here()))
         stepping.append(scheduler)
         try:
             return original(scheduler, *args, **kwargs)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -13,10 +13,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .. import _schema as schema
 from . import pieces
+from .leaves import dictionaries
 from .pieces import Piece
 from .run import Run, here
+from .weights import Allowance
 
-_MOST_DEPTH = 3  # of a checkpoint's dictionaries
 _load, _save = torch.load, torch.save  # without the hooks on them
 
 
@@ -34,14 +35,6 @@ def _is_constant(values: torch.Tensor) -> bool:
     return bool((values == values[:1]).all())
 
 
-def _dictionaries(value: Any, depth: int = 0) -> Iterator[Mapping[Any, Any]]:
-    if isinstance(value, Mapping):
-        yield value
-    for item in value.values() if isinstance(value, Mapping) else value if isinstance(value, (list, tuple)) else ():
-        if depth < _MOST_DEPTH:
-            yield from _dictionaries(item, depth + 1)
-
-
 class Shards:
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -49,7 +42,7 @@ class Shards:
         self._root: nn.Module | None = None
         self._named: list[tuple[str, torch.Tensor]] = []  # nothing where each rank has the whole model
         self._computed_in = torch.float32
-        self._bytes = 0  # of all ranks, besides those that must be kept
+        self._allowance = Allowance(run)
         run.observer.group = lambda size, stride: _groups()[size, stride]
 
     @property
@@ -105,8 +98,8 @@ class Shards:
             )
         )
 
-    def _first_run(self, step: int) -> list[list[Piece]]:
-        paths = [self._run.stored("pieces", rank, step) for rank in range(self._run.settings.ranks)]
+    def _first_run(self, update: int) -> list[list[Piece]]:
+        paths = [self._run.stored("pieces", rank, update) for rank in range(self._run.settings.ranks)]
         return (
             self._run.aside(lambda: [_load(one, mmap=True) for one in paths]) if all(map(os.path.exists, paths)) else []
         )
@@ -145,22 +138,31 @@ class Shards:
         run = self._run
         if run.settings.first and self._named:
             own = self._pieces()
-            self._bytes += 0 if run.must_keep_weights else run.world * sum(one.values.nbytes for one in own)
-            if self._bytes <= run.settings.kept_bytes or run.must_keep_weights:
-                path = run.stored("pieces", run.rank, run.step)
+            if self._allowance.takes(run.world * sum(one.values.nbytes for one in own)):
+                path = run.stored("pieces", run.rank, run.update)
                 run.aside(lambda: _save([(*one[:3], one.values.cpu().clone(), None) for one in own], path + ".draft"))
                 os.rename(path + ".draft", path)
-        elif run.shards and not run.trial.finds_layout and (first_run := self._first_run(run.step)):
+        elif run.shards and not run.trial.finds_layout and (first_run := self._first_run(run.update)):
             run.engine.fill_pieces(self._pieces(), first_run, self._computed_in)
 
-    def note_save(self, saved: Any, path: str) -> None:
-        """Whether it holds what this rank has of the model, and how much more."""
-        digest = self._run.native.digest
+    def note_save(self, saved: Any, path: str, joins_parts: bool = False) -> None:
+        """Whether it holds what this rank has of the model or of what is trained, and how much more.
+
+        With `joins_parts`, tensors that say themselves that they are parts are saved whole.
+        """
+        digest, found = self._run.native.digest, self._pieces() if self._named else []
         own = {digest(one) for _, parameter in self._named if (one := pieces.local(parameter)).numel() > 0}
-        for dictionary in _dictionaries(saved.state_dict() if isinstance(saved, nn.Module) else saved) if own else ():
+        # Constants, such as a norm's ones, are like any other's.
+        parts = {
+            digest(one.values)
+            for one in found
+            if 1 < one.values.numel() < math.prod(one.shape) and not _is_constant(one.values.flatten())
+        }
+        for dictionary in dictionaries(saved.state_dict() if isinstance(saved, nn.Module) else saved) if own else ():
             plain = [one for one in dictionary.values() if type(one) in (torch.Tensor, nn.Parameter)]
-            has_part = any(map(pieces.is_part, dictionary.values()))
-            if has_part or (len(plain) >= len(own) and own <= set(map(digest, plain))):
+            digests = set(map(digest, plain))
+            has_part = (any(map(pieces.is_part, dictionary.values())) and not joins_parts) or bool(parts & digests)
+            if has_part or (len(plain) >= len(own) and own <= digests):
                 elements = 0 if has_part else sum(one.numel() for one in plain)
                 return self._run.note(schema.OwnSaveNote(path=path, elements=elements, site=here()))
         return None

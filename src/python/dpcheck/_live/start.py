@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _import_time
+from .._schema import Repair
 from ..virtual_gpu._rebind import when_imported
 from . import tracebacks
 
@@ -50,6 +51,8 @@ class Start:
         # A script that sets no seed gets one, so that every run is alike. Ranks must still draw unlike each other.
         name = sys.modules["multiprocessing"].current_process().name
         spawned = run.settings.seed, name, sys.argv[1:], os.getenv("RANK", "0"), os.getenv("LOCAL_RANK", "0")
+        if run.has(Repair.SAME_SEEDS):
+            spawned = run.settings.seed, "", [], "", ""
         seed = zlib.crc32(repr(spawned).encode())
         self._unseeded.seed(seed)
         if is_fork or random.getstate() == self._random_state:

@@ -21,14 +21,14 @@ def _is_setting(value: Any) -> bool:
 
 def keep_settings(run: Run, optimizer: Optimizer) -> None:
     groups = [{name: one for name, one in group.items() if _is_setting(one)} for group in optimizer.param_groups]
-    with open(run.stored("settings", run.step), "w", encoding="utf-8") as file:
+    with open(run.stored("settings", run.update), "w", encoding="utf-8") as file:
         json.dump(groups, file)
 
 
 def first_runs_settings(run: Run, optimizer: Optimizer) -> list[tuple[dict[str, Any], dict[str, Any]]]:
     """Each of the optimiser's groups, with what rank 0 had in it at this step."""
     try:
-        with open(run.stored("settings", run.step), encoding="utf-8") as file:
+        with open(run.stored("settings", run.update), encoding="utf-8") as file:
             return list(zip(optimizer.param_groups, json.load(file), strict=False))
     except FileNotFoundError:
         return []

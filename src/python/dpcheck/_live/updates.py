@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import itertools
 import json
@@ -23,6 +24,7 @@ from .._torch_names import Hook
 from .calls import Calls
 from .pace import Pace
 from .pieces import is_dtensor
+from .repeats import Repeats
 from .run import Run, here
 from .shards import Shards
 from .steps import Step, first_runs_settings, keep_settings
@@ -34,8 +36,9 @@ def _parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
 
 
 class Updates:
-    def __init__(self, run: Run, calls: Calls, weights: Weights, shards: Shards, pace: Pace) -> None:
+    def __init__(self, run: Run, calls: Calls, weights: Weights, shards: Shards, pace: Pace, repeats: Repeats) -> None:
         self._run, self._calls, self._weights, self._shards, self._pace = run, calls, weights, shards, pace
+        self._repeats = repeats
         self._optimizers: weakref.WeakKeyDictionary[Optimizer, bool] = (
             weakref.WeakKeyDictionary()
         )  # whether it is known
@@ -44,12 +47,18 @@ class Updates:
         self._named: Named = []  # its parameters
         self._raw: dict[int, torch.Tensor] = {}  # see Repair.RAW_GRADIENTS
         self._loss: float | None = None
-        self.first_weights = 0  # of the first optimiser, which all ranks have
         self.keeps_draws_constant = False  # between steps too
         self.after_step: list[Callable[[], None]] = []
+        self.scalers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._trainable: dict[int, list[bool]] = {}  # by optimiser
+        self._skipped_losses: dict[int, tuple[float | None, int]] = {}  # likewise, each with the passes before it
         calls.before_call.append(self._before_call)
         Hook.OPTIMIZER_BUILD.wrap(self._build)
         Hook.BACKWARD.wrap(self._backward)
+        Hook.GRAD.wrap(self._differentiate)
+        Hook.SCALER_BUILD.wrap(self._build_scaler)
+        Hook.HOOK_STEP.wrap(lambda original, step: original(self._skippable(step)))
+        Optimizer.profile_hook_step = staticmethod(Optimizer.profile_hook_step)  # type: ignore[method-assign]
         register_optimizer_step_pre_hook(self._before_step)
         register_optimizer_step_post_hook(self._after_step)
         Hook.CLIP_NORM.wrap(self._clip, everywhere=True)
@@ -64,10 +73,29 @@ class Updates:
     def _build(self, original: Callable[..., None], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
         self._optimizers.setdefault(optimizer, False)
-        self.first_weights = self.first_weights or sum(one.numel() for one in _parameters_of(optimizer))
         self._calls.steps_at_backward = False
         if self._run.shards:
             self._run.begin_steps()  # a later stage makes room for its input before it calls its layers
+
+    def _build_scaler(self, original: Callable[..., None], scaler: Any, *args: Any, **kwargs: Any) -> None:
+        original(scaler, *args, **kwargs)
+        self.scalers.add(scaler)
+
+    def _differentiate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self._run.step >= 0:
+            self._pace.forbid_skipping("it calls `torch.autograd.grad`")
+        return original(*args, **kwargs)
+
+    def _skippable(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(step)
+        def maybe_step(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+            if not self._run.active or not self._run.skipping:
+                return step(optimizer, *args, **kwargs)
+            closure = args[0] if args else kwargs.get("closure")
+            with torch.enable_grad():
+                return closure() if callable(closure) else None
+
+        return maybe_step
 
     def _trained(self) -> list[torch.Tensor]:
         return list({id(one): one for optimizer in self._optimizers for one in _parameters_of(optimizer)}.values())
@@ -93,7 +121,7 @@ class Updates:
             self._end_step([])  # a script that only evaluates
             self._pace.after_update()
         self._pace.before_call(trains)
-        if run.compares and run.step > 0 and not all(self._optimizers.values()):
+        if run.compares and run.update > 0 and not all(self._optimizers.values()):
             gc.collect()  # or the one that it replaces would last longer in one run than in another
         for optimizer in [one for one, known in self._optimizers.items() if not known]:
             self._optimizers[optimizer] = True
@@ -103,8 +131,9 @@ class Updates:
                     one.data = run.aside(one.data.double)
             self._weights.match(self._weights.key_for(named), named)
             self._pace.weights += sum(one.numel() for _, one in named)
-        self._shards.begin(*next(iter(self._calls.called.items())), self._trained())
-        if run.compares or run.trial.provenance or run.trial.repairs:
+        if not run.skipping:
+            self._shards.begin(*next(iter(self._calls.called.items())), self._trained())
+        if not run.skipping and (run.compares or run.trial.provenance or run.trial.repairs):
             named = self._with_names(self._trained()) or self._calls.named_parameters()
             run.engine.set_tensors([one for one in named if is_plain(one[1])], self._calls.named_buffers())
         if trains and run.settings.ranks > 1:
@@ -117,6 +146,10 @@ class Updates:
         if isinstance(tensors, torch.Tensor) and tensors.numel() == 1 and is_plain(tensors):
             self._loss = (self._loss or 0) + float(run.aside(lambda: tensors.detach().real.item()))
         run.backwards, self._pace.calls = run.backwards + 1, 0
+        if run.skipping:
+            self._repeats.backward(self._trained())
+            run.set_constant_draws(self.keeps_draws_constant)
+            return None
         if run.watches:
             run.note(schema.BackwardNote(site=here()))
         with run.journal.waiting():
@@ -142,6 +175,8 @@ class Updates:
 
     def _clip(self, original: Callable[..., Any], parameters: Any, *args: Any, **kwargs: Any) -> Any:
         run = self._run
+        if run.active and run.skipping:
+            return torch.zeros((), device="cuda" if torch.cuda.is_initialized() else "cpu")
         if not run.active or (not run.has(Repair.NO_CLIPPING) and not run.watches):
             return original(parameters, *args, **kwargs)
         if run.compares:
@@ -152,7 +187,7 @@ class Updates:
 
     def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._stepping.append(optimizer)
-        if not self._run.active or self._run.step < 0 or len(self._stepping) > 1:
+        if not self._run.active or self._run.step < 0 or len(self._stepping) > 1 or self._run.skipping:
             return None
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
@@ -189,7 +224,7 @@ class Updates:
 
     def _shared_names(self, named: Named) -> Named:
         """One GPU may run other modules than several do, so the first run to get here names the parameters."""
-        path = self._run.stored("names", self._run.step, len(named))
+        path = self._run.stored("names", self._run.update, len(named))
         if os.path.exists(path):
             with open(path, encoding="utf-8") as file:
                 return list(zip(json.load(file), (one for _, one in named), strict=True))
@@ -237,6 +272,10 @@ class Updates:
                 pieces=self._shards.digests(),
                 optimizers=len(self._optimizers),
                 time=time.monotonic(),
+                begins_round=run.update == self._pace.round_began,
+                meetings=run.meetings,
+                passes=run.passes,
+                loss_scale=self.loss_scale(),
             )
         )
         run.progress.note_update()
@@ -259,20 +298,50 @@ class Updates:
         run.engine.end_step([one for one in named if is_plain(one[1])], buffers, unused, self._loss, group, own)
         for work in self.after_step:
             work()
-        run.step, self._loss = run.step + 1, None
+        run.step, run.update, self._loss = run.step + 1, run.update + 1, None
         self._calls.called.clear()
         run.set_constant_draws(self.keeps_draws_constant)
 
-    def _after_step(self, *_: Any) -> None:
+    def loss_scale(self) -> float:
+        scale = self._run.aside(lambda: max((one.get_scale() for one in self.scalers), default=1.0))
+        return scale if math.isfinite(scale) else 0.0
+
+    def _see_phase(self, optimizer: Optimizer) -> None:
+        trainable = [one.requires_grad for group in optimizer.param_groups for one in group["params"]]
+        if self._trainable.get(id(optimizer)) != trainable:
+            self._trainable[id(optimizer)] = trainable
+            self._pace.note_change(here())
+
+    def _skip_step(self, optimizer: Optimizer) -> None:
+        run, before = self._run, self._skipped_losses.get(id(optimizer))
+        # A new pass brings another batch.
+        if run.watches and before is not None and before[1] == run.passes and repr(before[0]) != repr(self._loss):
+            self._pace.note_other_loss(here())
+        self._skipped_losses[id(optimizer)] = self._loss, run.passes
+        run.engine.skip_step()
+        run.update, self._loss = run.update + 1, None
+        self._calls.called.clear()
+        if run.compares and not self._shards.is_declared and self._weights.is_kept(f"step{run.update}"):
+            self._weights.match(f"step{run.update}", self._with_names(_parameters_of(optimizer)))
+        self._pace.after_update(optimizer)
+        if not run.skipping:
+            self._repeats.end_skipping()
+
+    def _after_step(self, optimizer: Optimizer, *_: Any) -> None:
+        run = self._run
         self._stepping.pop()
-        self._run.in_step &= bool(self._stepping)
-        if self._stepping or not self._named:
-            return
+        run.in_step &= bool(self._stepping)
+        if self._stepping or not run.active or not (self._named or run.skipping):
+            return None
+        if run.watches:
+            self._see_phase(optimizer)
+        if run.skipping:
+            return self._skip_step(optimizer)
         named, self._named = self._named, []
         if (step := self._step) is not None:
             self._step = None
             step.end()
-        self._pace.after_update()
+        self._pace.after_update(optimizer)
         if not self._shards.is_declared:
-            self._weights.match(f"step{self._run.step}", named)
-        self._shards.after_update()
+            self._weights.match(f"step{run.update}", named)
+        return self._shards.after_update()

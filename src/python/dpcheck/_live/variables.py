@@ -20,6 +20,7 @@ from torch.overrides import TorchFunctionMode
 from .._schema import Deal, EnlargedNote
 from .._subject import frames
 from . import examples
+from .pace import Pace
 from .run import Run
 from .weights import is_plain
 
@@ -99,8 +100,8 @@ class _LaterRows(TorchFunctionMode):
 
 
 class Variables:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, pace: Pace) -> None:
+        self._run, self._pace = run, pace
         self._step, self._window = -1, 0  # a window ends at backward
         self._bytes = 0
         self._later_rows: _LaterRows | None = None
@@ -130,7 +131,10 @@ class Variables:
         self._changes.close()
 
     def _path(self, rank: int, window: int) -> str:
-        return self._run.stored("variables", self._run.has_loader and self._run.trial.float64, rank, self._step, window)
+        run = self._run
+        # The first run may have skipped a late update, which then gets the rows of the first round.
+        update = run.update - self._pace.round_began if run.has_skipped and not run.has_loader else run.update
+        return run.stored("variables", run.has_loader and run.trial.float64, rank, update, window)
 
     def _keep(self, rows: int, values: dict[str, Any]) -> None:
         most = self._run.settings.kept_bytes // 4  # of one value, and about that of all

@@ -46,7 +46,9 @@ class Trial:
     float64: bool
     provenance: bool
     repairs: Repairs
-    steps: int
+    batches: list[int]  # for a script, the updates that are compared
+    scans: bool
+    notes_state: bool
     watch: bool
     printed: bool
     sharded: bool

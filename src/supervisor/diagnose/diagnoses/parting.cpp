@@ -67,8 +67,7 @@ void describe_positions(const FailedTrial& given, Finding& finding) {
     for (const CollectiveNote& call : calls | std::views::drop(met - std::min(met, kCollectivesShown)))
       shown.push_back(describe_collective(call));
     if (!waits) shown.emplace_back("the end of the script");
-    finding.evidence.push_back(fmt::format("rank {}, after {}, {}", rank,
-                                           counted(std::ssize(ranks[rank].updates), "update"),
+    finding.evidence.push_back(fmt::format("rank {}, after {}, {}", rank, counted(ranks[rank].all_updates(), "update"),
                                            waits ? "calls " + describe_collective(calls.back()) : "has ended"));
   }
 }
@@ -100,6 +99,29 @@ std::optional<std::pair<int, BatchNote>> find_skipped_batch(const Ranks& ranks) 
   return std::nullopt;
 }
 
+// The same for a pass that was skipped through: the rank, and the pass's number.
+std::optional<std::pair<int, int>> find_pass_with_skip(const Ranks& ranks) {
+  for (size_t i = 0; i < ranks[0].pass_ends.size(); ++i) {
+    const PassEndNote& first = ranks[0].pass_ends[i];
+    for (int rank = 1; rank < std::ssize(ranks) && i < ranks[rank].pass_ends.size(); ++rank) {
+      const PassEndNote& other = ranks[rank].pass_ends[i];
+      if (other.dataset != first.dataset || other.batches != first.batches) return std::nullopt;
+      if (other.backwards != first.backwards)
+        return std::pair(first.backwards < other.backwards ? 0 : rank, first.number);
+    }
+  }
+  return std::nullopt;
+}
+
+int64_t longest_end(const Ranks& ranks, const PassNote& pass) {
+  int64_t longest = 0;
+  for (const RankNotes& notes : ranks) {
+    for (const PassEndNote& end : notes.pass_ends)
+      longest = std::max(longest, end.dataset == pass.dataset && end.number == pass.number ? end.batches : 0);
+  }
+  return longest;
+}
+
 // Each rank's batches in the first pass in which they differ, and that pass.
 std::pair<std::vector<int64_t>, PassNote> find_uneven_pass(const Ranks& ranks) {
   for (const PassNote& pass : ranks[0].passes) {
@@ -108,15 +130,17 @@ std::pair<std::vector<int64_t>, PassNote> find_uneven_pass(const Ranks& ranks) {
     bool communicates = false;
     for (const RankNotes& notes : ranks) {
       const auto order = std::ranges::find_if(notes.orders, in_pass);
-      const auto delivered = std::ranges::count_if(notes.batches, in_pass);
-      const bool ended = std::ranges::any_of(notes.pass_ends, in_pass);
-      if (order != notes.orders.end() || delivered > 0)
+      const auto end = std::ranges::find_if(notes.pass_ends, in_pass);
+      const bool ended = end != notes.pass_ends.end();
+      // Batches that were skipped have no notes, so one that is still in a stream has at least one more.
+      const int64_t delivered =
+          ended ? end->batches : std::max(std::ranges::count_if(notes.batches, in_pass), longest_end(ranks, pass) + 1);
+      if (std::ranges::any_of(notes.passes, in_pass))
         lengths.push_back(order != notes.orders.end() ? order->length : delivered);
       // A rank that is still in the pass is the one that has more.
-      communicates = communicates || (!ended && !notes.batches.empty() && in_pass(notes.batches.back()));
+      communicates = communicates || (!ended && !notes.passes.empty() && in_pass(notes.passes.back()));
     }
-    const bool any_ended = std::ranges::any_of(
-        ranks, [&](const RankNotes& notes) { return std::ranges::any_of(notes.pass_ends, in_pass); });
+    const bool any_ended = longest_end(ranks, pass) > 0;
     const bool trains = std::ranges::none_of(ranks[0].evaluating, in_pass);
     if (lengths.size() == ranks.size() && any_ended && (communicates || (trains && ranks[0].joins.empty())) &&
         std::ranges::min(lengths) != std::ranges::max(lengths))
@@ -190,6 +214,13 @@ Diagnosis explain_parting(const FailedTrial& given) {
         "rank {} skips backward for batch {} of pass {}, so the ranks' reductions pair up wrongly, and at last with "
         "nothing",
         skipped->first, skipped->second.step, skipped->second.number + 1);
+    std::tie(finding.where, finding.replica, finding.fix) = std::tuple(backward, skipped->first, kSkipFix);
+    return {{finding}};
+  }
+  if (const auto skipped = find_pass_with_skip(ranks)) {
+    finding.message = fmt::format(
+        "rank {} skips backward in pass {}, so the ranks' reductions pair up wrongly, and at last with nothing",
+        skipped->first, skipped->second + 1);
     std::tie(finding.where, finding.replica, finding.fix) = std::tuple(backward, skipped->first, kSkipFix);
     return {{finding}};
   }

@@ -79,6 +79,12 @@ std::optional<Diagnosis> average_by_hand(const FailedTrial& given) {
       finding.subject = made.subject;
       finding.where = made.where;
     }
+    for (const WrapperNote& wrapper :
+         watched.notes && !watched.notes->empty() ? watched.notes->front().wrappers : std::vector<WrapperNote>()) {
+      if (std::ranges::count(wrapper.frozen, finding.subject) == 0) continue;
+      finding.where = wrapper.site;
+      finding.evidence.push_back(fmt::format("`{}` was frozen when DDP wrapped the model here", finding.subject));
+    }
   }
   const Trial trial = given.trial.with(repair::kAverageGradients);
   const bool mended = trial != given.trial && given.assess(trial).desync.value_or(Desync{INT_MAX}).step > desync->step;

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "supervisor/diagnose/loop/loop.h"
+#include "supervisor/judge/wording.h"
 
 namespace dpcheck {
 
@@ -53,7 +54,7 @@ void check_loads(Loop& loop) {
                                load->tensors, load->has_prefix ? "begin with the wrapper's" : "lack the wrapper's"),
         .where = load->site,
         .fix = "save `model.module.state_dict()`, and load into the model without its wrapper",
-        .batch = std::max(load->step, 0)};
+        .batch = load->update};
     for (const Note& save : loop.ranks()[0].saves) {
       if (save.step <= load->step) finding.related = {{save.site, "the last save before it"}};
     }
@@ -64,8 +65,26 @@ void check_loads(Loop& loop) {
     return loop.report(CheckId::checkpoint_keys, finding,
                        mended ? fmt::format("with the keys mended, it loads {}", load->reachable) : "");
   }
-  if (!loop.ranks()[0].loads.empty())
-    loop.held(CheckId::checkpoint_keys, "that no `module.` prefix keeps a state dict from its model");
+  for (const RankNotes& notes : loop.ranks()) {
+    const auto empty = std::ranges::find_if(notes.loads, [&](const LoadNote& load) {
+      const auto mends = [&](const LoadNote& later) {
+        return &later > &load && later.module == load.module && later.update == load.update;
+      };
+      return load.offered > 0 && load.arrived == 0 && std::ranges::none_of(notes.loads, mends);
+    });
+    if (empty == notes.loads.end()) continue;
+    return loop.report(
+        CheckId::checkpoint_keys,
+        {.code = kCheckpointMismatch.name(),
+         .message = "this load changes nothing in the model",
+         .where = empty->site,
+         .evidence = {fmt::format(
+             "the file that was read before has {} that fit the model but for a wrapper's prefix, and none arrives",
+             counted(empty->offered, "tensor"))},
+         .fix = "save `model.module.state_dict()`, or take `module.` off the keys before you filter them",
+         .batch = empty->update});
+  }
+  if (!loop.ranks()[0].loads.empty()) loop.held(CheckId::checkpoint_keys, "that each state dict reaches its model");
 }
 
 // Files that ranks write over each other count once.
@@ -78,7 +97,7 @@ void check_saved_shards(Loop& loop) {
       std::map<std::string, int> files;
       for (int other = 0; other < loop.world(); ++other) {
         for (const OwnSaveNote& also : loop.ranks()[other].own_saves) {
-          if (also.step == save.step) files[also.path] = is_part(also) ? sharding.part_of(other) : -1;
+          if (also.update == save.update) files[also.path] = is_part(also) ? sharding.part_of(other) : -1;
         }
       }
       std::set<int> parts;
@@ -93,7 +112,7 @@ void check_saved_shards(Loop& loop) {
                                     sharding.count_parts(), parts.size())},
            .fix = "save on every rank with `torch.distributed.checkpoint.save`, or first gather the weights on every "
                   "rank, as `get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))` does",
-           .batch = std::max(save.step, 0)});
+           .batch = save.update});
     }
   }
   if (!loop.ranks()[0].saves.empty())

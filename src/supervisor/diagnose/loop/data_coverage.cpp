@@ -80,6 +80,7 @@ void check_reshuffling(Loop& loop, const PassNote& pass) {
 bool check_indices(Loop& loop, const PassNote& pass) {
   RowsSeen seen;
   std::vector<int64_t> all;
+  int64_t rows = 0;
   int64_t slack = 0;  // what `drop_last` may leave out
   for (const RankNotes& notes : loop.ranks()) {
     const OrderNote* order = order_of(notes, pass.dataset, pass.number);
@@ -87,17 +88,23 @@ bool check_indices(Loop& loop, const PassNote& pass) {
     seen.size = order->size;
     seen.by_rank.push_back(order->indices);
     all.insert(all.end(), order->indices.begin(), order->indices.end());
-    slack += std::ssize(order->indices) / order->length + 1;
+    rows += order->rows;
+    slack += order->rows / order->length + 1;
   }
   if (loop.result.rows_seen.by_rank.empty()) loop.result.rows_seen = seen;
   const auto has_repeats = [](const std::vector<int64_t>& rows) {
     return 10 * count_distinct(rows) < 9 * std::ssize(rows);
   };
-  const int64_t distinct = count_distinct(all);
-  const bool overlaps = distinct < std::min(std::ssize(all), seen.size);
+  // Of a long epoch only the first indices are known, and the rest are taken to be like them.
+  const bool is_sample = rows > std::ssize(all);
+  const bool overlaps = count_distinct(all) < std::min(std::ssize(all), seen.size);
+  const int64_t distinct = count_distinct(all) + rows - std::ssize(all);
+  if (is_sample) slack += rows / 100;
   if (std::ranges::any_of(seen.by_rank, has_repeats)) return true;  // drawn with replacement
   if (!overlaps && distinct + slack >= seen.size) {
-    loop.held(CheckId::coverage, fmt::format("that the ranks' shares of an epoch make up its {} rows", seen.size));
+    loop.held(CheckId::coverage,
+              fmt::format("that the ranks' shares of an epoch make up its {} rows{}", seen.size,
+                          is_sample ? fmt::format(", by their count and their first {} indices", all.size()) : ""));
     return true;
   }
   // The sampler may be meant to take a part, or to repeat rows. Then it does so on one GPU too.
@@ -107,14 +114,14 @@ bool check_indices(Loop& loop, const PassNote& pass) {
     loop.skipped(CheckId::coverage,
                  "whether the ranks are meant to cover only a part of the dataset, for want of a run on one GPU");
   } else if (count_distinct(alone->indices) == std::ssize(alone->indices) &&
-             std::ssize(alone->indices) > distinct + (overlaps ? 0 : slack)) {
+             alone->rows > distinct + (overlaps ? 0 : slack)) {
     loop.report(CheckId::coverage,
                 {.code = kDataCoverage.name(),
                  .message = overlaps ? "the ranks' shares of an epoch overlap, and other rows are left out"
                                      : "the ranks' shares of an epoch leave rows out",
                  .where = loader_line(pass),
-                 .evidence = {fmt::format("the ranks take {} rows, of which {} are different; one GPU takes {}",
-                                          all.size(), distinct, alone->indices.size())},
+                 .evidence = {fmt::format("the ranks take {} rows, of which {}{} are different; one GPU takes {}", rows,
+                                          is_sample ? "at most " : "", distinct, alone->rows)},
                  .fix = kOneShuffle});
   }
   return true;

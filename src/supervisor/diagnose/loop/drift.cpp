@@ -28,41 +28,109 @@ std::optional<Location> lone_load(const std::vector<RankNotes>& ranks, int step)
   return std::nullopt;
 }
 
+// Stages of a pipeline may each have a rate of their own, but one that only the rank's number sets apart has no model
+// on one GPU. So there the rates count only if one GPU's are all alike.
+bool stages_share_rates(const Loop& loop) {
+  const std::optional<RankNotes> one = loop.on_one_gpu();
+  return one && !one->updates.empty() && std::ranges::all_of(one->updates, [&](const UpdateNote& update) {
+           return update.optimizers == 1 && std::set(update.rates.begin(), update.rates.end()).size() == 1;
+         });
+}
+
+// Returns whether it has reported. Shards have no copies that would show it, so the rates themselves are compared.
+bool check_rates(Loop& loop, std::optional<int> unlike_weights) {
+  const std::vector<RankNotes>& ranks = loop.ranks();
+  const auto differs = [&](int step) {
+    return std::ranges::any_of(ranks, [&](const RankNotes& rank) {
+      const std::vector<double>& first = ranks[0].updates[step].rates;
+      return rank.updates[step].rates.size() == first.size() && rank.updates[step].rates != first;
+    });
+  };
+  int step = unlike_weights ? std::max(*unlike_weights - 1, 0) : 0;
+  const int end = unlike_weights ? std::min(*unlike_weights + (ranks[0].updates[step].update != step ? 1 : 0),
+                                            common_updates(ranks))
+                                 : common_updates(ranks);
+  while (step < end && !differs(step)) ++step;
+  if (step >= end || (loop.runner.watched().strategy == StrategyKind::pp && !stages_share_rates(loop))) return false;
+  const UpdateNote& update = ranks[0].updates[step];
+  Finding finding{
+      .code = kRanksOutOfSync.name(),
+      .message = fmt::format("the ranks have different learning rates in update {}, and so {}", update.update + 1,
+                             loop.sharding ? "train no one model" : "train different models"),
+      .where = update.site,
+      .fix = "step the scheduler on every rank, and give it a value that all share: all_reduce a metric first",
+      .batch = update.update};
+  for (const RankNotes& rank : ranks) {
+    for (const Note& schedule : rank.schedules) {
+      if (schedule.step <= step) finding.where = schedule.site;
+    }
+  }
+  const std::optional<TrialRun> alike = loop.sharding ? std::nullopt : loop.rerun(repair::kSameRates);
+  const bool mended =
+      alike && common_updates(*alike->notes) > step + 1 && !first_unlike(*alike->notes, &UpdateNote::weights);
+  loop.report(loop.sharding ? CheckId::schedule : CheckId::equal_weights, finding,
+              mended ? "with rank 0's learning rate on every rank, the weights stay the same" : "");
+  return true;
+}
+
+Finding drift_at(const std::vector<RankNotes>& ranks, int step) {
+  const int update = ranks[0].updates[step].update;
+  return {.code = kRanksOutOfSync.name(),
+          .message = fmt::format("the ranks have different weights before update {}, and so train different models",
+                                 update + 1),
+          .where = ranks[0].updates[std::max(step - 1, 0)].site,
+          .fix =
+              "whatever changes weights after backward (learning rate, decay, skipped steps, loading) must do the same "
+              "on every rank",
+          .batch = update};
+}
+
+// After a rank has joined, updates that follow the same collective belong together. They have one gradient.
+void check_joined_updates(Loop& loop) {
+  const std::vector<RankNotes>& ranks = loop.ranks();
+  for (const UpdateNote& update : ranks[0].joins.empty() ? std::vector<UpdateNote>() : ranks[0].updates) {
+    for (int rank = 1; rank < loop.world() && update.step >= common_updates(ranks); ++rank) {
+      const auto other = std::ranges::find(ranks[rank].updates, update.meetings, &UpdateNote::meetings);
+      if (other == ranks[rank].updates.end() || other->loss_scale == update.loss_scale ||
+          other->gradients == update.gradients)
+        continue;
+      return loop.report(
+          CheckId::equal_weights,
+          {.code = kRanksOutOfSync.name(),
+           .message = fmt::format(
+               "ranks 0 and {} unscale one gradient by different loss scales, and so train different models", rank),
+           .where = update.site,
+           .evidence = {fmt::format("in rank 0's update {} the scales are {} and {}, and the gradients differ",
+                                    update.update + 1, update.loss_scale, other->loss_scale),
+                        "a rank that has joined makes fewer steps, so its scale grows later"},
+           .fix = "after each `join`, broadcast the scaler's state from one rank, or give all ranks the same number of "
+                  "batches",
+           .replica = rank,
+           .batch = update.update});
+    }
+  }
+}
+
 void check_drift(Loop& loop) {
   const std::vector<RankNotes>& ranks = loop.ranks();
-  if (loop.world() < 2 || common_updates(ranks) == 0 || loop.sharding) return;
+  if (loop.world() < 2 || common_updates(ranks) == 0) return;
+  if (loop.sharding) return static_cast<void>(check_rates(loop, std::nullopt));
   // The digests are of the optimiser's parameters, and stale ones are nobody's weights.
   if (weights_reunite(ranks) || ranks[0].updates[0].stale) return;
   const std::optional<int> step = first_unlike(ranks, &UpdateNote::weights);
-  if (!step)
-    return loop.held(CheckId::equal_weights,
-                     fmt::format("that the ranks have the same weights at each of {} updates", common_updates(ranks)));
-  if (first_unlike(ranks, &UpdateNote::gradients).value_or(INT_MAX) <= *step)
-    return loop.result.checks.failed(CheckId::equal_weights, fmt::format("they differ before update {}", *step + 1));
-
-  Finding finding{.code = kRanksOutOfSync.name(),
-                  .message = fmt::format(
-                      "the ranks have different weights before update {}, and so train different models", *step + 1),
-                  .where = ranks[0].updates[std::max(*step - 1, 0)].site,
-                  .evidence = {"their gradients were the same in every update before"},
-                  .fix =
-                      "whatever changes weights after backward (learning rate, decay, skipped steps, loading) must do "
-                      "the same on every rank",
-                  .batch = *step};
-  if (*step > 0 && differs_at(ranks, *step - 1, &UpdateNote::rates)) {
-    finding.message =
-        fmt::format("the ranks have different learning rates in update {}, and so train different models", *step);
-    finding.fix = "step the scheduler on every rank, and give it a value that all share: all_reduce a metric first";
-    for (const RankNotes& rank : ranks) {
-      for (const Note& schedule : rank.schedules) {
-        if (schedule.step < *step) finding.where = schedule.site;
-      }
-    }
-    const std::optional<TrialRun> alike = loop.rerun(repair::kSameRates);
-    if (alike && common_updates(*alike->notes) > *step && !first_unlike(*alike->notes, &UpdateNote::weights))
-      return loop.report(CheckId::equal_weights, finding,
-                         "with rank 0's learning rate on every rank, the weights stay the same");
-  } else if (const std::optional<Location> load = lone_load(ranks, *step)) {
+  if (!step) {
+    loop.held(CheckId::equal_weights,
+              fmt::format("that the ranks have the same weights at each of {} updates", common_updates(ranks)));
+    return check_joined_updates(loop);
+  }
+  const bool follows_skipping = *step > 0 && ranks[0].updates[*step].update > ranks[0].updates[*step - 1].update + 1;
+  if (first_unlike(ranks, &UpdateNote::gradients).value_or(INT_MAX) <= *step - (follows_skipping ? 1 : 0))
+    return loop.result.checks.failed(CheckId::equal_weights,
+                                     fmt::format("they differ before update {}", ranks[0].updates[*step].update + 1));
+  if (check_rates(loop, step)) return;
+  Finding finding = drift_at(ranks, *step);
+  finding.evidence = {"their gradients were the same in every update before"};
+  if (const std::optional<Location> load = lone_load(ranks, *step)) {
     finding.where = *load;
     finding.fix = "load on every rank, or before the model is wrapped, since DDP copies rank 0's weights only then";
   }
@@ -96,6 +164,17 @@ const LoopCheck kBufferOrderCheck(40, check_buffer_order, LoopCheck::Of::pairs_o
 const LoopCheck kDriftCheck(50, check_drift);
 
 }  // namespace
+
+void report_unexplained_drift(Loop& loop) {
+  const std::optional<int> step = loop.sharding ? std::nullopt : first_unlike(loop.ranks(), &UpdateNote::weights);
+  if (!step || loop.result.checks[CheckId::equal_weights].status != Claim::Status::failed ||
+      !std::ranges::all_of(loop.result.findings, &Finding::warning))
+    return;
+  Finding finding = drift_at(loop.ranks(), *step);
+  finding.evidence = {"their gradients differ too"};
+  finding.fix = "every gradient must be averaged over the ranks before the step";
+  loop.report(CheckId::equal_weights, finding);
+}
 
 int common_updates(const std::vector<RankNotes>& ranks) {
   int count = INT_MAX;

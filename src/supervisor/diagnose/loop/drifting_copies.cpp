@@ -44,30 +44,7 @@ void check_first_copies(Loop& loop) {
        .fix = "build the model from the same seed on every rank, or broadcast the weights that are not sharded"});
 }
 
-// No copy shows it where each rank steps only its own part of every weight. A pipeline's stages may have their own.
-void check_rates_of_shards(Loop& loop) {
-  if (!loop.sharding || loop.runner.watched().strategy == StrategyKind::pp) return;
-  for (int step = 0, count = common_updates(loop.ranks()); step < count; ++step) {
-    for (int rank = 1; rank < loop.world(); ++rank) {
-      const UpdateNote& first = loop.ranks()[0].updates[step];
-      const UpdateNote& own = loop.ranks()[rank].updates[step];
-      if (own.rates.size() != first.rates.size() || own.rates == first.rates) continue;
-      return loop.report(
-          CheckId::schedule,
-          {.code = kRanksOutOfSync.name(),
-           .message =
-               fmt::format("ranks 0 and {} step their parts of the weights with different learning rates in update {}",
-                           rank, step + 1),
-           .where = own.site,
-           .fix = "step the scheduler on every rank, and give it a value that all share: all_reduce a metric first",
-           .replica = rank,
-           .batch = step});
-    }
-  }
-}
-
 const LoopCheck kFirstCopiesCheck(51, check_first_copies);
-const LoopCheck kRatesOfShardsCheck(53, check_rates_of_shards);
 
 }  // namespace
 
@@ -91,12 +68,12 @@ void report_drift(Loop& loop) {
   loop.report(CheckId::equal_weights,
               {.code = kRanksOutOfSync.name(),
                .message = fmt::format("the copies of `{}` on ranks {} and {} differ after update {}", drift->name,
-                                      drift->first_rank, drift->rank, drift->step),
+                                      drift->first_rank, drift->rank, loop.ranks()[0].updates[drift->step].update),
                .where = loop.ranks()[drift->rank].updates[drift->step - 1].site,
                .subject = drift->name,
                .fix = "ranks that hold copies must sum their gradients, or else compute them from the same rows and "
                       "the same random draws",
-               .batch = drift->step - 1});
+               .batch = loop.ranks()[0].updates[drift->step - 1].update});
 }
 
 }  // namespace dpcheck

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "supervisor/diagnose/loop/loop.h"
+#include "supervisor/judge/wording.h"
 
 namespace dpcheck {
 
@@ -47,9 +48,10 @@ std::vector<Race> unordered_accesses(const std::vector<RankNotes>& ranks, bool w
     for (const AccessNote& write : ranks[writer].accesses) {
       // A lock or a marker is opened for writing, and holds nothing.
       const bool has_content = std::ranges::count(ranks[writer].contents, write.path, &ContentNote::path) > 0;
-      for (int other = 0; write.writes && (has_content || !wants_content) && other < std::ssize(ranks); ++other) {
+      for (int other = 0;
+           write.writes && !write.is_of_name && (has_content || !wants_content) && other < std::ssize(ranks); ++other) {
         for (const AccessNote& access : ranks[other].accesses) {
-          if (other != writer && access.path == write.path && access.meetings == write.meetings)
+          if (other != writer && !access.is_of_name && access.path == write.path && access.meetings == write.meetings)
             races.push_back({writer, write, other, access});
         }
       }
@@ -68,8 +70,65 @@ bool writes_alike(const std::vector<RankNotes>& ranks, const Race& race) {
   return content(race.writer) == content(race.other);
 }
 
+// One rank makes, moves or removes a path that another uses. Whether that matters shows only in the outcome.
+std::vector<Race> unordered_changes(const std::vector<RankNotes>& ranks) {
+  std::vector<Race> races;
+  for (int writer = 0; writer < std::ssize(ranks); ++writer) {
+    for (const AccessNote& change : ranks[writer].accesses) {
+      for (int other = 0; change.is_of_name && other < std::ssize(ranks); ++other) {
+        const auto sees_to_it = [&](const AccessNote& own) {
+          return own.is_of_name && !own.writes && is_within(own.path, change.path) && own.site == change.site;
+        };
+        const auto uses = [&](const AccessNote& access) {
+          return access.meetings == change.meetings && is_within(access.path, change.path) &&
+                 (change.writes || access.path != change.path);
+        };
+        const auto use = std::ranges::find_if(ranks[other].accesses, uses);
+        if (other != writer && use != ranks[other].accesses.end() &&
+            std::ranges::none_of(ranks[other].accesses, sees_to_it))
+          races.push_back({writer, change, other, *use});
+      }
+    }
+  }
+  return races;
+}
+
+// With the one rank slow, and then the other. Returns whether it has reported.
+bool check_changes(Loop& loop) {
+  std::set<Location> tried;
+  for (const Race& race : unordered_changes(loop.ranks())) {
+    for (const AccessNote* slow : {&race.write, &race.access}) {
+      if (tried.size() >= 4 || !tried.insert(slow->site).second) continue;
+      const std::optional<TrialRun> run =
+          loop.rerun({repair::kDelayWrite, "", slow->site}, std::max(slow->step, 0) + 1);
+      if (!run || !run->failure || (run->failure->where != race.access.site && run->failure->where != race.write.site))
+        continue;
+      const std::string name = std::filesystem::path(race.write.path).filename();
+      Finding finding{
+          .code = kFileRace.name(),
+          .message = fmt::format("rank {} makes or removes `{}` while rank {} uses it, and nothing orders them",
+                                 race.writer, name, race.other),
+          .where = race.access.site,
+          .subject = name,
+          .fix =
+              "make a folder on every rank with `exist_ok=True`; otherwise change it on rank 0 alone, with a "
+              "`dist.barrier()` between that and any use",
+          .replica = race.other,
+          .batch = race.write.update};
+      if (race.write.site != race.access.site) finding.related.push_back({race.write.site, "it is changed here"});
+      loop.failure_explained =
+          loop.failure_explained || (loop.failure() && loop.failure()->where == run->failure->where);
+      loop.report(CheckId::file_order, finding,
+                  fmt::format("with a delay at line {}, the script fails: {}", slow->site.line,
+                              first_line(run->failure->message)));
+      return true;
+    }
+  }
+  return false;
+}
+
 void check_files(Loop& loop) {
-  if (loop.world() < 2) return;
+  if (loop.world() < 2 || check_changes(loop)) return;
   std::set<Location> tried;
   bool found = false;
   for (const Race& race : unordered_accesses(loop.ranks(), !loop.failure())) {
@@ -88,7 +147,7 @@ void check_files(Loop& loop) {
                     .where = race.access.site,
                     .subject = name,
                     .replica = race.other,
-                    .batch = std::max(race.write.step, 0)};
+                    .batch = race.write.update};
     if (race.access.writes) {
       finding.warning = writes_alike(loop.ranks(), race);
       finding.message = fmt::format("ranks {} and {} both write `{}`{}, and nothing orders them", race.writer,

@@ -39,10 +39,10 @@ void report_frozen(const Loop& loop, const FrozenNote& own, int rank) {
        .message = fmt::format("ranks 0 and {} have different weights in this model, which no optimiser holds", rank),
        .where = own.site,
        .evidence = {own.step == 0 ? "they differ from the start"
-                                  : fmt::format("they differ in update {}", own.step + 1)},
+                                  : fmt::format("they differ in update {}", own.update + 1)},
        .fix = "build, load and update it alike on every rank; copy a teacher only after DDP has wrapped the student",
        .replica = rank,
-       .batch = own.step},
+       .batch = own.update},
       fmt::format("with rank 0's weights in it, rank {} has another loss", rank));
 }
 

@@ -17,26 +17,40 @@ auto& registered_checks() {
 
 LoopCheck::LoopCheck(int place, Function run, Of ranks) { registered_checks().emplace(place, std::pair(run, ranks)); }
 
+std::vector<int> Loop::data_ranks() const {
+  std::vector<int> all(runner.notes().size());
+  std::iota(all.begin(), all.end(), 0);
+  return sharding ? sharding->data_ranks : all;
+}
+
+void Loop::with_view(std::vector<int> chosen, const std::function<void(Loop&)>& check) {
+  if (chosen.size() < runner.notes().size()) view = std::move(chosen);
+  viewed = in_view(runner.run(runner.watched()).notes);
+  check(*this);
+  view.clear();
+}
+
+void Loop::with_data_ranks(const std::function<void(Loop&)>& check) { with_view(data_ranks(), check); }
+
 void check_loop(Loop& loop) {
-  std::vector<int> data_ranks(loop.world());
-  std::iota(data_ranks.begin(), data_ranks.end(), 0);
-  if (loop.sharding) data_ranks = loop.sharding->data_ranks;
-  const auto run_on = [&](std::vector<int> view, LoopCheck::Function check) {
-    if (view.size() < loop.runner.notes().size()) loop.view = std::move(view);
-    loop.viewed = loop.in_view(loop.runner.run(loop.runner.watched()).notes);
-    check(loop);
-    loop.view.clear();
-  };
+  const std::vector<int> data_ranks = loop.data_ranks();
   for (const auto& [place, entry] : registered_checks()) {
     const auto& [check, of] = entry;
     if (of == LoopCheck::Of::all_ranks) check(loop);
-    if (of == LoopCheck::Of::data_ranks) run_on(data_ranks, check);
+    if (of == LoopCheck::Of::data_ranks) loop.with_data_ranks(check);
     const size_t known = loop.result.findings.size();
     for (size_t second = 1; of == LoopCheck::Of::pairs_of_data_ranks && second < data_ranks.size(); ++second) {
       for (size_t first = 0; first < second && loop.result.findings.size() == known; ++first)
-        run_on({data_ranks[first], data_ranks[second]}, check);
+        loop.with_view({data_ranks[first], data_ranks[second]}, check);
     }
   }
+}
+
+int first_rounds(const RankNotes& notes) {
+  const auto next = std::ranges::find_if(notes.updates, [](const UpdateNote& update) {
+    return update.begins_round && update.step >= std::max(update.optimizers, 1);
+  });
+  return next == notes.updates.end() || next->update != next->step ? 1 : next->step;
 }
 
 std::shared_ptr<const std::vector<RankNotes>> Loop::in_view(std::shared_ptr<const std::vector<RankNotes>> all) const {

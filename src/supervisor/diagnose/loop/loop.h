@@ -29,6 +29,11 @@ struct Loop {
   }
   std::optional<Failure> failure() const { return runner.run(runner.watched()).failure; }
 
+  // Calls `check` with the data ranks in view: see LoopCheck.
+  void with_data_ranks(const std::function<void(Loop&)>& check);
+  void with_view(std::vector<int> chosen, const std::function<void(Loop&)>& check);
+  std::vector<int> data_ranks() const;
+
   // The same run again, up to `steps` updates if given. Nothing if it cannot be made, or not all ranks take part.
   std::optional<TrialRun> rerun(const Repair& repair, int steps = 0) const;
   // The script as it runs on one GPU by itself.
@@ -53,7 +58,13 @@ struct LoopCheck {
 void check_loop(Loop& loop);
 
 // `matched` agrees with its reference on one GPU, or would but for findings.
-void check_metrics(Loop& loop, const Trial& matched);
+void check_evaluations(Loop& loop, const Trial& matched);
+// These two need many runs or new starts, and so come after the updates.
+void check_rows_by_content(Loop& loop, Precision precision);
+void check_branches(Loop& loop);
+
+// The updates after which every optimiser has made a step, and a round has ended.
+int first_rounds(const RankNotes& notes);
 
 // The first update at which the ranks' weights, or their gradients, differ. Only updates that all make alike count.
 std::optional<int> first_unlike(const std::vector<RankNotes>& ranks, std::vector<uint64_t> UpdateNote::* digests);
@@ -65,6 +76,8 @@ bool weights_reunite(const std::vector<RankNotes>& ranks);
 std::optional<int> first_drift(const Loop& loop);
 // Reports that, where the comparison has not explained it.
 void report_drift(Loop& loop);
+// The same for whole copies.
+void report_unexplained_drift(Loop& loop);
 
 extern const Code kCheckpointMismatch;
 extern const Code kUpdateMismatch;

@@ -40,6 +40,7 @@ void check_other_gpus(Loop& loop) {
   const auto intruder = find_intruder(loop.ranks());
   if (!intruder) return loop.held(CheckId::devices, "that each rank keeps to its own GPU");
   const auto& [rank, used] = *intruder;
+  const char* deed = used.pins ? "pins memory while cuda:{} is its current device" : "puts a tensor on cuda:{}";
   const std::optional<TrialRun> own = loop.rerun(repair::kOwnDevice, std::max(used.step, 0) + 1);
   const bool mended = own && !own->failure && !find_intruder(*own->notes);
   // A failure in a step has experiments that also name the tensor.
@@ -48,14 +49,15 @@ void check_other_gpus(Loop& loop) {
   loop.report(
       CheckId::devices,
       {.code = kTensorOnOtherGpu.name(),
-       .message = fmt::format("rank {} puts a tensor on cuda:{}, which is another rank's GPU", rank, used.index),
+       .message =
+           fmt::format("rank {} {}, which is another rank's GPU", rank, fmt::format(fmt::runtime(deed), used.index)),
        .where = used.site,
        .evidence = {"every rank that does so takes memory there, and NCCL refuses or hangs if two ranks communicate "
                     "from one GPU"},
        .fix =
            "call `torch.cuda.set_device(local_rank)` first, give `torch.load` a `map_location`, and name no fixed GPU",
        .replica = rank,
-       .batch = std::max(used.step, 0)},
+       .batch = used.update},
       mended ? "with its own GPU as the current one, and as `map_location`, each rank keeps to it" : "");
 }
 

@@ -21,11 +21,11 @@ std::vector<PassNote> training_passes(const RankNotes& notes) {
   std::vector<PassNote> passes;
   for (const PassNote& pass : notes.passes) {
     std::set<int> backwards;
-    for (const auto* list : {&notes.batches, &notes.pass_ends}) {
-      for (const BatchNote& batch : *list) {
-        if (batch.dataset == pass.dataset && batch.number == pass.number) backwards.insert(batch.backwards);
-      }
-    }
+    const auto add = [&](const BatchNote& batch) {
+      if (batch.dataset == pass.dataset && batch.number == pass.number) backwards.insert(batch.backwards);
+    };
+    std::ranges::for_each(notes.batches, add);
+    std::ranges::for_each(notes.pass_ends, add);
     if (backwards.size() > 1 && std::ranges::count(passes, pass.dataset, &PassNote::dataset) == 0)
       passes.push_back(pass);
   }

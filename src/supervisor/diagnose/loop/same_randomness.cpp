@@ -98,7 +98,45 @@ void check_draws(Loop& loop) {
   if (any_draws) loop.held(CheckId::draws, "that no two ranks make the same draws for their inputs or targets");
 }
 
+// A worker's seed comes from its rank's generator, so ranks with one seed have workers with one seed.
+void check_draws_of_workers(Loop& loop) {
+  const std::vector<RankNotes>& ranks = loop.ranks();
+  for (const PassNote& pass : loop.world() < 2 ? std::vector<PassNote>() : training_passes(ranks[0])) {
+    const auto identity = std::ranges::find(ranks[0].identities, pass.dataset, &IdentityNote::dataset);
+    std::array<std::multiset<int64_t>, 2> states;
+    for (size_t rank = 0; rank < states.size(); ++rank) {
+      for (const BatchNote& batch : ranks[rank].batches) {
+        const bool reaches_rows = batch.collate_draws || (identity != ranks[0].identities.end() && identity->is_random);
+        if (batch.dataset == pass.dataset && batch.number == pass.number && reaches_rows)
+          states.at(rank).insert(batch.draws.begin(), batch.draws.end());
+      }
+    }
+    if (states[0].empty() || share_of_common_rows(ranks, 0) > 0.5) continue;
+    // A state that one rank has again and again comes from a seed in the data set, and one GPU has that too.
+    const auto shared = std::ranges::count_if(
+        states[0], [&](int64_t state) { return states[0].count(state) == 1 && states[1].contains(state); });
+    if (shared < 2) {
+      loop.held(CheckId::draws, "that the ranks' loader workers draw unlike each other");
+      continue;
+    }
+    return loop.report(
+        CheckId::draws,
+        {.code = kSameRandomness.name(),
+         .message = "this loader's workers make the same draws on every rank, for their different rows",
+         .where = loader_line(pass),
+         .evidence = {fmt::format(
+             "after {} of the first batches, a worker's generator is in the same state on ranks {} and {}", shared,
+             loop.rank_at(0), loop.rank_at(1))},
+         .fix = fmt::format(
+             "add the rank to the seed before the loop, as in `torch.manual_seed(seed + {})`, and to any in "
+             "`worker_init_fn`; in Lightning, pass `workers=True` to `seed_everything`",
+             loop.seeding_rank()),
+         .warning = true});
+  }
+}
+
 const LoopCheck kDrawCheck(80, check_draws, LoopCheck::Of::pairs_of_data_ranks);
+const LoopCheck kWorkerDrawCheck(81, check_draws_of_workers, LoopCheck::Of::pairs_of_data_ranks);
 
 }  // namespace
 

@@ -45,8 +45,7 @@ bool one_gpu_repeats_rows(const Loop& loop, const OrderNote& order) {
   const std::optional<RankNotes> one = loop.on_one_gpu();
   const OrderNote* alone = one ? order_of(*one, order.dataset, order.number) : nullptr;
   if (alone == nullptr) return false;
-  const auto rows =
-      std::min(std::ssize(alone->indices), 2 * std::ssize(order.indices) / std::max<int64_t>(order.length, 1));
+  const auto rows = std::min(std::ssize(alone->indices), 2 * order.rows / std::max<int64_t>(order.length, 1));
   return rows >= 4 && 10 * std::ssize(std::set(alone->indices.begin(), alone->indices.begin() + rows)) <= 6 * rows;
 }
 

@@ -53,7 +53,7 @@ void check_stale_parameters(Loop& loop) {
        .where = stale->site,
        .evidence = {"its parameters get no gradient, and the model's, of the same shapes, have no optimiser"},
        .fix = "make the optimiser after the model has been built, converted, copied and wrapped",
-       .batch = stale->step},
+       .batch = stale->update},
       mended ? "given the model's own parameters, the optimiser finds their gradients" : "");
 }
 
@@ -61,15 +61,16 @@ using Curve = std::vector<std::pair<double, double>>;  // progress, and the lear
 
 // Progress is the share of a run that ends by itself, and otherwise of the first epoch.
 Curve curve_of(const RankNotes& notes, bool ends) {
-  const auto first_end = std::ranges::find_if(notes.pass_ends, [](const BatchNote& end) { return end.step > 0; });
-  const double length = ends                                 ? static_cast<double>(notes.updates.size())
-                        : first_end == notes.pass_ends.end() ? 0
-                                                             : first_end->step;
+  const auto first_end = std::ranges::find_if(notes.pass_ends, [](const PassEndNote& end) { return end.step > 0; });
+  const double length = ends                                                        ? notes.all_updates()
+                        : first_end == notes.pass_ends.end() || first_end->is_short ? 0
+                                                                                    : first_end->update;
   Curve curve;
   double peak = 0;
   for (const UpdateNote& update : notes.updates) {
     if (update.rates.empty() || update.sizes != notes.updates.front().sizes || length == 0) continue;
-    curve.emplace_back(update.step / length, update.rates.front());
+    if (update.update < notes.course().whole_epochs_until)
+      curve.emplace_back(update.update / length, update.rates.front());
     peak = std::max(peak, update.rates.front());
   }
   for (auto& [progress, rate] : curve) rate = peak > 0 ? rate / peak : 0;
@@ -81,7 +82,10 @@ double mean_distance(const Curve& reference, const Curve& curve) {
   int count = 0;
   for (const auto& [progress, rate] : curve) {
     const auto same = std::ranges::lower_bound(reference, progress - 1e-9, {}, &Curve::value_type::first);
-    if (same != reference.end()) std::tie(sum, count) = std::pair(sum + std::abs(same->second - rate), count + 1);
+    // Of the updates that were skipped, no rate is known.
+    if (same != reference.end() &&
+        (same == reference.begin() || same->first - progress < 0.02 || same->first - std::prev(same)->first < 0.2))
+      std::tie(sum, count) = std::pair(sum + std::abs(same->second - rate), count + 1);
   }
   return count > 2 ? sum / count : NAN;
 }
@@ -91,7 +95,7 @@ int updates_after_zero(const RankNotes& notes) {
   double peak = 0;
   for (const UpdateNote& update : notes.updates) {
     if (update.rates.empty()) continue;
-    if (update.rates.front() < 1e-3 * peak) return static_cast<int>(notes.updates.size()) - update.step;
+    if (update.rates.front() < 1e-3 * peak) return notes.all_updates() - update.update;
     peak = std::max(peak, update.rates.front());
   }
   return 0;
@@ -102,11 +106,11 @@ void check_schedule(Loop& loop) {
   const RankNotes& seen = loop.ranks()[0];
   if (seen.schedules.empty() || loop.runner.watched().gpus < 2) return;
   const bool steps_often = seen.schedules.size() > 3 * seen.updates.size() / 2;
-  if (!steps_often && 4L * updates_after_zero(seen) < std::ssize(seen.updates))
+  if (!steps_often && 4 * updates_after_zero(seen) < seen.all_updates())
     return loop.held(CheckId::schedule,
                      "that the scheduler steps once an update at most, and does not reach zero early");
   const std::optional<RankNotes> one = loop.on_one_gpu();
-  const bool ends = one && one->ended_by_itself() && seen.ended_by_itself();
+  const bool ends = one && one->ended_by_itself() && seen.ended_by_itself() && !one->course().has_short_epochs;
   const double distance = one ? mean_distance(curve_of(*one, ends), curve_of(seen, ends)) : NAN;
   if (std::isnan(distance))
     return loop.skipped(CheckId::schedule, "the learning-rate schedule, for want of an epoch on one GPU");

@@ -1,0 +1,223 @@
+#include "supervisor/check/script_course.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "supervisor/diagnose/loop/loop.h"
+#include "supervisor/diagnose/loop/rows.h"
+#include "supervisor/judge/wording.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr int kMostUpdatesOfControl = 4096;
+constexpr int kFirstSkippedUpdates = 8;
+constexpr double kShareOfBudget = 1.0 / 150;  // for following true epochs
+constexpr double kSecondsWithoutBudget = 120;
+// A fast loop is followed this far, if that takes no more than so many such shares.
+constexpr double kFarUpdates = 6000;
+constexpr double kSharesForFar = 6;
+constexpr double kSharesForUnevenEpochs = 30;
+
+using Ranks = std::vector<RankNotes>;
+
+std::set<Location> lines_of(const Ranks& ranks, std::vector<int> LinesNote::* list) {
+  std::set<Location> lines;
+  for (const RankNotes& notes : ranks) {
+    for (const LinesNote& file : notes.lines) {
+      for (const int line : file.*list) lines.insert({file.file, line});
+    }
+  }
+  return lines;
+}
+
+bool has_short_epochs(const Ranks& ranks) {
+  return std::ranges::any_of(ranks, [](const RankNotes& notes) { return notes.course().has_short_epochs; });
+}
+
+bool pretends(const Ranks& ranks) {
+  return has_short_epochs(ranks) || std::ranges::any_of(ranks, [](const RankNotes& notes) {
+           return notes.course().first_skipped >= 0 || !notes.filled.empty();
+         });
+}
+
+bool fails_there(const TrialRun& run, const Failure& failure) {
+  return run.failure && run.failure->where.file == failure.where.file && run.failure->where.line == failure.where.line;
+}
+
+enum class Blame { script, pretence, unknown };
+
+Blame blame(ScriptRunner& runner, const Failure& failure, int update) {
+  const RankNotes& seen = runner.notes()[0];
+  const int64_t weights = seen.updates.empty() ? 0 : count_weights(seen.updates[0]);
+  const bool is_affordable = !has_short_epochs(runner.notes()) && seen.cuts.empty() &&
+                             update <= kMostUpdatesOfControl && update * weights <= 8 * budget::kWatchedWeights;
+  Trial computed = runner.watched();
+  computed.feed.course = {false, is_affordable ? 2 * update + 1 : 0, is_affordable ? update + 2 : 0};
+  computed.feed.full_batches = computed.feed.full_batches || is_affordable;
+  computed = with_steps(computed, std::max(update + 3, static_cast<int>(computed.batches.size())));
+  const TrialRun control = runner.run(computed);
+  const bool fails = fails_there(control, failure);
+  // Two different pretences are unlikely to end in one error.
+  if (fails && (is_affordable || !has_short_epochs(runner.notes()))) return Blame::script;
+  if (!fails && lines_of(*control.notes, &LinesNote::ran).contains({failure.where.file, failure.where.line}))
+    return Blame::pretence;
+  Trial one = runner.watched();
+  std::tie(one.wrapping, one.gpus) = std::pair(Wrapping::whole, 1);
+  const TrialRun alone = runner.run(one);
+  const bool gets_past = lines_of(*alone.notes, &LinesNote::ran).contains({failure.where.file, failure.where.line});
+  if (gets_past && !alone.failure) return Blame::script;
+  // A loop that asks for the batches which `len` has promised does not get them in a short epoch.
+  return is_affordable || failure.message.find("StopIteration") != std::string::npos ? Blame::pretence : Blame::unknown;
+}
+
+// The lengths of the ranks' first epochs, if they differ.
+std::vector<int64_t> uneven_lengths(const Ranks& ranks) {
+  for (const PassNote& pass : training_passes(ranks[0])) {
+    std::vector<int64_t> lengths;
+    for (const RankNotes& notes : ranks) {
+      if (const OrderNote* order = order_of(notes, pass.dataset, pass.number)) lengths.push_back(order->length);
+    }
+    if (!lengths.empty() && std::ranges::min(lengths) != std::ranges::max(lengths)) return lengths;
+  }
+  return {};
+}
+
+Reach reach_of(const Ranks& ranks) {
+  const RankNotes& seen = ranks[0];
+  if (has_short_epochs(ranks)) return {seen.course().whole_epochs_until, false};
+  return {seen.all_updates(), seen.ended_by_itself()};
+}
+
+bool shows_more(const Ranks& far, const Ranks& near) {
+  const auto changes = [](const Ranks& ranks) {
+    return std::ranges::count(ranks[0].phases, false, &PhaseNote::has_new_line);
+  };
+  return far.size() == near.size() &&
+         (!std::ranges::includes(lines_of(near, &LinesNote::ran), lines_of(far, &LinesNote::ran)) ||
+          far[0].evaluations.size() > near[0].evaluations.size() || changes(far) > changes(near) ||
+          (first_unlike(far, &UpdateNote::weights) && !first_unlike(near, &UpdateNote::weights)));
+}
+
+}  // namespace
+
+void undo_harmful_cutting(ScriptRunner& runner, ScenarioResult& result) {
+  if (runner.notes().empty() || runner.notes()[0].cuts.empty()) return;
+  const std::optional<Failure> failure = runner.run(runner.watched()).failure;
+  if (failure && failure->kind == Failure::Kind::exception) {
+    Trial whole = with_steps(runner.watched(), std::max(failure->step, 0) + 1);
+    whole.feed.full_batches = true;
+    if (const std::optional<Failure> again = runner.run(whole).failure; !again || again->where != failure->where) {
+      runner.watch_again({.full_batches = true});
+      result.notes.emplace_back("the script does not bear smaller batches, so it was run again with whole ones");
+      return;
+    }
+  }
+  const CutNote& cut = runner.notes()[0].cuts.front();
+  result.not_checked.push_back(
+      fmt::format("the batches at their full size: the model is large, so {} kept {} rows of each{}; --thorough takes "
+                  "them whole",
+                  runner.has_ranks() ? "each rank" : "the script", cut.rows,
+                  cut.stride > 1 ? fmt::format(", and one token in {}", cut.stride) : ""));
+}
+
+void undo_harmful_skipping(ScriptRunner& runner, ScenarioResult& result) {
+  const std::optional<Failure> failure = runner.first_run().run.failure;
+  if (!failure || failure->kind == Failure::Kind::collective || !pretends(runner.notes())) return;
+  const int update = std::ranges::min_element(runner.notes(), {}, &RankNotes::all_updates)->all_updates();
+  const Blame blamed = blame(runner, *failure, update);
+  if (blamed == Blame::script) return;
+  const std::string error =
+      fmt::format("{}:{} raises {}", std::filesystem::path(failure->where.file).filename().string(),
+                  failure->where.line, first_line(failure->message));
+  Feed feed = runner.watched().feed;
+  const int first_skipped = runner.notes()[0].course().first_skipped;
+  if (first_skipped < 0 && !has_short_epochs(runner.notes())) {
+    feed = {.full_batches = true};
+  } else if (first_skipped >= 0 && update < first_skipped + kFirstSkippedUpdates) {
+    feed.course = {false};
+    result.notes.push_back("the script does not bear skipping ahead: " + error);
+  } else {
+    feed.course.last_update = std::max(update - 1, 1);
+    (blamed == Blame::unknown ? result.doubts : result.not_checked)
+        .push_back(fmt::format("what follows update {}, where {}{}", update, error,
+                               blamed == Blame::unknown ? ". One GPU fails too, and dpcheck cannot tell whether that "
+                                                          "comes from its skipping ahead; try a shorter job"
+                                                        : " since dpcheck has skipped ahead"));
+  }
+  runner.watch_again(feed);
+  if (feed.course.last_update == 0) undo_harmful_skipping(runner, result);
+}
+
+Reach look_further(ScriptRunner& runner, std::optional<double> budget) {
+  const RankNotes& seen = runner.notes()[0];
+  const CourseNote course = seen.course();
+  const Reach reach = reach_of(runner.notes());
+  const int reached = reach.updates;
+  const bool was_stopped_early = runner.watched().feed.course.last_update > 0 && !course.is_out_of_time;
+  if (runner.first_run().run.failure || course.skipped == 0 || reach.is_end || was_stopped_early) return reach;
+  Trial far = runner.watched();
+  // A slow loop must still get to the end of its epoch.
+  if (course.is_out_of_time && reached < course.whole_epochs_until && !seen.orders.empty() && seen.pass_ends.empty()) {
+    far.feed.course = {true, course.first_skipped};
+    runner.watch_again(far.feed);
+    return reach;
+  }
+  const double rate = course.skipped / course.seconds;
+  const double share = budget ? *budget * kShareOfBudget : kSecondsWithoutBudget;
+  double updates = std::max(rate * share, std::min(kFarUpdates, rate * share * kSharesForFar));
+  const std::vector<int64_t> uneven = uneven_lengths(runner.notes());
+  const double longest = uneven.empty() ? 0 : static_cast<double>(std::ranges::max(uneven));
+  const bool ends_epoch = longest > reached && longest < rate * share * kSharesForUnevenEpochs;
+  if (ends_epoch) updates = std::max(updates, longest);
+  const int until = course.first_skipped + static_cast<int>(updates);
+  if (2 * until < 3 * reached && !ends_epoch) return reach;
+  runner.set_skip_seconds(budget::kSkipSeconds + 2 * updates / rate);
+  far.feed.course = {true, until, ends_epoch ? 0 : until};
+  const TrialRun run = runner.run(far);
+  if (!run.failure && !shows_more(*run.notes, runner.notes())) return run.notes->empty() ? reach : reach_of(*run.notes);
+  far.feed.course.last_update = 0;
+  runner.watch_again(far.feed);
+  return reach_of(runner.notes());
+}
+
+void describe_course(const ScriptRunner& runner, const Reach& reach, ScenarioResult& result) {
+  const Ranks& ranks = runner.notes();
+  const RankNotes& seen = ranks[0];
+  const CourseNote course = seen.course();
+  std::ranges::set_difference(lines_of(ranks, &LinesNote::statements), lines_of(ranks, &LinesNote::ran),
+                              std::back_inserter(result.not_reached));
+  if (pretends(ranks))
+    result.notes.emplace_back(
+        "once dpcheck skipped ahead, the script's output was not shown, and the files that it wrote hold no real "
+        "results");
+  if (const std::optional<Failure>& failure = runner.first_run().run.failure) {
+    const bool is_unpaired = failure->kind == Failure::Kind::collective;
+    return result.checks.failed(is_unpaired ? CheckId::collectives : CheckId::run, first_line(failure->message));
+  }
+  const int updates = std::max(seen.all_updates(), reach.updates);
+  const bool ends = reach.is_end || seen.ended_by_itself();
+  result.checks.held(
+      CheckId::run,
+      fmt::format("that the script runs {}{}", ends ? "to its end" : "for " + counted(updates, "update"),
+                  course.skipped > 0 ? fmt::format(", skipping ahead after update {}", course.first_skipped) : ""));
+  if (ranks.size() > 1)
+    result.checks.held(CheckId::collectives,
+                       fmt::format("that the ranks' {} pair up", counted(std::ssize(seen.collectives), "collective")));
+  if (reach.is_end) return;
+  const std::string why = course.obstacle.empty() ? "" : "; it cannot skip ahead, since " + course.obstacle;
+  if (!ends)
+    result.not_checked.push_back(fmt::format("what follows update {}, where the script was stopped{}", updates, why));
+  if (!has_short_epochs(ranks)) return;
+  result.not_checked.push_back(
+      fmt::format("what comes only after update {} of whole epochs: later ones were ended early{}", reach.updates,
+                  ends ? why : ""));
+  if (const std::vector<int64_t> uneven = uneven_lengths(ranks); !uneven.empty() && uneven[0] > reach.updates)
+    result.not_checked.push_back(fmt::format(
+        "whether the ranks end together: their epochs have {} batches, which hangs unless the script evens that out",
+        fmt::join(uneven, " and ")));
+}
+
+}  // namespace dpcheck

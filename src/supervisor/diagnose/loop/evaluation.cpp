@@ -1,0 +1,137 @@
+#include "supervisor/diagnose/loop/evaluation.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "supervisor/judge/script_steps.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr size_t kMostEvaluations = 3;
+
+// The first after some training, and each later one from new lines or on new data.
+std::vector<Evaluation> find_evaluations(const RankNotes& seen) {
+  // A call without gradients in every step is a part of training.
+  std::map<int, int> calls;
+  for (const TextNote& note : seen.texts) calls[note.update] += note.evaluates ? 1 : 0;
+  const int usual =
+      std::ssize(calls) >= seen.all_updates() && calls.size() > 2 ? std::ranges::min(calls | std::views::values) : 0;
+  std::erase_if(calls, [&](const auto& counted) { return counted.second <= usual; });
+  if (calls.size() > 1) calls.erase(0);
+  std::set<int> updates;
+  if (!calls.empty()) updates.insert(calls.begin()->first);
+  for (const Note& fresh : seen.evaluations) {
+    if (calls.contains(fresh.update)) updates.insert(fresh.update);
+  }
+  // Results may be saved only at the very end, from an evaluation like the others.
+  const bool saves_last = std::ranges::any_of(seen.accesses, [&](const AccessNote& access) {
+    const auto is_earlier = [&](const AccessNote& other) {
+      return other.site == access.site && other.update < access.update;
+    };
+    return access.writes && !access.is_of_name && access.update == seen.all_updates() &&
+           std::ranges::none_of(seen.accesses, is_earlier) &&
+           std::ranges::count(seen.saves, access.site, &Note::site) == 0;
+  });
+  if (saves_last && calls.contains(seen.all_updates()) && seen.filled.empty()) updates.insert(seen.all_updates());
+  std::vector<Evaluation> found;
+  for (const int update : updates) found.push_back({update, update == seen.all_updates() && seen.ended_by_itself()});
+  if (found.size() > kMostEvaluations) found.erase(found.begin() + kMostEvaluations - 1, found.end() - 1);
+  return found;
+}
+
+}  // namespace
+
+EvaluationRuns::EvaluationRuns(Loop& loop, const Trial& matched, const Evaluation& last)
+    : loop_(loop), many_(with_steps(matched, first_rounds(loop.ranks()[0]))) {
+  many_.probes = {Probe::printed};
+  many_.plan = {};
+  if (!last.is_final) many_.feed.course.last_update = std::max(last.update, 1);
+  std::erase_if(many_.repairs, [](const Repair& repair) { return repair.is(repair::kWeighTerm); });
+  // Each rank's own running statistics are a finding of their own.
+  if (loop.runner.run(loop.runner.watched()).any(&Observation::used_batch_statistics))
+    many_.repairs.insert(repair::kFreezeNorms);
+}
+
+const TrialRun& EvaluationRuns::run(Side side, bool again) {
+  if (const auto made = runs_.find({side, again}); made != runs_.end()) return made->second;
+  Trial trial = many_;
+  if (side != Side::ranks && side != Side::whole_batches) {
+    std::tie(trial.wrapping, trial.gpus, trial.repairs) = std::tuple(Wrapping::whole, 1, many_.reference_repairs());
+    trial.feed.own_evaluation = side != Side::dealt;
+  }
+  if (side == Side::scrambled) trial.repairs.insert(repair::kScrambleEvaluation);
+  if (side == Side::whole_batches) trial.repairs.insert(repair::kWholeBatches);
+  trial.reseed = again ? 1 : 0;
+  return runs_[{side, again}] = loop_.runner.run(trial);
+}
+
+const RankNotes& EvaluationRuns::notes(Side side, bool again) {
+  static const RankNotes none;
+  const TrialRun& made = run(side, again);
+  return made.failure || made.notes->empty() ? none : made.notes->front();
+}
+
+bool EvaluationRuns::get_to(const Evaluation& evaluation) {
+  const auto has_it = [&](Side side) {
+    const RankNotes& seen = notes(side);
+    return !seen.finished.empty() &&
+           (evaluation.is_final ? seen.ended_by_itself() : seen.all_updates() >= evaluation.update);
+  };
+  return has_it(Side::ranks) && has_it(Side::one) &&
+         matching_steps(run(Side::one), run(Side::ranks)) >= std::min(evaluation.update, 1);
+}
+
+bool EvaluationRuns::can_scramble() {
+  const TrialRun& changed = run(Side::scrambled);
+  const std::vector<StepSummary>& steps = run(Side::one).ranks.at(0).steps;
+  const int count = static_cast<int>(notes(Side::one).updates.size());
+  return !changed.failure && matching_steps(run(Side::one), changed) >= count &&
+         std::ranges::all_of(std::views::iota(0, count),
+                             [&](int step) { return changed.ranks[0].steps[step].digests == steps[step].digests; });
+}
+
+std::vector<const OrderNote*> orders_of(const std::vector<RankNotes>& ranks, const Evaluation& evaluation) {
+  const auto pass = std::ranges::find(ranks[0].evaluating, evaluation.update, &Note::update);
+  std::vector<const OrderNote*> orders;
+  for (const RankNotes& notes : ranks) {
+    const auto own = std::ranges::find_if(notes.orders, [&](const OrderNote& order) {
+      return pass != ranks[0].evaluating.end() && order.dataset == pass->dataset && order.number == pass->number;
+    });
+    if (own != notes.orders.end()) orders.push_back(&*own);
+  }
+  return orders;
+}
+
+void check_evaluations(Loop& loop, const Trial& matched) {
+  const RankNotes& seen = loop.ranks()[0];
+  std::vector<Evaluation> evaluations = find_evaluations(seen);
+  if (evaluations.empty()) return;
+  if (matched.feed.reference_ranks > 1)
+    return loop.skipped(CheckId::metrics, "what the script reports of its evaluation, since it refuses one GPU");
+  const int together = common_updates(loop.ranks());
+  std::erase_if(evaluations, [&](const Evaluation& one) {
+    const bool is_apart = together < std::ssize(seen.updates) && one.update > seen.updates[together].update;
+    return is_apart || (loop.failure() && one.update >= seen.all_updates());
+  });
+  if (evaluations.empty())
+    return loop.skipped(CheckId::metrics,
+                        "what the script reports of its evaluation, which the ranks do not reach together");
+  std::optional<EvaluationRuns> runs(std::in_place, loop, matched, evaluations.back());
+  while (!runs->get_to(evaluations.back())) {
+    evaluations.pop_back();
+    if (evaluations.empty())
+      return loop.skipped(
+          CheckId::metrics,
+          "what the script reports of its evaluation, since one GPU does not get there with the same rows");
+    loop.not_checked("a later evaluation, since one GPU does not get there with the same rows");
+    runs.emplace(loop, matched, evaluations.back());
+  }
+  const std::set<std::string> tables = check_outputs(loop, *runs, evaluations);
+  for (const Evaluation& evaluation : evaluations) {
+    if (loop.result.checks[CheckId::metrics].status != Claim::Status::failed)
+      check_metrics(loop, *runs, evaluation, tables);
+  }
+}
+
+}  // namespace dpcheck

@@ -1,0 +1,50 @@
+// Runs of a script up to its evaluations, on its ranks and on one GPU, with the same weights.
+#pragma once
+
+#include "supervisor/diagnose/loop/loop.h"
+
+namespace dpcheck {
+
+// The one after this many updates.
+struct Evaluation {
+  int update = 0;
+  bool is_final = false;  // so it is the last of each run, whenever that ends
+
+  int update_in(const RankNotes& notes) const { return is_final ? notes.all_updates() : update; }
+};
+
+class EvaluationRuns {
+ public:
+  enum class Side {
+    ranks,
+    one,            // on its own loader
+    scrambled,      // the same, and evaluating with other weights: what moves then comes from the evaluation
+    dealt,          // one GPU with the ranks' batches, and so with their padding
+    whole_batches,  // every rank has the rows of all
+  };
+
+  EvaluationRuns(Loop& loop, const Trial& matched, const Evaluation& last);
+
+  // Each is made once. With `again` it is a second start, which shows what differs by itself.
+  const TrialRun& run(Side side, bool again = false);
+  // Of its first rank. Empty if it has failed.
+  const RankNotes& notes(Side side, bool again = false);
+
+  bool get_to(const Evaluation& evaluation);
+  // Whether the scrambled run has trained as the plain one has.
+  bool can_scramble();
+
+ private:
+  Loop& loop_;
+  Trial many_;
+  std::map<std::pair<Side, bool>, TrialRun> runs_;
+};
+
+// What the samplers gave each rank for it, if they all had one.
+std::vector<const OrderNote*> orders_of(const std::vector<RankNotes>& ranks, const Evaluation& evaluation);
+
+// Returns the paths of the files that are tables of results, and so no figures.
+std::set<std::string> check_outputs(Loop& loop, EvaluationRuns& runs, const std::vector<Evaluation>& evaluations);
+void check_metrics(Loop& loop, EvaluationRuns& runs, const Evaluation& evaluation, const std::set<std::string>& tables);
+
+}  // namespace dpcheck

@@ -1,0 +1,131 @@
+// A branch on one rank's own value may be taken only once in days. So rank 0 is made to take it: see conditions.py.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "supervisor/diagnose/diagnoses/shared.h"
+#include "supervisor/diagnose/loop/loop.h"
+#include "supervisor/judge/wording.h"
+
+namespace dpcheck {
+namespace {
+
+constexpr size_t kMostForcings = 8;
+constexpr int kTimeForced = 2;  // the first may compare with a start value
+
+struct Forcing {
+  Repair repair;
+  Location where;
+  std::string what;
+};
+
+// A whole number that is always the same, such as the rank, is no value that could go either way.
+std::vector<ConditionNote> own_conditions(const std::vector<RankNotes>& ranks) {
+  std::vector<ConditionNote> own;
+  for (const ConditionNote& first : ranks[0].conditions) {
+    const auto differs = [&](const RankNotes& notes) {
+      const auto other = std::ranges::find(notes.conditions, first.number, &ConditionNote::number);
+      if (other == notes.conditions.end()) return false;
+      const auto [ours, theirs] = std::ranges::mismatch(first.values, other->values);
+      return ours != first.values.end() && theirs != other->values.end();
+    };
+    const bool varies = std::ranges::adjacent_find(first.values, std::not_equal_to()) != first.values.end();
+    if ((varies || first.is_floating) && std::ranges::any_of(ranks, differs)) own.push_back(first);
+  }
+  return own;
+}
+
+// A condition of each step is turned round once. One of each epoch, such as that of an early stop, counts up to
+// something, and so gets each answer for good.
+void add_forcings(const ConditionNote& seen, const Location& where, int updates, std::vector<Forcing>& forcings) {
+  const Repair forced = Repair(repair::kForceBranch).by(seen.number, std::min(kTimeForced, seen.times));
+  if (2 * seen.times > updates)
+    return forcings.push_back({forced, where, "with this condition turned round once on rank 0"});
+  for (const bool answer : {false, true})
+    forcings.push_back(
+        {forced.by(answer), where, fmt::format("with this condition {} on rank 0", answer ? "true" : "false")});
+}
+
+// A rank that raises an error or exits with one ends the job, which is no hang.
+bool hangs(const TrialRun& run) {
+  return run.failure && run.failure->kind == Failure::Kind::collective &&
+         std::ranges::none_of(*run.notes, [](const RankNotes& notes) {
+           return !notes.finished.empty() && (notes.finished.front().gives_up || notes.finished.front().has_raised);
+         });
+}
+
+void report_hang(const Loop& loop, const Forcing& forcing, const TrialRun& run) {
+  const bool is_shortage = forcing.repair.is(repair::kRaiseShortage);
+  Finding finding{
+      .code = kCollectiveMismatch.name(),
+      .message = is_shortage
+                     ? "a rank that runs out of memory alone goes on here without the others, and the job hangs"
+                     : "this depends on a value of each rank's own, and the job hangs if they decide differently",
+      .where = forcing.where,
+      .evidence = {"it did not happen by itself"},
+      .fix = is_shortage
+                 ? "let the error end the job, or have the ranks agree with an all_reduce whether to skip the batch"
+                 : "decide on a value that all ranks share: all_reduce it first, or broadcast rank 0's decision",
+      .warning = true};
+  for (size_t rank = 0; rank < run.ranks.size(); ++rank) {
+    const std::optional<CollectiveCall>& call = run.ranks[rank].unmet;
+    if (call && call->where.known())
+      finding.related.push_back({call->where, fmt::format("rank {} then waits here", rank)});
+  }
+  loop.report(CheckId::branches, finding, forcing.what + ", the collectives no longer pair; without that, they do");
+}
+
+void force(Loop& loop, const std::vector<ConditionNote>& suspects) {
+  // A step too few may show only at the end, so the epochs are short, unless the script was followed far for a reason.
+  Trial trial = loop.runner.watched();
+  const RankNotes& seen = loop.ranks()[0];
+  if (seen.course().skipped > 0 && seen.course().whole_epochs_until < 16 * seen.course().first_skipped)
+    trial.feed.course.whole_epochs_until = 1;
+  // It names no condition, and so forces none.
+  const TrialRun control = loop.runner.run(trial.with(Repair(repair::kForceBranch).by(-1)));
+  if (control.failure || control.notes->size() != loop.ranks().size())
+    return loop.skipped(CheckId::branches, "branches on one rank's own values, since the rerun fails");
+  std::vector<Forcing> forcings;
+  for (const Note& handler : seen.handlers)
+    forcings.push_back({repair::kRaiseShortage, handler.site, "with one such error on rank 0"});
+  for (const ConditionNote& own : own_conditions(*control.notes)) {
+    const auto suspect = std::ranges::find(suspects, own.number, &ConditionNote::number);
+    if (suspect != suspects.end()) add_forcings(own, suspect->site, control.notes->front().all_updates(), forcings);
+  }
+  if (forcings.size() > kMostForcings) {
+    loop.not_checked(fmt::format("{} more ways for one rank to decide otherwise", forcings.size() - kMostForcings));
+    forcings.resize(kMostForcings);
+  }
+  std::set<Location> tried;
+  std::set<Location> hanging;
+  for (const Forcing& forcing : forcings) {
+    tried.insert(forcing.where);
+    const TrialRun run = hanging.contains(forcing.where) ? TrialRun() : loop.runner.run(trial.with(forcing.repair));
+    if (!hangs(run)) continue;
+    hanging.insert(forcing.where);
+    report_hang(loop, forcing, run);
+  }
+  if (!tried.empty())
+    loop.held(CheckId::branches, fmt::format("that the collectives still pair if rank 0 alone decides otherwise, at {}",
+                                             counted(std::ssize(tried), "line")));
+}
+
+}  // namespace
+
+void check_branches(Loop& loop) {
+  const std::vector<ConditionNote> suspects = own_conditions(loop.ranks());
+  if (suspects.empty() && loop.ranks()[0].handlers.empty()) return;
+  const PatchedFiles source = loop.runner.source();
+  PatchedFiles copies = source;
+  for (const ConditionNote& suspect : suspects)
+    copies[std::filesystem::weakly_canonical(loop.runner.settings().working_folder / suspect.site.file)] = suspect.copy;
+  loop.runner.use_source(copies);
+  try {
+    force(loop, suspects);
+  } catch (const CannotCheck& error) {
+    loop.skipped(CheckId::branches, "branches on one rank's own values: " + first_line(error.what()));
+  }
+  loop.runner.use_source(source);
+}
+
+}  // namespace dpcheck
