@@ -88,7 +88,7 @@ void Snapshots::adopt(const ScriptStart& start, const TrialRun& run, const Fence
   if (is_on_ && !snapshot.ranks.empty() && snapshot.ranks.size() == run.notes->size() && fit_together(snapshot.ranks))
     snapshot.files = fence.files_as(std::move(listing_));
   if (!snapshot.files || !snapshot.files->set_aside()) return kept_.pop_front();
-  snapshot.first_updates = static_cast<int>(run.notes->front().updates.size());
+  snapshot.first_updates = run.notes->front().all_updates();
 }
 
 void Snapshots::note_start(const TrialRun& run) {
@@ -108,7 +108,7 @@ bool Snapshots::trusts(Snapshot& snapshot, const TrialRun& run) const {
   const auto updates = static_cast<int>(run.notes->front().updates.size());
   snapshot.updates = std::max(snapshot.updates, updates);
   // A loop that reads from a pipe ends at once there.
-  return !run.notes->front().ended_by_itself() || updates >= snapshot.first_updates;
+  return !run.notes->front().ended_by_itself() || run.notes->front().all_updates() >= snapshot.first_updates;
 }
 
 }  // namespace dpcheck

@@ -18,6 +18,9 @@ CHOICES = {
     "layer": ["linear", "dropout", "gru"],
     "clips": [False, True],
     "evaluates": [False, True],
+    "epochs": [2, 2, 12],
+    "late": ["", "penalty", "guard"],
+    "predicts": [False, True],
 }
 ROWS = {
     "sampler": "DataLoader(train, 4, sampler=DistributedSampler(train))",
@@ -80,13 +83,15 @@ model = Net().cuda()
 optimizer = {optimizer}
 scaler = torch.amp.GradScaler(init_scale=8.0, enabled={scales})
 loader = {rows}
-for epoch in range(2):
+for epoch in range({epochs}):
     {set_epoch}
     model.train()
     for index, (x, y) in enumerate(loader):
         x, y = x.cuda(), y.cuda()
         with torch.autocast("cuda", {dtype}, enabled={autocasts}):
-            loss = (model(x).float() - y).square().mean() / {accumulation}
+            out = model(x).float()
+            loss = (out - y).square().mean() / {accumulation}
+        {late}
         scaler.scale(loss).backward()
         if (index + 1) % {accumulation}:
             continue
@@ -97,6 +102,7 @@ for epoch in range(2):
         scaler.update()
         optimizer.zero_grad()
     {evaluate}
+{predict}
 dist.destroy_process_group()
 """
 EVALUATION = """\
@@ -106,6 +112,25 @@ model.eval()
         error = sum((model(x.cuda()) - y.cuda()).square().sum() for x, y in batches)
     dist.all_reduce(error)
     print(f"validation {error.item() / len(held_out):.5f}")"""
+LATE = {
+    "": "",
+    "penalty": "if epoch == {epochs} - 1:\n            loss = loss + out.abs().mean() / {accumulation}",
+    "guard": """\
+is_bad = torch.tensor(float(not loss.isfinite())).cuda()
+        dist.all_reduce(is_bad)
+        if is_bad:
+            continue""",
+}
+PREDICTION = """\
+model.eval()
+with torch.no_grad():
+    rows = DataLoader(held_out, 3, sampler=DistributedSampler(held_out, shuffle=False))
+    own = torch.cat([model(x.cuda())[:, :1] for x, _ in rows])
+parts = [torch.empty_like(own) for _ in range(world)]
+dist.all_gather(parts, own)
+if rank == 0:
+    with open("predictions.csv", "w") as file:
+        file.writelines(f"{row},{one:.5f}\\n" for row, one in enumerate(torch.cat(parts, 1).flatten().tolist()))"""
 # Each does nothing on one GPU: a text, and what takes its place.
 FAULTS = {
     "divided loss": ("scaler.scale(loss)", "scaler.scale(loss / world)"),
@@ -120,6 +145,9 @@ FAULTS = {
     "same slice": ("range(rank, len(train)", "range(0, len(train)"),
     "no set_epoch": ("loader.sampler.set_epoch(epoch)", "pass"),
     "own metric": ("dist.all_reduce(error)", "error *= world"),
+    "late sum": ("out.abs().mean()", "out.abs().sum()"),
+    "own guard": ("dist.all_reduce(is_bad)", "pass"),
+    "rank by rank": ("torch.cat(parts, 1)", "torch.cat(parts)"),
 }
 
 
@@ -174,6 +202,9 @@ def generate(seed):
         * (has["wrapper"] == "by hand"),
         clip="nn.utils.clip_grad_norm_(model.parameters(), 0.5)" * has["clips"],
         evaluate=EVALUATION * has["evaluates"],
+        epochs=has["epochs"],
+        late=LATE[has["late"]].format(**has),
+        predict=PREDICTION * has["predicts"],
     )
     return Script(has, text)
 

@@ -20,7 +20,14 @@ ROWS = {
 }
 HEALTHY = [name for name, row in ROWS.items() if row["codes"].startswith("-")]
 FAULTY = [name for name in ROWS if name not in HEALTHY]
-SAMPLE = ["loop/pos_tagger.py", "loop/view_pretrain.py", "loop/speaker_id.py", "field/compact_student.py"]
+SAMPLE = [
+    "loop/pos_tagger.py",
+    "loop/view_pretrain.py",
+    "loop/speaker_id.py",
+    "field/compact_student.py",
+    "job/lane_offsets.py",
+    "job/store_sales.py",
+]
 
 
 def check(execute, name, **how):

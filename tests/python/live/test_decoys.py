@@ -106,15 +106,73 @@ FAULTS = {
         "",
         "cross_entropy",
     ),
+    "own_skip": ("agreed_skip", "        dist.all_reduce(skips)\n", "", "collective-mismatch", "own", "skips ="),
+    "own_clock": (
+        *("agreed_skip", "    dist.broadcast_object_list(is_late)\n", ""),
+        *("collective-mismatch", "own", "time.time()"),
+    ),
+    "own_patience": (
+        *("shared_early_stop", "is_over(shared.item())", "is_over(own.item())"),
+        *("collective-mismatch", "own", "if "),
+    ),
+    "own_choice": ("shared_early_stop", "score = shared", "score = own", "metric-mismatch", "on one GPU", "score <"),
+    "swallowed_shortage": ("caught_shortage", "sys.exit(1)", "continue", "collective-mismatch", "memory", "except"),
+    "folder_of_first_rank": (
+        *("caught_shortage", 'os.makedirs("logs", exist_ok=True)'),
+        'if rank == 0:\n    os.makedirs("logs", exist_ok=True)\nelse:\n    torch.randn(2000, 2000).inverse()',
+        *("file-race", "`logs`", "open("),
+    ),
+    "all_keys_filtered": (
+        *("caught_shortage", 'key.removeprefix("module."): one', "key: one"),
+        *("checkpoint-mismatch", "changes nothing", "load_state_dict"),
+    ),
+    "first_ranks_predictions": (
+        *("keyed_predictions", "for part in parts", "for part in parts[:1]"),
+        *("output-mismatch", "lacks rows", "writelines"),
+    ),
+    "padding_in_predictions": (
+        *("keyed_predictions", 'records = list({record["key"]: record for record in records}.values())\n', ""),
+        *("output-mismatch", "more than once", "all_gather_object"),
+    ),
+    "padding_in_long_evaluation": (
+        *("long_evaluation", "test loss {losses.sum():.2f}", "test loss {torch.cat(parts, 1)[1].sum():.2f}"),
+        *("metric-mismatch", "on one GPU", "test loss"),
+    ),
+    "own_split": (
+        *("own_fake_data", "table(128, seed=rank)", "torch.utils.data.random_split(table(160), [128, 32])[0]"),
+        *("data-mismatch", "same indices", "random_split"),
+    ),
+    "split_twice": (
+        *("own_fake_data", "table(128, seed=rank)", "torch.utils.data.Subset(table(256), range(rank, 256, world))"),
+        *("data-coverage", "leave rows out", "DataLoader"),
+    ),
+    "parts_split_twice": (
+        *("stream_of_parts", "[rank::world]", "[rank::world][rank::world]"),
+        *("data-coverage", "leave rows out", "DataLoader"),
+    ),
+    "one_seed_for_workers": (
+        *("noisy_workers", "manual_seed(rank)", "manual_seed(0)"),
+        *("same-randomness", "workers", "DataLoader"),
+    ),
+    "sum_at_update_5000": ("late_phases", "square().mean()", "square().sum()", "loss-weighting", "", "square"),
+    "sum_that_grows": ("late_phases", "abs().mean()", "abs().sum()", "loss-weighting", "", "abs"),
+    "pinned_before_choosing": (
+        *("own_fake_data", "rank, world, device = start()"),
+        "rank, world, device = start()\nwith torch.cuda.device(0):\n    torch.ones(1).pin_memory()",
+        *("tensor-on-other-gpu", "pins memory", "pin_memory"),
+    ),
 }
-SAMPLE = ["uneven_batches", "local_early_stop", "clipped_before_averaging", "load_onto_first_gpu"]
+SAMPLE = [
+    *("uneven_batches", "local_early_stop", "clipped_before_averaging", "load_onto_first_gpu"),
+    *("own_skip", "sum_that_grows", "parts_split_twice"),
+]
 
 
 def options_of(name):
     return ["--gpus" if name in ("partial_load", "counted_for_each_gpu") else "--nproc", 2]
 
 
-@pytest.mark.parametrize("name", sampled(NAMES, ["local_and_global", "token_stream"]))
+@pytest.mark.parametrize("name", sampled(NAMES, ["local_and_global", "token_stream", "keyed_predictions"]))
 def test_decoy_passes(execute, name):
     execute(*options_of(name), f"{name}.py").assert_passed()
 
@@ -146,13 +204,22 @@ def test_a_count_from_an_argument_is_given_for_one_gpu(execute):
     assert (done.status, "against one GPU" in done.stdout) == (0, True), done
 
 
-def test_a_long_epoch_is_shortened_and_a_rare_branch_is_listed(execute):
-    done = execute("--nproc", 2, "million_rows.py")
+def test_a_long_epoch_is_skipped_through_and_nothing_made_up_is_shown(execute):
+    text = (DECOYS / "million_rows.py").read_text().replace("step % 1000 == 0", "step % 20_000 == 0")
+    done = execute("--nproc", 2, "--budget", "4m", "long.py", files={"long.py": text})
     done.assert_passed()
     (result,) = done.results
-    assert len(done.said("validation")) == 2, done
+    checks = {one["name"]: one["status"] for one in result["checks"]}
+    assert (done.said("validation"), checks["updates"], checks["metrics"]) == ([], "held", "held"), done
     assert [done.blamed(line)[1].strip() for line in result["not_reached"]] == ['print("another thousand")']
-    assert any("gradients" in text and "one GPU" in text for text in result["checked"]), done
+    assert any("whole epochs" in text for text in result["not_checked"]), done
+
+
+@pytest.mark.corpus
+def test_at_the_end_of_the_budget_the_report_has_what_is_known(execute):
+    slow = (DECOYS / "own_fake_data.py").read_text() + "import time\ntime.sleep(600)\n"
+    done = execute("--nproc", 2, "--budget", "12s", "slow.py", files={"slow.py": slow})
+    assert (done.status, "--budget gives more" in done.stdout) == (3, True), done
 
 
 @pytest.mark.corpus

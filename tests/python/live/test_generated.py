@@ -7,7 +7,7 @@ import pytest
 from corpus import sampled
 from generator import generate
 
-FIRST, LAST = map(int, os.getenv("DPCHECK_SEEDS", "200-229").split("-"))
+FIRST, LAST = map(int, os.getenv("DPCHECK_SEEDS", "200-299").split("-"))
 SEEDS = sampled([str(seed) for seed in range(FIRST, LAST + 1)], ["221"])
 
 

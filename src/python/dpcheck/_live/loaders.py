@@ -243,7 +243,7 @@ class Loaders:
         )
         start = functools.partial(self._start, original, loader, dataset, name, loop)
         if run.trial.scans and any(self._examples.read(rank, name[0], "trains") for rank in range(run.settings.ranks)):
-            return _Pass(loader, self._scan.read(loader, name, lambda: start().batches or iter(())))
+            return _Pass(loader, self._scan.read(loader, name, lambda: start().batches))
         if not self._reads_own(dataset) and (self._examples.has(*name) or (run.has_skipped and loop.trains)):
             dealt = DealtBatches(run, self._examples, self._updates, self._sizes, loader)
             return _Pass(loader, self._deliver(name, loop, self._dealing(dealt, name, loop, start)))

@@ -59,7 +59,7 @@ class OwnBatches:
         self._lags = False  # the loader, behind the pass
 
     def _next(self, index: int, keeps: bool = True) -> Kept | None:
-        given = next(self.batches or iter(()), _NOT_YET)
+        given = _NOT_YET if self.batches is None else next(self.batches, _NOT_YET)
         if given is _NOT_YET:
             return None
         # A loader may have made its iterator earlier, with its own `collate_fn`.
@@ -71,7 +71,8 @@ class OwnBatches:
     def _last(self, index: int) -> Answer:
         """It may be short. Workers have read a few others ahead."""
         self.leaps = True
-        self.batches = iter(collections.deque(self.batches or (), maxlen=1))
+        if self.batches is not None:
+            self.batches = iter(collections.deque(self.batches, maxlen=1))
         return self._next(index) or Again
 
     def _answer(self, index: int, repeats: bool) -> Answer:
