@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# head.sh run|doctor ARGUMENT...: runs dpcheck here and on $WORKERS workers, one rank each, and ends with its status.
+# head.sh run|exec|doctor ARGUMENT...: runs dpcheck here and on $WORKERS workers, one rank each, and ends with its status.
 # Reports and bundles go to $REPORTS.
 set -Eeuo pipefail
 # shellcheck source=docker/common.sh
@@ -10,7 +10,7 @@ trap 'exit 130' INT TERM
 workers=${WORKERS:-1}
 reports=${REPORTS:-dpcheck-out}
 [[ $workers =~ ^(0|[1-9][0-9]*)$ ]] || fail "WORKERS must be a number, not '$workers'"
-[[ ${1:-} == run || ${1:-} == doctor ]] || fail "the command must begin with run or doctor, not '${1:-}'"
+[[ ${1:-} =~ ^(run|exec|doctor)$ ]] || fail "the command must begin with run, exec or doctor, not '${1:-}'"
 
 exec 9>"$meeting/head.lock"
 flock 9
@@ -22,7 +22,7 @@ publish "$meeting/head.pub" "$(<"$private/key.pub")"
 # An earlier run's report must not pass for this one's.
 rm -f "$reports"/report.{json,xml,html}
 outputs=(--json "$reports/report.json" --junit "$reports/report.xml" --html "$reports/report.html")
-if [[ $1 == run ]]; then outputs+=(--out "$reports"); fi
+if [[ $1 != doctor ]]; then outputs+=(--out "$reports"); fi
 
 echo "localhost slots=1" >"$private/hosts"
 for ((rank = 1; rank <= workers; rank++)); do
@@ -51,7 +51,11 @@ options+=(--leave-session-attached)
 # Only under rootless Docker, where root is the host's user.
 if ((EUID == 0)); then options+=(--allow-run-as-root); fi
 
-mpirun "${options[@]}" dpcheck "$@" "${outputs[@]}" 9>&- &
+words=("${@:2}")
+# Compose puts --devices last, where it would be the script's.
+if (($# > 2)) && [[ ${words[-2]} == --devices ]]; then words=("${words[@]: -2}" "${words[@]:0:${#words[@]}-2}"); fi
+
+mpirun "${options[@]}" dpcheck "$1" "${outputs[@]}" "${words[@]}" 9>&- &
 launcher=$!
 interrupted=false
 trap 'interrupted=true; kill "$launcher" 2>/dev/null || true' INT TERM

@@ -54,14 +54,14 @@ class Execution:
 def executor(command, tmp_path_factory, scripts=None):
     """`execute(*options, script, *arguments)`. `files` are put in the folder first."""
 
-    def execute(*arguments, stdin="", files=None, devices="virtual"):
+    def execute(*arguments, stdin="", files=None, devices="virtual", launcher=()):
         scratch = tmp_path_factory.mktemp("exec")
         folder, report = scratch / "work", scratch / "report.json"
         shutil.copytree(scripts, folder) if scripts else folder.mkdir()
         for name, content in (files or {}).items():
             (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
         reports = [] if "--no-check" in arguments else ["--json", report, "--out", "out"]
-        line = [command, "exec", "--devices", devices, *reports, *map(str, arguments)]
+        line = [*launcher, command, "exec", "--devices", devices, *reports, *map(str, arguments)]
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         # No bytecode, which could outlive a quick edit of a script.
         env = {**os.environ, "NO_COLOR": "1", "PATH": path, "GLOO_SOCKET_IFNAME": "lo", "PYTHONDONTWRITEBYTECODE": "1"}

@@ -29,10 +29,36 @@ std::vector<std::string> python_command(const std::string& module) {
 }
 
 std::vector<std::string> child_environment() {
-  constexpr std::array kDropped{
-      "OMPI_",         "PMIX_",        "PMI_",           "ORTE_", "OPAL_",       "PRTE_",       "SLURM_PROCID=",
-      "SLURM_NTASKS=", "SLURM_STEP",   "TORCHELASTIC_",  "RANK=", "LOCAL_RANK=", "WORLD_SIZE=", "LOCAL_WORLD_SIZE=",
-      "MASTER_ADDR=",  "MASTER_PORT=", "DPCHECK_ENGINE="};
+  // The user's own settings of Open MPI stay.
+  constexpr std::array kDropped{"OMPI_COMM_",
+                                "OMPI_UNIVERSE_",
+                                "OMPI_APP_",
+                                "OMPI_NUM_",
+                                "OMPI_FIRST_",
+                                "OMPI_COMMAND=",
+                                "OMPI_ARGV=",
+                                "OMPI_FILE_",
+                                "OMPI_WORLD_",
+                                "OMPI_MCA_orte_",
+                                "OMPI_MCA_ess",
+                                "OMPI_MCA_pmix=",
+                                "OMPI_MCA_initial_wdir=",
+                                "OMPI_MCA_plm",
+                                "PMIX_",
+                                "PMI_",
+                                "ORTE_",
+                                "PRTE_",
+                                "SLURM_PROCID=",
+                                "SLURM_NTASKS=",
+                                "SLURM_STEP",
+                                "TORCHELASTIC_",
+                                "RANK=",
+                                "LOCAL_RANK=",
+                                "WORLD_SIZE=",
+                                "LOCAL_WORLD_SIZE=",
+                                "MASTER_ADDR=",
+                                "MASTER_PORT=",
+                                "DPCHECK_ENGINE="};
   std::vector<std::string> variables{"DPCHECK_ENGINE=" + engine_folder().string()};
   for (char** next = environ; *next != nullptr; ++next) {
     const std::string variable = *next;

@@ -139,6 +139,8 @@ struct Tap {
   std::vector<Moments> results;
 };
 
+inline constexpr size_t kMostTaps = 20'000;  // that one rank notes
+
 struct Observation {
   std::optional<Failure> failure;
   std::vector<StepSummary> steps;

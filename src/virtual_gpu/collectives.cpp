@@ -110,7 +110,7 @@ class Call {
     std::array<char, 256> host{};
     gethostname(host.data(), host.size() - 1);
     std::string card = host.data() + device.str();
-    for (const char* variable : {"CUDA_VISIBLE_DEVICES", "NCCL_HOSTID"}) {
+    for (const char* variable : {"CUDA_VISIBLE_DEVICES", "NCCL_HOSTID", "DPCHECK_NODE"}) {
       const char* value = std::getenv(variable);
       card += value != nullptr ? value : "";
     }

@@ -10,8 +10,6 @@
 namespace dpcheck {
 namespace {
 
-constexpr size_t kMostTaps = 20'000;
-
 // A DTensor keeps its own account of what is partial.
 bool is_plain_number(const at::Tensor& tensor) {
   return tensor.defined() && tensor.is_floating_point() && !at::isTensorSubclassLike(tensor) && !tensor.is_nested() &&

@@ -127,8 +127,8 @@ void LiveRun::attach(std::unique_ptr<Model> model) {
   session_.attach(*model_);
 }
 
-void LiveRun::join(const std::string& board, int rank, int world) {
-  board_.emplace(folder_ / board, rank, world);
+void LiveRun::join(const std::string& board, int rank, int world, bool has_other_hosts) {
+  board_.emplace(folder_ / board, rank, world, has_other_hosts);
   std::tie(placement_.rank, placement_.world) = std::pair(rank, world);
   seen_.transport = is_real(trial_.devices) ? "nccl" : "gloo";
 }

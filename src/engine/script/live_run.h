@@ -33,7 +33,7 @@ class LiveRun {
   // In the fork of a snapshot.
   void take_over(const LiveRun& set_up) { log_.take_over(set_up.log_); }
   // The ranks of one `board` check their collectives against each other's.
-  void join(const std::string& board, int rank, int world);
+  void join(const std::string& board, int rank, int world, bool has_other_hosts);
   void leave();
 
   // From the first step on, a trial in float64 is so. Draws are constant only while asked.

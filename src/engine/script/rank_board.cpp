@@ -13,6 +13,7 @@ namespace dpcheck {
 namespace {
 
 constexpr unsigned kIntentBits = 40;
+constexpr std::chrono::seconds kLongestDelay{5};
 
 // A new file reads as zeros, which is a rank that runs and has said nothing.
 void* map_board(const std::string& path, size_t bytes) {
@@ -25,8 +26,10 @@ void* map_board(const std::string& path, size_t bytes) {
 
 }  // namespace
 
-RankBoard::RankBoard(const std::string& file, int rank, int world)
-    : slots_(static_cast<Slot*>(map_board(file, sizeof(Slot) * world)), world), own_(slots_[rank]) {}
+RankBoard::RankBoard(const std::string& file, int rank, int world, bool is_mirrored)
+    : slots_(static_cast<Slot*>(map_board(file, sizeof(Slot) * world)), world),
+      own_(slots_[rank]),
+      is_mirrored_(is_mirrored) {}
 
 RankBoard::~RankBoard() { munmap(slots_.data(), slots_.size_bytes()); }
 
@@ -48,6 +51,7 @@ RankBoard::Answer RankBoard::announce(const std::string& group, int members, con
 
 RankBoard::Answer RankBoard::wait_for_members(uint64_t group, int members, uint64_t call) {
   Progress earlier;
+  auto last_alive = std::chrono::steady_clock::now();
   for (int pause = 20;; pause = std::min(2 * pause, 2000)) {
     // States come first: a rank that has made this call and then ended must count as arrived.
     const auto any_is = [&](State state) {
@@ -65,7 +69,9 @@ RankBoard::Answer RankBoard::wait_for_members(uint64_t group, int members, uint6
     }
     if (arrived >= members) return Answer::agreed;
     if (failed || stopped) return failed ? Answer::other_failed : Answer::other_stopped;
-    if (deadlocked) return Answer::mismatch;
+    const auto now = std::chrono::steady_clock::now();
+    if (!deadlocked) last_alive = now;
+    if (deadlocked && (!is_mirrored_ || now - last_alive > kLongestDelay)) return Answer::mismatch;
     ++own_.looks;
     std::this_thread::sleep_for(std::chrono::microseconds(pause));
   }

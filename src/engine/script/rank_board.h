@@ -17,7 +17,8 @@ class RankBoard {
   enum class State { running, waiting, ended, failed, stopped };  // stopped by dpcheck
   enum class Answer { agreed, mismatch, other_failed, other_stopped };
 
-  RankBoard(const std::string& file, int rank, int world);
+  // Other hosts' slots of a board that `is_mirrored` come late, so a deadlock must last before it counts.
+  RankBoard(const std::string& file, int rank, int world, bool is_mirrored = false);
   RankBoard(const RankBoard&) = delete;
   RankBoard& operator=(const RankBoard&) = delete;
   ~RankBoard();
@@ -35,7 +36,7 @@ class RankBoard {
   };
 
   struct Slot {
-    std::atomic<State> state;
+    std::atomic<State> state;  // first: see supervisor/workers/mirror.h
     std::atomic<uint64_t> waits;
     std::atomic<uint64_t> looks;
     std::array<Entry, kMostGroups> entries;
@@ -48,6 +49,7 @@ class RankBoard {
 
   std::span<Slot> slots_;
   Slot& own_;
+  bool is_mirrored_;
   std::mutex mutex_;
 };
 

@@ -59,7 +59,9 @@ bool FileView::is_open(const std::string& path) const {
   return is_kernels || layout_.is_ours(path) || std::ranges::any_of(layout_.open, holds);
 }
 
-std::string FileView::written_path(const std::string& path) const {
+std::string FileView::written_path(std::string path) const {
+  if (const size_t end = layout_.node_mark.empty() ? 0 : layout_.private_part(path))
+    path.insert(end, layout_.node_mark);
   return is_within(path, kSharedMemory) ? layout_.written_in_memory() + path.substr(kSharedMemory.size())
                                         : layout_.written + path;
 }
@@ -71,9 +73,15 @@ std::string FileView::real_path(const Place& place) const {
 }
 
 std::string FileView::seen_path(const std::string& real) const {
-  if (is_within(real, layout_.written)) return real == layout_.written ? "/" : real.substr(layout_.written.size());
+  const auto unmarked = [&](std::string path) {
+    const std::string& mark = layout_.node_mark;
+    const size_t end = mark.empty() ? 0 : layout_.private_part(path);
+    return path.substr(0, end).ends_with(mark) ? path.erase(end - mark.size(), mark.size()) : path;
+  };
+  if (is_within(real, layout_.written))
+    return real == layout_.written ? "/" : unmarked(real.substr(layout_.written.size()));
   const std::string memory = layout_.written_in_memory();
-  return is_within(real, memory) ? std::string(kSharedMemory) + real.substr(memory.size()) : real;
+  return is_within(real, memory) ? unmarked(std::string(kSharedMemory) + real.substr(memory.size())) : real;
 }
 
 Place FileView::look_up(const Place& parent, const std::string& name) const {
@@ -135,7 +143,12 @@ std::map<std::string, mode_t> FileView::list(const Place& folder) const {
     }
   }
   if (folder.written != 0) {
-    for (const auto& [name, type] : entries_of(written_path(folder.path))) entries[name] = type;
+    const std::string written = written_path(folder.path);
+    for (const auto& [name, type] : entries_of(written)) {
+      const std::string path = folder.path + "/" + name;
+      const std::string own = layout_.private_part(path) == path.size() ? name.substr(0, name.rfind(kNodeMark)) : name;
+      if (written_path(folder.path + "/" + own) == written + "/" + name) entries[own] = type;
+    }
   }
   return entries;
 }

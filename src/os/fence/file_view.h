@@ -68,7 +68,7 @@ class FileView {
 
  private:
   bool is_open(const std::string& path) const;
-  std::string written_path(const std::string& path) const;
+  std::string written_path(std::string path) const;
   Place look_up(const Place& parent, const std::string& name) const;
   void require_writable_parent(const Place& place) const;
   void mirror_folder(const std::string& path) const;

@@ -15,6 +15,7 @@
 namespace dpcheck {
 
 inline constexpr std::string_view kSharedMemory = "/dev/shm";
+inline constexpr std::string_view kNodeMark = "@node";
 
 struct FenceLayout {
   std::string scratch;               // small, fast, and with a path that is short enough for a socket
@@ -22,6 +23,12 @@ struct FenceLayout {
   std::vector<std::string> own;      // folders through which the script's processes report to dpcheck
   std::vector<std::string> open;     // files and folders that are really changed
   std::vector<std::string> servers;  // that are really reached
+  std::vector<std::string> peers;    // addresses of the job's other hosts
+  std::vector<std::string> closed;   // the servers that those had before the job
+  std::string working_folder;
+
+  // On a node after the first, what is written below /tmp and /dev/shm has this after its name: see Note [Nodes].
+  std::string node_mark;
 
   // A file MARKS/a/b says that the original /a/b, and all below it, has been removed.
   std::string marks() const { return scratch + "/marks"; }
@@ -38,6 +45,9 @@ struct FenceLayout {
   bool is_ours(const std::string& path) const;
   bool opens_all_files() const;
   bool opens_network() const;
+
+  // The length of the start of `path` that a node's mark follows. 0 where all nodes share it.
+  size_t private_part(const std::string& path) const;
 
   void save() const;
   static FenceLayout load(const std::string& scratch);

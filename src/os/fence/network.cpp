@@ -143,7 +143,10 @@ std::optional<std::string> Network::route(const Tracee& tracee, const std::strin
   if (downloads_.erase(tracee.path_of(socket_in(tracee))) > 0 && !is_udp) return std::nullopt;
   if (is_system_service(*server)) return std::nullopt;
   const Listener listener = own_.listener_at(*server, is_udp);
-  if (listener == Listener::own || is_allowed_address(*server)) return std::nullopt;
+  const FenceLayout& layout = view_.layout();
+  const bool is_ranks = std::ranges::count(layout.peers, server->host) > 0 && !is_address_of_this_host(server->host) &&
+                        std::ranges::count(layout.closed, to_string(*server)) == 0;
+  if (listener == Listener::own || is_ranks || is_allowed_address(*server)) return std::nullopt;
   if (is_udp && sends) note("a datagram", *server);
   if (is_udp) return sink_for(*server, address);
   // With no listener, this is the kernel's answer too. Ranks get it until their store has started.

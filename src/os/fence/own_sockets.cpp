@@ -32,6 +32,21 @@ bool is_any_address(const std::string& host) { return host == "0.0.0.0" || host 
 
 }  // namespace
 
+std::set<int> ports_in_use() {
+  std::set<int> ports;
+  for (const std::string kind : {"tcp", "tcp6", "udp", "udp6"}) {
+    std::ifstream table("/proc/net/" + kind);
+    for (std::string line; std::getline(table, line);) {
+      std::istringstream words(line);
+      const std::vector<std::string> row(std::istream_iterator<std::string>(words), {});
+      const size_t colon = row.size() > kStateColumn ? row[kAddressColumn].find(':') : std::string::npos;
+      if (colon != std::string::npos && (kind.starts_with("udp") || row[kStateColumn] == kListening))
+        ports.insert(std::stoi(row[kAddressColumn].substr(colon + 1), nullptr, 16));
+    }
+  }
+  return ports;
+}
+
 std::string OwnSockets::file_for(const Tracee& tracee, int descriptor) const {
   const std::string link = tracee.path_of(descriptor);
   if (!link.starts_with("socket:[")) throw FileError(ENOTSOCK);

@@ -28,6 +28,9 @@ class OwnSockets {
   std::string folder_;
 };
 
+// Of TCP and UDP, by any program on this host.
+std::set<int> ports_in_use();
+
 bool is_udp_socket(const Tracee& tracee, int descriptor);
 
 }  // namespace dpcheck

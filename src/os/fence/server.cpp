@@ -85,16 +85,21 @@ bool is_address(const std::string& host) {
   return inet_pton(AF_INET, host.c_str(), &bytes) == 1 || inet_pton(AF_INET6, host.c_str(), &bytes) == 1;
 }
 
-bool is_address_of_this_host(const std::string& address) {
-  if (address.starts_with("127.") || address == "::1" || address == "0.0.0.0" || address == "::") return true;
+std::set<std::string> addresses_of_this_host() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) throw_system_error("listing this host's addresses");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+  std::set<std::string> addresses;
   for (const ifaddrs* one = first; one != nullptr; one = one->ifa_next) {
     const int family = one->ifa_addr != nullptr ? one->ifa_addr->sa_family : AF_UNSPEC;
-    if ((family == AF_INET || family == AF_INET6) && address_text(one->ifa_addr) == address) return true;
+    if (family == AF_INET || family == AF_INET6) addresses.insert(address_text(one->ifa_addr));
   }
-  return false;
+  return addresses;
+}
+
+bool is_address_of_this_host(const std::string& address) {
+  return address.starts_with("127.") || address == "::1" || address == "0.0.0.0" || address == "::" ||
+         addresses_of_this_host().contains(address);
 }
 
 bool is_system_service(const Server& server) {

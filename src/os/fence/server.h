@@ -27,6 +27,7 @@ std::optional<Server> internet_server(const std::string& address);
 // None if the name is unknown.
 std::set<std::string> addresses_of(const std::string& host);
 bool is_address(const std::string& host);
+std::set<std::string> addresses_of_this_host();
 bool is_address_of_this_host(const std::string& address);
 
 // Whether any program needs it to look up a name or a user, or to use a GPU.

@@ -62,11 +62,11 @@ class Repair(enum.Enum):
     MATCH_KEYS = _Kind()  # a state dict loses or gains its `module.` prefix
     OWN_DEVICE = _Kind()  # each rank starts on its GPU, and loads onto it
     DELAY_WRITE = _Kind()  # a rank waits before it changes a file at the line
-    DELAY_OTHERS = _Kind()  # every rank but the number waits after each collective
     SAME_SEEDS = _Kind()  # the ranks start with one seed
     FORCE_BRANCH = _Kind()  # rank 0 once gets the other answer of the condition with the number
     RAISE_SHORTAGE = _Kind()  # rank 0 once runs out of memory inside the `try` at the line
-    LOAD_ON_ALL = _Kind()  # after a restart, every rank gets rank 0's state
+    ALL_GPUS = _Kind()  # every node has a GPU for each rank of the job
+    SHARED_FOLDERS = _Kind()  # the nodes share their /tmp and /dev/shm
 
     # For sharded scripts. The first four act on the operator `subject` at the line. Their numbers are an argument's
     # ordinal, and a group's size and stride.
@@ -108,6 +108,16 @@ class RunSettings:
     first: bool
     adds_gpus: str  # the kind, if the script's `device_ids` may ask for more
     by_hand: bool  # the ranks' gradients are averaged without DDP
+
+    # See Note [Nodes].
+    nodes: int
+    finds_nodes: bool  # a launcher inside the script may say how many it wants
+    finds_gpus: bool  # and how many GPUs on each
+    has_other_hosts: bool
+
+    # The updates of which the state is noted, for a restart.
+    first_of_state: int
+    updates_of_state: int
 
     # What the first run has shown.
     ranks: int
@@ -151,10 +161,51 @@ class MeetingNote(Note):
 
     rank: int
     world: int
+    node: int
 
 
 class MetNote(MeetingNote):
     """It has returned."""
+
+
+@dataclasses.dataclass(kw_only=True)
+class NodesNote(Note):
+    """What a launcher or a framework inside the script asks for. The script is then started anew."""
+
+    nodes: int
+    gpus: int  # on each, or 0
+
+
+@dataclasses.dataclass(kw_only=True)
+class CheckpointNote(Note):
+    """A save of tensors, by any code."""
+
+    began: float  # by the clock of files
+    is_inside_epoch: bool
+
+
+@dataclasses.dataclass(kw_only=True)
+class SoughtNote(Note):
+    """The set-up has looked for this path, and the script has saved there later."""
+
+    path: str
+
+
+@dataclasses.dataclass(kw_only=True)
+class RestoreNote(Note):
+    """The set-up loads or sets this part of the state. Without a part, it reads a checkpoint."""
+
+    part: str
+
+
+@dataclasses.dataclass(kw_only=True)
+class StateNote(Note):
+    """One part of all that a restart should keep, before a step."""
+
+    part: str
+    value: str
+    is_shared: bool  # all ranks are meant to have the same
+    follows_rows: bool  # it depends on where in its epoch the script goes on
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -427,6 +478,7 @@ class GpuNote(Note):
 @dataclasses.dataclass(kw_only=True)
 class AccessNote(Note):
     path: str
+    is_of_node: bool  # other nodes have another file there
     writes: bool
     is_of_name: bool  # it makes, moves or removes the path; without `writes`, it only needs it to be there
     meetings: int  # collectives of all ranks before it
@@ -544,6 +596,11 @@ class Notes:
 
     meetings: list[MeetingNote]
     met: list[MetNote]
+    nodes: list[NodesNote]
+    checkpoints: list[CheckpointNote]
+    sought: list[SoughtNote]
+    restores: list[RestoreNote]
+    states: list[StateNote]
     wrappers: list[WrapperNote]
     roots: list[RootNote]
     pieces: list[PiecesNote]

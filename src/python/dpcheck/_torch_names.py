@@ -55,6 +55,12 @@ class Hook(enum.Enum):
     SAVE = "torch:save"
     SAVE_SHARDS = "torch.distributed.checkpoint:save"
     LOAD = "torch:load"
+    LOAD_SHARDS = "torch.distributed.checkpoint:load"
+    LOAD_OPTIMIZER = "torch.optim:Optimizer.load_state_dict"
+    LOAD_SCHEDULE = "torch.optim.lr_scheduler:LRScheduler.load_state_dict"
+    LOAD_SCALER = "torch.amp:GradScaler.load_state_dict"
+    SET_DRAWS = "torch:set_rng_state"
+    SET_GPU_DRAWS = "torch.cuda:set_rng_state"
 
     LAUNCH = "torch.distributed.launcher.api:launch_agent"
     INIT_GROUP = "torch.distributed:init_process_group"

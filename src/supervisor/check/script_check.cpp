@@ -18,6 +18,7 @@
 #include "supervisor/workers/budget.h"
 #include "supervisor/workers/gpu_setup.h"
 #include "supervisor/workers/interrupt.h"
+#include "supervisor/workers/script_hosts.h"
 
 namespace dpcheck {
 namespace {
@@ -134,6 +135,10 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
   ScriptRung rung(context, loop, declared.steps.value_or(kUpdatesCompared));
   rung.check();
   describe_loop(loop);
+  if (rung.uses_several_gpus() && !loop.failure()) {
+    progress("a restart");
+    check_restart(loop, call.resume_words);
+  }
   if (runner.has_ranks() && !loop.failure()) {
     progress("the rows, by their content");
     loop.with_data_ranks([&](Loop& viewed) { check_rows_by_content(viewed, judge.reference_precision); });
@@ -197,13 +202,42 @@ void patch_script(ScriptCheck check, const Options& options, const Progress& pro
              options, progress, result);
 }
 
-ScenarioResult check_script(const ScriptCheck& check, const Options& options, const Progress& progress,
+// The launcher's ranks are the script's, and its hosts are the nodes.
+void take_layout(const Cluster& launched, ScriptCall& call) {
+  const int world = launched.world();
+  if (world == 1) return;
+  int hosts = 0;
+  int most_on_a_host = 0;
+  for (int rank = 0; rank < world; ++rank) {
+    hosts += launched.local_rank(rank) == 0 ? 1 : 0;
+    most_on_a_host = std::max(most_on_a_host, launched.local_rank(rank) + 1);
+  }
+  if (hosts * most_on_a_host != world) throw BadScenario("the launcher's hosts must have equally many ranks");
+  if (hosts > 1 && call.nodes > 0 && call.nodes != hosts)
+    throw BadScenario(fmt::format("--nodes is {}, and the launcher has {} hosts", call.nodes, hosts));
+  call.nodes = std::max(call.nodes, hosts);
+  if (world % call.nodes != 0)
+    throw BadScenario(fmt::format("the launcher's {} ranks cannot be divided among {} nodes", world, call.nodes));
+  call.processes = world / call.nodes;
+}
+
+// Separate copies of a script would each pass, and say nothing of the job.
+void require_one_group(const ScriptRunner& runner, const ScriptCall& call, bool is_launched) {
+  const int started = call.processes * runner.nodes();
+  const bool is_short = std::ssize(runner.notes()) < std::max(started, runner.nodes());
+  if ((is_launched || runner.nodes() > 1) && is_short && !runner.first_run().run.failure)
+    throw CannotCheck(fmt::format("{} processes were started, and they form no one process group",
+                                  std::max(started, runner.nodes())));
+}
+
+ScenarioResult check_script(ScriptCheck check, const Options& options, Cluster& launched, const Progress& progress,
                             Results& results) {
   namespace fs = std::filesystem;
   const auto began = std::chrono::steady_clock::now();
   const TimeLimit limit(check.budget ? std::optional(std::max(*check.budget - kSecondsToEnd, *check.budget / 2))
                                      : std::nullopt);
-  const ScriptCall& call = check.call;
+  ScriptCall& call = check.call;
+  take_layout(launched, call);
   if (!fs::is_directory(call.folder)) throw BadScenario("the script's folder is gone: " + call.folder);
   const std::string path = script_path(call.words);
   ScenarioResult result{{.name = path.ends_with(".py") ? fs::path(path).stem() : fs::path(path).filename(),
@@ -213,8 +247,19 @@ ScenarioResult check_script(const ScriptCheck& check, const Options& options, co
   Cluster cluster;
   if (options.devices != Devices::virtual_gpu) results.gpus = find_gpus(cluster, gpus_wanted(call));
   result.notes = cluster.left_out();
-  ScriptRunner runner(cluster, plan_script(call, options, static_cast<int>(results.gpus.size())),
-                      settings_of(check, options, result.file.name));
+  std::optional<OtherHosts> other_hosts;
+  if (!launched.one_host()) other_hosts.emplace(launched).open_to(check.allowed);
+  std::optional<ScriptRunner> made;
+  const auto make_runner = [&](bool may_ask) {
+    Script script =
+        plan_script(call, options, static_cast<int>(results.gpus.size()), other_hosts ? &*other_hosts : nullptr);
+    if (other_hosts) script.first_address = launched.first_address();
+    ScriptSettings settings = settings_of(check, options, result.file.name);
+    std::tie(settings.finds_nodes, settings.finds_gpus) =
+        std::pair(may_ask && call.nodes == 0, may_ask && call.gpus == 0);
+    return &made.emplace(cluster, script, settings);
+  };
+  ScriptRunner* runner = make_runner(true);
   // A vague finding may still give way to a better one.
   result.announce = [&results](const Finding& finding) {
     if (results.announce && !finding.accepted && finding.code != kUnexplained.name() &&
@@ -222,24 +267,34 @@ ScenarioResult check_script(const ScriptCheck& check, const Options& options, co
       results.announce(finding);
   };
   try {
-    const ScriptRun& first = runner.watch(results.files, results.refused);
-    if (runner.notes().empty()) throw CannotCheck(describe_no_model(first));
-    check_after_first_run(check, options, progress, runner, first, result);
+    if (const std::optional<NodesNote> asked = runner->watch(results.files, results.refused).asked) {
+      std::tie(call.nodes, call.gpus) =
+          std::pair(call.nodes > 0 ? call.nodes : asked->nodes, call.gpus > 0 ? call.gpus : asked->gpus);
+      (runner = make_runner(false))->watch(results.files, results.refused);
+    }
+    if (runner->nodes() > 1 && !other_hosts)
+      result.notes.push_back(fmt::format("its {} nodes were played on this host", runner->nodes()));
+    require_one_group(*runner, call, launched.world() > 1);
+    if (!explain_by_nodes(*runner, options.accept, result)) {
+      if (runner->notes().empty()) throw CannotCheck(describe_no_model(runner->first_run()));
+      check_after_first_run(check, options, progress, *runner, runner->first_run(), result);
+    }
   } catch (const Interrupted&) {
     if (result.checked().empty() && result.findings.empty() && !out_of_time()) throw;
   }
   if (out_of_time()) {
-    note_lack_of_time(runner, result);
+    note_lack_of_time(*runner, result);
   } else if (interrupted()) {
     add_once(result.doubts, kInterruptedEarly);
   }
   result.announce = nullptr;
   finish_findings(result);
   try {
-    if (!out_of_time()) patch_script(check, options, progress, runner, result);
+    if (!out_of_time()) patch_script(check, options, progress, *runner, result);
   } catch (const Interrupted&) {
     if (!out_of_time()) throw;
   }
+  if (const std::string cause = launched.broken(); !cause.empty()) throw CannotCheck(cause);
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return result;
 }

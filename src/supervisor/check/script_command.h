@@ -7,7 +7,7 @@
 namespace dpcheck {
 
 // The command and the GPUs for it. Throws BadScenario.
-Script plan_script(const ScriptCall& call, const Options& options, int gpus_present);
+Script plan_script(const ScriptCall& call, const Options& options, int gpus_present, OtherHosts* other_hosts = nullptr);
 
 // The most real GPUs that it could use.
 int gpus_wanted(const ScriptCall& call);

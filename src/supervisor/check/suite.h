@@ -14,8 +14,9 @@ struct Suite {
   std::vector<ScenarioFile> scenarios;
   Options options;
   bool stop_at_failure = false;
-  int jobs = 0;                                                     // 0: as many as there are cores
-  std::function<ScenarioResult(const Progress&, Results&)> script;  // if set, it is checked in place of scenarios
+  int jobs = 0;  // 0: as many as there are cores
+  std::function<ScenarioResult(Cluster&, const Progress&, Results&)>
+      script;  // if set, it is checked in place of scenarios
 };
 
 void check_suite(const Suite& suite, Cluster& cluster, const Listener& listener, Results& results);

@@ -169,9 +169,9 @@ void write_reports(const ReportFiles& files, Results& results, const DoctorRepor
                [&] { return report != nullptr ? format_doctor_json(*report, results) : format_json(results); });
 }
 
-int check_and_report(const CheckArguments& arguments, const Preparation& prepare, bool alone) {
+int check_and_report(const CheckArguments& arguments, const Preparation& prepare) {
   catch_interrupts();
-  const std::unique_ptr<Link> link = alone ? nullptr : join_launcher();
+  const std::unique_ptr<Link> link = join_launcher();
   if (link && link->rank() != 0) return host_workers(*link);
 
   Cluster cluster(link.get());
@@ -200,7 +200,7 @@ int check_and_report(const CheckArguments& arguments, const Preparation& prepare
       terminal.progress.show("the script", doing);
     };
     results.announce = [&](const Finding& finding) { terminal.announce(finding); };
-    ScenarioResult result = suite.script(show_script, results);
+    ScenarioResult result = suite.script(cluster, show_script, results);
     finished(result);
     results.scenarios.push_back(std::move(result));
   });

@@ -60,6 +60,6 @@ void write_reports(const ReportFiles& files, Results& results, const DoctorRepor
 using Preparation = std::function<Suite()>;
 
 // On rank 0, checks what `prepare` returns and writes the reports. The other ranks host workers for it.
-int check_and_report(const CheckArguments& arguments, const Preparation& prepare, bool alone = false);
+int check_and_report(const CheckArguments& arguments, const Preparation& prepare);
 
 }  // namespace dpcheck

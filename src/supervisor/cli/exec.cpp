@@ -13,6 +13,8 @@ namespace {
 struct ExecArguments : CheckArguments {
   bool no_check = false;
   int processes = 0;
+  int nodes = 0;
+  std::string resume_with;
   std::string entry;
   std::string one_gpu_with;
   std::string save_scenario;
@@ -28,7 +30,9 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
                   arguments.processes,
                   arguments.steps,
                   arguments.entry,
-                  CLI::detail::split_up(arguments.one_gpu_with)};
+                  CLI::detail::split_up(arguments.one_gpu_with),
+                  arguments.nodes,
+                  CLI::detail::split_up(arguments.resume_with)};
   if (arguments.no_check) {
     catch_interrupts();
     const Options options = to_options(arguments);
@@ -38,27 +42,19 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
     script.visible_gpus = cluster.visible_gpus(0);
     return run_script(script).status;
   }
-  // Under a launcher, the first rank starts the script's ranks itself, so that one process sees them all.
-  if (const Launcher launcher = find_launcher(); launcher.kind != Launcher::Kind::none) {
-    if (launcher.rank != 0) return 0;
-    call.processes = launcher.world;
-  }
-  return check_and_report(
-      arguments,
-      [&] {
-        if (!arguments.save_scenario.empty() && !arguments.save_scenario.ends_with(".py"))
-          throw BadScenario("--save-scenario writes a Python scenario, so its name ends in .py");
-        Options options = to_options(arguments);
-        options.offers_patches = true;
-        // Of the project's counts, the first serves, unless the script has ranks of its own.
-        if (call.gpus == 0 && call.processes == 0 && !options.gpus.empty()) call.gpus = options.gpus.front();
-        call.steps = options.steps.value_or(0);
-        ScriptCheck check{call, arguments.out, arguments.save_scenario, "", arguments.allowed};
-        if (options.thorough) check.budget.reset();
-        if (!arguments.budget.empty()) check.budget = parse_duration(arguments.budget);
-        return script_suite(check, options);
-      },
-      /*alone=*/true);
+  return check_and_report(arguments, [&] {
+    if (!arguments.save_scenario.empty() && !arguments.save_scenario.ends_with(".py"))
+      throw BadScenario("--save-scenario writes a Python scenario, so its name ends in .py");
+    Options options = to_options(arguments);
+    options.offers_patches = true;
+    // Of the project's counts, the first serves, unless the script has ranks of its own.
+    if (call.gpus == 0 && call.processes == 0 && !options.gpus.empty()) call.gpus = options.gpus.front();
+    call.steps = options.steps.value_or(0);
+    ScriptCheck check{call, arguments.out, arguments.save_scenario, "", arguments.allowed};
+    if (options.thorough) check.budget.reset();
+    if (!arguments.budget.empty()) check.budget = parse_duration(arguments.budget);
+    return script_suite(check, options);
+  });
 }
 
 }  // namespace
@@ -71,6 +67,11 @@ void add_exec(CLI::App& app, Action& action) {
   command.add_option("--nproc", arguments->processes, "Start this many ranks, as torchrun does")
       ->check(CLI::Range(1, 64))
       ->option_text("N");
+  command.add_option("--nodes", arguments->nodes, "Play this many nodes, each with --nproc ranks")
+      ->check(CLI::Range(1, 64))
+      ->option_text("M");
+  command.add_option("--resume-with", arguments->resume_with, "Arguments to append for a restart from {checkpoint}")
+      ->option_text("ARGS");
   command.add_option("--entry", arguments->entry, "The method to check, in a script that wraps no model")
       ->check([](const std::string& text) {
         return text.find('.') == std::string::npos ? "it is written Class.method" : "";

@@ -30,6 +30,7 @@ constexpr std::array<std::pair<const char*, const char*>, static_cast<size_t>(Ch
     {"late-updates", "nothing changed after the first updates, or those do not agree"},
     {"metrics", "no ranks evaluated after updates that agree"},
     {"outputs", "no ranks saved a table of results after an evaluation"},
+    {"restart", "no checkpoint was saved between two updates on several GPUs"},
     {"hard-splits", "no model was called in a single process"},
 }};
 

@@ -30,6 +30,7 @@ enum class CheckId {
   late_updates,
   metrics,
   outputs,
+  restart,
   hard_splits,
 };
 

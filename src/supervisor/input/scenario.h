@@ -15,10 +15,12 @@ struct ScriptCall {
   std::vector<std::string> words;
   std::string folder;
   int gpus = 0;       // 0: as many as suit it
-  int processes = 0;  // 0: one, which is no rank
+  int processes = 0;  // of each node. 0: one, which is no rank
   int steps = 0;      // 0: the default
   std::string entry;
   std::vector<std::string> one_gpu_words;  // that follow `words` on one GPU
+  int nodes = 0;                           // 0: as many as a launcher inside asks for
+  std::vector<std::string> resume_words;   // that follow `words` in a restart
 };
 
 struct ScenarioFile {

@@ -14,6 +14,7 @@ namespace dpcheck {
 
 struct RankNotes : Notes {
   int rank() const { return met.empty() ? 0 : met.back().rank; }
+  int node() const { return met.empty() ? 0 : met.back().node; }
   bool takes_part() const { return !met.empty() || !roots.empty() || !finished.empty(); }
   // Those that were skipped too.
   int all_updates() const { return finished.empty() ? static_cast<int>(updates.size()) : finished.front().update; }

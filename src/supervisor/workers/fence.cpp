@@ -52,7 +52,12 @@ Fence::Fence(const fs::path& out, std::string name, const Permissions& allowed)
       had_out_(fs::exists(out_)),
       scratch_(fastest_folder()),
       staging_(out_ / kStaging, {out_ / kStaging, had_out_ ? out_ / kStaging : out_}),
-      layout_{.scratch = scratch_.path(), .written = staging_.path(), .servers = allowed.servers} {
+      layout_{.scratch = scratch_.path(),
+              .written = staging_.path(),
+              .servers = allowed.servers,
+              .peers = allowed.peers,
+              .closed = allowed.closed,
+              .working_folder = normal(working_folder_)} {
   std::ranges::transform(allowed.files, std::back_inserter(layout_.open), normal);
   layout_.save();
   for (const std::string& folder : {layout_.refused_sends(), layout_.sockets()}) fs::create_directory(folder);
@@ -61,7 +66,7 @@ Fence::Fence(const fs::path& out, std::string name, const Permissions& allowed)
 
 void Fence::reset() const {
   for (const std::string& layer :
-       {layout_.marks(), layout_.written_in_memory(), layout_.written, layout_.refused_sends()}) {
+       {layout_.marks(), layout_.written_in_memory(), staging_.path().string(), layout_.refused_sends()}) {
     if (fs::exists(layer)) empty_folder(layer);
   }
   fs::remove(layout_.refusals());
@@ -97,6 +102,12 @@ std::vector<std::string> Fence::command() const {
 void Fence::open(const fs::path& folder) {
   layout_.own.push_back(normal(folder));
   layout_.save();
+}
+
+bool Fence::share_files(const fs::path& written) {
+  layout_.written = fs::is_directory(written) ? written : staging_.path();
+  layout_.save();
+  return layout_.written == written;
 }
 
 void Fence::start_python_with(const std::string& line) const {

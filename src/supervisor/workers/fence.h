@@ -22,6 +22,9 @@ struct Permissions {
   std::vector<std::string> files;
   std::vector<std::string> servers;
   bool reads_kept_files = false;  // of an earlier check, which it otherwise does not see
+  // See FenceLayout.
+  std::vector<std::string> peers;
+  std::vector<std::string> closed;
 };
 
 class Fence {
@@ -36,6 +39,10 @@ class Fence {
 
   // The processes started from now on may really write in this folder of dpcheck's.
   void open(const std::filesystem::path& folder);
+
+  // Hosts that share a disk must see each other's files. Returns whether this one has that folder of another's fence.
+  bool share_files(const std::filesystem::path& written);
+  const FenceLayout& layout() const { return layout_; }
 
   // Every Python that is started from now on first runs this line. An empty one ends that.
   void start_python_with(const std::string& line) const;

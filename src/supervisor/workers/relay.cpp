@@ -7,6 +7,7 @@
 
 #include "protocol/request.h"
 #include "supervisor/workers/interrupt.h"
+#include "supervisor/workers/script_hosts.h"
 
 namespace dpcheck {
 namespace {
@@ -172,7 +173,9 @@ int host_workers(Link& link) {
         send(link, 0, {Kind::stacks, frame->worker, 0, {workers[frame->worker]->stacks()}});
       if (frame->kind != Kind::start) continue;
       try {
-        workers.emplace(frame->worker, servers.start(runtime_of(*frame)));
+        const Runtime runtime = runtime_of(*frame);
+        workers.emplace(frame->worker, runtime.language == Runtime::Language::script_host ? start_script_host()
+                                                                                          : servers.start(runtime));
       } catch (const std::exception& error) {
         send(link, 0, {Kind::ended, frame->worker, kLostWorker, {link.hosts()[link.rank()] + ": " + error.what()}});
       }

@@ -8,6 +8,13 @@
 
 namespace dpcheck {
 
+// What the processes that take part in a run are doing: see ScriptWatch.
+struct Activity {
+  std::string letters;
+  std::string states;  // changes with every deed
+  double cpu_seconds = 0;
+};
+
 class ScriptProcesses {
  public:
   ScriptProcesses() = default;
@@ -19,6 +26,10 @@ class ScriptProcesses {
   virtual int reap() = 0;
   virtual bool any_runs() const = 0;
   virtual void ask_to_end() = 0;
+
+  // Of those on other hosts. `collect` ends them, and brings what they have left to this one.
+  virtual Activity activity_elsewhere() const { return {}; }
+  virtual void collect() {}
 };
 
 // One for each rank's command.

@@ -55,6 +55,8 @@ ScriptRun read_script_run(const std::filesystem::path& folder, const ScriptEndin
     Participant process{file, read_notes(file)};
     if (process.notes.meetings.size() > process.notes.met.size())
       read.meetings.push_back(process.notes.meetings.back());
+    if (!process.notes.nodes.empty())
+      return {.run = {.notes = std::make_shared<std::vector<RankNotes>>()}, .asked = process.notes.nodes[0]};
     std::ranges::copy(process.notes.failed, std::back_inserter(failed));
     if (!process.notes.takes_part()) continue;
     if (const Descriptor reply = open_beside(file, ".reply")) process.reply = decode_reply(read_file(reply));

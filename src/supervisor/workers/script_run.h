@@ -11,6 +11,7 @@ struct ScriptRun {
   Reply reply;  // of rank 0
   Descriptor record;
   std::vector<MeetingNote> meetings;  // that never came about
+  std::optional<NodesNote> asked;     // by a launcher inside, in place of a run
   std::optional<Failure> refused_at;  // where a refusal has ended it, after its training
 };
 

@@ -1,5 +1,7 @@
 #include "supervisor/workers/script_runner.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <chrono>
 #include <fstream>
@@ -8,6 +10,7 @@
 #include "os/cpu_time.h"
 #include "protocol/wire.h"
 #include "supervisor/workers/interrupt.h"
+#include "supervisor/workers/script_hosts.h"
 #include "supervisor/workers/trace.h"
 
 namespace dpcheck {
@@ -77,7 +80,8 @@ ScriptRunner::ScriptRunner(Cluster& cluster, Script script, ScriptSettings setti
           std::max(kWatchedUpdates, settings_.steps))),
       computing_(cluster, runtime_for({}, true)) {
   script_.visible_gpus = cluster.visible_gpus(0);
-  std::filesystem::create_directory(store_);
+  if (script_.other_hosts != nullptr) snapshots_.turn_off();
+  std::filesystem::create_directories(store_ / "agreed");
   first_.run.notes = std::make_shared<std::vector<RankNotes>>();
 }
 
@@ -141,7 +145,7 @@ void ScriptRunner::note_first_run() {
 void ScriptRunner::watch_again(const Feed& feed) {
   const WorkingFolder there(settings_.working_folder);
   std::filesystem::remove_all(store_);
-  std::filesystem::create_directory(store_);
+  std::filesystem::create_directories(store_ / "agreed");
   snapshots_.clear();
   recent_.clear();
   watched_.batches.clear();
@@ -157,6 +161,7 @@ void ScriptRunner::watch_again(const Feed& feed) {
 
 bool ScriptRunner::succeeds_unwatched() {
   const WorkingFolder there(settings_.working_folder);
+  if (script_.other_hosts != nullptr) return false;
   Script script = script_;
   script.folder.clear();
   script.fork_server.clear();
@@ -206,8 +211,15 @@ Script ScriptRunner::script_for(const Trial& trial) const {
   if (trial.devices == Devices::virtual_gpu) script.devices = trial.devices;
   if (!script.fork_server.empty()) script.fork_server += "-" + to_string(script.devices);
   const int ranks = ranks_of_reference(trial);
-  if (ranks > 0 && script.processes > 0) script.processes = ranks;
-  if (ranks > 1) script.gpus = ranks;
+  if (trial.has(repair::kAllGpus)) script.gpus *= script.nodes;
+  script.shares_folders = trial.has(repair::kSharedFolders);
+  // Any other count of ranks lies on the first node.
+  if (ranks > 0 && (ranks != std::ssize(notes()) || script.nodes == 1)) {
+    std::tie(script.nodes, script.other_hosts, script.first_address) = std::tuple(1, nullptr, "127.0.0.1");
+    if (script.processes > 0) script.processes = ranks;
+    if (script.count_word) script.command.at(*script.count_word) = std::to_string(ranks);
+    if (ranks > 1) script.gpus = ranks;
+  }
   if (ranks == 1) std::ranges::copy(settings_.one_gpu_words, std::back_inserter(script.command));
   if (ranks == 1 && !needs_all_gpus_ && trial.feed.deal != Deal::unsplit) script.gpus = 1;
   // Only a run that is like the user's own has to fit.
@@ -229,6 +241,10 @@ RunSettings ScriptRunner::settings_for(const Trial& trial) const {
           .first = first,
           .adds_gpus = script_.gpus_given || script_.devices == Devices::real ? "" : to_string(script_.devices),
           .by_hand = trial.has_ranks() && trial.wrapping == Wrapping::series,
+          .nodes = script_for(trial).nodes,
+          .finds_nodes = first && settings_.finds_nodes,
+          .finds_gpus = first && settings_.finds_gpus,
+          .has_other_hosts = script_for(trial).other_hosts != nullptr,
           .ranks = std::max(static_cast<int>(notes().size()), 1),
           .trains = first || !seen.backwards.empty() || first_.run.failure,
           .reduces_in_step = std::ranges::any_of(seen.collectives, &CollectiveNote::in_step),
@@ -257,10 +273,16 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, Scrip
                                const Descriptor& samples) {
   auto& [script, trial, settings] = start;
   const bool is_fork = !script.snapshots.empty();
+  const bool is_restart = trial.has(Probe::state) && settings.first_of_state == 0;
   const Trace trace(request, is_fork ? "fork: " : "start: ");
   script.folder = shared_->runs / std::to_string(shared_->count++);
   std::filesystem::create_directories(script.folder / "states");
-  if (!settings.first && !is_fork && !is_real(script.devices) && snapshots_.is_on())
+  if (script.other_hosts != nullptr) {
+    Permissions allowed = settings_.allowed;
+    allowed.files = fence.layout().open;
+    script.other_hosts->next_run = {store_, settings_.out, settings_.name, allowed, settings.first, is_restart};
+  }
+  if (!settings.first && !is_fork && !is_real(script.devices) && snapshots_.is_on() && !trial.has(Probe::state))
     std::filesystem::create_directory(settings.snapshots = script.folder.string() + "s");
   put_file(script.folder / "request", encode(request));
   put_file(script.folder / "settings.json", to_json(settings));
@@ -300,15 +322,38 @@ std::optional<ScriptRun> ScriptRunner::run_in_forks(Snapshots::Snapshot& snapsho
   }
 }
 
-ScriptRun ScriptRunner::rerun(const Request& request, const Trial& trial, const Descriptor& samples) {
-  const WorkingFolder there(settings_.working_folder);
+void ScriptRunner::start_fork_servers(const Trial& trial) {
   if (shared_->forks.empty()) cluster().prepare(runtime_for({}, true));
   std::tie(script_.fork_server, script_.folder, script_.is_unseen) =
       std::tuple(shared_->runs / "forks", first_folder(), true);
-  const ScriptStart start = start_of(trial);
+  const Script wanted = script_for(trial);
   Script server = script_;
-  std::tie(server.devices, server.fork_server) = std::tie(start.script.devices, start.script.fork_server);
+  std::tie(server.devices, server.fork_server) = std::tie(wanted.devices, wanted.fork_server);
+  if (server.other_hosts != nullptr) server.own_node = 0;
   shared_->forks.try_emplace(server.devices, server, fence(), store_ / "imports");
+}
+
+TrialRun ScriptRunner::run_past_save(const Trial& trial, int from, int updates) {
+  const WorkingFolder there(settings_.working_folder);
+  start_fork_servers(trial);
+  ScriptStart start = start_of(trial);
+  std::tie(start.settings.first_of_state, start.settings.updates_of_state) = std::pair(from, updates);
+  fence().reset();
+  return run_in(fence(), Run{trial}, start).run;
+}
+
+TrialRun ScriptRunner::restart(const Trial& trial, const std::vector<std::string>& words, int updates) {
+  const WorkingFolder there(settings_.working_folder);
+  ScriptStart start = start_of(trial);
+  start.settings.updates_of_state = updates;
+  std::ranges::copy(words, std::back_inserter(start.script.command));
+  return run_in(fence(), Run{trial}, start).run;
+}
+
+ScriptRun ScriptRunner::rerun(const Request& request, const Trial& trial, const Descriptor& samples) {
+  const WorkingFolder there(settings_.working_folder);
+  start_fork_servers(trial);
+  const ScriptStart start = start_of(trial);
   fence().reset();
   Snapshots::Snapshot* snapshot = snapshots_.find(start);
   if (snapshot == nullptr) return run_in(fence(), request, start, samples);
@@ -347,6 +392,9 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
   if (on_one_gpu(trial) && script_.processes > 0 && run.notes->empty() && !std::exchange(needs_all_gpus_, true))
     run = rerun(request, trial).run;
   if (run.ranks.empty() && !run.failure) run.failure = Failure{.message = "it ended before any model ran", .step = -1};
+  if (!is_reference(trial) && !run.failure && !notes().empty() && run.notes->size() != notes().size())
+    throw CannotCheck(fmt::format("dpcheck has started the script again with {} ranks in place of {}",
+                                  run.notes->size(), notes().size()));
   // Each of its ranks has all the rows.
   if (is_reference(trial) && run.ranks.size() > 1 && trial.feed.deal != Deal::interleaved) {
     run.ranks.resize(1);

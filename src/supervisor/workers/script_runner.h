@@ -21,6 +21,8 @@ struct ScriptSettings {
   Permissions allowed;
   bool thorough = false;
   std::vector<std::string> one_gpu_words;  // that follow the command there
+  bool finds_nodes = false;                // see RunSettings
+  bool finds_gpus = false;
 };
 
 class ScriptRunner final : public TrialRunner {
@@ -44,6 +46,13 @@ class ScriptRunner final : public TrialRunner {
   const std::vector<RankNotes>& notes() const { return *first_.run.notes; }
   bool has_ranks() const { return notes().size() > 1; }
   std::filesystem::path first_folder() const { return shared_->runs / std::to_string(first_number_); }
+
+  // Runs the trial for `updates` past update `from`, where it has saved, and leaves its files in the fence.
+  TrialRun run_past_save(const Trial& trial, int from, int updates);
+  // Starts it on those files, with more arguments.
+  TrialRun restart(const Trial& trial, const std::vector<std::string>& words, int updates);
+
+  int nodes() const { return script_.nodes; }
 
   // Whether it gets past its failure with the GPUs alone, and none of the hooks that watch it.
   bool succeeds_unwatched();
@@ -83,6 +92,7 @@ class ScriptRunner final : public TrialRunner {
   ScriptRun run_in(const Fence& fence, const Request& request, ScriptStart start, const Descriptor& samples = {});
   std::optional<ScriptRun> run_in_forks(Snapshots::Snapshot& snapshot, const Request& request, ScriptStart start,
                                         const Descriptor& samples);
+  void start_fork_servers(const Trial& trial);
   ScriptRun rerun(const Request& request, const Trial& trial, const Descriptor& samples = {});
 
   Script script_;

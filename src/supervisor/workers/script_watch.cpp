@@ -33,23 +33,30 @@ bool ScriptWatch::keeps_being_refused() {
   return !refused.empty() && refused.front().time > monotonic_seconds() - period && std::abs(share) < 0.02;
 }
 
-ScriptWatch::State ScriptWatch::look() {
-  const bool is_late = longest_ && std::chrono::duration<double>(Clock::now() - began_).count() > *longest_;
-  if (folder_.empty()) return is_late ? State::stalled : State::running;
-  std::string letters;
-  std::string states;
-  double cpu_seconds = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
+Activity activity_in(const std::filesystem::path& states) {
+  Activity activity;
+  for (const auto& entry : std::filesystem::directory_iterator(states)) {
     std::string state;
     const std::optional<double> used = cpu_seconds_of(std::stoi(entry.path().filename()));
     if (!used || !std::getline(std::ifstream(entry.path()), state)) continue;
-    letters += state.front();
-    states += state;
-    cpu_seconds += *used;
+    activity.letters += state.front();
+    activity.states += state;
+    activity.cpu_seconds += *used;
   }
   // Ranks that have not come yet have no letter.
+  if (activity.letters.find('m') != std::string::npos)
+    activity.cpu_seconds = cpu_seconds_of_tree(getpid()) - cpu_seconds_of(getpid()).value_or(0);
+  return activity;
+}
+
+ScriptWatch::State ScriptWatch::look(const Activity& elsewhere) {
+  const bool is_late = longest_ && std::chrono::duration<double>(Clock::now() - began_).count() > *longest_;
+  if (folder_.empty()) return is_late ? State::stalled : State::running;
+  const Activity here = activity_in(folder_);
+  const std::string letters = here.letters + elsewhere.letters;
+  const std::string states = here.states + elsewhere.states;
+  const double cpu_seconds = here.cpu_seconds + elsewhere.cpu_seconds;
   const bool meeting = letters.find('m') != std::string::npos;
-  if (meeting) cpu_seconds = cpu_seconds_of_tree(getpid()) - cpu_seconds_of(getpid()).value_or(0);
   const Clock::time_point now = Clock::now();
   if (std::exchange(last_states_, states) != states) changed_ = computed_ = now;
   if (std::abs(cpu_seconds - last_cpu_seconds_) > 0.5)

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "supervisor/workers/script.h"
+#include "supervisor/workers/script_processes.h"
 
 namespace dpcheck {
 
@@ -22,7 +23,7 @@ class ScriptWatch {
         longest_(script.longest),
         is_fork_(!script.snapshots.empty()) {}
 
-  State look();
+  State look(const Activity& elsewhere);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -42,5 +43,7 @@ class ScriptWatch {
   Clock::time_point sampled_ = Clock::now();
   double sampled_cpu_seconds_ = 0;
 };
+
+Activity activity_in(const std::filesystem::path& states);
 
 }  // namespace dpcheck

@@ -18,8 +18,9 @@ constexpr std::array kRepairsOfFailures{repair::kMoveStrays, repair::kLengthsToC
 
 auto outline_of(const ScriptStart& start) {
   const auto& [script, trial, settings] = start;
-  return std::tuple(script.devices, script.command, script.processes, script.gpus, script.gpu_memory,
-                    settings.reference_ranks, trial.precision, trial.has(Probe::watch), trial.traits().shards_weights);
+  return std::tuple(script.devices, script.command, script.processes, script.gpus, script.shares_folders,
+                    script.gpu_memory, settings.reference_ranks, trial.precision, trial.has(Probe::watch),
+                    trial.traits().shards_weights);
 }
 
 bool serves(const Snapshots::Snapshot& snapshot, const ScriptStart& start) {

@@ -11,7 +11,7 @@ namespace dpcheck {
 
 // What kind of process a worker is.
 struct Runtime {
-  enum class Language { cpp, python, program };
+  enum class Language { cpp, python, program, script_host };
   Language language = Language::cpp;
   bool virtual_gpus = true;
   bool one_host = true;

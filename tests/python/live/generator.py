@@ -21,6 +21,8 @@ CHOICES = {
     "epochs": [2, 2, 12],
     "late": ["", "penalty", "guard"],
     "predicts": [False, True],
+    "nodes": [1, 1, 2],
+    "resumes": [False, False, True],
 }
 ROWS = {
     "sampler": "DataLoader(train, 4, sampler=DistributedSampler(train))",
@@ -40,6 +42,8 @@ WRAPPERS = {
     "fsdp": "model = fully_shard(model)",
 }
 SCRIPT = """\
+import os
+
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -49,7 +53,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Su
 
 dist.init_process_group("nccl")
 rank, world = dist.get_rank(), dist.get_world_size()
-torch.cuda.set_device(rank)
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 source = torch.Generator().manual_seed({seed})
 inputs, targets = torch.randn(120, 5, 3, generator=source), torch.randn(120, 2, generator=source)
 train, held_out = TensorDataset(inputs[:96], targets[:96]), TensorDataset(inputs[96:], targets[96:])
@@ -83,7 +87,9 @@ model = Net().cuda()
 optimizer = {optimizer}
 scaler = torch.amp.GradScaler(init_scale=8.0, enabled={scales})
 loader = {rows}
-for epoch in range({epochs}):
+first = 0
+{load}
+for epoch in range(first, {epochs}):
     {set_epoch}
     model.train()
     for index, (x, y) in enumerate(loader):
@@ -102,6 +108,7 @@ for epoch in range({epochs}):
         scaler.update()
         optimizer.zero_grad()
     {evaluate}
+    {save}
 {predict}
 dist.destroy_process_group()
 """
@@ -131,6 +138,14 @@ dist.all_gather(parts, own)
 if rank == 0:
     with open("predictions.csv", "w") as file:
         file.writelines(f"{row},{one:.5f}\\n" for row, one in enumerate(torch.cat(parts, 1).flatten().tolist()))"""
+LOAD = """\
+if os.path.exists("last.pt"):
+    weights, moments, first = torch.load("last.pt", map_location="cpu")
+    model.load_state_dict(weights)
+    optimizer.load_state_dict(moments)"""
+SAVE = """\
+if rank == 0:
+        torch.save([model.state_dict(), optimizer.state_dict(), epoch + 1], "last.pt")"""
 # Each does nothing on one GPU: a text, and what takes its place.
 FAULTS = {
     "divided loss": ("scaler.scale(loss)", "scaler.scale(loss / world)"),
@@ -148,6 +163,8 @@ FAULTS = {
     "late sum": ("out.abs().mean()", "out.abs().sum()"),
     "own guard": ("dist.all_reduce(is_bad)", "pass"),
     "rank by rank": ("torch.cat(parts, 1)", "torch.cat(parts)"),
+    "first rank loads": ("    optimizer.load_state_dict", "    if rank == 0:\n        optimizer.load_state_dict"),
+    "rank as device": ('int(os.environ["LOCAL_RANK"])', "rank"),
 }
 
 
@@ -163,6 +180,8 @@ class Script:
         needs = {
             "own rate": wrapper != "fsdp" and self.features["optimizer"] != "zero",
             "no sync": wrapper == "ddp",
+            "first rank loads": self.features["optimizer"] != "own",
+            "rank as device": self.features["nodes"] > 1,
             "same slice": loader in ("slices", "stream"),
         }
         return [name for name, (right, _) in FAULTS.items() if right in self.text and needs.get(name, True)]
@@ -182,6 +201,8 @@ def generate(seed):
             ("precision", "scaled", "bfloat16"),
         ):
             has[name] = simple if has[name] == other else has[name]
+    has["nodes"] = has["nodes"] if has["ranks"] % 2 == 0 else 1
+    has["resumes"] &= has["wrapper"] != "fsdp" and has["optimizer"] != "zero"  # they save in other ways
     is_gru = has["layer"] == "gru"
     text = SCRIPT.format(
         seed=seed,
@@ -203,6 +224,8 @@ def generate(seed):
         clip="nn.utils.clip_grad_norm_(model.parameters(), 0.5)" * has["clips"],
         evaluate=EVALUATION * has["evaluates"],
         epochs=has["epochs"],
+        load=LOAD * has["resumes"],
+        save=SAVE * has["resumes"],
         late=LATE[has["late"]].format(**has),
         predict=PREDICTION * has["predicts"],
     )

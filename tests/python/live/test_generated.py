@@ -12,7 +12,10 @@ SEEDS = sampled([str(seed) for seed in range(FIRST, LAST + 1)], ["221"])
 
 
 def check(execute, script, text):
-    return execute("--nproc", script.features["ranks"], "generated.py", files={"generated.py": text})
+    nodes = script.features["nodes"]
+    return execute(
+        "--nodes", nodes, "--nproc", script.features["ranks"] // nodes, "generated.py", files={"generated.py": text}
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -241,6 +241,8 @@ class Calls:
             return
         if not self._run.shards:
             self._run.engine.note_input(first, True)
+        if self._run.trial.notes_state and first.dim() > 0 and first.numel() > 0:
+            self._run.rows_of_update += self._run.aside(lambda: _row_digests(first))
         if (
             self._run.watches_rows
             and (self._run.world > 1 or self._run.settings.ranks > 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -69,11 +68,7 @@ class Checkpoints:
         self, original: Callable[..., Any], module: nn.Module, state_dict: Any, *args: Any, **kwargs: Any
     ) -> Any:
         run = self._run
-        if (
-            not run.active
-            or not isinstance(state_dict, Mapping)
-            or frames.owner(sys._getframe(2)) is frames.Owner.TORCH
-        ):
+        if not run.active or not isinstance(state_dict, Mapping) or frames.caller() is frames.Owner.TORCH:
             return original(module, state_dict, *args, **kwargs)
         named = *module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)
         own = {name for name, _ in named}

@@ -46,4 +46,4 @@ def renew(run: Run, folder: str) -> None:
         run.native.renew_group(group, store, pairs)
         groups[group] = kind, store
     if groups:
-        run.engine.join("resumed.board", run.rank, run.world)
+        run.engine.join("resumed.board", run.rank, run.world, False)

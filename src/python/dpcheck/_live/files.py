@@ -22,6 +22,7 @@ from .._schema import Repair
 from .._subject import frames
 from .._torch_names import Hook
 from ..virtual_gpu._rebind import around, when_imported
+from . import nodes
 from .leaves import leaves
 from .run import Run, here
 from .shards import Shards
@@ -30,7 +31,16 @@ from .writes import spy_on_writes
 _MOST_READS = 2000
 _MOST_DELAYS = 3
 _DELAY = 3.0
-_NEAREST_FRAMES = 8  # a file that is opened deeper inside a library is that library's business
+_NEAREST_FRAMES = 6  # a file that is opened deeper inside a library is that library's business
+
+
+def around_os(name: str, replacement: Callable[..., Any]) -> None:
+    """Libraries look these functions up in `os`'s own sets."""
+    original = getattr(os, name)
+    around(os, name, replacement)
+    for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        if original in supported:
+            supported.add(getattr(os, name))
 
 
 class Files:
@@ -47,18 +57,16 @@ class Files:
         builtins.open = io.open
         Hook.SAVE_SHARDS.wrap(self._save_shards)
         when_imported("safetensors.torch", lambda module: around(module, "save_file", self._save_safely))
-        for owner, names in ((os, ("mkdir", "remove", "unlink", "rename", "replace")), (shutil, ("rmtree",))):
-            for name in names:
-                around(owner, name, self._change_name)
+        for name in ("mkdir", "remove", "unlink", "rename", "replace"):
+            around_os(name, self._change_name)
+        around(shutil, "rmtree", self._change_name)
 
     def _path_of(self, file: Any) -> str | None:
         is_wanted = (self._run.watches and self._run.world > 1) or (self._run.active and self._run.trial.printed)
         if not is_wanted or self._inside or not isinstance(file, (str, os.PathLike)):
             return None
-        owners = [
-            frames.owner(frame)
-            for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe(2)), _NEAREST_FRAMES)
-        ]
+        stack = (frames.owner(frame) for frame, _ in traceback.walk_stack(sys._getframe()))
+        owners = itertools.islice((one for one in stack if one is not frames.Owner.DPCHECK), _NEAREST_FRAMES)
         path = os.path.abspath(os.fsdecode(file))
         is_data = not path.startswith(
             ("/dev/", "/proc/", self._run.settings.store, self._run.journal.folder)
@@ -79,6 +87,7 @@ class Files:
         run.note(
             schema.AccessNote(
                 path=path,
+                is_of_node=nodes.is_private(path),
                 writes=writes,
                 is_of_name=is_of_name,
                 meetings=self._run.meetings,
@@ -131,7 +140,7 @@ class Files:
             self._inside = False
 
     def _save(self, original: Callable[..., Any], obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._run.watches and frames.owner(sys._getframe(2)) is frames.Owner.USER:
+        if self._run.watches and frames.caller() is frames.Owner.USER:
             self._run.note(schema.SaveNote(site=here()))
         self._note_save(obj, f)
         return self._through(original, obj, f, *args, **kwargs)

@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable
 
 from .._subject import frames, patches
-from . import counts, failures, prompts, schedules, snapshots
+from . import failures, nodes, prompts, schedules, snapshots
 from .calls import Calls, unwrap_on_one_gpu
 from .checkpoints import Checkpoints
 from .conditions import Conditions
@@ -18,6 +18,7 @@ from .output import Output
 from .pace import Pace
 from .ranks import Ranks
 from .repeats import Repeats
+from .restarts import Restarts
 from .run import Run
 from .shards import Shards
 from .updates import Updates
@@ -52,7 +53,8 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     updates.after_step.append(draws.end_step)
     run.at_finish.append(draws.end_step)
     run.after_set_up.append(lambda: snapshots.take(run))
-    counts.install(run)
+    nodes.install(run)
+    Restarts(run, updates, loaders)
     schedules.install(run)
     prompts.install(run)
     Checkpoints(run)

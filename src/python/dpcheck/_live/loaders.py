@@ -45,6 +45,7 @@ class _Dataset:
     data: Any  # kept, so that its id stays its own
     number: int
     site: Site
+    latest_site: Site = None  # of a loader over it, which a framework may have made anew
     passes: int = 0
     source: OwnBatches | None = None  # of its latest pass
     rows_at_ends: int = 0  # if that pass is filled
@@ -83,6 +84,7 @@ class Loaders:
         self._evaluating: set[Name] = set()
         self._steps_of_site: dict[tuple[Any, ...], tuple[int, int]] = {}  # its last backward, and how many in a row
         self._in_every_step = False  # the latest call without gradients
+        self._left = 0  # batches of the pass that trains; 1 if it has no length
         self._lengths: dict[int, int] = {}
         self._stand_ins: dict[Name, dict[int, Kept | None]] = {}  # by loop and turn
         self.after_evaluation: list[Callable[[], None]] = []
@@ -110,7 +112,7 @@ class Loaders:
     def _build(self, original: Callable[..., None], loader: Any, *args: Any, **kwargs: Any) -> None:
         original(loader, *args, **kwargs)
         if self._run.active:
-            self._dataset(loader)
+            self._dataset(loader).latest_site = here()
 
     def _build_sampler(self, original: Callable[..., None], sampler: Any, *args: Any, **kwargs: Any) -> None:
         original(sampler, *args, **kwargs)
@@ -143,9 +145,9 @@ class Loaders:
         ):
             return sampler
         dataset, length = self._dataset(loader), own
+        is_new, self._lengths[dataset.number] = self._lengths.get(dataset.number) != own, own
         if run.settings.first:
-            if self._lengths.get(dataset.number) != length:
-                self._lengths[dataset.number] = length
+            if is_new:
                 self._examples.write(str(length).encode(), dataset.number, "length")
         elif not self._reads_own(dataset):
             length = self._examples.length(dataset.number) or length
@@ -202,7 +204,7 @@ class Loaders:
         trained = any(one.trains and one.first[0] == dataset.number for one in self._loops.values())
         if not evaluates or (trained and torch.is_grad_enabled()) or not run.settings.fills_evaluations:
             return 0
-        path = run.stored("rows at ends")
+        path = run.agreed("rows at ends")
         if not os.path.exists(path):
             affordable = 2 * run.settings.weight_updates // (self._sizes.count_weights() + 1)
             draft = Path(f"{path}.{os.getpid()}")
@@ -243,7 +245,7 @@ class Loaders:
         )
         start = functools.partial(self._start, original, loader, dataset, name, loop)
         if run.trial.scans and any(self._examples.read(rank, name[0], "trains") for rank in range(run.settings.ranks)):
-            return _Pass(loader, self._scan.read(loader, name, lambda: start().batches))
+            return _Pass(loader, self._scan.read(loader, name, dataset.latest_site, lambda: start().batches))
         if not self._reads_own(dataset) and (self._examples.has(*name) or (run.has_skipped and loop.trains)):
             dealt = DealtBatches(run, self._examples, self._updates, self._sizes, loader)
             return _Pass(loader, self._deliver(name, loop, self._dealing(dealt, name, loop, start)))
@@ -323,7 +325,7 @@ class Loaders:
                 loop.trains = True
                 if run.settings.first:
                     self._examples.write(b"1", name[0], "trains")
-            can_end = loop.trains and (loop.length is not None or self._has_length(name)) and index % turns == 0
+            can_end = loop.trains and (loop.length is not None or name[0] in self._lengths) and index % turns == 0
             is_short = can_end and self._pace.ends_epoch(index // turns, loop.backwards // turns)
             answer = None if is_short else get(index, run.skipping and loop.can_repeat)
             run.repeats_batch = answer is Again and not loop.trains
@@ -335,11 +337,13 @@ class Loaders:
                 last = copy_tensors(batch) if self._may_repeat(name, loop) else None
             else:
                 batch = copy_tensors(loop.batch if loop.trains else last)
+            if loop.trains:
+                self._left = self._lengths.get(name[0], index + 2) - index - 1
             self._latest, self._giving, run.has_loader = name, (name, loop), True
             yield batch
         if not is_short:
             loop.length, loop.backwards = index, run.backwards - began
-        self._giving = None
+        self._giving, self._left = None, 0 if loop.trains else self._left
         run.note(
             schema.PassEndNote(
                 dataset=name[0], number=name[1], backwards=run.backwards, digests=[], batches=index, is_short=is_short
@@ -347,11 +351,6 @@ class Loaders:
         )
         for work in self.after_evaluation if name in self._evaluating else ():
             work()
-
-    def _has_length(self, name: Name) -> bool:
-        return any(
-            one.number == name[0] and not isinstance(one.data, IterableDataset) for one in self._datasets.values()
-        )
 
     def _may_repeat(self, name: Name, loop: Loop) -> bool:
         return not loop.trains and (
@@ -379,6 +378,9 @@ class Loaders:
         if run.watches and self._updates.has_optimizer:
             run.begin_steps()
         return kept.batch
+
+    def is_inside_epoch(self) -> bool:
+        return self._left > 0
 
     def _place(self) -> tuple[Any, ...]:
         dataset = self._giving[0][0] if self._giving is not None and not self._giving[1].trains else None

@@ -96,7 +96,7 @@ class Pace:
         """For all ranks, which need not all do what stands in the way."""
         if not self.obstacle and self._run.active:
             self.obstacle = why
-            Path(self._run.stored("obstacle")).write_text(why, encoding="utf-8")
+            Path(self._run.agreed("obstacle")).write_text(why, encoding="utf-8")
 
     def ends_epoch(self, batches: int, usual: int) -> bool:
         """Epochs that differ a little between the ranks still do: `usual` is the last whole one's length."""
@@ -118,7 +118,9 @@ class Pace:
         is_over = (run.step >= len(run.trial.batches) and not run.trial.printed) or (
             goes_on and run.update >= self._last_update
         )
-        is_over |= run.trial.watch and not self._skips and run.update >= 8 * self._affordable
+        is_over |= (
+            run.trial.watch and not self._skips and not run.trial.notes_state and run.update >= 8 * self._affordable
+        )
         if run.trial.watch and run.has_skipped:
             patience = run.settings.skip_seconds * (1 if trains else 3)
             self._is_out_of_time = time.monotonic() - self._skipping_began > patience
@@ -140,10 +142,10 @@ class Pace:
         """Ranks with unequal parts of a model must still decide alike."""
         run = self._run
         if run.watches and run.world > 1 and run.update == 1:
-            with open(run.stored("count", run.rank), "a", encoding="ascii") as file:
+            with open(run.agreed("count", run.rank), "a", encoding="ascii") as file:
                 print(self.weights, file=file)
         if run.watches and run.world > 1 and run.update == 3:
-            counts = (Path(run.stored("count", rank)) for rank in range(run.world))
+            counts = (Path(run.agreed("count", rank)) for rank in range(run.world))
             self.weights = max(
                 [self.weights, *(int(n) for one in counts if one.exists() for n in one.read_text().split())]
             )
@@ -154,6 +156,8 @@ class Pace:
             self._backwards_of_update = max(run.backwards, 1)
         self._share_weights()
         if run.compares and run.step >= len(run.trial.batches) and not run.trial.printed:
+            run.stop()
+        if run.trial.notes_state and run.update >= run.settings.first_of_state + run.settings.updates_of_state:
             run.stop()
         if optimizer is None:
             self.forbid_skipping("it has no optimiser")
@@ -179,6 +183,8 @@ class Pace:
         run, update = self._run, self._run.update
         if not run.trial.watch:
             return run.step < len(run.trial.batches) and update >= run.trial.batches[run.step]
+        if run.trial.notes_state and update >= run.settings.first_of_state:
+            return True
         if update >= self._next_sample:
             stride = 128 if update < 1024 else 512
             self._next_sample = (update // stride + 1) * stride
@@ -189,7 +195,7 @@ class Pace:
     def _begin_round(self) -> None:
         run = self._run
         skips = not self._is_computed() and self._skips
-        if skips and not run.has_skipped and (found := Path(run.stored("obstacle"))).exists():
+        if skips and not run.has_skipped and (found := Path(run.agreed("obstacle"))).exists():
             self.obstacle, skips = found.read_text(encoding="utf-8") or "another rank cannot", False
         if skips and not run.has_skipped:
             self._first_skipped, self._skipping_began, run.has_skipped = run.update, time.monotonic(), True

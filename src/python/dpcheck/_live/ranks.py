@@ -15,6 +15,7 @@ from .. import _schema as schema
 from .._schema import Repair
 from .._torch_names import Hook
 from .lines import Lines
+from .nodes import own_node
 from .pace import JOIN, Pace
 from .run import Run, here
 
@@ -50,16 +51,16 @@ class Ranks:
         )
         if world > 1 and run.settings.reference_ranks not in (0, world):
             raise RuntimeError(f"it asks for {world} ranks, however it is started")
-        run.note(schema.MeetingNote(rank=rank, world=world, site=here()))
+        run.note(schema.MeetingNote(rank=rank, world=world, node=own_node(), site=here()))
         with run.journal.waiting("m"):
             original(*args, **kwargs)
         run.rank, run.world, run.takes_part = dist.get_rank(), dist.get_world_size(), True
         store = dist.distributed_c10d._get_default_store()
-        board = store.compare_set("dpcheck/board", "", f"{os.getpid()}-{run.meetings}.board").decode()
-        run.engine.join(board, run.rank, run.world)
+        board = store.compare_set("dpcheck/board", "", f"{run.world}-{os.getpid()}-{run.meetings}.board").decode()
+        run.engine.join(board, run.rank, run.world, run.settings.has_other_hosts)
         if run.has(Repair.OWN_DEVICE):
             torch.cuda.set_device(run.rank % torch.cuda.device_count())
-        return run.note(schema.MetNote(rank=run.rank, world=run.world, site=here()))
+        return run.note(schema.MetNote(rank=run.rank, world=run.world, node=own_node(), site=here()))
 
     def _leave(self, original: Callable[..., None], group: Any = None) -> None:
         if self._run.active and group in (None, dist.group.WORLD):

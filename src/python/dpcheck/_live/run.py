@@ -73,6 +73,7 @@ class Run:
         self.meetings = 0  # collectives of the whole world so far, each of which orders the ranks
         self.collectives = 0  # of any group
         self.passes = 0
+        self.rows_of_update: list[int] = []  # that the first layer has been given
         self.backwards = 0
         self.in_call = False  # of a model; not for each thread, since replicas run in threads of their own
         self.in_step = False  # of an optimiser
@@ -149,6 +150,10 @@ class Run:
     def stored(self, *name: object) -> str:
         """A path that all runs share."""
         return os.path.join(self.settings.store, "-".join(map(str, name)))
+
+    def agreed(self, *name: object) -> str:
+        """The same, for a small file by which the ranks agree while they run. Other hosts get it at once."""
+        return os.path.join(self.settings.store, "agreed", "-".join(map(str, name)))
 
     def aside(self, work: Callable[[], Any]) -> Any:
         """Without the trial's interceptors."""

@@ -65,9 +65,10 @@ class Scan:
             if not isinstance(data, IterableDataset) and (digest := _identity(data)) is not None:
                 run.note(IdentityNote(dataset=number, digest=digest, is_random=digest != _identity(data, 1)))
 
-    def read(self, loader: Any, name: tuple[int, int], start: Callable[[], Any]) -> Iterator[Any]:
+    def read(self, loader: Any, name: tuple[int, int], made: Site, start: Callable[[], Any]) -> Iterator[Any]:
         """In place of a pass, once its first batch is asked for: a framework may let one rank read for all."""
         note = ScanNote(dataset=name[0], number=name[1], digests=[], rows=-1, slack=0, sources=[], source_digest=0)
+        note.made = made
         if isinstance(loader.dataset, IterableDataset):
             self._read_stream(start(), note)
         else:

@@ -135,13 +135,13 @@ class Sizes:
         rows = 2 if run.world > 1 else 2 * max(torch.cuda.device_count(), 1)
         weights = self.count_weights()
         work = run.settings.batch_work, run.settings.few_rows_work
-        return Cut(run.stored("cut"), weights, rows, run.rank == 0, *work) if weights else None
+        return Cut(run.agreed("cut"), weights, rows, run.rank == 0, *work) if weights else None
 
     def most_rows(self) -> int:
         """0 if batches are whole."""
-        return (_read(self._run.stored("cut")) or [0])[0]
+        return (_read(self._run.agreed("cut")) or [0])[0]
 
     def _note(self) -> None:
-        rows, stride = _read(self._run.stored("cut")) or (0, 1)
+        rows, stride = _read(self._run.agreed("cut")) or (0, 1)
         if rows:
             self._run.note(CutNote(rows=rows, stride=stride))

@@ -50,7 +50,13 @@ class Start:
         run.begin(os.environ["DPCHECK_CAPTURE"])
         # A script that sets no seed gets one, so that every run is alike. Ranks must still draw unlike each other.
         name = sys.modules["multiprocessing"].current_process().name
-        spawned = run.settings.seed, name, sys.argv[1:], os.getenv("RANK", "0"), os.getenv("LOCAL_RANK", "0")
+        spawned = (
+            run.settings.seed,
+            name,
+            sys.argv[1:],
+            os.getenv("RANK", os.getenv("NODE_RANK", "0")),
+            os.getenv("LOCAL_RANK", "0"),
+        )
         if run.has(Repair.SAME_SEEDS):
             spawned = run.settings.seed, "", [], "", ""
         seed = zlib.crc32(repr(spawned).encode())
@@ -79,6 +85,7 @@ class Start:
             and frames.owner_of(file) in (frames.Owner.LIBRARY, frames.Owner.TORCH)
             and "__main__" not in name
             and "__mp_main__" not in name
+            and not name.startswith("mpi4py")  # it joins MPI, as a world of one
         ]
         with open(self.run.stored("imports"), "w", encoding="utf-8") as file:
             json.dump({"modules": names, "environment": environment}, file)

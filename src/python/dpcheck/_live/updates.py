@@ -48,6 +48,7 @@ class Updates:
         self._raw: dict[int, torch.Tensor] = {}  # see Repair.RAW_GRADIENTS
         self._loss: float | None = None
         self.keeps_draws_constant = False  # between steps too
+        self.before_step: list[Callable[[Optimizer], None]] = []
         self.after_step: list[Callable[[], None]] = []
         self.scalers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._trainable: dict[int, list[bool]] = {}  # by optimiser
@@ -97,7 +98,7 @@ class Updates:
 
         return maybe_step
 
-    def _trained(self) -> list[torch.Tensor]:
+    def trained(self) -> list[torch.Tensor]:
         return list({id(one): one for optimizer in self._optimizers for one in _parameters_of(optimizer)}.values())
 
     def _with_names(self, parameters: list[torch.Tensor]) -> Named:
@@ -132,9 +133,9 @@ class Updates:
             self._weights.match(self._weights.key_for(named), named)
             self._pace.weights += sum(one.numel() for _, one in named)
         if not run.skipping:
-            self._shards.begin(*next(iter(self._calls.called.items())), self._trained())
+            self._shards.begin(*next(iter(self._calls.called.items())), self.trained())
         if not run.skipping and (run.compares or run.trial.provenance or run.trial.repairs):
-            named = self._with_names(self._trained()) or self._calls.named_parameters()
+            named = self._with_names(self.trained()) or self._calls.named_parameters()
             run.engine.set_tensors([one for one in named if is_plain(one[1])], self._calls.named_buffers())
         if trains and run.settings.ranks > 1:
             run.set_constant_draws(True)  # what ranks draw for their loss cannot be the reference's
@@ -147,7 +148,7 @@ class Updates:
             self._loss = (self._loss or 0) + float(run.aside(lambda: tensors.detach().real.item()))
         run.backwards, self._pace.calls = run.backwards + 1, 0
         if run.skipping:
-            self._repeats.backward(self._trained())
+            self._repeats.backward(self.trained())
             run.set_constant_draws(self.keeps_draws_constant)
             return None
         if run.watches:
@@ -156,9 +157,7 @@ class Updates:
             result = original(tensors, *args, **kwargs)
         self._calls.after_backward()
         if run.has(Repair.RAW_GRADIENTS):
-            self._raw = run.aside(
-                lambda: {id(one): one.grad.clone() for one in self._trained() if one.grad is not None}
-            )
+            self._raw = run.aside(lambda: {id(one): one.grad.clone() for one in self.trained() if one.grad is not None})
         run.set_constant_draws(self.keeps_draws_constant)
         wrappers = self._calls.called.values()
         if not self.has_optimizer and all(getattr(one, "require_backward_grad_sync", True) for one in wrappers):
@@ -214,6 +213,9 @@ class Updates:
         self._named = self._with_names(_parameters_of(optimizer))
         self._named = self._named if run.trial.sharded else self._shared_names(self._named)
         rates = self._rates(optimizer)
+        for work in self.before_step:
+            work(optimizer)
+        run.rows_of_update.clear()
         if run.settings.first and run.rank == 0:
             keep_settings(run, optimizer)
         self._step = Step(run, optimizer, [one for _, one in self._named]) if run.compares else None
@@ -282,7 +284,7 @@ class Updates:
         if self._calls.unsynced_at is not None:
             run.note(schema.UnsyncedNote(site=self._calls.unsynced_at))
         if watched and run.world > 1 and self.has_optimizer:
-            self._calls.note_frozen(self._trained())
+            self._calls.note_frozen(self.trained())
         unused = [
             name
             for root, wrapper in self._calls.called.items()

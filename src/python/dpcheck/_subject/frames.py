@@ -67,6 +67,12 @@ def owner(frame: FrameType) -> Owner:
     return owner_of(frame.f_code.co_filename)
 
 
+def caller() -> Owner:
+    """Of a hooked function, past all the hooks on it."""
+    owners = (owner(frame) for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((one for one in owners if one is not Owner.DPCHECK), Owner.DPCHECK)
+
+
 def _module_of(frame: FrameType) -> Any:
     code = frame.f_code
     first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None

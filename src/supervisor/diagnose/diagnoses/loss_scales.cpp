@@ -10,8 +10,6 @@
 namespace dpcheck {
 namespace {
 
-constexpr size_t kManyTaps = 10'000;  // the engine may have stopped noting them
-
 using Scales = std::vector<std::pair<Location, double>>;
 
 // Each multiplication or division of a scalar that has a gradient. Nothing if they are not all known.
@@ -21,7 +19,7 @@ std::optional<Scales> scales_in(const FailedTrial& given, Trial trial) {
   const TrialRun run = given.runner().run(trial);
   Scales scales;
   for (const Observation& rank : run.ranks) {
-    if (rank.taps.size() >= kManyTaps) return std::nullopt;
+    if (rank.taps.size() >= kMostTaps) return std::nullopt;
     for (const Tap& tap : rank.taps) {
       const auto loss = std::ranges::find_if(tap.arguments, &Moments::is_activation);
       if ((tap.signature.starts_with("mul") || tap.signature.starts_with("div")) && loss != tap.arguments.end() &&

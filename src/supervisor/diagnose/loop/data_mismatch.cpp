@@ -46,6 +46,7 @@ struct Epoch {
   int64_t rows = 0;           // -1 if it did not end
   int64_t slack = 0;
   Location cut;
+  Location made;  // the loader that is read
 
   int64_t repeats() const { return std::ssize(keys) - std::ssize(std::set(keys.begin(), keys.end())); }
   double share_of_repeats() const { return static_cast<double>(repeats()) / static_cast<double>(keys.size() + 1); }
@@ -64,7 +65,7 @@ Epoch join(const std::vector<ScanNote>& scans, bool by_source) {
     std::ranges::copy(by_source ? scan.sources : scan.digests, std::back_inserter(epoch.keys));
     epoch.rows = epoch.rows < 0 || scan.rows < 0 ? -1 : epoch.rows + scan.rows;
     epoch.slack += scan.slack;
-    epoch.cut = scan.cut;
+    std::tie(epoch.cut, epoch.made) = std::tie(scan.cut, scan.made);
   }
   return epoch;
 }

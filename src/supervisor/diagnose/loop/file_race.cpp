@@ -42,6 +42,10 @@ struct Race {
   AccessNote access;
 };
 
+bool is_one_file(const std::vector<RankNotes>& ranks, int one, int other, const AccessNote& access) {
+  return one != other && (!access.is_of_node || ranks[one].node() == ranks[other].node());
+}
+
 std::vector<Race> unordered_accesses(const std::vector<RankNotes>& ranks, bool wants_content) {
   std::vector<Race> races;
   for (int writer = 0; writer < std::ssize(ranks); ++writer) {
@@ -51,7 +55,8 @@ std::vector<Race> unordered_accesses(const std::vector<RankNotes>& ranks, bool w
       for (int other = 0;
            write.writes && !write.is_of_name && (has_content || !wants_content) && other < std::ssize(ranks); ++other) {
         for (const AccessNote& access : ranks[other].accesses) {
-          if (other != writer && !access.is_of_name && access.path == write.path && access.meetings == write.meetings)
+          if (is_one_file(ranks, writer, other, write) && !access.is_of_name && access.path == write.path &&
+              access.meetings == write.meetings)
             races.push_back({writer, write, other, access});
         }
       }
@@ -84,7 +89,7 @@ std::vector<Race> unordered_changes(const std::vector<RankNotes>& ranks) {
                  (change.writes || access.path != change.path);
         };
         const auto use = std::ranges::find_if(ranks[other].accesses, uses);
-        if (other != writer && use != ranks[other].accesses.end() &&
+        if (is_one_file(ranks, writer, other, change) && use != ranks[other].accesses.end() &&
             std::ranges::none_of(ranks[other].accesses, sees_to_it))
           races.push_back({writer, change, other, *use});
       }

@@ -59,9 +59,13 @@ void check_loop(Loop& loop);
 
 // `matched` agrees with its reference on one GPU, or would but for findings.
 void check_evaluations(Loop& loop, const Trial& matched);
-// These two need many runs or new starts, and so come after the updates.
+// These need many runs or new starts, and so come after the updates.
 void check_rows_by_content(Loop& loop, Precision precision);
 void check_branches(Loop& loop);
+void check_restart(Loop& loop, const std::vector<std::string>& resume_words);
+
+// Whether the first run fails for lack of what one node would have. It may have ended before any rank took part.
+bool explain_by_nodes(ScriptRunner& runner, const std::vector<std::string>& accept, ScenarioResult& result);
 
 // The updates after which every optimiser has made a step, and a round has ended.
 int first_rounds(const RankNotes& notes);
@@ -82,5 +86,6 @@ void report_unexplained_drift(Loop& loop);
 extern const Code kCheckpointMismatch;
 extern const Code kUpdateMismatch;
 extern const Code kDataCoverage;
+extern const Code kFileRace;
 
 }  // namespace dpcheck

@@ -13,10 +13,11 @@ std::optional<std::pair<int, GpuNote>> find_intruder(const std::vector<RankNotes
   const auto owns = [&](int rank, int index) {
     const std::vector<RootNote>& roots = ranks[rank].roots;
     const auto alike = [&](const RankNotes& other) {
-      return !other.roots.empty() && other.roots[0].gpus == roots[0].gpus;
+      return !other.roots.empty() && other.roots[0].gpus == roots[0].gpus && other.node() == ranks[rank].node();
     };
     const bool has_own = !roots.empty() && std::ranges::count_if(ranks, alike) == 1;
-    return has_own ? std::ranges::count(roots[0].gpus, index) > 0 : index == rank;
+    return has_own ? std::ranges::count(roots[0].gpus, index) > 0
+                   : index == rank - (std::ranges::find(ranks, ranks[rank].node(), &RankNotes::node) - ranks.begin());
   };
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
     for (const GpuNote& used : ranks[rank].gpus) {
@@ -24,8 +25,8 @@ std::optional<std::pair<int, GpuNote>> find_intruder(const std::vector<RankNotes
         const auto is_same = [&](const GpuNote& theirs) {
           return theirs.index == used.index && theirs.visible == used.visible;
         };
-        if (other != rank && !owns(rank, used.index) && owns(other, used.index) &&
-            std::ranges::any_of(ranks[other].gpus, is_same))
+        if (other != rank && ranks[other].node() == ranks[rank].node() && !owns(rank, used.index) &&
+            owns(other, used.index) && std::ranges::any_of(ranks[other].gpus, is_same))
           return std::pair(rank, used);
       }
     }

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 from namespaces import AS_USER, ROOT, wait_until
 from reports import outcomes
-from samples import HEALTHY, LINEAR, MIXED
+from samples import HEALTHY, LINEAR, MIXED, SCRIPT
 
 VIRTUAL = ("--devices", "virtual")
 
@@ -117,6 +117,31 @@ def test_a_cut_link_ends_the_run_with_what_was_done(cluster):
     found = outcomes(cluster.report())
     assert (found["done"][0], found["waits"][:2]) == ("consistent", ("inconclusive", []))
     assert "host beta" in cluster.alpha.log()
+
+
+def test_a_scripts_ranks_run_on_their_own_hosts_and_change_no_file(cluster):
+    cluster.write({"train.py": SCRIPT.replace("mean()", "sum()"), "kept.txt": "mine"})
+    assert cluster.run("exec", "train.py", *VIRTUAL) == 1
+    (finding,) = cluster.report()["scenarios"][0]["findings"]
+    assert (finding["code"], finding["confirmed"]) == ("loss-weighting", True)
+    assert "rank 1 is on beta" in cluster.alpha.log()
+    assert [(host.project / "kept.txt").read_text() for host in cluster.hosts] == ["mine", "mine"]
+
+
+@pytest.mark.corpus
+def test_ranks_on_two_hosts_that_part_are_found(cluster):
+    cluster.write({"train.py": SCRIPT + "if rank == 1:\n    dist.barrier()\n"})
+    assert cluster.run("exec", "train.py", *VIRTUAL) == 1
+    assert cluster.report()["scenarios"][0]["findings"][0]["code"] == "collective-mismatch"
+
+
+@pytest.mark.corpus
+def test_a_node_that_is_lost_under_a_script_is_named(cluster):
+    cluster.write({"train.py": SCRIPT + "import time\ntime.sleep(600)\n"})
+    cluster.start("exec", "train.py", *VIRTUAL)
+    assert wait_until(lambda: "rank 1 is on beta" in cluster.alpha.log())
+    cluster.beta.run("ip", "link", "set", "eth0", "down")
+    assert (cluster.finish(), "host beta" in cluster.alpha.log()) == (3, True)
 
 
 def test_a_worker_that_never_starts_is_no_finding_and_no_old_report_stays(cluster):

@@ -4,9 +4,9 @@ import json
 import sys
 
 import pytest
-from namespaces import ADDRESSES
+from namespaces import ADDRESSES, wait_until
 from reports import outcomes
-from samples import BUILT_IN
+from samples import BUILT_IN, SCRIPT
 
 
 @pytest.mark.corpus
@@ -22,6 +22,21 @@ def test_two_nodes_give_the_verdicts_of_a_plain_run(hosts, alone):
     report = json.loads(written.read_text())
     assert outcomes(report) == {name: alone[name] for name in ("healthy", "faulty")}
     assert (report["exit_status"], report["environment"]["world"]) == (1, 2)
+
+
+@pytest.mark.corpus
+def test_a_script_reaches_its_ranks_on_the_other_node_and_no_server_there(hosts):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--no-python", "--nnodes=2", "--nproc-per-node=2"]
+    server = hosts[1].start(sys.executable, "-um", "http.server", "8123")
+    assert wait_until(lambda: "Serving" in hosts[1].log())
+    probe = "print('reached:', socket.socket().connect_ex(('beta', 8123)) == 0)\n"
+    for host in hosts:
+        host.write({"train.py": SCRIPT + probe})
+    line = ["--master-addr=alpha", "dpcheck", "exec", "--devices", "virtual", "--json", "report.json", "train.py"]
+    nodes = [host.start(*launcher, f"--node-rank={rank}", *line) for rank, host in enumerate(hosts)]
+    assert [node.wait(timeout=240) for node in nodes] == [0, 0], "".join(host.log() for host in hosts)
+    assert ("rank 3 is on beta" in hosts[1].log(), hosts[0].log().count("reached: False")) == (True, 2)
+    assert server.poll() is None
 
 
 def test_hosts_that_do_not_know_each_other_use_their_own_cards(hosts):
