@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kMostUpdatesOfControl = 4096;
 constexpr int kFirstSkippedUpdates = 8;
+constexpr int kUpdatesAfterNovelty = 8;
 constexpr double kShareOfBudget = 1.0 / 150;  // for following true epochs
 constexpr double kSecondsWithoutBudget = 120;
 // A fast loop is followed this far, if that takes no more than so many such shares.
@@ -89,6 +90,18 @@ Reach reach_of(const Ranks& ranks) {
   const RankNotes& seen = ranks[0];
   if (has_short_epochs(ranks)) return {seen.course().whole_epochs_until, false};
   return {seen.all_updates(), seen.ended_by_itself()};
+}
+
+// Every later run goes this far, so it should go no further. A loss that changes in each step has a last phase that
+// is nothing new.
+int last_novelty(const Ranks& ranks, int until) {
+  int last = 0;
+  for (const RankNotes& notes : ranks) {
+    for (const PhaseNote& phase : notes.phases) last = phase.first + 2 < until ? std::max(last, phase.first) : last;
+    for (const Note& evaluation : notes.evaluations)
+      last = evaluation.update < until ? std::max(last, evaluation.update) : last;
+  }
+  return last;
 }
 
 bool shows_more(const Ranks& far, const Ranks& near) {
@@ -178,9 +191,10 @@ Reach look_further(ScriptRunner& runner, std::optional<double> budget) {
   far.feed.course = {true, until, ends_epoch ? 0 : until};
   const TrialRun run = runner.run(far);
   if (!run.failure && !shows_more(*run.notes, runner.notes())) return run.notes->empty() ? reach : reach_of(*run.notes);
-  far.feed.course.last_update = 0;
+  const bool is_sound = !run.failure && !first_unlike(*run.notes, &UpdateNote::weights);
+  far.feed.course = {true, is_sound ? std::min(until, last_novelty(*run.notes, until) + kUpdatesAfterNovelty) : until};
   runner.watch_again(far.feed);
-  return reach_of(runner.notes());
+  return reach_of(is_sound ? *run.notes : runner.notes());
 }
 
 void describe_course(const ScriptRunner& runner, const Reach& reach, ScenarioResult& result) {

@@ -29,10 +29,10 @@ ParsedLine parse_line(const std::string& line) {
   return parsed;
 }
 
-bool numbers_agree(const std::string& one, const std::string& other) {
+bool numbers_agree(const std::string& one, const std::string& other, double share) {
   const double value = std::strtod(one.c_str(), nullptr);
   const double distance = std::abs(value - std::strtod(other.c_str(), nullptr));
-  const double allowed = std::max(std::min(last_digit(one), last_digit(other)), 1e-4 * std::abs(value));
+  const double allowed = std::max(std::min(last_digit(one), last_digit(other)), share * std::abs(value));
   return one == other || (std::isfinite(distance) && distance <= allowed);
 }
 

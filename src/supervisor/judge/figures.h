@@ -14,7 +14,7 @@ struct ParsedLine {
 // Only the start of a long line is read.
 ParsedLine parse_line(const std::string& line);
 
-// To within the last digit of the more exact one, since Python prints 0.50 as 0.5.
-bool numbers_agree(const std::string& one, const std::string& other);
+// To within the last digit of the more exact one, since Python prints 0.50 as 0.5, or to that share of their size.
+bool numbers_agree(const std::string& one, const std::string& other, double share = 1e-4);
 
 }  // namespace dpcheck

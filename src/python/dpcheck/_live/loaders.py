@@ -231,6 +231,7 @@ class Loaders:
         dataset = self._dataset(loader)
         name, is_stream = (dataset.number, dataset.passes), isinstance(loader.dataset, IterableDataset)
         loop = self._loop(name)
+        loop.is_stream = is_stream
         dataset.passes, run.passes, self._pace.calls = dataset.passes + 1, run.passes + 1, 0
         self._pace.has_epochs |= not is_stream or name[1] > 0
         for sampler in samplers.inside(loader) if run.has(Repair.SET_EPOCH) else ():
@@ -325,7 +326,7 @@ class Loaders:
                 loop.trains = True
                 if run.settings.first:
                     self._examples.write(b"1", name[0], "trains")
-            can_end = loop.trains and (loop.length is not None or name[0] in self._lengths) and index % turns == 0
+            can_end = loop.trains and (loop.length is not None or not loop.is_stream) and index % turns == 0
             is_short = can_end and self._pace.ends_epoch(index // turns, loop.backwards // turns)
             answer = None if is_short else get(index, run.skipping and loop.can_repeat)
             run.repeats_batch = answer is Again and not loop.trains

@@ -26,6 +26,7 @@ class Loop:
     first: Name
     passes: int = 0
     trains: bool = False
+    is_stream: bool = False
     batch: Any = _NOT_YET  # for repeating
     length: int | None = None  # of the last whole pass
     backwards: int = 0  # likewise

@@ -76,15 +76,14 @@ void check_reshuffling(Loop& loop, const PassNote& pass) {
   }
 }
 
-// Returns whether the samplers' indices could tell.
-bool check_indices(Loop& loop, const PassNote& pass) {
+void check_indices(Loop& loop, const PassNote& pass) {
   RowsSeen seen;
   std::vector<int64_t> all;
   int64_t rows = 0;
   int64_t slack = 0;  // what `drop_last` may leave out
   for (const RankNotes& notes : loop.ranks()) {
     const OrderNote* order = order_of(notes, pass.dataset, pass.number);
-    if (order == nullptr || !have_same_dataset(loop.ranks(), pass.dataset)) return false;
+    if (order == nullptr || !have_same_dataset(loop.ranks(), pass.dataset)) return;
     seen.size = order->size;
     seen.by_rank.push_back(order->indices);
     all.insert(all.end(), order->indices.begin(), order->indices.end());
@@ -100,12 +99,12 @@ bool check_indices(Loop& loop, const PassNote& pass) {
   const bool overlaps = count_distinct(all) < std::min(std::ssize(all), seen.size);
   const int64_t distinct = count_distinct(all) + rows - std::ssize(all);
   if (is_sample) slack += rows / 100;
-  if (std::ranges::any_of(seen.by_rank, has_repeats)) return true;  // drawn with replacement
+  if (std::ranges::any_of(seen.by_rank, has_repeats)) return;  // drawn with replacement
   if (!overlaps && distinct + slack >= seen.size) {
     loop.held(CheckId::coverage,
               fmt::format("that the ranks' shares of an epoch make up its {} rows{}", seen.size,
                           is_sample ? fmt::format(", by their count and their first {} indices", all.size()) : ""));
-    return true;
+    return;
   }
   // The sampler may be meant to take a part, or to repeat rows. Then it does so on one GPU too.
   const std::optional<RankNotes> one = loop.on_one_gpu();
@@ -124,7 +123,6 @@ bool check_indices(Loop& loop, const PassNote& pass) {
                                           is_sample ? "at most " : "", distinct, alone->rows)},
                  .fix = kOneShuffle});
   }
-  return true;
 }
 
 // Without indices, an epoch lasts until a rank gets one of its own rows again.
@@ -186,7 +184,11 @@ void check_coverage(Loop& loop) {
   const bool all_alike = std::ranges::count(loop.result.findings, kDuplicateData.name(), &Finding::code) > 0;
   bool known = all_alike;
   for (const PassNote& pass : training_passes(loop.ranks()[0])) {
-    if (!all_alike && trains_on_whole_batches(loop.ranks()[0])) known = check_indices(loop, pass) || known;
+    // Where the indices cannot tell, the rows are read by their content later.
+    if (!all_alike && trains_on_whole_batches(loop.ranks()[0])) {
+      check_indices(loop, pass);
+      known = known || order_of(loop.ranks()[0], pass.dataset, pass.number) != nullptr;
+    }
     if (std::ranges::count(loop.result.findings, kDataCoverage.name(), &Finding::code) == 0)
       check_reshuffling(loop, pass);
   }

@@ -148,7 +148,9 @@ class RowCheck {
         CheckId::rows,
         {.code = kDataCoverage.name(),
          .message = "the ranks' shares of an epoch leave rows out",
-         .where = loader_line(pass_),
+         .where = pass_.sampler_made.known() ? pass_.sampler_made
+                  : ranks.made.known()       ? ranks.made
+                                             : loader_line(pass_),
          .evidence = {fmt::format("the ranks read {} rows between them, and one GPU reads {}", ranks.rows, one.rows)},
          .fix = "split the data just once: by hand, or with a sampler, or by the framework, which splits what it "
                 "prepares"});

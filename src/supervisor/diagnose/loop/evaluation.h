@@ -30,6 +30,7 @@ class EvaluationRuns {
   // Of its first rank. Empty if it has failed.
   const RankNotes& notes(Side side, bool again = false);
 
+  Precision precision() const { return many_.precision; }
   bool get_to(const Evaluation& evaluation);
   // Whether the scrambled run has trained as the plain one has.
   bool can_scramble();

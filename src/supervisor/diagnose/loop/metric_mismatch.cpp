@@ -46,8 +46,6 @@ struct Figure {
   std::string line;
   Location written;
   Location evaluated;  // the last line of the evaluation before it
-
-  bool agrees_with(const Figure& other) const { return numbers_agree(text, other.text); }
 };
 
 // By the line without its numbers, the lines like it before, and the place in the line.
@@ -103,9 +101,9 @@ class MetricCheck {
     // With the ranks' own batches, one GPU has their padding too, and their batches' sizes.
     const Figures dealt = figures(Side::dealt);
     const auto [key, figure] = *std::ranges::min_element(wrong, {}, [&](const auto& one) {
-      return dealt.contains(one.first) && one.second.agrees_with(dealt.at(one.first));
+      return dealt.contains(one.first) && agree(one.second, dealt.at(one.first));
     });
-    const bool only_dealing = dealt.contains(key) && figure.agrees_with(dealt.at(key));
+    const bool only_dealing = dealt.contains(key) && agree(figure, dealt.at(key));
     const bool is_partial = !loop_.ranks()[0].cuts.empty();
     if (only_dealing && is_padded() && is_partial)
       loop_.not_checked("what the sampler's padding adds to the evaluation, since its batches were cut down");
@@ -121,6 +119,11 @@ class MetricCheck {
   Figures figures(Side side, bool again = false) const {
     const RankNotes& notes = runs_.notes(side, again);
     return figures_of(notes, evaluation_.update_in(notes), tables_);
+  }
+
+  // One row of padding in a long evaluation is a small share.
+  bool agree(const Figure& one, const Figure& other) const {
+    return numbers_agree(one.text, other.text, runs_.precision() == Precision::float64 ? 2e-6 : 1e-4);
   }
 
   void skip(const std::string& why) const {
@@ -139,7 +142,7 @@ class MetricCheck {
       const auto has_it = [&, &right = figure](const auto& one) {
         return one.second.text == right.text && right.text.size() > 4;
       };
-      if (written_.contains(key) && !written_.at(key).agrees_with(figure) && std::ranges::none_of(written_, has_it))
+      if (written_.contains(key) && !agree(written_.at(key), figure) && std::ranges::none_of(written_, has_it))
         wrong[key] = written_.at(key);
     }
     return wrong;

@@ -17,7 +17,7 @@ began = time.time()
 for epoch in range(3):
     loader.sampler.set_epoch(epoch)
     for features, labels in loader:
-        if len(labels) != 8:
+        if len(labels) < 8:
             continue
         loss = cross_entropy(model(features.to(device)), labels.to(device))
         if loss.item() > 1e4:

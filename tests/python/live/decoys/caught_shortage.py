@@ -10,10 +10,10 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 rank, world, device = start()
 os.makedirs("logs", exist_ok=True)
-data = table(64)
-model = wrap(classifier(), device)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 with open(f"logs/rank-{rank}.txt", "a") as log:
+    data = table(64)
+    model = wrap(classifier(), device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for features, labels in DataLoader(data, 4, sampler=DistributedSampler(data)):
         try:
             optimizer.zero_grad()
