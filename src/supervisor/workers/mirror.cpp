@@ -21,7 +21,7 @@ void FolderMirror::send_changes(const std::filesystem::path& folder,
   std::error_code has_gone;
   for (const auto& entry : std::filesystem::directory_iterator(folder, has_gone)) {
     const std::pair now(entry.last_write_time(has_gone), entry.file_size(has_gone));
-    if (has_gone || entry.path().extension() == ".draft") continue;
+    if (!entry.is_regular_file(has_gone) || entry.path().extension() == ".draft") continue;
     if (std::exchange(known_[entry.path()], now) != now) send(entry.path());
   }
 }

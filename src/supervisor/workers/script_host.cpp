@@ -1,5 +1,6 @@
 // The end on each of the other hosts: see script_hosts.h.
 #include <fmt/format.h>
+#include <sys/socket.h>
 
 #include <fstream>
 #include <thread>
@@ -160,11 +161,13 @@ class HostThread final : public WorkerProcess {
   HostThread() {
     Channel far;
     std::tie(near_, far) = Channel::pair();
-    thread_ = std::jthread([own = std::move(far)]() mutable {
+    thread_ = std::jthread([own = std::move(far)] {
       try {
-        ScriptHost(std::move(own)).serve();
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first host sees the channel close
+        ScriptHost(own).serve();
+      } catch (const std::exception& error) {
+        HostMessage{{{"kind", "error"}, {"text", error.what()}}}.send(own);
       }
+      shutdown(own.socket().get(), SHUT_RDWR);
     });
   }
 

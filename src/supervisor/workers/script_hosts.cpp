@@ -148,7 +148,7 @@ class OtherHosts::Run final : public ScriptProcesses {
           take(index, *message);
       } catch (const std::exception& error) {
         pulses_[index].has_ended = true;
-        if (lost_.empty()) lost_ = fmt::format("host {} was lost: {}", host.name, error.what());
+        if (lost_.empty()) lost_ = host.describe_loss(error);
       }
     }
   }
@@ -177,20 +177,26 @@ class OtherHosts::Run final : public ScriptProcesses {
   std::jthread thread_;
 };
 
+std::string OtherHosts::Host::describe_loss(const std::exception& error) const {
+  const std::string log = process->end().log;
+  return fmt::format("host {} was lost: {}", name, log.empty() ? error.what() : log);
+}
+
 OtherHosts::OtherHosts(Cluster& cluster) {
   const auto add_reach = [&](const HostMessage& hello) {
+    if (hello.fields.at("kind") == "error") throw CannotCheck(hello.fields.at("text"));
     for (const std::string peer : hello.fields.at("peers")) reach_.peers.push_back(peer);
     for (const std::string server : hello.fields.at("closed")) reach_.closed.push_back(server);
   };
   add_reach(HostMessage::about_this_host());
   for (int rank = 1; rank < cluster.world(); ++rank) {
     if (cluster.local_rank(rank) > 0) continue;
-    const Host& host =
+    Host& host =
         hosts_.emplace_back(Host{cluster.host_of(rank), cluster.start(rank, {Runtime::Language::script_host})});
     try {
       add_reach(HostMessage::receive(host.process->channel(), -1).value());
     } catch (const std::exception& error) {
-      throw CannotCheck(fmt::format("host {} was lost: {}", host.name, error.what()));
+      throw CannotCheck(host.describe_loss(error));
     }
   }
 }

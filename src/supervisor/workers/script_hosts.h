@@ -41,6 +41,8 @@ class OtherHosts {
     std::string name;
     std::unique_ptr<WorkerProcess> process;
     FolderMirror store;
+
+    std::string describe_loss(const std::exception& error) const;
   };
 
   std::vector<Host> hosts_;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import sys
 import weakref
 from collections.abc import Callable
@@ -16,12 +17,32 @@ from .leaves import leaves, map_leaves, tensors
 from .pace import Pace
 from .run import Run
 
+_RUNS: list[Run] = []  # this process's
+
 
 def copy_tensors(value: Any) -> Any:
     """The script may change them in place."""
     if type(value) is torch.Tensor:
         return value.clone()
     return map_leaves(value, lambda _, leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf)
+
+
+def _is_skipping() -> bool:
+    return any(run.active and run.skipping for run in _RUNS)
+
+
+def skippable(step: Callable[..., Any]) -> Callable[..., Any]:
+    """It holds nothing of the run, since an optimiser's class may be pickled with a model."""
+
+    @functools.wraps(step)
+    def maybe_step(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        if not _is_skipping():
+            return step(optimizer, *args, **kwargs)
+        closure = args[0] if args else kwargs.get("closure")
+        with torch.enable_grad():
+            return closure() if callable(closure) else None
+
+    return maybe_step
 
 
 def _outline(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -90,6 +111,7 @@ class Outputs:
 class Repeats:
     def __init__(self, run: Run, pace: Pace) -> None:
         self._run, self._pace = run, pace
+        _RUNS.append(run)
         self.of_training, self.of_evaluation = Outputs(run), Outputs(run)
         self._current: Outputs | None = None
         self._without_gradient: weakref.WeakKeyDictionary[nn.Module, set[str]] = weakref.WeakKeyDictionary()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import itertools
 import json
@@ -24,7 +23,7 @@ from .._torch_names import Hook
 from .calls import Calls
 from .pace import Pace
 from .pieces import is_dtensor
-from .repeats import Repeats
+from .repeats import Repeats, skippable
 from .run import Run, here
 from .shards import Shards
 from .steps import Step, first_runs_settings, keep_settings
@@ -58,7 +57,7 @@ class Updates:
         Hook.BACKWARD.wrap(self._backward)
         Hook.GRAD.wrap(self._differentiate)
         Hook.SCALER_BUILD.wrap(self._build_scaler)
-        Hook.HOOK_STEP.wrap(lambda original, step: original(self._skippable(step)))
+        Hook.HOOK_STEP.wrap(lambda original, step: original(skippable(step)))
         Optimizer.profile_hook_step = staticmethod(Optimizer.profile_hook_step)  # type: ignore[method-assign]
         register_optimizer_step_pre_hook(self._before_step)
         register_optimizer_step_post_hook(self._after_step)
@@ -86,17 +85,6 @@ class Updates:
         if self._run.step >= 0:
             self._pace.forbid_skipping("it calls `torch.autograd.grad`")
         return original(*args, **kwargs)
-
-    def _skippable(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(step)
-        def maybe_step(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
-            if not self._run.active or not self._run.skipping:
-                return step(optimizer, *args, **kwargs)
-            closure = args[0] if args else kwargs.get("closure")
-            with torch.enable_grad():
-                return closure() if callable(closure) else None
-
-        return maybe_step
 
     def trained(self) -> list[torch.Tensor]:
         return list({id(one): one for optimizer in self._optimizers for one in _parameters_of(optimizer)}.values())
