@@ -104,6 +104,7 @@ void define_live_run(py::module_& module) {
       .def("end_step", end_step)
       .def("skip_reduction", &LiveRun::skip_reduction, py::call_guard<py::gil_scoped_release>())
       .def("skip_step", &LiveRun::skip_step)
+      .def("set_skipping", &LiveRun::set_skipping)
       .def("finish", [](LiveRun& run, py::handle told, bool stopped) {
         run.finish(told.is_none() ? std::nullopt : std::optional(to_failure(told.cast<py::tuple>())), stopped);
       });

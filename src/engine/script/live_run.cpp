@@ -90,21 +90,22 @@ std::vector<Interceptor> LiveRun::interceptors() {
   std::vector<Interceptor> chain;
   if (trial_.devices == Devices::shared) chain.push_back(share_cards());
   if (std::holds_alternative<FindDivergence>(request_)) {
-    chain.emplace_back([this, last = static_cast<int>(trial_.batches.size()) - 1](OpCall& call) {
+    chain.push_back(switched(computes_, [this, last = static_cast<int>(trial_.batches.size()) - 1](OpCall& call) {
       has_samples_ ? divergence_.look_for_samples(call, log_, last) : divergence_.sample(call, log_, last);
-    });
+    }));
   }
   const GroupFinder find_group = std::bind_front(&ScriptObserver::group, &observer_);
   if (trial_.has(Probe::taps))
-    chain.push_back(tap_values(log_, static_cast<int>(trial_.batches.size()) - 1, seen_.taps));
+    chain.push_back(switched(computes_, tap_values(log_, static_cast<int>(trial_.batches.size()) - 1, seen_.taps)));
   if (trial_.has(repair::kSumResult) || trial_.has(repair::kSumArgument) || trial_.has(repair::kSumGradient) ||
       trial_.has(repair::kCountOnce))
     chain.push_back(sum_values(log_, trial_, find_group));
   if (trial_.has(repair::kRegroup)) chain.push_back(regroup_sums(log_, trial_, find_group));
   chain.push_back(watch_traits(traits_, log_, trial_, c10::Device(c10::kCUDA)));
   if (log_.provenance()) chain.push_back(trace_provenance(log_));
-  if (trial_.has(Probe::terms)) chain.push_back(record_terms(log_, writer_, parameters_, own_shard));
-  if (trial_.has(repair::kWeighTerm)) chain.push_back(weigh_terms(log_, trial_, own_shard));
+  if (trial_.has(Probe::terms))
+    chain.push_back(switched(computes_, record_terms(log_, writer_, parameters_, own_shard)));
+  if (trial_.has(repair::kWeighTerm)) chain.push_back(switched(computes_, weigh_terms(log_, trial_, own_shard)));
   if (watches) chain.insert(chain.end(), {watch_draws(observer_), watch_gpus(observer_)});
   if (trial_.precision == Precision::float64) chain.push_back(switched(wide_, widen_to_float64()));
   if (!watches) {

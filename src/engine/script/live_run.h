@@ -50,6 +50,8 @@ class LiveRun {
   // A backward pass that is skipped must still pair with the other ranks'.
   void skip_reduction(const GroupPtr& group);
   void skip_step();
+  // Experiments see no operator of a round that is skipped.
+  void set_skipping(bool on) { computes_ = !on; }
 
   // Writes the reply. With `stopped`, dpcheck has ended the script, and the other ranks need not wait for this one.
   void finish(std::optional<Failure> failure, bool stopped);
@@ -80,6 +82,7 @@ class LiveRun {
   std::unique_ptr<Model> model_;
   std::optional<RankBoard> board_;
   NamedTensors parameters_;
+  std::atomic<bool> computes_ = true;
   std::atomic<bool> wide_ = false;
   std::atomic<bool> constant_draws_ = false;
   std::mutex mutex_;  // replicas note their inputs from their threads

@@ -273,6 +273,7 @@ class UpdateNote(Note):
     begins_round: bool
     meetings: int  # collectives of all ranks before it
     passes: int  # over any loader, that have begun
+    counters: Long  # without a loader: a digest of the loop's whole numbers that have changed since the first update
     loss_scale: float
 
 
@@ -307,8 +308,8 @@ class ConditionNote(Note):
     """What a comparison or a predicate of the user's has been given, the first few times."""
 
     number: int
-    values: list[Long]
-    is_floating: bool
+    values: list[list[Long]]  # each time, a digest of each operand
+    is_floating: list[bool]
     times: int
     copy: str = ""  # of its file, in which each condition can be watched and forced
 

@@ -104,10 +104,10 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
   const ScriptCall& call = check.call;
   progress("the loop");
   undo_harmful_skipping(runner, result);
+  const std::filesystem::path examined = runner.first_folder();
   undo_harmful_cutting(runner, result);
-  const bool had_failed = first.run.failure.has_value();
   const Reach reach = look_further(runner, check.budget);
-  if (!had_failed) undo_harmful_skipping(runner, result);
+  if (runner.first_folder() != examined) undo_harmful_skipping(runner, result);
   describe_course(runner, reach, result);
 
   Loop loop{runner, result, options.accept};

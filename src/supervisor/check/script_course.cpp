@@ -63,7 +63,12 @@ Blame blame(ScriptRunner& runner, const Failure& failure, int update) {
   const bool fails = fails_there(control, failure);
   // Two different pretences are unlikely to end in one error.
   if (fails && (is_affordable || !has_short_epochs(runner.notes()))) return Blame::script;
-  if (!fails && lines_of(*control.notes, &LinesNote::ran).contains({failure.where.file, failure.where.line}))
+  // A line of every step has run in the control in any case, and says nothing of a step that it has not come to.
+  const bool is_rare_line =
+      std::ranges::count(seen.pass_ends, update, &Note::update) > 0 ||
+      std::ranges::any_of(seen.phases, [&](const PhaseNote& one) { return one.has_new_line && one.first == update; });
+  if (!fails && (is_affordable || is_rare_line) &&
+      lines_of(*control.notes, &LinesNote::ran).contains({failure.where.file, failure.where.line}))
     return Blame::pretence;
   Trial one = runner.watched();
   std::tie(one.wrapping, one.gpus) = std::pair(Wrapping::whole, 1);
@@ -138,7 +143,21 @@ void undo_harmful_cutting(ScriptRunner& runner, ScenarioResult& result) {
 
 void undo_harmful_skipping(ScriptRunner& runner, ScenarioResult& result) {
   const std::optional<Failure> failure = runner.first_run().run.failure;
+  const CourseNote course = runner.notes()[0].course();
+  if (course.first_skipped >= 0 && !course.obstacle.empty()) {
+    result.notes.push_back("the script cannot be skipped through, since later on " + course.obstacle);
+    runner.watch_again({.full_batches = runner.watched().feed.full_batches, .course = {false}});
+    return undo_harmful_skipping(runner, result);
+  }
   if (!failure || failure->kind == Failure::Kind::collective || !pretends(runner.notes())) return;
+  // A filled evaluation may lack whole classes.
+  Trial whole = runner.watched();
+  whole.feed.full_batches = true;
+  if (!runner.notes()[0].filled.empty() && runner.notes()[0].cuts.empty() &&
+      !fails_there(runner.run(whole), *failure)) {
+    runner.watch_again({.full_batches = true});
+    return undo_harmful_skipping(runner, result);
+  }
   const int update = std::ranges::min_element(runner.notes(), {}, &RankNotes::all_updates)->all_updates();
   const Blame blamed = blame(runner, *failure, update);
   if (blamed == Blame::script) return;
@@ -156,7 +175,7 @@ void undo_harmful_skipping(ScriptRunner& runner, ScenarioResult& result) {
     feed.course.last_update = std::max(update - 1, 1);
     (blamed == Blame::unknown ? result.doubts : result.not_checked)
         .push_back(fmt::format("what follows update {}, where {}{}", update, error,
-                               blamed == Blame::unknown ? ". One GPU fails too, and dpcheck cannot tell whether that "
+                               blamed == Blame::unknown ? ". dpcheck cannot tell whether that "
                                                           "comes from its skipping ahead; try a shorter job"
                                                         : " since dpcheck has skipped ahead"));
   }

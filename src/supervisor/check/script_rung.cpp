@@ -306,13 +306,14 @@ void ScriptRung::compare_late(const Investigation& sound) {
   check_.progress("later updates, against one GPU");
   const TrialRun many = runner_.run(late.trial);
   const TrialRun one = check_.judge.run_kept(check_.judge.reference_for(late.trial, sound.against));
+  if (many.notes->empty() || one.notes->empty()) return skip_late("the rerun ends before its model");
   int steps = std::min(matching_steps(one, many), one.failure ? one.failure->step : INT_MAX);
   // The same update may lie in another epoch there.
   const std::vector<UpdateNote>& updates = many.notes->front().updates;
-  const auto place = [](const UpdateNote& update) { return std::pair(update.update, update.passes); };
+  const auto place = [](const UpdateNote& update) { return std::tuple(update.update, update.passes, update.counters); };
   const auto [own, theirs] = std::ranges::mismatch(updates, one.notes->front().updates, {}, place, place);
   if (own != updates.end()) steps = std::min(steps, static_cast<int>(own - updates.begin()));
-  const bool fails_alone = many.failure && !one.failure && steps >= many.failure->step;
+  const bool fails_alone = many.failure && !one.failure && steps > 0 && steps >= many.failure->step;
   if (!fails_alone && steps <= first_rounds(loop_.ranks()[0]))
     return skip_late("one GPU does not get there with the same rows");
   if (!fails_alone && steps < std::ssize(many.ranks.at(0).steps)) late.trial = with_steps(late.trial, steps);

@@ -58,6 +58,7 @@ Table sorted_rows(Table table) {
 // A column that says something of the run, such as the rank or the batch, has other values on several GPUs.
 std::vector<size_t> key_columns(const Table& wanted, const Table& got, const Columns& columns) {
   std::vector<size_t> keys;
+  std::optional<size_t> unique;
   for (const size_t column : columns.steady) {
     const TableRow ours = column_of(wanted, column);
     const TableRow theirs = column_of(got, column);
@@ -65,10 +66,11 @@ std::vector<size_t> key_columns(const Table& wanted, const Table& got, const Col
     // A heading and one value under it are no key.
     if (values.size() <= 2 && std::ranges::count(ours, ours.back()) + 1 >= std::ssize(ours)) continue;
     if (values != std::set(theirs.begin(), theirs.end())) continue;
-    if (values.size() == ours.size()) return {column};
+    // One that has moved with its rows is a key for certain, and one that has not may only number them.
+    if (values.size() == ours.size() && (!unique || ours != theirs)) unique = column;
     keys.push_back(column);
   }
-  return keys;
+  return unique ? std::vector{*unique} : keys;
 }
 
 std::string describe_row(const TableRow& row) {

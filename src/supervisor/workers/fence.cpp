@@ -130,9 +130,12 @@ std::map<std::string, std::string> Fence::written_files() const {
   return files;
 }
 
-FileChanges Fence::keep_changes(bool fill_caches, bool has_gone_well) const {
+FileChanges Fence::keep_changes(bool fill_caches, bool has_gone_well, const fs::path& pretence) const {
+  const fs::file_time_type until = !fill_caches           ? fs::file_time_type::min()
+                                   : fs::exists(pretence) ? fs::last_write_time(pretence)
+                                                          : fs::file_time_type::max();
   const fs::file_time_type before = has_gone_well && !reads_kept_files_ ? began_ : fs::file_time_type::min();
-  return dpcheck::keep_changes(layout_, {out_, name_, working_folder_, fill_caches, before});
+  return dpcheck::keep_changes(layout_, {out_, name_, working_folder_, until, before});
 }
 
 }  // namespace dpcheck

@@ -63,9 +63,10 @@ class Fence {
   // By the path that a process has written since the last reset, the file that holds the content.
   std::map<std::string, std::string> written_files() const;
 
-  // Moves what was written to its lasting place. With `fill_caches`, a cache's new files go to the cache itself.
+  // Moves what was written to its lasting place. With `fill_caches`, a cache's new files go to the cache itself,
+  // unless they are newer than `pretence`, a file that marks where the script began to skip ahead.
   // Only a run that has gone well replaces an earlier check's files.
-  FileChanges keep_changes(bool fill_caches, bool has_gone_well) const;
+  FileChanges keep_changes(bool fill_caches, bool has_gone_well, const std::filesystem::path& pretence = {}) const;
 
  private:
   std::filesystem::path out_;

@@ -91,11 +91,17 @@ class ChangeSorter {
   ChangeSorter(const FenceLayout& layout, const Keeping& keeping)
       : layout_(layout), keeping_(keeping), caches_(cache_folders(keeping.working_folder)) {}
 
+  bool is_for_cache(const fs::path& copy) const {
+    std::error_code is_link_to_nothing;
+    const fs::file_time_type written = fs::last_write_time(copy, is_link_to_nothing);
+    return written < keeping_.caches_until && keeping_.caches_until != fs::file_time_type::min();
+  }
+
   void keep(const fs::path& copy, const fs::path& path) {
     if (is_plumbing(copy, path) || is_unchanged(copy, path)) return;
     if (path.parent_path().filename() == "__pycache__" && path.extension() == ".pyc") {
-      if (keeping_.fill_caches && fs::exists(path.parent_path().parent_path())) move_file(copy, path);
-    } else if (keeping_.fill_caches && is_cached(path) && move_file(copy, path)) {
+      if (is_for_cache(copy) && fs::exists(path.parent_path().parent_path())) move_file(copy, path);
+    } else if (is_for_cache(copy) && is_cached(path) && move_file(copy, path)) {
       changes_.written.push_back({path, ""});
     } else {
       const bool is_local = is_within(path.string(), keeping_.working_folder.string());

@@ -21,8 +21,8 @@ struct FileChanges {
 struct Keeping {
   std::filesystem::path out;
   std::string name;
-  std::filesystem::path working_folder;  // what lies in it keeps its relative path
-  bool fill_caches = false;
+  std::filesystem::path working_folder;          // what lies in it keeps its relative path
+  std::filesystem::file_time_type caches_until;  // later files are not a cache's
   std::filesystem::file_time_type
       replaces_before;  // a newer folder stays, such as one of a check that ran beside this one
 };

@@ -50,7 +50,7 @@ class ScriptHost {
     if (kind == "start") start(fields);
     if (kind == "boards" && processes_) boards_.apply(fields.at("slots"));
     if (kind == "ask_to_end" && processes_) processes_->ask_to_end();
-    if (kind == "end") end();
+    if (kind == "end") end(fields.at("is_whole"));
   }
 
   void prepare(bool is_first) {
@@ -131,13 +131,13 @@ class ScriptHost {
         .send(channel_);
   }
 
-  void end() {
+  void end(bool is_whole) {
     processes_.reset();
     for (const char* place : {"run", "store"}) send_files(place);
     // Forks end once their folder has gone.
     std::filesystem::remove_all(folder_);
     if (fence_) fence_->start_python_with("");
-    if (fence_ && was_seen_ && !shares_files_) fence_->keep_changes(true, true);
+    if (fence_ && was_seen_ && !shares_files_) fence_->keep_changes(is_whole, is_whole, store_ / "pretends");
     HostMessage{{{"kind", "ended"}}}.send(channel_);
   }
 

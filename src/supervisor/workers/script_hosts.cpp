@@ -11,6 +11,7 @@
 
 #include "os/fence/own_sockets.h"
 #include "protocol/request.h"
+#include "supervisor/workers/interrupt.h"
 
 namespace dpcheck {
 
@@ -58,7 +59,7 @@ class OtherHosts::Run final : public ScriptProcesses {
   Run& operator=(const Run&) = delete;
   ~Run() override {
     try {
-      end();
+      end(false);
     } catch (const CannotCheck&) {  // NOLINT(bugprone-empty-catch): whatever ends the run early says why
     }
   }
@@ -91,7 +92,7 @@ class OtherHosts::Run final : public ScriptProcesses {
     return all;
   }
 
-  void collect() override { end(); }
+  void collect() override { end(!interrupted() && reap() == 0); }
 
  private:
   struct Pulse {
@@ -157,11 +158,12 @@ class OtherHosts::Run final : public ScriptProcesses {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::microseconds(500))) exchange();
   }
 
-  void end() {
+  // With `is_whole`, nothing has cut the run short.
+  void end(bool is_whole) {
     if (!thread_.joinable()) return;
     thread_.request_stop();
     thread_.join();
-    send_to_all({{{"kind", "end"}}});
+    send_to_all({{{"kind", "end"}, {"is_whole", is_whole}}});
     for (; !std::ranges::all_of(pulses_, &Pulse::has_ended); std::this_thread::sleep_for(std::chrono::milliseconds(1)))
       exchange();
     if (!lost_.empty()) throw CannotCheck(lost_);

@@ -90,23 +90,27 @@ const ScriptRun& ScriptRunner::watch(FileChanges& files, std::vector<RefusedSend
   Fence own(settings_.out, settings_.name, settings_.allowed);
   own.open(shared_->runs.path());
   // What a script makes while it skips ahead must not reach the files that it may really change.
-  if (!settings_.allowed.files.empty())
+  writes_real_files_ = !settings_.allowed.files.empty();
+  if (writes_real_files_)
     watched_.feed.course = {false, kWatchedUpdates, std::max(kUpdatesWithRealFiles, settings_.steps)};
   const auto began = std::chrono::steady_clock::now();
   try {
     first_ = run_in(own, Run{watched_}, start_of(watched_));
   } catch (...) {
     refused = own.refused_sends();
-    files = own.keep_changes(!interrupted(), false);  // a download that was cut short must not reach a cache
+    files = own.keep_changes(!interrupted(), false,
+                             store_ / "pretends");  // a download that was cut short must not reach a cache
     throw;
   }
   refused = own.refused_sends();
-  files = own.keep_changes(true, !first_.run.failure);
+  files = own.keep_changes(true, !first_.run.failure, store_ / "pretends");
   first_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   script_.longest = script_.timeout.value_or(0) + 120 + 20 * first_seconds_;
   note_first_run();
-  if (!settings_.allowed.files.empty() && !first_.run.failure && !notes().empty() && !notes()[0].ended_by_itself())
-    watch_again({});
+  if (writes_real_files_ && !first_.run.failure && !notes().empty() && !notes()[0].ended_by_itself()) {
+    writes_real_files_ = std::ranges::count(settings_.allowed.files, "/") > 0;
+    if (!writes_real_files_) watch_again({});
+  }
   return first_;
 }
 
@@ -152,10 +156,13 @@ void ScriptRunner::watch_again(const Feed& feed) {
   watched_ = with_steps(watched_, std::max(kWatchedUpdates, settings_.steps));
   watched_.feed = feed;
   first_number_ = shared_->count;
-  script_.fork_server = shared_->runs / "none";
+  script_.fork_server.clear();  // the ranks must hash as they would
   script_.is_unseen = true;
   fence().reset();
   first_ = run_in(fence(), Run{watched_}, start_of(watched_));
+  if (notes().empty())
+    throw CannotCheck("the script ends before its model when it is run again: " +
+                      first_.run.failure.value_or(Failure()).message);
   note_first_run();
 }
 
@@ -261,7 +268,7 @@ RunSettings ScriptRunner::settings_for(const Trial& trial) const {
           .whole_epochs_until = trial.feed.course.whole_epochs_until,
           .last_update = trial.feed.course.last_update,
           .skip_seconds = first ? skip_seconds_ : 3 * skip_seconds_,
-          .fills_evaluations = !trial.feed.full_batches && !settings_.thorough,
+          .fills_evaluations = !trial.feed.full_batches && !settings_.thorough && !writes_real_files_,
           .many_weights = budget::kManyWeights,
           .batch_work = budget::kBatchWork,
           .few_rows_work = budget::kFewRowsWork,

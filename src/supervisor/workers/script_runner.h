@@ -100,8 +100,9 @@ class ScriptRunner final : public TrialRunner {
   std::shared_ptr<Shared> shared_;
   PatchedFiles patched_;
   int first_number_;
-  std::filesystem::path store_;  // what the first run leaves for the others
-  bool needs_all_gpus_ = false;  // it will not start unless it sees them, even as one rank
+  std::filesystem::path store_;     // what the first run leaves for the others
+  bool needs_all_gpus_ = false;     // it will not start unless it sees them, even as one rank
+  bool writes_real_files_ = false;  // so nothing is pretended
   double first_seconds_ = 0;
   double skip_seconds_ = budget::kSkipSeconds;
   Trial watched_;

@@ -164,7 +164,7 @@ FAULTS = {
 }
 SAMPLE = [
     *("uneven_batches", "local_early_stop", "clipped_before_averaging", "load_onto_first_gpu"),
-    *("own_skip", "sum_that_grows", "parts_split_twice"),
+    *("own_skip", "parts_split_twice"),
 ]
 
 

@@ -303,9 +303,10 @@ class Calls:
         self._run.in_call = True
         try:
             with run.journal.waiting(), run.constant_draws(), self._as_repaired(wrapper, trains):
-                if (run.watches or run.shards) and not run.trial.provenance and not run.has(Repair.KEEP_ON_CPU):
-                    return original()
-                output = self._model.through_session(args, kwargs, original)
+                is_plain_call = (
+                    (run.watches or run.shards) and not run.trial.provenance and not run.has(Repair.KEEP_ON_CPU)
+                )
+                output = original() if is_plain_call else self._model.through_session(args, kwargs, original)
         finally:
             self._run.in_call = False
             for after in self.after_evaluating if not trains else ():

@@ -97,7 +97,7 @@ def _find(file: str) -> dict[int, list[_Condition]]:
             for node in _conditions_in(asked) if asked is not None else ():
                 number = zlib.crc32(repr((file, node.lineno, node.col_offset)).encode()) >> 1
                 site = [frames.file_of(file), node.lineno, "", ""]
-                note = ConditionNote(site=site, number=number, values=[], is_floating=False, times=0)
+                note = ConditionNote(site=site, number=number, values=[], is_floating=[], times=0)
                 is_assigned = not isinstance(statement, (ast.If, ast.While)) and _called(node) not in ("any", "all")
                 found.setdefault(asked.lineno, []).append(_Condition(node, is_assigned, note))  # type: ignore[union-attr]
     return found
@@ -151,22 +151,24 @@ class Conditions:
         run.at_finish.append(self._note)
         vars(builtins)["_dpcheck"] = self
 
+    def _digest(self, value: Any) -> tuple[int, bool]:
+        """And whether it is floating. 0 for what cannot be told apart without running its code."""
+        if type(value) is torch.Tensor and value.layout == torch.strided and not value.is_meta:
+            return hash(self._run.native.digest(value)), value.is_floating_point()
+        if isinstance(value, (numbers.Number, datetime.datetime, datetime.timedelta)):
+            return examples.digest(repr(value).encode()), not isinstance(value, numbers.Integral)
+        if type(value).__name__ == "ndarray":
+            return examples.digest(value.tobytes()), value.dtype.kind == "f"
+        return len(value) if type(value) is list else 0, False
+
     def _add(self, note: ConditionNote, values: list[Any]) -> None:
-        digests = []
-        for value in values:
-            if type(value) is torch.Tensor and value.layout == torch.strided and not value.is_meta:
-                digests.append(self._run.native.digest(value))
-                note.is_floating |= value.is_floating_point()
-            elif isinstance(value, (numbers.Number, datetime.datetime, datetime.timedelta)):
-                digests.append(examples.digest(repr(value).encode()))
-                note.is_floating |= not isinstance(value, numbers.Integral)
-            elif type(value).__name__ == "ndarray" or (type(value) is list and value[:1] != [None]):
-                digests.append(examples.digest(value.tobytes()) if type(value) is not list else len(value))
-        note.values.append(hash(tuple(digests)))
+        digests = list(map(self._digest, values))
+        note.values.append([digest for digest, _ in digests])
+        note.is_floating = [is_floating for _, is_floating in digests]
 
     def before_line(self, frame: types.FrameType) -> None:
         run, file = self._run, frame.f_code.co_filename
-        if run.world == 1 or not run.settings.first:
+        if not run.active or run.world == 1 or not run.settings.first:
             return
         if file not in self._of_files:
             self._of_files[file] = _find(file)
@@ -191,7 +193,7 @@ class Conditions:
         is_tensor = isinstance(answer, torch.Tensor) and answer.numel() == 1
         if not run.active or run.step < 0 or not (is_tensor or type(answer).__name__ in ("bool", "bool_")):
             return answer
-        note = self._watched.setdefault(number, ConditionNote(number=number, values=[], is_floating=False, times=0))
+        note = self._watched.setdefault(number, ConditionNote(number=number, values=[], is_floating=[], times=0))
         note.times += 1
         if note.times <= _TIMES_NOTED:
             self._add(note, operands)

@@ -191,7 +191,7 @@ class Loaders:
     def _note_filling(self, name: Name, rows: int, places: list[int]) -> None:
         run = self._run
         run.mute()
-        if run.watches:
+        if run.watches or run.trial.printed:
             run.note(schema.FilledNote(dataset=name[0], number=name[1], rows=rows))
         if run.settings.first:
             firsts = {place: index for index, place in reversed(list(enumerate(places)))}
@@ -319,6 +319,15 @@ class Loaders:
         return get
 
     def _deliver(self, name: Name, loop: Loop, get: Callable[[int, bool], Answer]) -> Iterator[Any]:
+        began = self._run.backwards
+        try:
+            yield from self._batches_of(name, loop, get)
+        except GeneratorExit:
+            # The script has left the pass, perhaps to be level with a rank that has fewer batches.
+            loop.backwards = self._run.backwards - began
+            raise
+
+    def _batches_of(self, name: Name, loop: Loop, get: Callable[[int, bool], Answer]) -> Iterator[Any]:
         run, began, last = self._run, self._run.backwards, None
         turns = self._examples.turns if run.compares else 1
         for index in itertools.count():

@@ -201,6 +201,7 @@ class Pace:
             self._first_skipped, self._skipping_began, run.has_skipped = run.update, time.monotonic(), True
             run.mute()
         run.skipping = skips
+        run.engine.set_skipping(skips)
 
     def _note(self) -> None:
         run = self._run

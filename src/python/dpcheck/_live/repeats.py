@@ -142,6 +142,7 @@ class Repeats:
             output = self._through(self.of_training, wrapper, call, compute)
         if getattr(wrapper, "require_backward_grad_sync", False) and torch.is_grad_enabled():
             self._groups[id(wrapper.process_group)] = wrapper.process_group
+            wrapper.require_forward_param_sync = True  # as after any call that trains: the next sends the buffers
         plain = self._without_gradient.get(wrapper.module, ())
 
         def attach(path: str, leaf: Any) -> Any:

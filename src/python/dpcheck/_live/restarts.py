@@ -50,6 +50,7 @@ class Restarts:
         self._saved_at = -1
         self._noted: set[int] = set()  # optimisers
         self._draws: list[int] = []
+        self._passes = 0  # at the update before
         updates.before_step.append(self._note_state)
         for hook in (Hook.SAVE, Hook.SAVE_SHARDS):
             hook.wrap(self._save)
@@ -187,6 +188,8 @@ class Restarts:
         states = [one.numpy().tobytes() for one in (torch.get_rng_state(), *gpus)]
         states += [repr(random.getstate()).encode(), sys.modules["numpy"].random.get_state()[1].tobytes()]
         before, self._draws = self._draws, list(map(examples.digest, states))
+        has_begun_pass, self._passes = self._passes != run.passes, run.passes
         if before:
+            before[0] = self._draws[0] if has_begun_pass else before[0]  # a loader draws its seed from the first
             used = [now for old, now in zip(before, self._draws, strict=True) if old != now]
             note(_DRAWS, _digest(used), False, True)

@@ -11,6 +11,7 @@ import traceback
 import types
 import typing
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -162,6 +163,8 @@ class Run:
     def mute(self) -> None:
         """What the script prints from here on is not what it would print by itself."""
         if self.settings.first:
+            with contextlib.suppress(FileExistsError):
+                Path(self.stored("pretends")).touch(exist_ok=False)  # what is written after it may reach no cache
             self.journal.flush_streams()
             with open(os.devnull, "wb") as nowhere:
                 for descriptor in (1, 2):

@@ -20,11 +20,12 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, 
 from .. import _schema as schema
 from .._schema import Repair
 from .._torch_names import Hook
+from . import examples
 from .calls import Calls
 from .pace import Pace
 from .pieces import is_dtensor
 from .repeats import Repeats, skippable
-from .run import Run, here
+from .run import Run, here, users_frames
 from .shards import Shards
 from .steps import Step, first_runs_settings, keep_settings
 from .weights import Named, Weights, is_plain
@@ -50,6 +51,7 @@ class Updates:
         self.before_step: list[Callable[[Optimizer], None]] = []
         self.after_step: list[Callable[[], None]] = []
         self.scalers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._first_counters: dict[tuple[str, str], int] = {}
         self._trainable: dict[int, list[bool]] = {}  # by optimiser
         self._skipped_losses: dict[int, tuple[float | None, int]] = {}  # likewise, each with the passes before it
         calls.before_call.append(self._before_call)
@@ -163,7 +165,7 @@ class Updates:
     def _clip(self, original: Callable[..., Any], parameters: Any, *args: Any, **kwargs: Any) -> Any:
         run = self._run
         if run.active and run.skipping:
-            return torch.zeros((), device="cuda" if torch.cuda.is_initialized() else "cpu")
+            return torch.zeros((), device=next((one.device for one in self.trained()), "cpu"))
         if not run.active or (not run.has(Repair.NO_CLIPPING) and not run.watches):
             return original(parameters, *args, **kwargs)
         if run.compares:
@@ -265,6 +267,7 @@ class Updates:
                 begins_round=run.update == self._pace.round_began,
                 meetings=run.meetings,
                 passes=run.passes,
+                counters=self._counters() if run.compares and not run.has_loader else 0,
                 loss_scale=self.loss_scale(),
             )
         )
@@ -291,6 +294,18 @@ class Updates:
         run.step, run.update, self._loss = run.step + 1, run.update + 1, None
         self._calls.called.clear()
         run.set_constant_draws(self.keeps_draws_constant)
+
+    def _counters(self) -> int:
+        """They say where in its epochs a loop is that makes its own batches."""
+        now = {
+            (frame.f_code.co_name, name): value
+            for frame in users_frames()
+            for name, value in frame.f_locals.items()
+            if type(value) is int
+        }
+        self._first_counters = self._first_counters or now
+        changed = sorted((key, value) for key, value in now.items() if self._first_counters.get(key, value) != value)
+        return examples.digest(repr(changed).encode())
 
     def loss_scale(self) -> float:
         scale = self._run.aside(lambda: max((one.get_scale() for one in self.scalers), default=1.0))

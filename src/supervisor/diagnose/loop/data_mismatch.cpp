@@ -98,7 +98,11 @@ class RowCheck {
     if (scans.empty() || scans[0].dataset != pass_.dataset) return skip("their loader could not be read by itself");
     const bool divides = divide_by_index(loop_.ranks(), pass_);
     // The processes of a rerun are forks of one, and so hash alike.
-    if (divides && have_same_dataset(*many, pass_.dataset)) return report_hashes();
+    const auto was_read = [&](const RankNotes& notes) {
+      return std::ranges::count(notes.identities, pass_.dataset, &IdentityNote::dataset) > 0;
+    };
+    if (divides && std::ranges::all_of(loop_.ranks(), was_read) && have_same_dataset(*many, pass_.dataset))
+      return report_hashes();
     Trial alone = trial_;
     std::tie(alone.wrapping, alone.gpus) = std::pair(Wrapping::whole, 1);
     const std::vector<ScanNote> own = scans_of(*loop_.runner.run(alone).notes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "supervisor/diagnose/loop/rows.h"
 #include "supervisor/judge/script_steps.h"
 
 namespace dpcheck {
@@ -80,6 +81,12 @@ bool EvaluationRuns::get_to(const Evaluation& evaluation) {
   };
   return has_it(Side::ranks) && has_it(Side::one) &&
          matching_steps(run(Side::one), run(Side::ranks)) >= std::min(evaluation.update, 1);
+}
+
+bool EvaluationRuns::fill_unlike_data(const Evaluation& evaluation) {
+  const std::vector<const OrderNote*> orders = orders_of(loop_.ranks(), evaluation);
+  const bool is_filled = !loop_.ranks()[0].filled.empty() || !notes(Side::one).filled.empty();
+  return is_filled && orders.size() > 1 && !have_same_dataset(loop_.ranks(), orders[0]->dataset);
 }
 
 bool EvaluationRuns::can_scramble() {

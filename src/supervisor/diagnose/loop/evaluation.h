@@ -32,6 +32,8 @@ class EvaluationRuns {
 
   Precision precision() const { return many_.precision; }
   bool get_to(const Evaluation& evaluation);
+  // Then the two sides have kept other rows of it.
+  bool fill_unlike_data(const Evaluation& evaluation);
   // Whether the scrambled run has trained as the plain one has.
   bool can_scramble();
 

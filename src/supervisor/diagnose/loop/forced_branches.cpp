@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/loop/loop.h"
@@ -19,19 +20,31 @@ struct Forcing {
   std::string what;
 };
 
+std::vector<int64_t> values_of(const ConditionNote& condition, size_t operand) {
+  std::vector<int64_t> values;
+  for (const std::vector<int64_t>& once : condition.values) values.push_back(operand < once.size() ? once[operand] : 0);
+  return values;
+}
+
 // A whole number that is always the same, such as the rank, is no value that could go either way.
+bool is_own_value(const std::vector<RankNotes>& ranks, const ConditionNote& first, size_t operand) {
+  const std::vector<int64_t> values = values_of(first, operand);
+  const auto differs = [&](const RankNotes& notes) {
+    const auto other = std::ranges::find(notes.conditions, first.number, &ConditionNote::number);
+    const std::vector<int64_t> others = other == notes.conditions.end() ? values : values_of(*other, operand);
+    const auto [ours, theirs] = std::ranges::mismatch(values, others);
+    return ours != values.end() && theirs != others.end();
+  };
+  const bool varies = std::ranges::adjacent_find(values, std::not_equal_to()) != values.end();
+  return (varies || first.is_floating[operand]) && std::ranges::any_of(ranks, differs);
+}
+
 std::vector<ConditionNote> own_conditions(const std::vector<RankNotes>& ranks) {
   std::vector<ConditionNote> own;
-  for (const ConditionNote& first : ranks[0].conditions) {
-    const auto differs = [&](const RankNotes& notes) {
-      const auto other = std::ranges::find(notes.conditions, first.number, &ConditionNote::number);
-      if (other == notes.conditions.end()) return false;
-      const auto [ours, theirs] = std::ranges::mismatch(first.values, other->values);
-      return ours != first.values.end() && theirs != other->values.end();
-    };
-    const bool varies = std::ranges::adjacent_find(first.values, std::not_equal_to()) != first.values.end();
-    if ((varies || first.is_floating) && std::ranges::any_of(ranks, differs)) own.push_back(first);
-  }
+  std::ranges::copy_if(ranks[0].conditions, std::back_inserter(own), [&](const ConditionNote& first) {
+    return std::ranges::any_of(std::views::iota(size_t{0}, first.is_floating.size()),
+                               [&](size_t operand) { return is_own_value(ranks, first, operand); });
+  });
   return own;
 }
 

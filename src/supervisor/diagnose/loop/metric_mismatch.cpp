@@ -93,6 +93,8 @@ class MetricCheck {
           fmt::format("the evaluation after update {}, of which no figure is printed, logged or acted on",
                       evaluation_.update));
     if (written_.empty()) return;
+    if (std::ranges::none_of(written_, [&](const auto& one) { return wanted.contains(one.first); }))
+      return skip("one GPU writes other lines there");
     Figures wrong = unlike(wanted);
     if (!wrong.empty() && draws_its_rows()) return skip("that draws its rows at random");
     if (!wrong.empty() && !runs_.can_scramble()) return skip("that cannot be told from its training");
@@ -107,6 +109,8 @@ class MetricCheck {
     const bool is_partial = !loop_.ranks()[0].cuts.empty();
     if (only_dealing && is_padded() && is_partial)
       loop_.not_checked("what the sampler's padding adds to the evaluation, since its batches were cut down");
+    if (!only_dealing && runs_.fill_unlike_data(evaluation_) && !dealt.contains(key))
+      return skip("it is long, and each rank has a data set of its own for it");
     if (only_dealing && (!is_padded() || is_partial)) return held(" with the same batches");
     // Then one GPU has read other rows by itself, and the ranks may rightly have dropped their sampler's padding.
     if (is_partial && (!dealt.contains(key) || (is_padded() && gathers()))) return skip("its batches were cut down");
@@ -181,7 +185,9 @@ class MetricCheck {
     const std::vector<const OrderNote*> orders = orders_of(loop_.ranks(), evaluation_);
     int64_t total = 0;
     for (const OrderNote* order : orders) total += order->rows;
-    return !orders.empty() && total > orders[0]->size && total < 2 * orders[0]->size;
+    const auto has_one_size = [&](const OrderNote* order) { return order->size == orders[0]->size; };
+    return !orders.empty() && std::ranges::all_of(orders, has_one_size) && total > orders[0]->size &&
+           total < 2 * orders[0]->size;
   }
 
   bool gathers() const {

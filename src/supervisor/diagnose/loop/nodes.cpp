@@ -8,9 +8,10 @@
 namespace dpcheck {
 namespace {
 
-bool gets_past(ScriptRunner& runner, const Failure& failure, RepairKind repair) {
-  Trial trial = with_steps(runner.watched(), std::max(failure.step, 0) + 1).with(repair);
-  if (repair.name == repair::kAllGpus.name && trial.devices == Devices::real) trial.devices = Devices::virtual_gpu;
+bool gets_past(ScriptRunner& runner, const Failure& failure, std::optional<RepairKind> repair) {
+  Trial trial = with_steps(runner.watched(), std::max(failure.step, 0) + 1);
+  if (repair) trial.repairs.insert(*repair);
+  if (trial.has(repair::kAllGpus) && trial.devices == Devices::real) trial.devices = Devices::virtual_gpu;
   const std::optional<Failure> again = runner.run(trial).failure;
   return !again || (again->step > failure.step && again->where != failure.where);
 }
@@ -41,6 +42,8 @@ bool explain_by_nodes(ScriptRunner& runner, const std::vector<std::string>& acce
   } else {
     return false;
   }
+  // The control: a failure that does not come back was mended by nothing.
+  if (gets_past(runner, *failure, std::nullopt)) return false;
   Loop{runner, result, accept}.report(check, finding, confirmation);
   result.blocked = "the script does not run on several nodes, so what lies behind that was not checked";
   result.require_updates();

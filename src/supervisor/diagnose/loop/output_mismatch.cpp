@@ -120,6 +120,8 @@ class OutputCheck {
     if (tables_agree(wanted.rows, got.rows)) return held();
     const std::vector<const OrderNote*> orders = orders_of(loop_.ranks(), evaluation_);
     if (!loop_.ranks()[0].cuts.empty()) return skip(name, "the batches were cut down");
+    if (runs_.fill_unlike_data(evaluation_))
+      return skip(name, "the evaluation is long, and each rank has a data set of its own for it");
     if (!runs_.can_scramble()) return skip(name, "the evaluation cannot be told from the training");
     const Table scrambled = saved(Side::scrambled)[form].rows;
     if (scrambled == wanted.rows) return;
@@ -140,6 +142,8 @@ class OutputCheck {
         compare_tables(wanted.rows, got.rows, columns, !is_in_parts && std::ranges::all_of(orders, is_ascending));
     if (!difference || (difference->kind == order && !difference->has_keys && has_permuted_companion(form)))
       return held();
+    // A table of figures, such as a mean of the batches' means, may depend on the batches' sizes.
+    if (difference->kind == values && !compare_tables(dealt, got.rows, columns, true)) return held();
     if (is_in_parts && difference->kind == extra_rows)
       return skip(name, "the ranks save parts, which may be joined later");
     if (difference->kind == values && orders.empty())

@@ -168,6 +168,8 @@ class RestartCheck {
     if (many.resumed.failure) return judge_failure(many);
     if (!many.has_loaded()) return never_loads();
     if (many.resumed.notes->front().updates.empty()) return cannot("the script makes no update after it has loaded");
+    if (many.resumed.notes->front().states.empty())
+      return cannot("the script has no optimiser whose state could be compared");
     std::map<std::string, Loss> losses = losses_in(many);
     if (!many.has_true_rows)
       std::erase_if(losses, [](const auto& one) { return one.first == "the rows" || one.first == "the random draws"; });

@@ -139,6 +139,9 @@ void check_shared_rows(Loop& loop) {
     return loop.skipped(CheckId::distinct_rows,
                         "whether the ranks train on different rows, since no layer takes them as they are");
   const bool in_same_step = share_of_common_rows(ranks, 0) > kNearlyAll;
+  // Its rows may be what a frozen model has made of a long pass, in which one row stood for most.
+  if (in_same_step && std::ranges::count(ranks[0].filled, 0, &Note::update) > 0)
+    return static_cast<void>(report_same_pass(loop, true));
   if (in_same_step && !have_same_loss(loop))
     return loop.held(CheckId::distinct_rows, "that the ranks, which share their inputs, have losses of their own");
   if (report_same_pass(loop, in_same_step)) return;

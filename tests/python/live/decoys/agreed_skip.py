@@ -14,10 +14,12 @@ loader = DataLoader(data, 8, sampler=DistributedSampler(data))
 model = wrap(classifier(), device)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 began = time.time()
+seen = []
 for epoch in range(3):
     loader.sampler.set_epoch(epoch)
     for features, labels in loader:
-        if len(labels) < 8:
+        seen.append(labels.numpy())
+        if len(labels) < 8 or len(seen) < 0:
             continue
         loss = cross_entropy(model(features.to(device)), labels.to(device))
         if loss.item() > 1e4:
