@@ -37,6 +37,8 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "trainer": script_parts.trainer,
     "resnet": script_parts.resnet,
     "data": script_parts.data,
+    "late": script_parts.late,
+    "nodes": script_parts.nodes,
     "set-up": script_parts.set_up,
     "sharded": script_parts.sharded,
     "gpt2": script_parts.gpt2,

@@ -61,9 +61,19 @@ def resnet(bench: Bench) -> Iterator[Figure]:
 
 
 def data(bench: Bench) -> Iterator[Figure]:
-    sides = (partial(seconds, bench, "--nproc=2", DDP_TRAINING, "small", rows) for rows in (640_000, 6400))
+    sides = (partial(seconds, bench, "--nproc=2", DDP_TRAINING, "small", rows) for rows in (10_000_000, 1000))
     more, usual = in_turns(bench.repeats or 3, *sides)
-    yield Figure("A small script with 640,000 rows against 6,400", more, usual, at_most=1.2)
+    yield Figure("A small script with ten million rows against a thousand", more, usual, at_most=2)
+
+
+def late(bench: Bench) -> Iterator[Figure]:
+    ours = seconds(bench, "--nproc=2", HERE / "scripts/late_fault.py", status=1)
+    yield Figure("A fault at update 5,000 of a small loop", ours, under=60)
+
+
+def nodes(bench: Bench) -> Iterator[Figure]:
+    ours = seconds(bench, "--nodes=4", "--nproc=2", DDP_TRAINING, "small")
+    yield Figure("A small script on four nodes of two ranks", ours, under=120)
 
 
 def sharded(bench: Bench) -> Iterator[Figure]:

@@ -102,7 +102,7 @@ std::vector<Interceptor> LiveRun::interceptors() {
     chain.push_back(sum_values(log_, trial_, find_group));
   if (trial_.has(repair::kRegroup)) chain.push_back(regroup_sums(log_, trial_, find_group));
   chain.push_back(watch_traits(traits_, log_, trial_, c10::Device(c10::kCUDA)));
-  if (log_.provenance()) chain.push_back(trace_provenance(log_));
+  if (log_.provenance()) chain.push_back(switched(computes_, trace_provenance(log_)));
   if (trial_.has(Probe::terms))
     chain.push_back(switched(computes_, record_terms(log_, writer_, parameters_, own_shard)));
   if (trial_.has(repair::kWeighTerm)) chain.push_back(switched(computes_, weigh_terms(log_, trial_, own_shard)));

@@ -320,10 +320,12 @@ void ScriptRung::compare_late(const Investigation& sound) {
   const Outcome outcome = check_.judge.assess(late.trial, sound.against);
   if (!outcome.agrees()) {
     check_.progress("finding the cause");
-    const Trial up_to =
-        with_steps(late.trial, std::min(outcome.step() + 2, static_cast<int>(late.trial.batches.size())));
-    Investigation found = investigate({check_.judge, up_to, sound.against, check_.judge.assess(up_to, sound.against)},
-                                      {check_.declared.accept, [](const Finding&) { return false; }});
+    // Each experiment skips as far as the trial's last update, so that should be near.
+    Trial up_to = with_steps(late.trial, std::min(outcome.step() + 2, static_cast<int>(late.trial.batches.size())));
+    if (2 * up_to.batches.back().index > late.trial.batches.back().index) up_to = late.trial;
+    Investigation found = investigate(
+        {check_.judge, up_to, sound.against, up_to == late.trial ? outcome : check_.judge.assess(up_to, sound.against)},
+        {check_.declared.accept, [](const Finding&) { return false; }});
     if (!is_due_to_phase(found, outcome, late))
       return skip_late("they differ after skipping ahead even where nothing changes");
     const PhaseNote* phase = late.phase_at(outcome.step());

@@ -321,9 +321,9 @@ class Calls:
         run = self._run
         self._in_first_call, run.in_call = False, True
         try:
+            if trains:
+                return self._repeats.train(wrapper, call, original)
             with run.journal.waiting(), run.constant_draws():
-                if trains:
-                    return self._repeats.train(wrapper, call, original)
                 if run.repeats_batch:
                     with self._as_repaired(wrapper, trains):
                         return self._repeats.evaluate(wrapper, call, original)

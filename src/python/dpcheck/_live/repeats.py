@@ -85,7 +85,8 @@ class Outputs:
             return copy_tensors(self._kept[key][1])
         collectives, self._inside = self._run.collectives, True
         try:
-            output = compute()
+            with self._run.journal.waiting(), self._run.constant_draws():
+                output = compute()
         finally:
             self._inside = False
         # Another rank may have to compute where this one need not.
@@ -163,7 +164,8 @@ class Repeats:
                     zeros = self._zeros[id(one)] = torch.zeros_like(one)
                 one.grad = zeros
         groups, self._groups = self._groups, {}
-        for group in groups.values() if self._run.world > 1 and not self._pace.obstacle else ():
+        # A run that is compared pairs as the first did, and is faster if its ranks do not wait for each other.
+        for group in groups.values() if self._run.watches and self._run.world > 1 and not self._pace.obstacle else ():
             self._run.engine.skip_reduction(group)
         self.of_training.begin_batch()
 

@@ -127,19 +127,19 @@ class Updates:
         if not run.skipping and (run.compares or run.trial.provenance or run.trial.repairs):
             named = self._with_names(self.trained()) or self._calls.named_parameters()
             run.engine.set_tensors([one for one in named if is_plain(one[1])], self._calls.named_buffers())
-        if trains and run.settings.ranks > 1:
+        if trains and run.settings.ranks > 1 and not run.skipping:
             run.set_constant_draws(True)  # what ranks draw for their loss cannot be the reference's
 
     def _backward(self, original: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> Any:
         run = self._run
         if not run.active or run.step < 0 or torch._C._current_graph_task_id() != -1:
             return original(tensors, *args, **kwargs)
-        if isinstance(tensors, torch.Tensor) and tensors.numel() == 1 and is_plain(tensors):
+        is_wanted = run.watches or not run.skipping
+        if is_wanted and isinstance(tensors, torch.Tensor) and tensors.numel() == 1 and is_plain(tensors):
             self._loss = (self._loss or 0) + float(run.aside(lambda: tensors.detach().real.item()))
         run.backwards, self._pace.calls = run.backwards + 1, 0
         if run.skipping:
             self._repeats.backward(self.trained())
-            run.set_constant_draws(self.keeps_draws_constant)
             return None
         if run.watches:
             run.note(schema.BackwardNote(site=here()))
