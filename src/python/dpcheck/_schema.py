@@ -273,7 +273,7 @@ class UpdateNote(Note):
     begins_round: bool
     meetings: int  # collectives of all ranks before it
     passes: int  # over any loader, that have begun
-    counters: Long  # without a loader: a digest of the loop's whole numbers that have changed since the first update
+    counters: Long  # a digest of the loop's whole numbers that have changed since the first update
     loss_scale: float
 
 

@@ -109,6 +109,14 @@ int last_novelty(const Ranks& ranks, int until) {
   return last;
 }
 
+// A loop that has run all its lines, and counts nothing, does at any update what it has done at the first.
+bool may_count_updates(const Ranks& ranks) {
+  const std::vector<UpdateNote>& updates = ranks[0].updates;
+  return updates.size() < 3 || updates[1].counters != updates[2].counters || !ranks[0].schedules.empty() ||
+         !ranks[0].ended_by_itself() ||
+         !std::ranges::includes(lines_of(ranks, &LinesNote::ran), lines_of(ranks, &LinesNote::statements));
+}
+
 bool shows_more(const Ranks& far, const Ranks& near) {
   const auto changes = [](const Ranks& ranks) {
     return std::ranges::count(ranks[0].phases, false, &PhaseNote::has_new_line);
@@ -197,6 +205,7 @@ Reach look_further(ScriptRunner& runner, std::optional<double> budget) {
     runner.watch_again(far.feed);
     return reach;
   }
+  if (!may_count_updates(runner.notes()) && uneven_lengths(runner.notes()).empty()) return reach;
   const double rate = course.skipped / course.seconds;
   const double share = budget ? *budget * kShareOfBudget : kSecondsWithoutBudget;
   double updates = std::max(rate * share, std::min(kFarUpdates, rate * share * kSharesForFar));

@@ -14,7 +14,7 @@ from typing import Any
 
 from .. import _schema as schema
 from .._subject import frames
-from .conditions import Conditions
+from .conditions import Conditions, enclosing
 from .pace import Pace
 from .run import Run
 
@@ -43,6 +43,15 @@ def _statements(file: str) -> dict[int, str]:
     }
 
 
+def _lines_before(frame: FrameType, line: int) -> set[int]:
+    """Those of the loops around this line that have surely run on the way to it, and so are nothing new."""
+    loops = enclosing(frame, (ast.For, ast.While))
+    plain = (one for loop in loops for one in loop.body if not hasattr(one, "body") and one.lineno <= line)
+    heads = ((one.lineno, one.body[0].lineno) for one in loops)
+    spans = *heads, *((one.lineno, one.end_lineno + 1) for one in plain)
+    return {number for first, end in spans for number in range(first, end)}
+
+
 class Lines:
     def __init__(self, run: Run, pace: Pace, conditions: Conditions) -> None:
         self._run, self._pace, self._conditions = run, pace, conditions
@@ -58,6 +67,7 @@ class Lines:
         for frame, line in traceback.walk_stack(sys._getframe()):
             if (trace := self._enter(frame, "call", None)) is not None:
                 frame.f_trace, self._from[frame.f_code] = trace, line
+                self._ran[frame.f_code] |= _lines_before(frame, line)
         threading.settrace(self._enter)
         sys.settrace(self._enter)
 

@@ -370,6 +370,7 @@ class Loaders:
     def _take(self, name: Name, loop: Loop, kept: Kept) -> Any:
         run = self._run
         self._repeats.of_evaluation.forget()
+        run.new_batch_at = run.update
         if not loop.has_batch:
             loop.batch = run.aside(lambda: copy_tensors(kept.batch))
         if run.watches_rows:

@@ -71,6 +71,7 @@ class Run:
         self.skipping = False  # in this round: see pace.py
         self.has_skipped = False
         self.repeats_batch = False  # an evaluation has just been given the batch before once more
+        self.new_batch_at = -1  # the last update before which a loader gave a batch that it did not repeat
         self.meetings = 0  # collectives of the whole world so far, each of which orders the ranks
         self.collectives = 0  # of any group
         self.passes = 0
@@ -136,6 +137,11 @@ class Run:
     def shards(self) -> bool:
         """It is compared piece by piece, and not by its tensors as they are."""
         return self.compares and self.trial.sharded
+
+    @property
+    def has_new_batch(self) -> bool:
+        """A loader may read one ahead."""
+        return self.update <= self.new_batch_at + 2
 
     def has(self, repair: Repair) -> bool:
         return self.active and repair in self.trial.repairs

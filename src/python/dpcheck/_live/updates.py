@@ -7,7 +7,9 @@ import itertools
 import json
 import math
 import os
+import sys
 import time
+import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +21,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, 
 
 from .. import _schema as schema
 from .._schema import Repair
+from .._subject import frames
 from .._torch_names import Hook
 from . import examples
 from .calls import Calls
@@ -53,7 +56,7 @@ class Updates:
         self.scalers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._first_counters: dict[tuple[str, str], int] = {}
         self._trainable: dict[int, list[bool]] = {}  # by optimiser
-        self._skipped_losses: dict[int, tuple[float | None, int]] = {}  # likewise, each with the passes before it
+        self._skipped_losses: dict[int, float | None] = {}  # likewise, from the batch that is repeated
         calls.before_call.append(self._before_call)
         Hook.OPTIMIZER_BUILD.wrap(self._build)
         Hook.BACKWARD.wrap(self._backward)
@@ -267,7 +270,7 @@ class Updates:
                 begins_round=run.update == self._pace.round_began,
                 meetings=run.meetings,
                 passes=run.passes,
-                counters=self._counters() if run.compares and not run.has_loader else 0,
+                counters=self._counters() if (run.step < 3 if run.watches else not run.has_loader) else 0,
                 loss_scale=self.loss_scale(),
             )
         )
@@ -296,13 +299,14 @@ class Updates:
         run.set_constant_draws(self.keeps_draws_constant)
 
     def _counters(self) -> int:
-        """They say where in its epochs a loop is that makes its own batches."""
-        now = {
-            (frame.f_code.co_name, name): value
-            for frame in users_frames()
-            for name, value in frame.f_locals.items()
-            if type(value) is int
-        }
+        """They say where in its epochs a loop is that makes its own batches, and whether a loop counts at all."""
+        now: dict[tuple[str, str], int] = {}
+        for frame in users_frames():
+            named = {**getattr(frame.f_locals.get("self"), "__dict__", {}), **frame.f_locals}
+            now |= {(frame.f_code.co_name, name): value for name, value in named.items() if type(value) is int}
+        stack = (frames.owner(frame) for frame, _ in traceback.walk_stack(sys._getframe()))
+        if frames.Owner.LIBRARY in stack or any(one.is_enabled() for one in self.scalers):
+            now["", "update"] = self._run.update  # they keep counts of their own
         self._first_counters = self._first_counters or now
         changed = sorted((key, value) for key, value in now.items() if self._first_counters.get(key, value) != value)
         return examples.digest(repr(changed).encode())
@@ -318,11 +322,11 @@ class Updates:
             self._pace.note_change(here())
 
     def _skip_step(self, optimizer: Optimizer) -> None:
-        run, before = self._run, self._skipped_losses.get(id(optimizer))
-        # A new pass brings another batch.
-        if run.watches and before is not None and before[1] == run.passes and repr(before[0]) != repr(self._loss):
-            self._pace.note_other_loss(here())
-        self._skipped_losses[id(optimizer)] = self._loss, run.passes
+        run = self._run
+        if run.watches and not run.has_new_batch:
+            if repr(self._skipped_losses.setdefault(id(optimizer), self._loss)) != repr(self._loss):
+                self._pace.note_other_loss(here())
+            self._skipped_losses[id(optimizer)] = self._loss
         run.engine.skip_step()
         run.update, self._loss = run.update + 1, None
         self._calls.called.clear()

@@ -56,13 +56,17 @@ def srun(namespaces, tmp_path_factory):
 def test_one_node_reads_what_the_other_has_saved(srun):
     shares = "if rank == 0:\n    torch.save(data, 'shared.pt')\ndist.barrier()\ntorch.load('shared.pt')\n"
     done = srun({"train.py": SCRIPT + shares}, 1, "train.py")
-    assert (done.returncode, "rank 1 is on beta" in done.stdout, "ddp on 2" in done.stdout) == (0, True, True), done.stdout + done.stderr
+    assert (done.returncode, "rank 1 is on beta" in done.stdout, "ddp on 2" in done.stdout) == (0, True, True), (
+        done.stdout + done.stderr
+    )
 
 
 def test_torchrun_on_each_node(srun):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=2"]
     done = srun({"train.py": SCRIPT}, 1, *torchrun, "--rdzv-backend=c10d", "--rdzv-endpoint=alpha:29400", "train.py")
-    assert (done.returncode, "rank 3 is on beta" in done.stdout, "ddp on 4" in done.stdout) == (0, True, True), done.stdout + done.stderr
+    assert (done.returncode, "rank 3 is on beta" in done.stdout, "ddp on 4" in done.stdout) == (0, True, True), (
+        done.stdout + done.stderr
+    )
 
 
 def test_lightning_finds_slurms_nodes(srun):
