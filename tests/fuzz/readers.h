@@ -103,11 +103,11 @@ accept:
 )";
 
 constexpr const char* kSampleJournal =
-    R"({"note":"ModelNote","step":0,"site":null,"id":"0","name":"Net","wrapper":"dp","entry":"","on_gpu":true,"error":""}
-{"note":"ModelUseNote","step":0,"site":null,"ids":["0"],"called":true,"trained":false,"raised":false}
-{"note":"MetNote","step":-1,"site":["a.py",2,"main",""],"rank":1,"world":2}
-{"note":"StepNote","step":0,"site":null,"moves":[0.1],"gradients":[2.5]}
-{"note":"SnapshotNote","step":-1,"site":null,"address":"a","settings_read":["seed"],"repairs_read":[],"groups":[["0",2]],"bytes":9}
+    R"({"note":"ModelNote","step":0,"update":0,"site":null,"id":"0","name":"Net","wrapper":"dp","entry":"","on_gpu":true,"error":""}
+{"note":"ModelUseNote","step":0,"update":0,"site":null,"ids":["0"],"called":true,"trained":false,"raised":false}
+{"note":"MetNote","step":-1,"update":0,"site":["a.py",2,"main",""],"rank":1,"world":2,"node":0}
+{"note":"StepNote","step":0,"update":0,"site":null,"moves":[0.1],"gradients":[2.5]}
+{"note":"SnapshotNote","step":-1,"update":0,"site":null,"address":"a","settings_read":["seed"],"repairs_read":[],"groups":[["0",2]],"bytes":9}
 )";
 
 inline std::vector<Reader> readers() {

@@ -36,6 +36,7 @@ py::dict settings_of(const Session& session) {
   std::vector<int> devices;
   for (const c10::Device device : session.devices()) devices.push_back(device.index());
   std::vector<int> batches;
+  batches.reserve(trial.batches.size());
   for (const BatchRecipe& batch : trial.batches) batches.push_back(batch.index);
   py::dict repairs;
   for (const Repair& repair : trial.repairs)

@@ -147,7 +147,7 @@ std::map<std::string, mode_t> FileView::list(const Place& folder) const {
     for (const auto& [name, type] : entries_of(written)) {
       const std::string path = folder.path + "/" + name;
       const std::string own = layout_.private_part(path) == path.size() ? name.substr(0, name.rfind(kNodeMark)) : name;
-      if (written_path(folder.path + "/" + own) == written + "/" + name) entries[own] = type;
+      if (written_path(folder.path + "/" + own) == std::filesystem::path(written) / name) entries[own] = type;
     }
   }
   return entries;

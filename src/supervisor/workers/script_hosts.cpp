@@ -60,7 +60,7 @@ class OtherHosts::Run final : public ScriptProcesses {
   ~Run() override {
     try {
       end(false);
-    } catch (const CannotCheck&) {  // NOLINT(bugprone-empty-catch): whatever ends the run early says why
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): whatever ends the run early says why
     }
   }
 

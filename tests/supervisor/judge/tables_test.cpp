@@ -5,16 +5,16 @@
 namespace dpcheck {
 namespace {
 
-const Table kNumbered{{"0", "a", "0.1"}, {"1", "b", "0.2"}, {"2", "c", "0.3"}, {"3", "d", "0.4"}};
+const Table kNumbered{{"0", "a", "0.100"}, {"1", "b", "0.200"}, {"2", "c", "0.300"}, {"3", "d", "0.400"}};
 const Columns kLastMoves{{2}, {0, 1}};
 
 TEST(Tables, RowsThatCarryTheirKeysMayBeNumberedAnew) {
-  const Table by_rank{{"0", "a", "0.1"}, {"1", "c", "0.3"}, {"2", "b", "0.2"}, {"3", "d", "0.4"}};
+  const Table by_rank{{"0", "a", "0.100"}, {"1", "c", "0.300"}, {"2", "b", "0.200"}, {"3", "d", "0.400"}};
   EXPECT_FALSE(compare_tables(kNumbered, by_rank, kLastMoves, true));
 }
 
 TEST(Tables, ResultsBesideTheWrongKeysDiffer) {
-  const Table by_rank{{"0", "a", "0.1"}, {"1", "b", "0.3"}, {"2", "c", "0.2"}, {"3", "d", "0.4"}};
+  const Table by_rank{{"0", "a", "0.100"}, {"1", "b", "0.300"}, {"2", "c", "0.200"}, {"3", "d", "0.400"}};
   const TableDifference difference = compare_tables(kNumbered, by_rank, kLastMoves, true).value_or(TableDifference());
   EXPECT_EQ(difference.kind, TableDifference::Kind::order);
   EXPECT_TRUE(difference.has_keys);

@@ -1,6 +1,8 @@
 // A state dict whose keys miss the model by a wrapper's prefix.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "supervisor/diagnose/loop/loop.h"
 #include "supervisor/judge/wording.h"
 
