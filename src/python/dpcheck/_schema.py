@@ -512,6 +512,7 @@ class TextNote(Note):
     evaluates: bool = False
     is_users: bool = False  # and no library's
     path: str = ""
+    dropped: int = 0  # steps before it that a loss scaler has left out, and that a run in float64 makes
 
 
 @dataclasses.dataclass(kw_only=True)

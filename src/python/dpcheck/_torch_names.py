@@ -43,6 +43,7 @@ class Hook(enum.Enum):
     BACKWARD = "torch.autograd:backward"
     GRAD = "torch.autograd:grad"
     SCALER_BUILD = "torch.amp:GradScaler.__init__"
+    SCALER_STEP = "torch.amp:GradScaler.step"
     HOOK_STEP = "torch.optim:Optimizer.profile_hook_step"
     CLIP_NORM = "torch.nn.utils.clip_grad:clip_grad_norm_"
     CLIP_VALUE = "torch.nn.utils.clip_grad:clip_grad_value_"

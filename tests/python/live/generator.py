@@ -85,7 +85,7 @@ class Net(nn.Module):
 model = Net().cuda()
 {wrapper}
 optimizer = {optimizer}
-scaler = torch.amp.GradScaler(init_scale=8.0, enabled={scales})
+scaler = torch.amp.GradScaler(init_scale=2.0**19, enabled={scales})
 loader = {rows}
 first = 0
 {load}

@@ -155,7 +155,7 @@ class Output:
         run = self._run
         self._evaluated_at = run.update
         if run.trial.printed or (run.watches and not run.repeats_batch):
-            run.note(TextNote(evaluates=True, site=here()))
+            run.note(TextNote(evaluates=True, dropped=run.dropped, site=here()))
 
     def _note_tables(self) -> None:
         for note in self._tables.values():

@@ -101,7 +101,11 @@ class Pace:
     def ends_epoch(self, batches: int, usual: int) -> bool:
         """Epochs that differ a little between the ranks still do: `usual` is the last whole one's length."""
         cycle = _SHORT_EPOCH if self._skips or self._affordable >= _FIRST_UPDATES else _SHORT_COMPUTED_EPOCH
-        ends = self._run.update >= self._whole_epochs_until and batches >= cycle // 2 and (batches - usual) % cycle == 0
+        ends = (
+            self._run.update + self._run.dropped >= self._whole_epochs_until
+            and batches >= cycle // 2
+            and (batches - usual) % cycle == 0
+        )
         if ends and not self._has_short_epochs:
             self._has_short_epochs = True
             self._run.mute()
@@ -136,7 +140,7 @@ class Pace:
         """From the same batch and outputs. A weight may grow in every step, so only the first and the last count."""
         if self._last_drift is None:
             self.note_change(site)
-        self._last_drift = PhaseNote(site=site, first=self.round_began, count=1, has_new_line=False)
+        self._last_drift = PhaseNote(site=site, first=self.round_began + self._run.dropped, count=1, has_new_line=False)
 
     def _share_weights(self) -> None:
         """Ranks with unequal parts of a model must still decide alike."""
@@ -171,12 +175,16 @@ class Pace:
 
     def _end_round(self) -> None:
         run, count = self._run, self._run.update - self.round_began
-        if self._last_drift is not None and self._last_drift.first == self.round_began:
+        if self._last_drift is not None and self._last_drift.first == self.round_began + run.dropped:
             self._last_drift.count = count
         if self._change is not None and run.trial.watch and self._phases < _MOST_PHASES:
             self._phases += 1
             site, has_new_line = self._change
-            run.note(PhaseNote(site=site, first=self.round_began, count=max(count, 1), has_new_line=has_new_line))
+            run.note(
+                PhaseNote(
+                    site=site, first=self.round_began + run.dropped, count=max(count, 1), has_new_line=has_new_line
+                )
+            )
         self._change, self.round_began = None, run.update
 
     def _is_computed(self) -> bool:

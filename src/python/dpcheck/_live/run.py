@@ -68,6 +68,7 @@ class Run:
         self.rank, self.world = 0, 1
         self.step = -1  # counts the updates that are computed
         self.update = 0  # and this those that are skipped too
+        self.dropped = 0  # steps that a loss scaler has left out. A run that is compared counts them as updates.
         self.skipping = False  # in this round: see pace.py
         self.has_skipped = False
         self.repeats_batch = False  # an evaluation has just been given the batch before once more

@@ -62,6 +62,7 @@ class Updates:
         Hook.BACKWARD.wrap(self._backward)
         Hook.GRAD.wrap(self._differentiate)
         Hook.SCALER_BUILD.wrap(self._build_scaler)
+        Hook.SCALER_STEP.wrap(self._step_scaled)
         Hook.HOOK_STEP.wrap(lambda original, step: original(skippable(step)))
         Optimizer.profile_hook_step = staticmethod(Optimizer.profile_hook_step)  # type: ignore[method-assign]
         register_optimizer_step_pre_hook(self._before_step)
@@ -85,6 +86,14 @@ class Updates:
     def _build_scaler(self, original: Callable[..., None], scaler: Any, *args: Any, **kwargs: Any) -> None:
         original(scaler, *args, **kwargs)
         self.scalers.add(scaler)
+
+    def _step_scaled(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        run, before = self._run, self._run.update
+        result = original(*args, **kwargs)
+        if run.active and run.update == before and run.step >= 0:
+            run.dropped += run.watches
+            run.update += run.compares
+        return result
 
     def _differentiate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self._run.step >= 0:

@@ -36,7 +36,10 @@ std::vector<Evaluation> find_evaluations(const RankNotes& seen) {
   });
   if (saves_last && calls.contains(seen.all_updates()) && seen.filled.empty()) updates.insert(seen.all_updates());
   std::vector<Evaluation> found;
-  for (const int update : updates) found.push_back({update, update == seen.all_updates() && seen.ended_by_itself()});
+  for (const int update : updates) {
+    const int dropped = std::ranges::find(seen.texts, update, &Note::update)->dropped;
+    found.push_back({update, update == seen.all_updates() && seen.ended_by_itself(), dropped});
+  }
   if (found.size() > kMostEvaluations) found.erase(found.begin() + kMostEvaluations - 1, found.end() - 1);
   return found;
 }
@@ -47,7 +50,7 @@ EvaluationRuns::EvaluationRuns(Loop& loop, const Trial& matched, const Evaluatio
     : loop_(loop), many_(with_steps(matched, first_rounds(loop.ranks()[0]))) {
   many_.probes = {Probe::printed};
   many_.plan = {};
-  if (!last.is_final) many_.feed.course.last_update = std::max(last.update, 1);
+  if (!last.is_final) many_.feed.course.last_update = std::max(last.update + last.dropped, 1);
   std::erase_if(many_.repairs, [](const Repair& repair) { return repair.is(repair::kWeighTerm); });
   // Each rank's own running statistics are a finding of their own.
   if (loop.runner.run(loop.runner.watched()).any(&Observation::used_batch_statistics))
@@ -77,7 +80,7 @@ bool EvaluationRuns::get_to(const Evaluation& evaluation) {
   const auto has_it = [&](Side side) {
     const RankNotes& seen = notes(side);
     return !seen.finished.empty() &&
-           (evaluation.is_final ? seen.ended_by_itself() : seen.all_updates() >= evaluation.update);
+           (evaluation.is_final ? seen.ended_by_itself() : seen.all_updates() >= evaluation.update_in(seen));
   };
   return has_it(Side::ranks) && has_it(Side::one) &&
          matching_steps(run(Side::one), run(Side::ranks)) >= std::min(evaluation.update, 1);

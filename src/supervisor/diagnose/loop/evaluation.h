@@ -10,7 +10,10 @@ struct Evaluation {
   int update = 0;
   bool is_final = false;  // so it is the last of each run, whenever that ends
 
-  int update_in(const RankNotes& notes) const { return is_final ? notes.all_updates() : update; }
+  int dropped = 0;  // see TextNote
+
+  // In a run that is compared.
+  int update_in(const RankNotes& notes) const { return is_final ? notes.all_updates() : update + dropped; }
 };
 
 class EvaluationRuns {
