@@ -226,7 +226,7 @@ class Loaders:
         run = self._run
         if not run.active or isinstance(loader.collate_fn, examples.Keeping):
             return original(loader)
-        if self._updates.has_optimizer:
+        if self._updates.has_optimizer or run.compares:  # a scan must fork from before its loader starts
             run.end_set_up()
         dataset = self._dataset(loader)
         name, is_stream = (dataset.number, dataset.passes), isinstance(loader.dataset, IterableDataset)
