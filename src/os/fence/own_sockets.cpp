@@ -30,19 +30,36 @@ std::string host_in_table(const std::string& digits) {
 
 bool is_any_address(const std::string& host) { return host == "0.0.0.0" || host == "::"; }
 
+struct BoundSocket {
+  std::string host_digits;
+  int port = 0;
+  std::string inode;
+};
+
+// Of TCP, those that listen.
+std::vector<BoundSocket> bound_sockets(bool is_udp) {
+  std::vector<BoundSocket> sockets;
+  for (const char* version : {"", "6"}) {
+    std::ifstream table(std::string(is_udp ? "/proc/net/udp" : "/proc/net/tcp") + version);
+    std::string line;
+    for (std::getline(table, line); std::getline(table, line);) {
+      std::istringstream row(line);
+      const std::vector<std::string> cells(std::istream_iterator<std::string>(row), {});
+      if (cells.size() <= kInodeColumn || (!is_udp && cells[kStateColumn] != kListening)) continue;
+      const std::string& address = cells[kAddressColumn];
+      const size_t colon = address.find(':');
+      sockets.push_back({address.substr(0, colon), std::stoi(address.substr(colon + 1), {}, 16), cells[kInodeColumn]});
+    }
+  }
+  return sockets;
+}
+
 }  // namespace
 
 std::set<int> ports_in_use() {
   std::set<int> ports;
-  for (const std::string kind : {"tcp", "tcp6", "udp", "udp6"}) {
-    std::ifstream table("/proc/net/" + kind);
-    for (std::string line; std::getline(table, line);) {
-      std::istringstream words(line);
-      const std::vector<std::string> row(std::istream_iterator<std::string>(words), {});
-      const size_t colon = row.size() > kStateColumn ? row[kAddressColumn].find(':') : std::string::npos;
-      if (colon != std::string::npos && (kind.starts_with("udp") || row[kStateColumn] == kListening))
-        ports.insert(std::stoi(row[kAddressColumn].substr(colon + 1), nullptr, 16));
-    }
+  for (const bool is_udp : {false, true}) {
+    for (const BoundSocket& bound : bound_sockets(is_udp)) ports.insert(bound.port);
   }
   return ports;
 }
@@ -82,20 +99,12 @@ Listener OwnSockets::listener_at(const Server& server, bool is_udp) const {
   if (server.is_socket_file()) return listener_at_socket_file(server.host);
   if (!is_address_of_this_host(server.host)) return Listener::other;
   Listener found = Listener::none;
-  for (const char* version : {"", "6"}) {
-    std::ifstream table(std::string(is_udp ? "/proc/net/udp" : "/proc/net/tcp") + version);
-    std::string line;
-    for (std::getline(table, line); std::getline(table, line);) {
-      std::istringstream row(line);
-      const std::vector<std::string> cells(std::istream_iterator<std::string>(row), {});
-      if (cells.size() <= kInodeColumn || (!is_udp && cells[kStateColumn] != kListening)) continue;
-      const std::string& address = cells[kAddressColumn];
-      if (std::stoi(address.substr(address.find(':') + 1), {}, 16) != server.port) continue;
-      const std::string host = host_in_table(address.substr(0, address.find(':')));
-      if (host != server.host && !is_any_address(host) && !is_any_address(server.host)) continue;
-      if (!std::filesystem::exists(folder_ + "/" + cells[kInodeColumn])) return Listener::other;
-      found = Listener::own;
-    }
+  for (const BoundSocket& bound : bound_sockets(is_udp)) {
+    if (bound.port != server.port) continue;
+    const std::string host = host_in_table(bound.host_digits);
+    if (host != server.host && !is_any_address(host) && !is_any_address(server.host)) continue;
+    if (!std::filesystem::exists(folder_ + "/" + bound.inode)) return Listener::other;
+    found = Listener::own;
   }
   return found;
 }

@@ -223,11 +223,9 @@ void take_layout(const Cluster& launched, ScriptCall& call) {
 
 // Separate copies of a script would each pass, and say nothing of the job.
 void require_one_group(const ScriptRunner& runner, const ScriptCall& call, bool is_launched) {
-  const int started = call.processes * runner.nodes();
-  const bool is_short = std::ssize(runner.notes()) < std::max(started, runner.nodes());
-  if ((is_launched || runner.nodes() > 1) && is_short && !runner.first_run().run.failure)
-    throw CannotCheck(fmt::format("{} processes were started, and they form no one process group",
-                                  std::max(started, runner.nodes())));
+  const int started = std::max(call.processes, 1) * runner.nodes();
+  if ((is_launched || runner.nodes() > 1) && std::ssize(runner.notes()) < started && !runner.first_run().run.failure)
+    throw CannotCheck(fmt::format("{} processes were started, and they form no one process group", started));
 }
 
 ScenarioResult check_script(ScriptCheck check, const Options& options, Cluster& launched, const Progress& progress,

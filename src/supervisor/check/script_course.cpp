@@ -67,14 +67,12 @@ Blame blame(ScriptRunner& runner, const Failure& failure, int update) {
   const bool is_rare_line =
       std::ranges::count(seen.pass_ends, update, &Note::update) > 0 ||
       std::ranges::any_of(seen.phases, [&](const PhaseNote& one) { return one.has_new_line && one.first == update; });
-  if (!fails && (is_affordable || is_rare_line) &&
-      lines_of(*control.notes, &LinesNote::ran).contains({failure.where.file, failure.where.line}))
-    return Blame::pretence;
-  Trial one = runner.watched();
-  std::tie(one.wrapping, one.gpus) = std::pair(Wrapping::whole, 1);
-  const TrialRun alone = runner.run(one);
-  const bool gets_past = lines_of(*alone.notes, &LinesNote::ran).contains({failure.where.file, failure.where.line});
-  if (gets_past && !alone.failure) return Blame::script;
+  const auto runs_the_line = [&](const TrialRun& run) {
+    return lines_of(*run.notes, &LinesNote::ran).contains({failure.where.file, failure.where.line});
+  };
+  if (!fails && (is_affordable || is_rare_line) && runs_the_line(control)) return Blame::pretence;
+  const TrialRun alone = runner.run(with_one_gpu(runner.watched()));
+  if (runs_the_line(alone) && !alone.failure) return Blame::script;
   // A loop that asks for the batches which `len` has promised does not get them in a short epoch.
   return is_affordable || failure.message.find("StopIteration") != std::string::npos ? Blame::pretence : Blame::unknown;
 }
@@ -205,11 +203,11 @@ Reach look_further(ScriptRunner& runner, std::optional<double> budget) {
     runner.watch_again(far.feed);
     return reach;
   }
-  if (!may_count_updates(runner.notes()) && uneven_lengths(runner.notes()).empty()) return reach;
+  const std::vector<int64_t> uneven = uneven_lengths(runner.notes());
+  if (!may_count_updates(runner.notes()) && uneven.empty()) return reach;
   const double rate = course.skipped / course.seconds;
   const double share = budget ? *budget * kShareOfBudget : kSecondsWithoutBudget;
   double updates = std::max(rate * share, std::min(kFarUpdates, rate * share * kSharesForFar));
-  const std::vector<int64_t> uneven = uneven_lengths(runner.notes());
   const double longest = uneven.empty() ? 0 : static_cast<double>(std::ranges::max(uneven));
   const bool ends_epoch = longest > reached && longest < rate * share * kSharesForUnevenEpochs;
   if (ends_epoch) updates = std::max(updates, longest);

@@ -27,7 +27,6 @@ class OtherHosts {
  public:
   explicit OtherHosts(Cluster& cluster);
 
-  int nodes() const { return static_cast<int>(hosts_.size()) + 1; }
   // Lets ranks reach each other's hosts, but no server that was there before.
   void open_to(Permissions& allowed) const;
 

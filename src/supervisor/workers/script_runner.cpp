@@ -60,6 +60,11 @@ Trial with_steps(Trial trial, int count) {
   return trial;
 }
 
+Trial with_one_gpu(Trial trial) {
+  std::tie(trial.wrapping, trial.gpus) = std::pair(Wrapping::whole, 1);
+  return trial;
+}
+
 ScriptRunner::ScriptRunner(Cluster& cluster, Script script, ScriptSettings settings)
     : ScriptRunner(cluster, std::move(script), std::move(settings), std::make_shared<Shared>()) {}
 
@@ -235,6 +240,7 @@ Script ScriptRunner::script_for(const Trial& trial) const {
 }
 
 RunSettings ScriptRunner::settings_for(const Trial& trial) const {
+  const Script script = script_for(trial);
   const RankNotes none;
   const RankNotes& seen = notes().empty() ? none : notes().front();
   const bool first = shared_->count == first_number_;
@@ -248,10 +254,10 @@ RunSettings ScriptRunner::settings_for(const Trial& trial) const {
           .first = first,
           .adds_gpus = script_.gpus_given || script_.devices == Devices::real ? "" : to_string(script_.devices),
           .by_hand = trial.has_ranks() && trial.wrapping == Wrapping::series,
-          .nodes = script_for(trial).nodes,
+          .nodes = script.nodes,
           .finds_nodes = first && settings_.finds_nodes,
           .finds_gpus = first && settings_.finds_gpus,
-          .has_other_hosts = script_for(trial).other_hosts != nullptr,
+          .has_other_hosts = script.other_hosts != nullptr,
           .ranks = std::max(static_cast<int>(notes().size()), 1),
           .trains = first || !seen.backwards.empty() || first_.run.failure,
           .reduces_in_step = std::ranges::any_of(seen.collectives, &CollectiveNote::in_step),

@@ -114,5 +114,7 @@ class ScriptRunner final : public TrialRunner {
 
 // The trial with the first `count` of the updates that it computes.
 Trial with_steps(Trial trial, int count);
+// The same run of the script, with one GPU and no wrapper.
+Trial with_one_gpu(Trial trial);
 
 }  // namespace dpcheck

@@ -25,7 +25,7 @@ import torch
 from .._schema import ConditionNote, HandlerNote, Repair
 from .._subject import frames
 from . import examples
-from .run import Run, users_frames
+from .run import Run, site_at, users_frames
 
 _TIMES_NOTED = 8
 _PREDICATES = {"isnan", "isinf", "isfinite", "any", "all"}
@@ -217,8 +217,7 @@ class Conditions:
                 loops = [one for one in enclosing(frame, (ast.For, ast.While)) if one.lineno < guard.lineno]
                 is_in_loop = loops or any(enclosing(outer, (ast.For, ast.While)) for outer in stack[depth + 1 :])
                 if is_in_loop and (handler := next(filter(_catches_shortage, guard.handlers), None)) is not None:
-                    site = [frames.file_of(frame.f_code.co_filename), handler.lineno, frame.f_code.co_name, ""]
-                    run.note(HandlerNote(site=site))
+                    run.note(HandlerNote(site=site_at(frame.f_code, handler.lineno)))
                     if run.has(Repair.RAISE_SHORTAGE) and run.rank == 0:
                         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
                     return

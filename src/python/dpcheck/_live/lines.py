@@ -16,7 +16,7 @@ from .. import _schema as schema
 from .._subject import frames
 from .conditions import Conditions, enclosing
 from .pace import Pace
-from .run import Run
+from .run import Run, site_at
 
 _LONGEST_TRAIL = 2000
 _KINDS: dict[type, str] = {
@@ -86,7 +86,7 @@ class Lines:
             self._run.progress.note_line()
             if line not in self._ran[code]:
                 self._ran[code].add(line)
-                self._pace.note_change([frames.file_of(code.co_filename), line, code.co_name, ""], is_new_line=True)
+                self._pace.note_change(site_at(code, line), is_new_line=True)
             self._conditions.before_line(frame)
             self.trail.append((code, line))
         return self._trace
@@ -99,7 +99,7 @@ class Lines:
                 code.co_name != "forward"
                 and getattr(getattr(type(model), code.co_name, None), "__code__", None) is code
             ):
-                self._run.note(schema.EvaluatedInNote(site=[frames.file_of(code.co_filename), line, code.co_name, ""]))
+                self._run.note(schema.EvaluatedInNote(site=site_at(code, line)))
 
     def _note(self) -> None:
         files: dict[str, tuple[set[int], set[int]]] = collections.defaultdict(lambda: (set(), set()))
@@ -114,5 +114,4 @@ class Lines:
                 )
             )
         for code, line in list(self.trail) if self._run.world > 1 else ():
-            site = [frames.file_of(code.co_filename), line, code.co_name, ""]
-            self._run.note(schema.TrailNote(site=site, kind=_statements(code.co_filename).get(line, "")))
+            self._run.note(schema.TrailNote(site=site_at(code, line), kind=_statements(code.co_filename).get(line, "")))

@@ -256,7 +256,7 @@ class Loaders:
     def _start(
         self, original: Callable[[Any], Iterator[Any]], loader: Any, dataset: _Dataset, name: Name, loop: Loop
     ) -> OwnBatches:
-        run, is_stream = self._run, isinstance(loader.dataset, IterableDataset)
+        run, is_stream = self._run, loop.is_stream
         length = loop.length if is_stream else samplers.length_of(loader)
         is_needless = run.skipping and loop.can_repeat and length is not None and name[1] >= _ORDERS_NOTED
         is_new = not run.has_skipped or loop.passes <= _PASSES_IN_FULL

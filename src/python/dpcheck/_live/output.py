@@ -23,7 +23,7 @@ from .._subject import frames
 from .._torch_names import Hook
 from ..virtual_gpu._rebind import around, when_imported
 from . import conditions, results
-from .run import Run, here, users_frames
+from .run import Run, here, site_at, users_frames
 from .writes import spy_on_writes
 
 _MOST_WRITES = 5000
@@ -97,7 +97,7 @@ class Output:
     def _save(self, original: Callable[..., Any], obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
         if self._is_on():
             self._see_choices()
-            if isinstance(f, (str, os.PathLike)) and results.may_be_results(obj):
+            if isinstance(f, (str, os.PathLike)) and not results.is_checkpoint(obj):
                 self._may_be_table(os.path.abspath(os.fsdecode(f)))
             elif isinstance(name := getattr(f, "name", None), str):
                 self._tables.pop(os.path.abspath(name), None)
@@ -114,7 +114,7 @@ class Output:
                 for name in (one for one in ast.walk(branch.test) if isinstance(one, (ast.Name, ast.Attribute))):
                     value = conditions.value_of(name, frame)
                     if not isinstance(value, numbers.Integral) and (figure := _figure(value)):
-                        site = [frames.file_of(frame.f_code.co_filename), branch.lineno, frame.f_code.co_name, ""]
+                        site = site_at(frame.f_code, branch.lineno)
                         self._see(f"\na save depends on `{ast.unparse(name)}`, which is {figure}\n", site=site)
 
     def _hook_board(self, module: ModuleType) -> None:

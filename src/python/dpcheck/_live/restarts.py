@@ -29,7 +29,7 @@ from .leaves import leaves
 from .loaders import Loaders
 from .pieces import local
 from .run import Run, here
-from .updates import Updates
+from .updates import Updates, parameters_of
 from .weights import is_plain
 
 _MOST_PATHS = 20_000
@@ -171,7 +171,7 @@ class Restarts:
         def note(part: str, value: str, is_shared: bool = True, follows_rows: bool = False) -> None:
             run.note(StateNote(part=part, value=value, is_shared=is_shared, follows_rows=follows_rows))
 
-        parameters = [one for group in optimizer.param_groups for one in group["params"]]
+        parameters = parameters_of(optimizer)
         if not self._noted:
             note(_COPIES, self._other_weights())
             note(_SCALE, ", ".join(str(one.state_dict()) for one in self._updates.scalers))

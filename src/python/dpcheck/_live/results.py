@@ -45,7 +45,7 @@ def _records(value: Any) -> list[Any]:
     return list(value.items()) if len({len(_cells(one)) for one in value.values()}) == 1 else []
 
 
-def _is_checkpoint(value: Any) -> bool:
+def is_checkpoint(value: Any) -> bool:
     keys = (str(key) for dictionary in dictionaries(value) for key in dictionary)
     return isinstance(value, torch.nn.Module) or any(key.endswith(("weight", "param_groups")) for key in keys)
 
@@ -69,11 +69,6 @@ def _read(path: Path) -> list[Any]:
             except json.JSONDecodeError:
                 return [json.loads(line) for line in text.splitlines() if line.strip()]
         return [re.split(r"[\s,;]+", line.strip()) for line in file if line.strip()]
-
-
-def may_be_results(saved: Any) -> bool:
-    """Of what `torch.save` is given."""
-    return not _is_checkpoint(saved)
 
 
 def read_table(path: str) -> list[list[str]]:

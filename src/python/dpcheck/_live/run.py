@@ -36,6 +36,10 @@ def here() -> Site:
     return site(frames.here())
 
 
+def site_at(code: types.CodeType, line: int) -> Site:
+    return [frames.file_of(code.co_filename), line, code.co_name, ""]
+
+
 def users_frames() -> list[types.FrameType]:
     """Innermost first."""
     return [frame for frame, _ in traceback.walk_stack(sys._getframe()) if frames.owner(frame) is frames.Owner.USER]

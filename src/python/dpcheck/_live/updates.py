@@ -34,7 +34,7 @@ from .steps import Step, first_runs_settings, keep_settings
 from .weights import Named, Weights, is_plain
 
 
-def _parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
     return [one for group in optimizer.param_groups for one in group["params"] if is_plain(one) or is_dtensor(one)]
 
 
@@ -101,7 +101,7 @@ class Updates:
         return original(*args, **kwargs)
 
     def trained(self) -> list[torch.Tensor]:
-        return list({id(one): one for optimizer in self._optimizers for one in _parameters_of(optimizer)}.values())
+        return list({id(one): one for optimizer in self._optimizers for one in parameters_of(optimizer)}.values())
 
     def _with_names(self, parameters: list[torch.Tensor]) -> Named:
         """Each name is given once."""
@@ -128,7 +128,7 @@ class Updates:
             gc.collect()  # or the one that it replaces would last longer in one run than in another
         for optimizer in [one for one, known in self._optimizers.items() if not known]:
             self._optimizers[optimizer] = True
-            named = [("", one) for one in _parameters_of(optimizer)]
+            named = [("", one) for one in parameters_of(optimizer)]
             for _, one in named if run.trial.float64 else ():
                 if one.is_floating_point() and one.dtype != torch.float64 and is_plain(one):
                     one.data = run.aside(one.data.double)
@@ -212,7 +212,7 @@ class Updates:
         if stale and run.has(Repair.LIVE_PARAMETERS):
             for group in optimizer.param_groups:
                 group["params"] = list(dict.fromkeys(stale.get(id(one), one) for one in group["params"]))
-        self._named = self._with_names(_parameters_of(optimizer))
+        self._named = self._with_names(parameters_of(optimizer))
         self._named = self._named if run.trial.sharded else self._shared_names(self._named)
         rates = self._rates(optimizer)
         for work in self.before_step:
@@ -245,14 +245,14 @@ class Updates:
 
     def _replacements(self, optimizer: Optimizer) -> dict[int, torch.Tensor]:
         """If it holds parameters of no model that was called, those like them that have gradients and no optimiser."""
-        unused = [one for one in _parameters_of(optimizer) if one.grad is None and one.requires_grad]
+        unused = [one for one in parameters_of(optimizer) if one.grad is None and one.requires_grad]
         if not unused or not self._run.watches:
             return {}
-        held = {id(one) for other in self._optimizers for one in _parameters_of(other)}
+        held = {id(one) for other in self._optimizers for one in parameters_of(other)}
         live = {id(one): one for root in self._calls.called for one in root.parameters()}
         stale = [one for one in unused if id(one) not in live]
         orphans = [one for key, one in live.items() if key not in held and one.grad is not None]
-        if stale and orphans and len(stale) == len(_parameters_of(optimizer)) and self._shards.is_declared:
+        if stale and orphans and len(stale) == len(parameters_of(optimizer)) and self._shards.is_declared:
             return dict(zip(map(id, stale), itertools.cycle(orphans)))  # FSDP may have flattened them
         alike = [one.shape for one in stale] == [one.shape for one in orphans]
         return dict(zip(map(id, stale), orphans, strict=True)) if alike else {}
@@ -325,7 +325,7 @@ class Updates:
         return scale if math.isfinite(scale) else 0.0
 
     def _see_phase(self, optimizer: Optimizer) -> None:
-        trainable = [one.requires_grad for group in optimizer.param_groups for one in group["params"]]
+        trainable = [one.requires_grad for one in parameters_of(optimizer)]
         if self._trainable.get(id(optimizer)) != trainable:
             self._trainable[id(optimizer)] = trainable
             self._pace.note_change(here())
@@ -340,7 +340,7 @@ class Updates:
         run.update, self._loss = run.update + 1, None
         self._calls.called.clear()
         if run.compares and not self._shards.is_declared and self._weights.is_kept(f"step{run.update}"):
-            self._weights.match(f"step{run.update}", self._with_names(_parameters_of(optimizer)))
+            self._weights.match(f"step{run.update}", self._with_names(parameters_of(optimizer)))
         self._pace.after_update(optimizer)
         if not run.skipping:
             self._repeats.end_skipping()

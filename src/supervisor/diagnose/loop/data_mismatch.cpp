@@ -103,9 +103,7 @@ class RowCheck {
     };
     if (divides && std::ranges::all_of(loop_.ranks(), was_read) && have_same_dataset(*many, pass_.dataset))
       return report_hashes();
-    Trial alone = trial_;
-    std::tie(alone.wrapping, alone.gpus) = std::pair(Wrapping::whole, 1);
-    const std::vector<ScanNote> own = scans_of(*loop_.runner.run(alone).notes);
+    const std::vector<ScanNote> own = scans_of(*loop_.runner.run(with_one_gpu(trial_)).notes);
     if (own.size() != 1) return skip("one GPU does not get to its loader");
     const auto has_source = [&](const ScanNote& scan) {
       return scan.source_digest != 0 && scan.source_digest == own[0].source_digest;

@@ -61,7 +61,8 @@ const TrialRun& EvaluationRuns::run(Side side, bool again) {
   if (const auto made = runs_.find({side, again}); made != runs_.end()) return made->second;
   Trial trial = many_;
   if (side != Side::ranks && side != Side::whole_batches) {
-    std::tie(trial.wrapping, trial.gpus, trial.repairs) = std::tuple(Wrapping::whole, 1, many_.reference_repairs());
+    trial = with_one_gpu(many_);
+    trial.repairs = many_.reference_repairs();
     trial.feed.own_evaluation = side != Side::dealt;
   }
   if (side == Side::scrambled) trial.repairs.insert(repair::kScrambleEvaluation);
@@ -111,6 +112,14 @@ std::vector<const OrderNote*> orders_of(const std::vector<RankNotes>& ranks, con
     if (own != notes.orders.end()) orders.push_back(&*own);
   }
   return orders;
+}
+
+const CollectiveNote* last_gather(const RankNotes& notes, const Evaluation& evaluation) {
+  const CollectiveNote* last = nullptr;
+  for (const CollectiveNote& call : notes.collectives) {
+    if (call.update == evaluation.update && call.operation.find("gather") != std::string::npos) last = &call;
+  }
+  return last;
 }
 
 void check_evaluations(Loop& loop, const Trial& matched) {

@@ -49,6 +49,9 @@ class EvaluationRuns {
 // What the samplers gave each rank for it, if they all had one.
 std::vector<const OrderNote*> orders_of(const std::vector<RankNotes>& ranks, const Evaluation& evaluation);
 
+// Null if it gathers nothing.
+const CollectiveNote* last_gather(const RankNotes& notes, const Evaluation& evaluation);
+
 // Returns the paths of the files that are tables of results, and so no figures.
 std::set<std::string> check_outputs(Loop& loop, EvaluationRuns& runs, const std::vector<Evaluation>& evaluations);
 void check_metrics(Loop& loop, EvaluationRuns& runs, const Evaluation& evaluation, const std::set<std::string>& tables);

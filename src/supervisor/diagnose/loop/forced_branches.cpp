@@ -22,6 +22,7 @@ struct Forcing {
 
 std::vector<int64_t> values_of(const ConditionNote& condition, size_t operand) {
   std::vector<int64_t> values;
+  values.reserve(condition.values.size());
   for (const std::vector<int64_t>& once : condition.values) values.push_back(operand < once.size() ? once[operand] : 0);
   return values;
 }
@@ -99,6 +100,7 @@ void force(Loop& loop, const std::vector<ConditionNote>& suspects) {
   if (control.failure || control.notes->size() != loop.ranks().size())
     return loop.skipped(CheckId::branches, "branches on one rank's own values, since the rerun fails");
   std::vector<Forcing> forcings;
+  forcings.reserve(seen.handlers.size());
   for (const Note& handler : seen.handlers)
     forcings.push_back({repair::kRaiseShortage, handler.site, "with one such error on rank 0"});
   for (const ConditionNote& own : own_conditions(*control.notes)) {

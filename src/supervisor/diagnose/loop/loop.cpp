@@ -73,10 +73,8 @@ std::optional<TrialRun> Loop::rerun(const Repair& repair, int steps) const {
 }
 
 std::optional<RankNotes> Loop::on_one_gpu() const {
-  Trial trial = runner.watched();
-  std::tie(trial.wrapping, trial.gpus) = std::pair(Wrapping::whole, 1);
   try {
-    const TrialRun run = runner.run(trial);
+    const TrialRun run = runner.run(with_one_gpu(runner.watched()));
     return run.notes->size() == 1 && !run.failure ? std::optional(run.notes->front()) : std::nullopt;
   } catch (const CannotCheck& error) {
     not_checked("the script as it runs on one GPU: " + first_line(error.what()));

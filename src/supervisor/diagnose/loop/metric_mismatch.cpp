@@ -190,11 +190,7 @@ class MetricCheck {
            total < 2 * orders[0]->size;
   }
 
-  bool gathers() const {
-    return std::ranges::any_of(loop_.ranks()[0].collectives, [&](const CollectiveNote& call) {
-      return call.update == evaluation_.update && call.operation.find("gather") != std::string::npos;
-    });
-  }
+  bool gathers() const { return last_gather(loop_.ranks()[0], evaluation_) != nullptr; }
 
   void report(const Figure& figure, const Figure& wanted, bool is_padding) const {
     Finding finding{.code = kMetricMismatch.name(),

@@ -169,11 +169,8 @@ class OutputCheck {
                 ? "gather the results of all ranks before you save, or evaluate the whole data set on one"
                 : "carry each row's index along with its result, gather both, and then sort by it and drop the repeats",
         .batch = evaluation_.update};
-    for (const CollectiveNote& call : loop_.ranks()[0].collectives) {
-      if (call.update == evaluation_.update && call.operation.find("gather") != std::string::npos &&
-          difference.kind != missing_rows)
-        finding.where = call.site;
-    }
+    const CollectiveNote* gather = last_gather(loop_.ranks()[0], evaluation_);
+    if (gather != nullptr && difference.kind != missing_rows) finding.where = gather->site;
     if (finding.where != file.site) finding.related.push_back({file.site, "it is saved here"});
     loop_.report(CheckId::outputs, finding);
   }

@@ -251,9 +251,7 @@ class RestartCheck {
     const std::optional<RankNotes> seen = loop_.on_one_gpu();
     const std::optional<Save> save = seen ? choose_save(*seen, like.note.is_inside_epoch) : std::nullopt;
     if (!save) return std::nullopt;
-    Trial trial = loop_.runner.watched();
-    std::tie(trial.wrapping, trial.gpus) = std::pair(Wrapping::whole, 1);
-    Restart made = restart(trial, *seen, *save);
+    Restart made = restart(with_one_gpu(loop_.runner.watched()), *seen, *save);
     return made.resumed.notes ? std::optional(made) : std::nullopt;
   }
 

@@ -1,25 +1,17 @@
 """A private Slurm of one node, on a host made of namespaces."""
 
 import json
-import shutil
 
 import pytest
+import slurm
 from namespaces import ROOT, two_hosts, wait_until
 from reports import outcomes
 from samples import BUILT_IN, MIXED
 
 # The node claims GPUs and processors that it need not have, so that the documented batch file fits on it.
-CONFIGURATION = """\
-ClusterName=test
-SlurmctldHost=alpha
-AuthInfo=socket=/tmp/munge.socket
-StateSaveLocation=/tmp/state
-SlurmdSpoolDir=/tmp/spool
-ProctrackType=proctrack/linuxproc
+CONFIGURATION = f"""{slurm.CONFIGURATION}\
 SelectType=select/cons_tres
 SchedulerParameters=batch_sched_delay=0
-SlurmdParameters=config_overrides
-MailProg=/bin/true
 GresTypes=gpu
 NodeName=alpha CPUs=8 Gres=gpu:4
 PartitionName=all Nodes=alpha Default=YES State=UP
@@ -30,16 +22,13 @@ SETTINGS = {"SLURM_CONF": "/run/project/slurm/slurm.conf"}
 
 @pytest.fixture(scope="module")
 def node(namespaces, tmp_path_factory):
-    if not all(map(shutil.which, ("slurmctld", "slurmd", "srun", "munged"))):
-        pytest.skip("needs slurmctld, slurmd, slurm-client and munge")
+    slurm.require_programs()
     with two_hosts(tmp_path_factory.mktemp("slurm")) as (host, _):
         host.write({**MIXED, "slurm/slurm.conf": CONFIGURATION, "slurm/gres.conf": GPUS})
-        host.run("mkdir", "/tmp/state", "/tmp/spool")
         for index in range(4):
             host.run("mknod", f"/tmp/gpu{index}", "c", 1, 3)  # copies of /dev/null
         host.run("mungekey", "--keyfile=/tmp/munge.key")
-        files = [f"--{kind}-file=/tmp/munge.{kind}" for kind in ("key", "pid", "seed", "log")]
-        host.run("munged", "--force", "--socket=/tmp/munge.socket", *files)
+        slurm.prepare(host, "/tmp/munge.key")
         for daemon in ("slurmctld", "slurmd"):
             host.start(daemon, "-D", **SETTINGS)
         is_idle = lambda: host.run("sinfo", "-ho", "%t", check=False, **SETTINGS).stdout == "idle\n"  # noqa: E731

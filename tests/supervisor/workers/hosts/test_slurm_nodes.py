@@ -1,23 +1,15 @@
 """A private Slurm of two nodes, which share a folder."""
 
-import shutil
 import sys
 
 import pytest
+import slurm
 from namespaces import ROOT, two_hosts, wait_until
 from samples import SCRIPT
 
 pytestmark = pytest.mark.corpus
 
-CONFIGURATION = """\
-ClusterName=test
-SlurmctldHost=alpha
-AuthInfo=socket=/tmp/munge.socket
-StateSaveLocation=/tmp/state
-SlurmdSpoolDir=/tmp/spool
-ProctrackType=proctrack/linuxproc
-SlurmdParameters=config_overrides
-MailProg=/bin/true
+CONFIGURATION = f"""{slurm.CONFIGURATION}\
 WaitTime=5
 NodeName=alpha,beta CPUs=4
 PartitionName=all Nodes=alpha,beta Default=YES State=UP
@@ -29,16 +21,13 @@ LAUNCHERS = ROOT / "tests/python/live/launchers"
 @pytest.fixture(scope="module")
 def srun(namespaces, tmp_path_factory):
     """`srun(files, tasks on each node, *words of exec)`"""
-    if not all(map(shutil.which, ("slurmctld", "slurmd", "srun", "munged"))):
-        pytest.skip("needs slurmctld, slurmd, slurm-client and munge")
+    slurm.require_programs()
     folder = tmp_path_factory.mktemp("slurm")
     with two_hosts(folder) as hosts:
         (folder / "meeting/slurm.conf").write_text(CONFIGURATION)
         hosts[0].run("mungekey", "--keyfile=/run/meeting/munge.key")
         for host in hosts:
-            host.run("mkdir", "/tmp/state", "/tmp/spool")
-            files = [f"--{kind}-file=/tmp/munge.{kind}" for kind in ("pid", "seed", "log")]
-            host.run("munged", "--force", "--socket=/tmp/munge.socket", "--key-file=/run/meeting/munge.key", *files)
+            slurm.prepare(host, "/run/meeting/munge.key")
             host.start("slurmd", "-D", **SETTINGS)
         hosts[0].start("slurmctld", "-D", **SETTINGS)
         is_idle = lambda: hosts[0].run("sinfo", "-ho", "%t %D", check=False, **SETTINGS).stdout == "idle 2\n"  # noqa: E731
