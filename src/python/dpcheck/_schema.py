@@ -49,6 +49,7 @@ class Repair(enum.Enum):
     MEAN_OF_RANKS = _Kind(True)  # the reference's gradients are divided by the number
     NO_CLIPPING = _Kind(True)
     SCRAMBLE_EVALUATION = _Kind(True)  # calls without gradients get other weights
+    NO_LOSS_KWARGS = _Kind(True)  # Trainer takes the model's loss for a mean over its own rows
     WHOLE_BATCHES = _Kind()  # every rank gets the rows of all
     WEIGH_TERM = _Kind()  # step, shard, ordinal, factor
     EVEN_PASSES = _Kind()  # each pass is as short as any rank's
@@ -67,6 +68,7 @@ class Repair(enum.Enum):
     RAISE_SHORTAGE = _Kind()  # rank 0 once runs out of memory inside the `try` at the line
     ALL_GPUS = _Kind()  # every node has a GPU for each rank of the job
     SHARED_FOLDERS = _Kind()  # the nodes share their /tmp and /dev/shm
+    WHOLE_WEIGHTS = _Kind()  # ZeRO's stage 2 in place of 3
 
     # For sharded scripts. The first four act on the operator `subject` at the line. Their numbers are an argument's
     # ordinal, and a group's size and stride.
@@ -218,6 +220,21 @@ class WrapperNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
+class EngineNote(Note):
+    """DeepSpeed has taken a model."""
+
+    stage: int  # of ZeRO
+
+
+@dataclasses.dataclass(kw_only=True)
+class EmptyWeightNote(Note):
+    """Code other than DeepSpeed's takes a weight that ZeRO has partitioned, and that is therefore empty."""
+
+    name: str
+    is_saved: bool
+
+
+@dataclasses.dataclass(kw_only=True)
 class RootNote(Note):
     """A model's first call."""
 
@@ -346,6 +363,14 @@ class ScheduleNote(Note):
     """A scheduler's step."""
 
 
+class TrainerNote(Note):
+    """Transformers' Trainer takes its model to divide by the count of all ranks' targets."""
+
+
+class FactorNote(Note):
+    """Its site is the library's line that multiplies the loss."""
+
+
 class JoinNote(Note):
     pass
 
@@ -444,6 +469,10 @@ class RowsNote(Note):
 
     digests: list[Long]
     shape: list[Long]
+
+
+class EvaluatedRowsNote(RowsNote):
+    """What a model gets in an evaluation that has no loader."""
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -580,6 +609,7 @@ class EndNote(Note):
     gives_up: bool = False  # it exits with a status that makes a launcher end the job
     torch: str = ""
     hidden: list[str] = dataclasses.field(default_factory=list)  # libraries
+    stand_ins: list[str] = dataclasses.field(default_factory=list)  # kernels
     # The rest are of the exception that ends it. Times are by the monotonic clock.
     message: str = ""
     has_raised: bool = False
@@ -604,6 +634,8 @@ class Notes:
     restores: list[RestoreNote]
     states: list[StateNote]
     wrappers: list[WrapperNote]
+    engines: list[EngineNote]
+    empty_weights: list[EmptyWeightNote]
     roots: list[RootNote]
     pieces: list[PiecesNote]
     layouts: list[LayoutNote]
@@ -622,6 +654,8 @@ class Notes:
     backwards: list[BackwardNote]
     clips: list[ClipNote]
     schedules: list[ScheduleNote]
+    trainers: list[TrainerNote]
+    factors: list[FactorNote]
     joins: list[JoinNote]
     saves: list[SaveNote]
     enlarged: list[EnlargedNote]
@@ -635,6 +669,7 @@ class Notes:
     cuts: list[CutNote]
     identities: list[IdentityNote]
     rows: list[RowsNote]
+    evaluated_rows: list[EvaluatedRowsNote]
     draws: list[DrawNote]
     collectives: list[CollectiveNote]
     gpus: list[GpuNote]

@@ -1,4 +1,4 @@
-"""Functions of torch that dpcheck hooks, and every private name that it reads. A test looks each of them up.
+"""Functions of torch and its frameworks that dpcheck hooks, and the private names that it reads. A test looks each up.
 
 The hooks on loaders, schedulers, draws and the making of modules stand where they are used. Virtual GPUs have a table
 of their own, in virtual_gpu/_patches.py.
@@ -15,9 +15,21 @@ from typing import Any
 from .virtual_gpu._rebind import around, around_everywhere, when_imported
 
 
-class Hook(enum.Enum):
+class _Hook(enum.Enum):
     """A module, and the way from there to a function."""
 
+    def wrap(self, replacement: Callable[..., Any], everywhere: bool = False) -> None:
+        """`replacement` takes the original, and then its arguments. It is `everywhere` that torch has imported it."""
+        module, _, path = self.value.partition(":")
+        *owners, name = path.split(".")
+
+        def adapt(found: ModuleType) -> None:
+            (around_everywhere if everywhere else around)(functools.reduce(getattr, owners, found), name, replacement)
+
+        when_imported(module, adapt)
+
+
+class Hook(_Hook):
     MODULE_CALL = "torch.nn:Module._call_impl"
     MODULE_CONVERT = "torch.nn:Module._apply"
     MODULE_SET = "torch.nn:Module.__setattr__"
@@ -85,15 +97,24 @@ class Hook(enum.Enum):
     FSDP_DEVICE = "torch.distributed.fsdp._init_utils:_get_device_from_device_id"
     BARRIER = "torch.distributed:barrier"
 
-    def wrap(self, replacement: Callable[..., Any], everywhere: bool = False) -> None:
-        """`replacement` takes the original, and then its arguments. It is `everywhere` that torch has imported it."""
-        module, _, path = self.value.partition(":")
-        *owners, name = path.split(".")
 
-        def adapt(found: ModuleType) -> None:
-            (around_everywhere if everywhere else around)(functools.reduce(getattr, owners, found), name, replacement)
+class TrainerHook(_Hook):
+    BUILD = "transformers.trainer:Trainer.__init__"
+    COMPUTE_LOSS = "transformers.trainer:Trainer.compute_loss"
 
-        when_imported(module, adapt)
+
+class DeepSpeedHook(_Hook):
+    BUILD = "deepspeed.runtime.engine:DeepSpeedEngine.__init__"
+    BACKWARD = "deepspeed.runtime.engine:DeepSpeedEngine.backward"
+    STEP = "deepspeed.runtime.engine:DeepSpeedEngine._take_model_step"
+    HOOK_OUTPUTS = "deepspeed.runtime.engine:register_output_backward_hooks"
+    CONSOLIDATE = "deepspeed.runtime.engine:DeepSpeedEngine._zero3_consolidated_16bit_state_dict"
+    ZERO_CONFIG = "deepspeed.runtime.config:get_zero_config"
+    FLOAT16_CONFIG = "deepspeed.runtime.config:get_float16_config"
+    BATCH_ASSERTION = "deepspeed.runtime.config:DeepSpeedConfig._batch_assertion"
+    PARTITION = "deepspeed.runtime.zero.partition_parameters:Init.__init__"
+    LAUNCHER_OPTIONS = "deepspeed.launcher.runner:parse_args"
+    LAUNCHER_HOSTS = "deepspeed.launcher.runner:fetch_hostfile"
 
 
 # By their owner, which has them as attributes or sets them in its source.

@@ -12,6 +12,7 @@
 #include "supervisor/check/script_course.h"
 #include "supervisor/check/script_patch.h"
 #include "supervisor/check/script_rung.h"
+#include "supervisor/check/script_stages.h"
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/input/codes.h"
 #include "supervisor/judge/wording.h"
@@ -52,6 +53,8 @@ void describe_loop(const Loop& loop) {
   if (!seen.finished.empty()) {
     loop.result.torch_version = seen.finished.front().torch;
     note_hidden(seen.finished.front().hidden, loop.result);
+    for (const std::string& kernel : seen.finished.front().stand_ins)
+      add_once(loop.result.notes, kernel + " cannot run on virtual GPUs, so plain torch code stood in for it");
   }
   const auto is_nan = [](const UpdateNote& update) {
     return update.loss.ends_with("nan") || update.loss.ends_with("inf");
@@ -102,7 +105,7 @@ void excuse_own_failure(ScriptRunner& runner, ScenarioResult& result) {
 void check_after_first_run(const ScriptCheck& check, const Options& options, const Progress& progress,
                            ScriptRunner& runner, const ScriptRun& first, ScenarioResult& result) {
   const ScriptCall& call = check.call;
-  progress("the loop");
+  progress(describe_stage(ScriptStage::loop));
   undo_harmful_skipping(runner, result);
   const std::filesystem::path examined = runner.first_folder();
   undo_harmful_cutting(runner, result);
@@ -136,13 +139,13 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
   rung.check();
   describe_loop(loop);
   if (rung.uses_several_gpus() && !loop.failure()) {
-    progress("a restart");
+    progress(describe_stage(ScriptStage::restart));
     check_restart(loop, call.resume_words);
   }
   if (runner.has_ranks() && !loop.failure()) {
-    progress("the rows, by their content");
+    progress(describe_stage(ScriptStage::rows));
     loop.with_data_ranks([&](Loop& viewed) { check_rows_by_content(viewed, judge.reference_precision); });
-    progress("branches that one rank could take alone");
+    progress(describe_stage(ScriptStage::branches));
     check_branches(loop);
   }
 

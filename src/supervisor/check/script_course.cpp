@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "supervisor/diagnose/loop/loop.h"
 #include "supervisor/diagnose/loop/rows.h"
@@ -46,6 +47,16 @@ bool pretends(const Ranks& ranks) {
 
 bool fails_there(const TrialRun& run, const Failure& failure) {
   return run.failure && run.failure->where.file == failure.where.file && run.failure->where.line == failure.where.line;
+}
+
+// Under the working folder or the script's, and in no hidden folder there.
+bool is_of_project(const std::filesystem::path& file, const ScenarioFile& script) {
+  namespace fs = std::filesystem;
+  const std::array roots{fs::path(script.script.value_or(ScriptCall()).folder), fs::path(script.path).parent_path()};
+  return std::ranges::any_of(roots, [&](const fs::path& root) {
+    const fs::path inside = file.lexically_relative(fs::weakly_canonical(fs::absolute(root / ".")));
+    return std::ranges::none_of(inside, [](const fs::path& part) { return part.string().starts_with('.'); });
+  });
 }
 
 enum class Blame { script, pretence, unknown };
@@ -229,6 +240,8 @@ void describe_course(const ScriptRunner& runner, const Reach& reach, ScenarioRes
   const CourseNote course = seen.course();
   std::ranges::set_difference(lines_of(ranks, &LinesNote::statements), lines_of(ranks, &LinesNote::ran),
                               std::back_inserter(result.not_reached));
+  // Elsewhere lie editable installs, and the code that libraries download.
+  std::erase_if(result.not_reached, [&](const Location& line) { return !is_of_project(line.file, result.file); });
   if (pretends(ranks))
     result.notes.emplace_back(
         "once dpcheck skipped ahead, the script's output was not shown, and the files that it wrote hold no real "

@@ -77,7 +77,7 @@ std::optional<Trial> ReferenceSearch::find(const Trial& trial) {
   const RankNotes& seen = runner_.notes()[0];
   const bool has_rows = trial.feed.deals_variables || !seen.batches.empty();
   // In turns, or on every rank, what the ranks share would be another thing.
-  const bool shares = !loop_.sharding && has_activation_collectives(seen);
+  const bool shares = !loop_.sharding && seen.engines.empty() && has_activation_collectives(seen);
   std::vector ways{Deal::joined};
   if (has_rows && !shares) ways.push_back(Deal::turns);
   if (ranks_.value_or(0) == 0) {

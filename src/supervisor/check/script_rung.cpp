@@ -4,9 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "supervisor/check/coverage.h"
 #include "supervisor/check/other_draws.h"
+#include "supervisor/check/script_stages.h"
 #include "supervisor/check/script_updates.h"
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/judge/script_steps.h"
@@ -17,6 +19,14 @@ namespace dpcheck {
 namespace {
 
 bool same_line(const Location& one, const Location& other) { return one.file == other.file && one.line == other.line; }
+
+// By the fastest one, since others may have had an evaluation before them. Large pictures cost what no weights show.
+int64_t affordable_updates(const std::vector<UpdateNote>& updates) {
+  double fastest = updates.size() > 1 ? INFINITY : 0;
+  for (size_t next = 1; next < updates.size(); ++next)
+    fastest = std::min(fastest, updates[next].time - updates[next - 1].time);
+  return static_cast<int64_t>(budget::kComparedSeconds / std::max(fastest, 1e-3));
+}
 
 }  // namespace
 
@@ -65,7 +75,9 @@ Trial ScriptRung::first_trial() const {
   int steps = steps_;
   if (!updates.empty() && !check_.declared.steps && !check_.options.thorough)
     steps = static_cast<int>(std::clamp<int64_t>(
-        budget::kComparedWeights / ((loop_.sharding ? loop_.sharding->elements : count_weights(updates[0])) + 1),
+        std::min(
+            budget::kComparedWeights / ((loop_.sharding ? loop_.sharding->elements : count_weights(updates[0])) + 1),
+            affordable_updates(updates)),
         std::min(2, steps), steps));
   Trial trial = runner_.watched();
   std::tie(trial.probes, trial.repairs, trial.precision) = std::tuple(std::set<Probe>(), repairs_, Precision::float64);
@@ -95,11 +107,16 @@ Trial ScriptRung::first_trial() const {
 std::optional<Trial> ScriptRung::runnable(Trial trial) {
   std::optional<Failure> failure;
   for (const Precision precision : {Precision::float64, Precision::model}) {
+    if (precision == Precision::float64 && !runner_.notes()[0].engines.empty()) {
+      add_once(check_.result.notes, "DeepSpeed has no float64, so the comparison has the model's own precision");
+      continue;
+    }
     trial.precision = check_.judge.reference_precision = precision;
     const std::optional<Failure> before = std::exchange(failure, runner_.run(trial).failure);
     const bool is_own = failure && unexplained_ && same_line(failure->where, unexplained_->where);
     // With its repairs the script may get as far as another fault, and then it does so in both precisions.
-    const bool is_next = failure && before && !repairs_.empty() && same_line(failure->where, before->where);
+    const bool is_next = failure && !repairs_.empty() &&
+                         (before ? same_line(failure->where, before->where) : precision == Precision::model);
     if (!is_own && !is_next && (failure || unexplained_)) continue;
     if (before && !failure)
       add_once(check_.result.notes,
@@ -208,7 +225,7 @@ void ScriptRung::describe(const Investigation& found) {
 }
 
 void ScriptRung::compare() {
-  check_.progress("the updates, against one GPU");
+  check_.progress(describe_stage(ScriptStage::updates));
   const std::optional<Trial> trial = runnable(first_trial());
   if (!trial) return;
   std::optional<Trial> matched = references_.find(*trial);
@@ -226,6 +243,11 @@ void ScriptRung::compare() {
   if (!matched) return compare_without_reference(*trial);
   if (!repeats(*matched, *outcome)) return;
   run_.shard_rows = shard_rows(outcome->run, 0);
+  if (!outcome->differences.empty() && outcome->step() == 0 && affordable_updates(runner_.notes()[0].updates) < 2 &&
+      !check_.options.thorough) {
+    matched = with_steps(*matched, 1);
+    outcome = assess(*matched);
+  }
   const Investigation found = log_.examine(*matched, Against::whole, *outcome, run_);
   if (outcome->raises()) unexplained_.reset();
   describe(found);
@@ -280,7 +302,7 @@ void ScriptRung::check_after_update(const Investigation& sound) {
   }
   compare_late(sound);
   if (!runner_.has_ranks()) return;
-  check_.progress("the evaluation, against one GPU");
+  check_.progress(describe_stage(ScriptStage::evaluation));
   check_evaluations(loop_, sound.trial);
 }
 
@@ -303,7 +325,7 @@ void ScriptRung::compare_late(const Investigation& sound) {
     loop_.not_checked(counted(late.left_out, "later update") + " in which something changes; --thorough compares all");
   if (late.phases.empty()) return;
   if (sound.trial.has(repair::kWeighTerm) || loop_.failure()) return skip_late("a finding stands in the way");
-  check_.progress("later updates, against one GPU");
+  check_.progress(describe_stage(ScriptStage::late_updates));
   const TrialRun many = runner_.run(late.trial);
   const TrialRun one = check_.judge.run_kept(check_.judge.reference_for(late.trial, sound.against));
   if (many.notes->empty() || one.notes->empty()) return skip_late("the rerun ends before its model");

@@ -116,6 +116,7 @@ void add_patch_options(CLI::App& command, CheckArguments& arguments) {
 
 void add_report_options(CLI::App& command, CheckArguments& arguments) {
   add_report_files(command, arguments);
+  command.add_flag("-v,--verbose", arguments.verbose, "List every check that held");
   command.add_option("--out", arguments.out, "Folder for bundles and a script's files (default: dpcheck-out)")
       ->check(kNotEmpty)
       ->option_text("DIR");
@@ -176,6 +177,7 @@ int check_and_report(const CheckArguments& arguments, const Preparation& prepare
 
   Cluster cluster(link.get());
   Terminal terminal(count_trials);
+  terminal.verbose = arguments.verbose;
   Results results{.world = cluster.world()};
   record_errors(results, [&] {
     require_places(arguments);

@@ -31,6 +31,7 @@ struct CheckArguments : ReportFiles {
   std::vector<std::string> accept;
   std::string fail_on;
   bool thorough = false;
+  bool verbose = false;
   Permissions allowed;
   std::string out = "dpcheck-out";
 };

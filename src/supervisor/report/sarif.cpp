@@ -68,8 +68,6 @@ Sarif sarif_result(const ScenarioResult& scenario, const Finding& finding) {
     result["relatedLocations"].push_back(related);
   }
   if (!finding.patch.diff.empty()) result["fixes"].push_back(sarif_fix(finding));
-  if (finding.accepted || std::ranges::count(scenario.expect, finding.code) > 0)
-    result["suppressions"].push_back({{"kind", "external"}});
   return result;
 }
 
@@ -85,6 +83,8 @@ std::string format_sarif(const Results& results) {
   for (const ScenarioResult& scenario : results.scenarios) {
     for (const std::string& doubt : scenario.doubts) add_problem(scenario.file.name + ": " + doubt);
     for (const Finding& finding : scenario.findings) {
+      // GitHub ignores `suppressions`, and would raise an alert for each.
+      if (finding.accepted || std::ranges::count(scenario.expect, finding.code) > 0) continue;
       found.push_back(sarif_result(scenario, finding));
       if (!codes.insert(finding.code).second) continue;
       const CatalogEntry text = catalog_entry(finding.code);
@@ -100,7 +100,9 @@ std::string format_sarif(const Results& results) {
   const Sarif run{{"tool", {{"driver", {{"name", "dpcheck"}, {"version", DPCHECK_VERSION}, {"rules", rules}}}}},
                   {"invocations", Sarif::array({invocation})},
                   {"results", found}};
-  const Sarif log{{"version", "2.1.0"}, {"runs", Sarif::array({run})}};
+  const Sarif log{{"$schema", "https://json.schemastore.org/sarif-2.1.0.json"},
+                  {"version", "2.1.0"},
+                  {"runs", Sarif::array({run})}};
   return log.dump(2, ' ', false, Sarif::error_handler_t::replace) + "\n";
 }
 

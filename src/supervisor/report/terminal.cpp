@@ -52,6 +52,15 @@ std::string format_patch(const Patch& patch, bool colour) {
   return text;
 }
 
+// One line. A pass rests on the updates, so their scope stays.
+std::vector<std::string> summarise_checked(const ScenarioResult& result) {
+  std::vector<std::string> held = result.checked();
+  if (held.size() < 2) return held;
+  const Claim& updates = result.checks[CheckId::updates];
+  if (updates.status != Claim::Status::held) return {fmt::format("{} things, which held; -v lists them", held.size())};
+  return {fmt::format("{}; and {}, which -v lists", updates.text, counted(std::ssize(held) - 1, "other thing"))};
+}
+
 bool is_set(const char* variable) {
   const char* value = std::getenv(variable);
   return value != nullptr && *value != '\0';
@@ -161,7 +170,7 @@ std::string format_finding(const Finding& finding, bool colour) {
   return text;
 }
 
-std::string format_scenario(const ScenarioResult& result, bool colour) {
+std::string format_scenario(const ScenarioResult& result, bool colour, bool verbose) {
   const int status = result.status();
   const std::string word = status == 0   ? paint("pass", kGreen, colour)
                            : status == 3 ? paint("????", kYellow, colour)
@@ -182,11 +191,6 @@ std::string format_scenario(const ScenarioResult& result, bool colour) {
   for (const RunResult& run : result.runs) {
     if (run.status == RunResult::Status::skipped) add("skipped " + describe_run(run), run.reason);
   }
-  if (result.verdict() == Verdict::consistent) add("covered", describe_coverage(result.coverage));
-  for (const std::string& line : result.checked()) add("checked", line);
-  for (const std::string& line : result.notes) add("note", line);
-  for (const std::string& line : result.left_unchecked()) add("not checked", line);
-  for (const std::string& line : describe_not_reached(result)) add("not reached", line);
   for (const std::string& line : result.warnings) add(paint("warning", kYellow, colour), line);
   for (const std::string& line : result.doubts)
     add(result.unreadable ? paint("error", kRed, colour) : paint("could not check", kYellow, colour), line);
@@ -198,8 +202,14 @@ std::string format_scenario(const ScenarioResult& result, bool colour) {
     if (shows_patch(finding, result)) text += format_patch(finding.patch, colour);
     has_patch = has_patch || shows_patch(finding, result);
   }
+  if (!result.findings.empty()) text += "\n";
   if (result.verdict() == Verdict::inconsistent && result.doubts.empty() && !has_patch)
-    text += fmt::format("\n     {}\n", indented(describe_remainder(result), 5));
+    text += fmt::format("     {}\n", indented(describe_remainder(result), 5));
+  if (result.verdict() == Verdict::consistent) add("covered", describe_coverage(result.coverage));
+  for (const std::string& line : verbose ? result.checked() : summarise_checked(result)) add("checked", line);
+  for (const std::string& line : result.notes) add("note", line);
+  for (const std::string& line : result.left_unchecked()) add("not checked", line);
+  for (const std::string& line : describe_not_reached(result)) add("not reached", line);
   return result.findings.empty() ? text : text + "\n";
 }
 
@@ -260,7 +270,7 @@ void Terminal::announce(const Finding& finding) {
 
 void Terminal::print(const ScenarioResult& result) {
   progress.clear();
-  put(format_scenario(result, colour_), stdout);
+  put(format_scenario(result, colour_, verbose), stdout);
 }
 
 void Terminal::finish(const Results& results) {

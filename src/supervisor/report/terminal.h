@@ -20,7 +20,7 @@ std::string describe_acceptance(const Finding& finding);
 std::vector<std::string> describe_not_reached(const ScenarioResult& result);
 
 std::string format_finding(const Finding& finding, bool colour);
-std::string format_scenario(const ScenarioResult& result, bool colour);
+std::string format_scenario(const ScenarioResult& result, bool colour, bool verbose = true);
 
 std::vector<std::string> describe_files(const FileChanges& files);
 // But for the one that the error names.
@@ -41,6 +41,7 @@ class Terminal {
   void finish(const Results& results);
 
   ProgressLine progress;
+  bool verbose = false;
 
  private:
   bool colour_;

@@ -18,6 +18,8 @@ inline constexpr auto kWatchedWeights = static_cast<int64_t>(kWork / 100);
 inline constexpr auto kComparedWeights = static_cast<int64_t>(kWork / 300);
 // Of rows or of weights, which the first run keeps for the others.
 inline constexpr int64_t kKeptBytes = kWatchedWeights * int64_t{sizeof(float)};
+// The updates that are compared took about this long in the script's first run, and each experiment takes as long.
+inline constexpr double kComparedSeconds = 4;
 // A script's first run skips ahead for this long at most.
 inline constexpr double kSkipSeconds = 15;
 

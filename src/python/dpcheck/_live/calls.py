@@ -22,6 +22,7 @@ from .._subject import cards, errors, frames
 from .._subject.routing import RoutedModel
 from .._subject.wrappers import holds_wrapper
 from .._torch_names import Hook
+from . import wholes
 from .leaves import tensors
 from .model import LiveModel, unwrapped
 from .pieces import local
@@ -44,8 +45,12 @@ class _Root:
     restore: Callable[[], None] | None = None
 
 
+def _parameters_of(module: nn.Module) -> Named:
+    return [(name, wholes.of(one)) for name, one in module.named_parameters()]
+
+
 def _state_of(module: nn.Module) -> Named:
-    return [*module.named_parameters(), *module.named_buffers()]
+    return [*_parameters_of(module), *module.named_buffers()]
 
 
 def _row_digests(rows: torch.Tensor) -> list[int]:
@@ -84,6 +89,7 @@ class Calls:
         self.before_call: list[Callable[[bool], None]] = []  # told whether it trains
         self.after_evaluating: list[Callable[[nn.Module], None]] = []
         self.serves_training: Callable[[], bool] = lambda: False  # a call without gradients, such as a teacher's
+        self.evaluates_loader = False
         self.steps_at_backward = True
         self._no_sync_site: Site = None
         self.unsynced_at: Site = None  # the `no_sync` around the last training call
@@ -108,13 +114,13 @@ class Calls:
         return len(self._roots) > 0 and not any(root.training for root in list(self._roots))
 
     def named_parameters(self) -> Named:
-        return [named for root in list(self._roots) for named in root.named_parameters()]
+        return [named for root in list(self._roots) for named in _parameters_of(root)]
 
     def note_frozen(self, trained: list[torch.Tensor]) -> None:
         """Of the models that this step has called. A few small tensors stand for the rest."""
         held = set(map(id, trained))
         for module in self.called:
-            small = [one for one in module.parameters() if is_plain(one) and one.numel() <= _MOST_FROZEN_ELEMENTS]
+            small = [one for _, one in _parameters_of(module) if is_plain(one) and one.numel() <= _MOST_FROZEN_ELEMENTS]
             frozen = [one for one in small if id(one) not in held]
             if sample := frozen[:: len(frozen) // _FROZEN_TENSORS + 1]:
                 root, digest = self._roots[module], hash(tuple(map(self._run.native.digest, sample)))
@@ -252,6 +258,11 @@ class Calls:
             digests = self._run.aside(lambda: _row_digests(first))
             self._run.note(schema.RowsNote(digests=digests, shape=list(first.shape), site=here()))
 
+    def _note_evaluated_rows(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if (first := _first_data(args, kwargs)) is not None and first.dim() > 0 and first.numel() > 0:
+            digests = self._run.aside(lambda: _row_digests(first))
+            self._run.note(schema.EvaluatedRowsNote(digests=digests, shape=list(first.shape)))
+
     def _prepare(self, module: nn.Module, wrapper: Any) -> None:
         run = self._run
         if (root := self._roots.get(module)) is None:
@@ -259,7 +270,7 @@ class Calls:
             # A part of a model that is being trained has its weights already. The first run may have met it earlier.
             known = {id(one) for _, one in self.named_parameters()} if run.compares and run.step > 0 else set()
             root = self._roots[module] = _Root(self._weights.key_for(_state_of(module)), here())
-            if not all(id(one) in known for one in module.parameters()):
+            if not all(id(one) in known for _, one in _parameters_of(module)):
                 self._weights.match(root.key, _state_of(module))
             gpus = sorted({one.device.index for one in module.parameters() if one.is_cuda})
             run.note(schema.RootNote(gpus=gpus, site=root.site))
@@ -287,6 +298,8 @@ class Calls:
             self._prepare(wrapper.module, wrapper)
         for work in self.before_call:
             work(trains)
+        if run.trial.printed and not trains and not self.evaluates_loader:
+            self._note_evaluated_rows(args, kwargs)
         if run.skipping or (run.repeats_batch and not trains):
             return self._call_unrecorded(wrapper, (args, kwargs), original, trains)
         if trains:

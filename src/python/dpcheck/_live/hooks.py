@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable
 
 from .._subject import frames, patches
-from . import failures, nodes, prompts, schedules, snapshots
+from . import failures, nodes, prompts, schedules, snapshots, trainers
 from .calls import Calls, unwrap_on_one_gpu
 from .checkpoints import Checkpoints
 from .conditions import Conditions
@@ -24,6 +24,7 @@ from .shards import Shards
 from .updates import Updates
 from .variables import Variables
 from .weights import Weights
+from .zero import Engines
 
 
 def install(unseeded: random.Random, before_failing: list[Callable[[BaseException], None]]) -> Run:
@@ -37,6 +38,7 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     calls = Calls(run, weights, repeats, Variables(run, pace))
     shards = Shards(run)
     updates = Updates(run, calls, weights, shards, pace, repeats)
+    Engines(run, updates, repeats)
     loaders = Loaders(run, calls, updates, pace, repeats)
     conditions = Conditions(run)
     lines = Lines(run, pace, conditions)
@@ -56,6 +58,7 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     nodes.install(run)
     Restarts(run, updates, loaders)
     schedules.install(run)
+    trainers.install(run)
     prompts.install(run)
     Checkpoints(run)
     failures.install(run, before_failing)

@@ -401,6 +401,8 @@ class Loaders:
         run = self._run
         latest, self._latest = self._latest, None
         run.repeats_batch &= not trains
+        # It lasts, since a batch may take several calls.
+        self._calls.evaluates_loader = not trains and (latest is not None or self._calls.evaluates_loader)
         if trains or run.repeats_batch:
             return
         if latest is not None and latest not in self._evaluating:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import socket
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from typing import Any
 import torch
 
 from .._schema import NodesNote
-from .._torch_names import Hook
+from .._torch_names import DeepSpeedHook, Hook
 from ..virtual_gpu._rebind import around, when_imported
 from .run import Run
 
@@ -61,6 +63,32 @@ def _launch(run: Run, original: Callable[..., Any], config: Any, *args: Any, **k
     return original(config, *args, **kwargs)
 
 
+def _parse_deepspeeds_options(run: Run, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    options = original(*args, **kwargs)
+    if not run.active:
+        return options
+    hosts = sys.modules["deepspeed.launcher.runner"].fetch_hostfile.__wrapped__(options.hostfile) or {}
+    named = [int(one) + 1 for one in re.findall(r"[:,](\d+)", options.include)]
+    gpus = options.num_gpus if options.num_gpus > 0 else max(named or hosts.values(), default=0)
+    _ask(run, options.num_nodes if options.num_nodes > 0 else len(hosts), gpus)
+    nodes = run.settings.nodes
+    if run.settings.reference_ranks or nodes > 1 or hosts:
+        options.num_gpus = run.settings.reference_ranks // nodes or min(gpus, torch.cuda.device_count()) or -1
+        options.num_nodes, options.include, options.exclude = -1, "", ""
+    if nodes > 1:
+        options.master_addr, _, options.master_port = os.environ["DPCHECK_MEETING"].rpartition(":")
+        options.no_ssh, options.node_rank = True, own_node()
+    return options
+
+
+def _list_deepspeeds_hosts(run: Run, original: Callable[[str], Any], path: str) -> Any:
+    """Each node starts its own ranks, so no host of the file is reached."""
+    if not run.active:
+        return original(path)
+    nodes = run.settings.nodes
+    return {f"node{node}": torch.cuda.device_count() for node in range(nodes)} if nodes > 1 else None
+
+
 def _connect(run: Run, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     if run.active:
         devices = kwargs.get("devices")
@@ -90,6 +118,8 @@ def _play_host_name() -> None:
 
 def install(run: Run) -> None:
     Hook.LAUNCH.wrap(functools.partial(_launch, run))
+    DeepSpeedHook.LAUNCHER_OPTIONS.wrap(functools.partial(_parse_deepspeeds_options, run))
+    DeepSpeedHook.LAUNCHER_HOSTS.wrap(functools.partial(_list_deepspeeds_hosts, run))
     for module, name in _LIGHTNING.items():
         hook = functools.partial(_connect, run)
         when_imported(module, lambda found, name=name, hook=hook: around(getattr(found, name), "__init__", hook))  # type: ignore[misc]

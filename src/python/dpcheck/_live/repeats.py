@@ -142,7 +142,7 @@ class Repeats:
         with torch.no_grad():
             output = self._through(self.of_training, wrapper, call, compute)
         if getattr(wrapper, "require_backward_grad_sync", False) and torch.is_grad_enabled():
-            self._groups[id(wrapper.process_group)] = wrapper.process_group
+            self.expect_reduction(wrapper.process_group)
             wrapper.require_forward_param_sync = True  # as after any call that trains: the next sends the buffers
         plain = self._without_gradient.get(wrapper.module, ())
 
@@ -151,6 +151,9 @@ class Repeats:
             return leaf.detach().requires_grad_().clone() if wants and torch.is_grad_enabled() else leaf
 
         return map_leaves(output, attach)
+
+    def expect_reduction(self, group: Any) -> None:
+        self._groups[id(group)] = group
 
     def see_output(self, module: nn.Module, output: Any) -> None:
         """Of a training call that was computed."""

@@ -23,7 +23,7 @@ from .._schema import CheckpointNote, RestoreNote, SoughtNote, StateNote
 from .._subject import frames
 from .._torch_names import Hook
 from ..virtual_gpu._rebind import around, when_imported
-from . import examples
+from . import examples, wholes
 from .files import around_os
 from .leaves import leaves
 from .loaders import Loaders
@@ -114,6 +114,8 @@ class Restarts:
         stem = os.path.splitext(os.path.basename(path))[0]
         for sought in self._sought:
             is_above = sought in (folder, os.path.dirname(folder))
+            # A file beside the checkpoints' folders may say which is the latest.
+            is_above |= os.path.dirname(sought) == os.path.dirname(folder) != os.getcwd()
             is_beside = os.path.dirname(sought) == folder and (
                 os.path.basename(sought).startswith(stem) or sought.endswith((".pt", ".pth", ".ckpt", ".tar", ".bin"))
             )
@@ -159,7 +161,7 @@ class Restarts:
         others = [
             one
             for one in found
-            if id(one) not in held and is_plain(one) and one.is_cuda and one.untyped_storage().size()
+            if id(wholes.of(one)) not in held and is_plain(one) and one.is_cuda and one.untyped_storage().size()
         ]
         return _digest(sorted({self._run.native.digest(one) for one in others}))
 

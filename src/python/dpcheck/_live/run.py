@@ -233,7 +233,7 @@ class Run:
         for work in self.at_finish:
             work()
         end.stopped, end.torch, end.hidden = stopped, torch.__version__.partition("+")[0], sorted(_libraries.hidden)
-        end.gives_up = self.progress.gives_up
+        end.gives_up, end.stand_ins = self.progress.gives_up, sorted(_libraries.stand_ins)
         self.note(end)
         self.engine.finish(told, stopped)
         if told is not None and not self.settings.first:

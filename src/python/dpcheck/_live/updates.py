@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import itertools
 import json
@@ -11,7 +12,7 @@ import sys
 import time
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ from .. import _schema as schema
 from .._schema import Repair
 from .._subject import frames
 from .._torch_names import Hook
-from . import examples
+from . import examples, wholes
 from .calls import Calls
 from .pace import Pace
 from .pieces import is_dtensor
@@ -35,6 +36,8 @@ from .weights import Named, Weights, is_plain
 
 
 def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+    if isinstance(optimizer, wholes.WholeOptimizer):
+        return optimizer.parameters
     return [one for group in optimizer.param_groups for one in group["params"] if is_plain(one) or is_dtensor(one)]
 
 
@@ -91,9 +94,26 @@ class Updates:
         run, before = self._run, self._run.update
         result = original(*args, **kwargs)
         if run.active and run.update == before and run.step >= 0:
-            run.dropped += run.watches
-            run.update += run.compares
+            self.drop_step()
         return result
+
+    def drop_step(self) -> None:
+        """As a loss scaler does after an overflow."""
+        self._run.dropped += self._run.watches
+        self._run.update += self._run.compares
+
+    def replace_optimizer(self, inner: Optimizer, outer: Any) -> None:
+        self._optimizers.pop(inner, None)
+        self._optimizers[outer] = False
+
+    @contextlib.contextmanager
+    def stepping(self, optimizer: Any) -> Iterator[None]:
+        """For one that is not torch's, and so has no hooks."""
+        if self._run.compares and not self._run.skipping:
+            self._show_parameters(wholes.of)
+        self._before_step(optimizer, (optimizer,), {})
+        yield
+        self._after_step(optimizer)
 
     def _differentiate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self._run.step >= 0:
@@ -137,10 +157,16 @@ class Updates:
         if not run.skipping:
             self._shards.begin(*next(iter(self._calls.called.items())), self.trained())
         if not run.skipping and (run.compares or run.trial.provenance or run.trial.repairs):
-            named = self._with_names(self.trained()) or self._calls.named_parameters()
-            run.engine.set_tensors([one for one in named if is_plain(one[1])], self._calls.named_buffers())
+            self._show_parameters(wholes.original)
         if trains and run.settings.ranks > 1 and not run.skipping:
             run.set_constant_draws(True)  # what ranks draw for their loss cannot be the reference's
+
+    def _show_parameters(self, chosen: Callable[[Any], torch.Tensor]) -> None:
+        """The engine differentiates by the model's own, and reads gradients from the whole ones."""
+        named = self._with_names(self.trained()) or self._calls.named_parameters()
+        self._run.engine.set_tensors(
+            [(name, chosen(one)) for name, one in named if is_plain(one)], self._calls.named_buffers()
+        )
 
     def _backward(self, original: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> Any:
         run = self._run
@@ -249,7 +275,7 @@ class Updates:
         if not unused or not self._run.watches:
             return {}
         held = {id(one) for other in self._optimizers for one in parameters_of(other)}
-        live = {id(one): one for root in self._calls.called for one in root.parameters()}
+        live = {id(one): one for root in self._calls.called for one in map(wholes.of, root.parameters())}
         stale = [one for one in unused if id(one) not in live]
         orphans = [one for key, one in live.items() if key not in held and one.grad is not None]
         if stale and orphans and len(stale) == len(parameters_of(optimizer)) and self._shards.is_declared:

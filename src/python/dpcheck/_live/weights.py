@@ -10,6 +10,7 @@ import zlib
 import torch
 from torch import nn
 
+from . import wholes
 from .run import Run
 
 Named = list[tuple[str, torch.Tensor]]
@@ -52,6 +53,10 @@ class Weights:
         return f"{layout}.{self._alike[layout]}"
 
     def match(self, key: str, named: Named) -> None:
+        with wholes.gathered((one for _, one in named), writes_back=self._run.compares):
+            self._match(key, named)
+
+    def _match(self, key: str, named: Named) -> None:
         run, path = self._run, self._run.stored("weights", key)
         named = [(name, one) for name, one in named if is_plain(one) and one.layout == torch.strided]
         if run.settings.first and run.rank == 0:

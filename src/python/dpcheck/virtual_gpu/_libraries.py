@@ -15,9 +15,10 @@ from typing import Any
 from ._library import refuse
 from ._rebind import assign
 
-_TITLES = {"triton": "Triton", "deepspeed": "DeepSpeed", "flash_attn": "flash-attn", "bitsandbytes": "bitsandbytes"}
+_TITLES = {"triton": "Triton", "flash_attn": "flash-attn", "bitsandbytes": "bitsandbytes"}
 
 hidden: set[str] = set()  # those that are installed, and that someone other than torch has asked for
+stand_ins: set[str] = set()  # kernels in whose place plain torch code has run
 
 
 def _callers() -> list[tuple[FrameType, int]]:

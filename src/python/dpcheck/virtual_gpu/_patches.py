@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from . import _comm, _devices, _libraries, _streams, _tensors
+from . import _comm, _deepspeed, _devices, _libraries, _streams, _tensors
 from ._library import refuse
 from ._rebind import assign, rebind, when_imported
 
@@ -30,6 +30,7 @@ def apply() -> None:
     _patch_libraries()
     _patch_code_generation()
     _libraries.install()
+    _deepspeed.install()
     _patch_profiler()
     if torch.distributed.is_available():
         _patch_distributed()

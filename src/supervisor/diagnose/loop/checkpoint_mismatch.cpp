@@ -91,6 +91,19 @@ void check_loads(Loop& loop) {
 
 // Files that ranks write over each other count once.
 void check_saved_shards(Loop& loop) {
+  for (const RankNotes& notes : loop.ranks()) {
+    const auto empty = std::ranges::find_if(notes.empty_weights, &EmptyWeightNote::is_saved);
+    if (empty == notes.empty_weights.end()) continue;
+    return loop.report(
+        CheckId::checkpoint_parts,
+        {.code = kCheckpointMismatch.name(),
+         .message = fmt::format("this saves an empty tensor for `{}`", empty->name),
+         .where = empty->site,
+         .evidence = {"ZeRO's third stage has partitioned that weight, and a state dict does not gather it"},
+         .fix = "call the engine's `save_checkpoint` on every rank, or its `save_16bit_model` with "
+                "`stage3_gather_16bit_weights_on_model_save`",
+         .batch = empty->update});
+  }
   if (!loop.sharding) return;
   const Sharding& sharding = *loop.sharding;
   const auto is_part = [&](const OwnSaveNote& save) { return save.elements < sharding.elements; };

@@ -97,6 +97,7 @@ class MetricCheck {
       return skip("one GPU writes other lines there");
     Figures wrong = unlike(wanted);
     if (!wrong.empty() && draws_its_rows()) return skip("that draws its rows at random");
+    if (!wrong.empty() && reads_other_rows()) return skip("one GPU evaluates other rows than the ranks do");
     if (!wrong.empty() && !runs_.can_scramble()) return skip("that cannot be told from its training");
     keep_evaluated(wrong, wanted);
     if (wrong.empty()) return held("");
@@ -179,6 +180,20 @@ class MetricCheck {
     const auto noted = seen.course().first_skipped < 0 ? std::ssize(seen.updates) : seen.course().first_skipped;
     const int64_t usual = evaluation_.update < noted ? *std::min_element(counts.begin(), counts.begin() + noted) : 0;
     return counts.at(evaluation_.update) > usual;
+  }
+
+  // Without a loader, as when each side takes some batches from a stream that it divides by its own count.
+  bool reads_other_rows() const {
+    const auto rows_of = [&](const RankNotes& notes) {
+      std::set<int64_t> rows;
+      for (const RowsNote& call : notes.evaluated_rows) {
+        if (call.update == evaluation_.update_in(notes)) rows.insert(call.digests.begin(), call.digests.end());
+      }
+      return rows;
+    };
+    const std::set<int64_t> alone = rows_of(runs_.notes(Side::one));
+    return std::ranges::any_of(*runs_.run(Side::ranks).notes,
+                               [&](const RankNotes& rank) { return !std::ranges::includes(alone, rows_of(rank)); });
   }
 
   bool is_padded() const {

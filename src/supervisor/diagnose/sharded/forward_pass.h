@@ -44,4 +44,6 @@ ForwardPass trace_forward(const FailedTrial& given, Trial trial);
 const LayoutNote& layout_of(const FailedTrial& given);
 const std::vector<RankNotes>& first_run_of(const FailedTrial& given);
 
+extern const Code kWrongShardLayout;
+
 }  // namespace dpcheck

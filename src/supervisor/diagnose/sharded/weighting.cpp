@@ -14,7 +14,8 @@ namespace {
 std::optional<double> common_distance(const FailedTrial& given) {
   std::vector<double> distances;
   for (const auto& [error, bound] : given.outcome.tensors) {
-    if (error.step == given.step() && !bound.truly_zero) distances.push_back(error.error_l2 / error.norm_l2);
+    if (error.step == given.step() && error.role == TensorRole::gradient && !bound.truly_zero)
+      distances.push_back(error.error_l2 / error.norm_l2);
   }
   if (distances.empty() || given.outcome.desync) return std::nullopt;
   const auto [least, most] = std::ranges::minmax(distances);
@@ -23,9 +24,9 @@ std::optional<double> common_distance(const FailedTrial& given) {
 }
 
 // Factors are ratios of small counts, and rounding must not stay in them.
-double simplest_near(double factor) {
+double simplest_near(double factor, double rounding) {
   for (int divisor = 1; divisor <= 64; ++divisor) {
-    if (const double near = std::round(factor * divisor) / divisor; std::abs(near - factor) < 1e-4 * factor)
+    if (const double near = std::round(factor * divisor) / divisor; std::abs(near - factor) < rounding * factor)
       return near;
   }
   return factor;
@@ -39,7 +40,8 @@ Location loss_line(const FailedTrial& given) {
 std::optional<Diagnosis> fit_factor(const FailedTrial& given) {
   const std::optional<double> distance = common_distance(given);
   if (!distance || given.trial.has(repair::kMeanOfRanks)) return std::nullopt;
-  for (const double factor : {simplest_near(1 - *distance), simplest_near(1 + *distance)}) {
+  const double rounding = given.trial.precision == Precision::float64 ? 1e-4 : 5e-3;
+  for (const double factor : {simplest_near(1 - *distance, rounding), simplest_near(1 + *distance, rounding)}) {
     const Trial trial = given.trial.with(Repair(repair::kMeanOfRanks).by(1 / factor));
     if (factor <= 0 || !given.assess(trial).agrees()) continue;
     // A sum that is divided by the script's own batch size grows with the rows that the reference was given.
@@ -49,16 +51,25 @@ std::optional<Diagnosis> fit_factor(const FailedTrial& given) {
         !operators.empty() && operators.back().name() == "div" && operators.back().gives(SpreadValue::State::partial);
     if (divides_a_sum && !one.notes->front().enlarged.empty() && divides_by_batch_size(given))
       return Diagnosis{.repaired = trial};
-    return Diagnosis{{{.code = kLossWeighting.name(),
-                       .message = fmt::format("every gradient is {:.3g} times one GPU's", factor),
-                       .where = loss_line(given),
-                       .subject = "loss",
-                       .fix = "divide just once: FSDP averages over its ranks, and a pipeline's schedule over its "
-                              "micro-batches unless it has `scale_grads=False`",
-                       .repair = "that factor taken out"}},
-                     trial};
+    return Diagnosis{
+        {{.code = kLossWeighting.name(),
+          .message = fmt::format("every gradient is {:.3g} times one GPU's", factor),
+          .where = loss_line(given),
+          .subject = "loss",
+          .fix = given.is_sharded_script()
+                     ? "divide just once: FSDP averages over its ranks, and a pipeline's schedule over its "
+                       "micro-batches unless it has `scale_grads=False`"
+                     : kEngineAverages,
+          .repair = "that factor taken out"}},
+        trial};
   }
   return std::nullopt;
+}
+
+// In half precision no sum of terms fits, and a common factor still shows.
+std::optional<Diagnosis> fit_engines_factor(const FailedTrial& given) {
+  const bool has_engine = given.is_script() && given.on_ranks() && !first_run_of(given).front().engines.empty();
+  return has_engine && given.against == Against::whole && !given.outcome.raises() ? fit_factor(given) : std::nullopt;
 }
 
 std::optional<Diagnosis> take_raw_gradients(const FailedTrial& given) {
@@ -101,6 +112,7 @@ std::optional<Diagnosis> join_rows(const FailedTrial& given) {
 }
 
 const Experiment kFitFactorExperiment(Stage::sharded, 70, fit_factor);
+const Experiment kFitEnginesFactorExperiment(Stage::split, 71, fit_engines_factor);
 const Experiment kRawGradientsExperiment(Stage::sharded, 80, take_raw_gradients);
 const Experiment kJoinRowsExperiment(Stage::sharded, 90, join_rows);
 

@@ -81,6 +81,15 @@ def _scalings(fault: Fault) -> list[Any]:
 
 
 @rule("loss-weighting")
+def stop_trainers_scaling(fault: Fault) -> Iterator[Patch]:
+    made = (call for place in fault.places for call in calls_among(head(place)) if callee(call).endswith("Trainer"))
+    for call in made:
+        if isinstance(model := argument(call, 0, "model"), (ast.Name, ast.Attribute)):
+            patch = Patch("tell Trainer that the model's loss is a mean over its own rows")
+            yield patch.insert_before(statement(call), f"{text(model)}.accepts_loss_kwargs = False")
+
+
+@rule("loss-weighting")
 def divide_by_whole_count(fault: Fault) -> Iterator[Patch]:
     if not fault.has_ranks:
         return

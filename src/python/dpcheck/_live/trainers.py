@@ -1,0 +1,47 @@
+"""Transformers' Trainer scales the loss of a model that takes `**kwargs`, whether or not the model reads them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from .._schema import FactorNote, Repair, TrainerNote
+from .._subject import frames
+from .._torch_names import TrainerHook
+from .run import Run, here, site_at
+
+
+class _Factors(TorchFunctionMode):
+    """Notes the library's lines that multiply a loss."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run = run
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        caller = sys._getframe(1)
+        is_product = function in (torch.Tensor.mul, torch.Tensor.mul_) and not self._run.in_call
+        if is_product and frames.owner(caller) is frames.Owner.LIBRARY and args[0].requires_grad:
+            self._run.note(FactorNote(site=site_at(caller.f_code, caller.f_lineno)))
+        return function(*args, **kwargs or {})
+
+
+def install(run: Run) -> None:
+    def build(original: Callable[..., None], trainer: Any, *args: Any, **kwargs: Any) -> None:
+        original(trainer, *args, **kwargs)
+        if run.active and getattr(trainer, "model_accepts_loss_kwargs", False):
+            run.note(TrainerNote(site=here()))
+            trainer.model_accepts_loss_kwargs = not run.has(Repair.NO_LOSS_KWARGS)
+
+    def compute_loss(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not run.active or not run.trial.provenance:
+            return original(*args, **kwargs)
+        with _Factors(run):
+            return original(*args, **kwargs)
+
+    TrainerHook.BUILD.wrap(build)
+    TrainerHook.COMPUTE_LOSS.wrap(compute_loss)
