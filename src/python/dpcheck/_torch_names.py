@@ -132,7 +132,7 @@ PRIVATE_NAMES = {
     "torch.optim.lr_scheduler:LRScheduler": ["_is_initial"],
     "torch.utils.data:DataLoader": ["_auto_collation", "_get_iterator", "_index_sampler"],
     "torch.distributed.distributed_c10d:": ["_get_default_store", "_world"],
-    "torch.distributed:ProcessGroup": ["_device_types", "_get_backend"],
+    "torch.distributed:ProcessGroup": ["_device_types", "_get_backend", "_set_group_name"],
     "torch.distributed:ProcessGroupGloo": ["_get_sequence_number_for_group"],
     "torch.distributed:ProcessGroupGloo._Options": ["_timeout"],
     "torch.distributed.utils:": ["_to_kwargs"],

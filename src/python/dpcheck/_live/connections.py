@@ -43,7 +43,9 @@ def renew(run: Run, folder: str) -> None:
             pairs.append((old, c10d.ProcessGroupGloo(own, group.rank(), group.size(), old.options._timeout)))
         # Their destructors would wait for the threads that are gone.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object([old_store, group.get_group_store(), *(old for old, _ in pairs)]))
+        name = group.group_name  # which the backends hold
         run.native.renew_group(group, store, pairs)
+        group._set_group_name(name)
         groups[group] = kind, store
     if groups:
         run.engine.join("resumed.board", run.rank, run.world, False)

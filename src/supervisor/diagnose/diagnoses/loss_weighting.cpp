@@ -254,7 +254,8 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
         given.on_ranks()
             ? "DDP averages the ranks' gradients: take a mean over rows, or multiply a summed loss by the world size"
             : "take the mean of the replicas' means, or the sum of their sums";
-    const std::optional<Location> scaled = given.is_script() && worst.got < worst.wanted
+    const bool has_engine = given.is_script() && !first_run_of(given).front().engines.empty();
+    const std::optional<Location> scaled = given.is_script() && (has_engine || worst.got < worst.wanted)
                                                ? line_that_scales(given, worst.got / worst.wanted)
                                                : std::nullopt;
     if (scaled) {
@@ -264,7 +265,7 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
       finding.fix = given.on_ranks() ? "leave that factor out: DDP averages the ranks' gradients already"
                                      : "leave that factor out: the replicas' sums add up to the whole batch's already";
     }
-    if (given.is_script() && !first_run_of(given).front().engines.empty()) finding.fix = kEngineAverages;
+    if (has_engine) finding.fix = kEngineAverages;
   }
   if (given.is_script() && !finding.warning) {
     if (std::optional<Diagnosis> of_trainer = blame_trainer(given, finding)) return of_trainer;

@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/loop/loop.h"
@@ -13,6 +15,7 @@ namespace {
 
 constexpr int kFewestRepeats = 6;  // calls
 constexpr double kNearlyAll = 0.9;
+constexpr double kLeastParts = 1.6;  // two, with room for padding
 
 // Ranks may share their inputs, such as a whole graph, and take the loss on different rows of the output.
 bool have_same_loss(const Loop& loop) {
@@ -49,6 +52,20 @@ bool one_gpu_repeats_rows(const Loop& loop, const OrderNote& order) {
   return rows >= 4 && 10 * std::ssize(std::set(alone->indices.begin(), alone->indices.begin() + rows)) <= 6 * rows;
 }
 
+// As in context parallelism, where all read one batch, and each gives its model a stretch of every row.
+bool take_parts_of_batches(const Loop& loop, const OrderNote& order) {
+  const std::optional<RankNotes> one = loop.on_one_gpu();
+  const OrderNote* alone = one ? order_of(*one, order.dataset, order.number) : nullptr;
+  if (alone == nullptr || alone->length != order.length || one->rows.empty()) return false;
+  const auto mean_size = [](const std::vector<RowsNote>& calls) {
+    double values = 0;
+    for (const RowsNote& call : calls)
+      values += std::reduce(call.shape.begin(), call.shape.end(), 1.0, std::multiplies());
+    return values / static_cast<double>(calls.size());
+  };
+  return mean_size(one->rows) > kLeastParts * mean_size(loop.ranks()[0].rows);
+}
+
 // In any order.
 bool report_same_pass(Loop& loop, bool in_same_step) {
   for (const PassNote& pass :
@@ -68,6 +85,7 @@ bool report_same_pass(Loop& loop, bool in_same_step) {
     const OrderNote* order = order_of(loop.ranks()[0], pass.dataset, pass.number);
     const bool has_sampler = order != nullptr;
     if (has_sampler && !in_same_step && one_gpu_repeats_rows(loop, *order)) continue;
+    if (has_sampler && !in_same_step && ours == theirs && take_parts_of_batches(loop, *order)) continue;
     const std::optional<TrialRun> dealt = has_sampler ? loop.rerun(repair::kDisjointRows, pass.step + 3) : std::nullopt;
     Finding finding{.code = kDuplicateData.name(),
                     .message = fmt::format("ranks {} and {} train on the same rows, so the second GPU adds nothing",
