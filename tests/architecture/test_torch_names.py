@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from dpcheck._torch_names import PRIVATE_NAMES, Hook
+from dpcheck._torch_names import PRIVATE_NAMES, DeepSpeedHook, Hook, TrainerHook
 
 PACKAGE = Path(__file__).resolve().parents[2] / "src/python/dpcheck"
 OBSERVERS = [*(file for part in ("_subject", "_live", "_capture", "_replay") for file in (PACKAGE / part).glob("*.py"))]
 OF_OTHERS = {
     *("_at_fork_reinit", "_callback", "_current_frames", "_exit", "_getframe", "_run_module_as_main"),  # Python
     *("_DYNAMIC_CLASS_TRACKER_BY_CLASS", "_attn_implementation"),  # cloudpickle and Transformers
+    "_get_optimizer_loss_scale",  # DeepSpeed
 }
 
 
@@ -27,6 +28,13 @@ def look_up(place):
 @pytest.mark.parametrize("hook", Hook)
 def test_each_hooked_function_exists(hook):
     assert callable(look_up(hook.value))
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize(("library", "hooks"), [("transformers", TrainerHook), ("deepspeed", DeepSpeedHook)])
+def test_each_hooked_function_of_a_framework_exists(library, hooks):
+    pytest.importorskip(library)
+    assert all(callable(look_up(hook.value)) for hook in hooks)
 
 
 @pytest.mark.parametrize("place", PRIVATE_NAMES)

@@ -14,7 +14,7 @@ def install_stand_in(name):
     sys.path.insert(0, str(Path.cwd()))
 
 
-@pytest.mark.parametrize("name", ["deepspeed", "flash_attn", "bitsandbytes"])
+@pytest.mark.parametrize("name", ["flash_attn", "bitsandbytes"])
 @on_virtual_gpus()
 def test_whoever_can_do_without_one_finds_it_absent(name):
     install_stand_in(name)
@@ -26,7 +26,7 @@ def test_whoever_can_do_without_one_finds_it_absent(name):
     assert library is None
 
 
-@pytest.mark.parametrize(("name", "title"), [("deepspeed", "DeepSpeed"), ("flash_attn", "flash-attn")])
+@pytest.mark.parametrize(("name", "title"), [("bitsandbytes", "bitsandbytes"), ("flash_attn", "flash-attn")])
 @on_virtual_gpus()
 def test_whoever_needs_one_is_refused_by_its_name(name, title):
     from dpcheck import virtual_gpu

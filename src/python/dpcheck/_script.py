@@ -23,7 +23,7 @@ from .virtual_gpu._cards import plays_cards
 def _report_refusal(path: str) -> None:
     if (feature := virtual_gpu.take_refusal()) is not None:
         with contextlib.suppress(OSError), open(path, "a", encoding="utf-8") as file:
-            print(feature, file=file)
+            file.write(f"{feature}\n")
 
 
 def _share_gpus(count: int) -> None:

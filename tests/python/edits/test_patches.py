@@ -128,7 +128,9 @@ def test_without_the_fence_no_edit_is_tried(command, tmp_path_factory):
 def patch_script(command, tmp_path_factory, name):
     options = ["--nproc" if name.startswith("split") else "--gpus", 2]
     execute = executor(command, tmp_path_factory, Path(__file__).with_name("harm"))
-    return execute(*options, "--patch", "fix.diff", name), lambda text: execute(*options, name, files={name: text})
+    return execute(*options, "--patch", "fix.diff", name), lambda text, *more: execute(
+        *more, *options, name, files={name: text}
+    )
 
 
 @pytest.mark.parametrize(
@@ -139,7 +141,6 @@ def patch_script(command, tmp_path_factory, name):
         pytest.param(
             "saved_history.py", "changes one GPU's results: the original saves gains.pt", marks=pytest.mark.corpus
         ),
-        pytest.param("split_in_loop.py", "loses the check `coverage`", marks=pytest.mark.corpus),
         pytest.param("split_for_probing.py", "changes a data set of rank 1", marks=pytest.mark.corpus),
     ],
 )
@@ -150,14 +151,23 @@ def test_an_edit_that_passes_and_does_harm_is_not_offered(command, tmp_path_fact
 
 
 @pytest.mark.corpus
+def test_an_edit_that_brings_another_fault_is_not_offered(command, tmp_path_factory):
+    done, _ = patch_script(command, tmp_path_factory, "split_in_loop.py")
+    assert (done.status, (done.folder / "fix.diff").exists()) == (1, False), done
+    assert "an edit removes `same-randomness`, but `data-mismatch` is then left" in done.text, done
+
+
+@pytest.mark.corpus
 @pytest.mark.parametrize(
     ("name", "result"), [("split_leak.py", "0 of 4000 held-out rows"), ("two_squeezes.py", "validation error 0.")]
 )
 def test_the_harmless_edit_is_offered(command, tmp_path_factory, tmp_path, name, result):
     done, check = patch_script(command, tmp_path_factory, name)
     assert (done.folder / "fix.diff").exists(), done
-    again = check(applied(done.folder, name, tmp_path))
-    assert (again.status, any(line.startswith(result) for line in again.stdout.splitlines())) == (0, True), again
+    text = applied(done.folder, name, tmp_path)
+    check(text).assert_passed()
+    whole = check(text, "--no-check")  # a check skips ahead, and then shows no output
+    assert any(line.startswith(result) for line in whole.stdout.splitlines()), whole
 
 
 WITHOUT_PATCH = [

@@ -91,7 +91,7 @@ def test_a_script_that_needs_its_ranks_gets_the_checks_without_a_reference(execu
     done = check(execute, "megatron.py 2 only_pairs")
     assert (done.status, done.findings) == (3, []), done
     assert "the script cannot run on one rank" in done.stdout
-    assert "checked: that copies of a weight stay equal" in done.stdout
+    assert any(line.startswith("that copies of a weight stay equal") for line in done.results[0]["checked"]), done
 
 
 @pytest.mark.corpus

@@ -147,7 +147,7 @@ class Pace:
         run = self._run
         if run.watches and run.world > 1 and run.update == 1:
             with open(run.agreed("count", run.rank), "a", encoding="ascii") as file:
-                print(self.weights, file=file)
+                file.write(f"{self.weights}\n")  # a script may have replaced `print`
         if run.watches and run.world > 1 and run.update == 3:
             counts = (Path(run.agreed("count", rank)) for rank in range(run.world))
             self.weights = max(

@@ -44,7 +44,7 @@ class _Guard:
         if why:
             notes = os.environ["DPCHECK_SCRIPT"].split(" ", 3)[3]
             with open(os.path.join(notes, "refusals"), "a", encoding="utf-8", errors="replace") as file:
-                print(why, file=file)
+                file.write(f"{why}\n")
             os._exit(3)
 
 
