@@ -53,6 +53,20 @@ std::optional<Location> line_that_scales(const FailedTrial& given, double factor
   return found == ratios.end() ? std::nullopt : std::optional(found->first);
 }
 
+std::optional<Diagnosis> blame_trainer(const FailedTrial& given, Finding finding) {
+  const Trial trial = given.trial.with(repair::kNoLossKwargs);
+  const std::vector<Note>& trainers = first_run_of(given).front().trainers;
+  if (trainers.empty() || trial == given.trial) return std::nullopt;
+  const TrialRun watched = given.watch(given.trial);
+  if (watched.notes->empty() || watched.notes->front().factors.empty() || !given.helps(trial)) return std::nullopt;
+  finding.related.push_back({watched.notes->front().factors.front().site,
+                             "Trainer multiplies the loss here, as if the model had divided by `num_items_in_batch`"});
+  finding.related.push_back({trainers.front().site, "the Trainer is made here"});
+  finding.fix = "set `model.accepts_loss_kwargs = False` before the Trainer is made";
+  finding.repair = "`accepts_loss_kwargs` switched off";
+  return Diagnosis{{finding}, trial};
+}
+
 bool divides_by_batch_size(const FailedTrial& given) {
   const RankNotes& seen = first_run_of(given).front();
   const std::vector<PassNote> passes = training_passes(seen);

@@ -9,7 +9,6 @@
 
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
-#include "supervisor/diagnose/sharded/forward_pass.h"
 #include "supervisor/diagnose/split/split_findings.h"
 
 namespace dpcheck {
@@ -187,21 +186,6 @@ Diagnosis weigh_again(const FailedTrial& given, const Finding& finding) {
   return {.findings = {finding}, .repaired = given.trial, .against_series = true, .tentative = true};
 }
 
-// Transformers' Trainer undoes DDP's mean for a model that it takes to divide by the count of all ranks.
-std::optional<Diagnosis> blame_trainer(const FailedTrial& given, Finding finding) {
-  const Trial trial = given.trial.with(repair::kNoLossKwargs);
-  const std::vector<Note>& trainers = first_run_of(given).front().trainers;
-  if (trainers.empty() || trial == given.trial) return std::nullopt;
-  const TrialRun watched = run_with_terms(given);
-  if (watched.notes->empty() || watched.notes->front().factors.empty() || !given.helps(trial)) return std::nullopt;
-  finding.related.push_back({watched.notes->front().factors.front().site,
-                             "Trainer multiplies the loss here, as if the model had divided by `num_items_in_batch`"});
-  finding.related.push_back({trainers.front().site, "the Trainer is made here"});
-  finding.fix = "set `model.accepts_loss_kwargs = False` before the Trainer is made";
-  finding.repair = "`accepts_loss_kwargs` switched off";
-  return Diagnosis{{finding}, trial};
-}
-
 std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole) return std::nullopt;
   if (given.on_replicas()) {
@@ -254,8 +238,7 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
         given.on_ranks()
             ? "DDP averages the ranks' gradients: take a mean over rows, or multiply a summed loss by the world size"
             : "take the mean of the replicas' means, or the sum of their sums";
-    const bool has_engine = given.is_script() && !first_run_of(given).front().engines.empty();
-    const std::optional<Location> scaled = given.is_script() && (has_engine || worst.got < worst.wanted)
+    const std::optional<Location> scaled = given.is_script() && worst.got < worst.wanted
                                                ? line_that_scales(given, worst.got / worst.wanted)
                                                : std::nullopt;
     if (scaled) {
@@ -265,7 +248,6 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
       finding.fix = given.on_ranks() ? "leave that factor out: DDP averages the ranks' gradients already"
                                      : "leave that factor out: the replicas' sums add up to the whole batch's already";
     }
-    if (has_engine) finding.fix = kEngineAverages;
   }
   if (given.is_script() && !finding.warning) {
     if (std::optional<Diagnosis> of_trainer = blame_trainer(given, finding)) return of_trainer;

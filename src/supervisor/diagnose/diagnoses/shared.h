@@ -32,7 +32,7 @@ std::optional<Location> line_that_scales(const FailedTrial& given, double factor
 // Whether some line divides it by a rank's number of rows or more, as its batch size would.
 bool divides_by_batch_size(const FailedTrial& given);
 
-inline constexpr const char* kEngineAverages =
-    "give DeepSpeed the plain mean of each micro-batch: it averages over the ranks and the accumulation itself";
+// Transformers' Trainer undoes the ranks' mean for a model that it takes to divide by the count of all ranks.
+std::optional<Diagnosis> blame_trainer(const FailedTrial& given, Finding finding);
 
 }  // namespace dpcheck

@@ -51,22 +51,23 @@ std::optional<Diagnosis> fit_factor(const FailedTrial& given) {
         !operators.empty() && operators.back().name() == "div" && operators.back().gives(SpreadValue::State::partial);
     if (divides_a_sum && !one.notes->front().enlarged.empty() && divides_by_batch_size(given))
       return Diagnosis{.repaired = trial};
-    return Diagnosis{
-        {{.code = kLossWeighting.name(),
-          .message = fmt::format("every gradient is {:.3g} times one GPU's", factor),
-          .where = loss_line(given),
-          .subject = "loss",
-          .fix = given.is_sharded_script()
-                     ? "divide just once: FSDP averages over its ranks, and a pipeline's schedule over its "
-                       "micro-batches unless it has `scale_grads=False`"
-                     : kEngineAverages,
-          .repair = "that factor taken out"}},
-        trial};
+    const Finding finding{
+        .code = kLossWeighting.name(),
+        .message = fmt::format("every gradient is {:.3g} times one GPU's", factor),
+        .where = loss_line(given),
+        .subject = "loss",
+        .fix = given.is_sharded_script()
+                   ? "divide just once: FSDP averages over its ranks, and a pipeline's schedule over its micro-batches "
+                     "unless it has `scale_grads=False`"
+                   : "give DeepSpeed the plain mean of each micro-batch: it averages over the ranks and the "
+                     "accumulation itself",
+        .repair = "that factor taken out"};
+    return blame_trainer(given, finding).value_or(Diagnosis{{finding}, trial});
   }
   return std::nullopt;
 }
 
-// In half precision no sum of terms fits, and a common factor still shows.
+// It comes early, since DeepSpeed starts slowly, and in half precision no sum of terms would fit.
 std::optional<Diagnosis> fit_engines_factor(const FailedTrial& given) {
   const bool has_engine = given.is_script() && given.on_ranks() && !first_run_of(given).front().engines.empty();
   return has_engine && given.against == Against::whole && !given.outcome.raises() ? fit_factor(given) : std::nullopt;
@@ -112,7 +113,7 @@ std::optional<Diagnosis> join_rows(const FailedTrial& given) {
 }
 
 const Experiment kFitFactorExperiment(Stage::sharded, 70, fit_factor);
-const Experiment kFitEnginesFactorExperiment(Stage::split, 71, fit_engines_factor);
+const Experiment kFitEnginesFactorExperiment(Stage::arguments, 60, fit_engines_factor);
 const Experiment kRawGradientsExperiment(Stage::sharded, 80, take_raw_gradients);
 const Experiment kJoinRowsExperiment(Stage::sharded, 90, join_rows);
 

@@ -28,7 +28,7 @@ class Attention(nn.Module):
 
 
 torch.manual_seed(0)
-rows = torch.randint(20, (32, 17))
+rows = torch.randint(20, (32, 129))  # torch needs a multiple of 32 positions in half a rank's share
 model = fully_shard(Attention().cuda(), mesh=mesh)
 optimizer = torch.optim.Adam(model.parameters(), 0.01)
 for batch in DataLoader(rows, 4):
