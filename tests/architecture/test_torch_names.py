@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from dpcheck._torch_names import PRIVATE_NAMES, DeepSpeedHook, Hook, TrainerHook
+from dpcheck._torch_names import PRIVATE_NAMES, DeepSpeedHook, Hook, LightningHook, TrainerHook
 
 PACKAGE = Path(__file__).resolve().parents[2] / "src/python/dpcheck"
 OBSERVERS = [*(file for part in ("_subject", "_live", "_capture", "_replay") for file in (PACKAGE / part).glob("*.py"))]
 OF_OTHERS = {
     *("_at_fork_reinit", "_callback", "_current_frames", "_exit", "_getframe", "_run_module_as_main"),  # Python
     *("_DYNAMIC_CLASS_TRACKER_BY_CLASS", "_attn_implementation"),  # cloudpickle and Transformers
-    "_get_optimizer_loss_scale",  # DeepSpeed
+    *("_get_optimizer_loss_scale", "_should_check_val_epoch"),  # DeepSpeed and Lightning
 }
 
 
@@ -31,7 +31,9 @@ def test_each_hooked_function_exists(hook):
 
 
 @pytest.mark.corpus
-@pytest.mark.parametrize(("library", "hooks"), [("transformers", TrainerHook), ("deepspeed", DeepSpeedHook)])
+@pytest.mark.parametrize(
+    ("library", "hooks"), [("transformers", TrainerHook), ("lightning", LightningHook), ("deepspeed", DeepSpeedHook)]
+)
 def test_each_hooked_function_of_a_framework_exists(library, hooks):
     pytest.importorskip(library)
     assert all(callable(look_up(hook.value)) for hook in hooks)

@@ -103,6 +103,11 @@ class TrainerHook(_Hook):
     COMPUTE_LOSS = "transformers.trainer:Trainer.compute_loss"
 
 
+class LightningHook(_Hook):
+    VALIDATES = "lightning.pytorch.loops.training_epoch_loop:_TrainingEpochLoop._should_check_val_fx"
+    VALIDATES_BY_OLD_NAME = "pytorch_lightning.loops.training_epoch_loop:_TrainingEpochLoop._should_check_val_fx"
+
+
 class DeepSpeedHook(_Hook):
     BUILD = "deepspeed.runtime.engine:DeepSpeedEngine.__init__"
     BACKWARD = "deepspeed.runtime.engine:DeepSpeedEngine.backward"

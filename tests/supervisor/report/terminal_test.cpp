@@ -1,5 +1,6 @@
 #include "supervisor/report/terminal.h"
 
+#include "supervisor/report/sarif.h"
 #include "support.h"
 
 namespace dpcheck {
@@ -69,6 +70,24 @@ TEST(TerminalReport, AFailureEndsWithWhatLiesBehindIt) {
   result.blocked = "it went no further";
   EXPECT_TRUE(contains(format_scenario(result, false), "it went no further"));
   EXPECT_FALSE(contains(format_scenario(result, false), "nothing else was found"));
+}
+
+TEST(TerminalReport, TheFindingComesFirstAndWhatHeldIsOneLine) {
+  ScenarioResult result{.findings = {{.code = "crash"}}};
+  result.checks.held(CheckId::run, "that it runs");
+  result.checks.held(CheckId::updates, "the gradients");
+  const std::string text = format_scenario(result, false, false);
+  EXPECT_LT(text.find("error[crash]"), text.find("checked: the gradients; and 1 other thing"));
+  EXPECT_TRUE(contains(text, "checked: the gradients"));
+  EXPECT_FALSE(contains(text, "that it runs"));
+  EXPECT_TRUE(contains(format_scenario(result, false, true), "checked: that it runs"));
+}
+
+TEST(SarifReport, AnAcceptedFindingRaisesNoAlert) {
+  const ScenarioResult result{.findings = {{.code = "crash"}, {.code = "hang", .accepted = true}}};
+  const std::string text = format_sarif({.scenarios = {result}});
+  for (const char* part : {"$schema", "\"crash\""}) EXPECT_TRUE(contains(text, part));
+  EXPECT_FALSE(contains(text, "\"hang\""));
 }
 
 TEST(TerminalReport, TheLastLineCountsDoubtsAsSkipped) {

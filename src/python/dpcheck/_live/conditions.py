@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import collections
 import dataclasses
 import datetime
 import functools
@@ -147,6 +148,7 @@ class Conditions:
         self._of_files: dict[str, dict[int, list[_Condition]]] = {}
         self._watched: dict[int, ConditionNote] = {}  # in a copy
         self._operands: list[Any] = []
+        self._noted: collections.Counter[tuple[int, bool]] = collections.Counter()
         self._has_looked = False
         run.at_finish.append(self._note)
         vars(builtins)["_dpcheck"] = self
@@ -161,6 +163,18 @@ class Conditions:
             return examples.digest(value.tobytes()), value.dtype.kind == "f"
         return len(value) if type(value) is list else 0, False
 
+    def _count(self, note: ConditionNote) -> bool:
+        """Whether this time's values are wanted.
+
+        Ranks begin their steps at different lines, as when one evaluates first, and are level only after a backward.
+        """
+        note.times += 1
+        key = note.number, self._run.backwards > 0
+        if self._noted[key] == 0:
+            note.values.clear()
+        self._noted[key] += 1
+        return self._noted[key] <= _TIMES_NOTED
+
     def _add(self, note: ConditionNote, values: list[Any]) -> None:
         digests = list(map(self._digest, values))
         note.values.append([digest for digest, _ in digests])
@@ -173,8 +187,7 @@ class Conditions:
         if file not in self._of_files:
             self._of_files[file] = _find(file)
         for one in self._of_files[file].get(frame.f_lineno, ()):
-            one.note.times += 1
-            if one.note.times > _TIMES_NOTED:
+            if not self._count(one.note):
                 continue
             parts = [part for part in ast.walk(one.node) if isinstance(part, (ast.Name, ast.Attribute))]
             values = [value_of(part, frame) for part in parts]
@@ -194,8 +207,7 @@ class Conditions:
         if not run.active or run.step < 0 or not (is_tensor or type(answer).__name__ in ("bool", "bool_")):
             return answer
         note = self._watched.setdefault(number, ConditionNote(number=number, values=[], is_floating=[], times=0))
-        note.times += 1
-        if note.times <= _TIMES_NOTED:
+        if self._count(note):
             self._add(note, operands)
         forced = run.trial.repairs.get(Repair.FORCE_BRANCH)
         if forced is None or forced.numbers[0] != number or run.rank != 0 or note.times < forced.numbers[1]:

@@ -58,7 +58,7 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     nodes.install(run)
     Restarts(run, updates, loaders)
     schedules.install(run)
-    trainers.install(run)
+    trainers.install(run, loaders)
     prompts.install(run)
     Checkpoints(run)
     failures.install(run, before_failing)

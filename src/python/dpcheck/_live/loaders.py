@@ -79,6 +79,7 @@ class Loaders:
         self._datasets: dict[int, _Dataset] = {}
         self._loops: dict[tuple[Any, ...], Loop] = {}
         self._samplers: dict[int, tuple[Any, Site]] = {}  # by id, which stays its own while it is kept
+        self._next: tuple[Loop, int] | None = None  # in training
         self._latest: Name | None = None  # the pass that gave the last batch, until a model is called
         self._giving: tuple[Name, Loop] | None = None  # likewise, until the pass ends
         self._evaluating: set[Name] = set()
@@ -329,14 +330,12 @@ class Loaders:
 
     def _batches_of(self, name: Name, loop: Loop, get: Callable[[int, bool], Answer]) -> Iterator[Any]:
         run, began, last = self._run, self._run.backwards, None
-        turns = self._examples.turns if run.compares else 1
         for index in itertools.count():
             if not loop.trains and index > 0 and run.backwards > began:
                 loop.trains = True
                 if run.settings.first:
                     self._examples.write(b"1", name[0], "trains")
-            can_end = loop.trains and (loop.length is not None or not loop.is_stream) and index % turns == 0
-            is_short = can_end and self._pace.ends_epoch(index // turns, loop.backwards // turns)
+            is_short = self._ends_early(loop, index)
             answer = None if is_short else get(index, run.skipping and loop.can_repeat)
             run.repeats_batch = answer is Again and not loop.trains
             if answer is None:
@@ -349,11 +348,13 @@ class Loaders:
                 batch = copy_tensors(loop.batch if loop.trains else last)
             if loop.trains:
                 self._left = self._lengths.get(name[0], index + 2) - index - 1
+                self._next = loop, index + 1
             self._latest, self._giving, run.has_loader = name, (name, loop), True
             yield batch
         if not is_short:
             loop.length, loop.backwards = index, run.backwards - began
         self._giving, self._left = None, 0 if loop.trains else self._left
+        self._next = None if loop.trains else self._next
         run.note(
             schema.PassEndNote(
                 dataset=name[0], number=name[1], backwards=run.backwards, digests=[], batches=index, is_short=is_short
@@ -361,6 +362,15 @@ class Loaders:
         )
         for work in self.after_evaluation if name in self._evaluating else ():
             work()
+
+    def _ends_early(self, loop: Loop, index: int) -> bool:
+        turns = self._examples.turns if self._run.compares else 1
+        can_end = loop.trains and (loop.length is not None or not loop.is_stream) and index % turns == 0
+        return can_end and self._pace.ends_epoch(index // turns, loop.backwards // turns)
+
+    def has_given_last_batch(self) -> bool:
+        """Of an epoch that dpcheck ends early."""
+        return self._next is not None and self._ends_early(*self._next)
 
     def _may_repeat(self, name: Name, loop: Loop) -> bool:
         return not loop.trains and (

@@ -1,4 +1,4 @@
-"""Transformers' Trainer scales the loss of a model that takes `**kwargs`, whether or not the model reads them."""
+"""Where the trainers of Transformers and Lightning decide something that torch does not show."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from .._schema import FactorNote, Repair, TrainerNote
 from .._subject import frames
-from .._torch_names import TrainerHook
+from .._torch_names import LightningHook, TrainerHook
+from .loaders import Loaders
 from .run import Run, here, site_at
 
 
@@ -30,8 +31,9 @@ class _Factors(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def install(run: Run) -> None:
+def install(run: Run, loaders: Loaders) -> None:
     def build(original: Callable[..., None], trainer: Any, *args: Any, **kwargs: Any) -> None:
+        """It scales the loss of a model that takes `**kwargs`, whether or not the model reads them."""
         original(trainer, *args, **kwargs)
         if run.active and getattr(trainer, "model_accepts_loss_kwargs", False):
             run.note(TrainerNote(site=here()))
@@ -43,5 +45,12 @@ def install(run: Run) -> None:
         with _Factors(run):
             return original(*args, **kwargs)
 
+    def validates(original: Callable[..., bool], loop: Any, *args: Any, **kwargs: Any) -> bool:
+        """Lightning validates by the count of batches, which an epoch that ends early never reaches."""
+        is_due = run.active and loop.trainer.check_val_every_n_epoch and loop._should_check_val_epoch()
+        return original(loop, *args, **kwargs) or bool(is_due and loaders.has_given_last_batch())
+
+    LightningHook.VALIDATES.wrap(validates)
+    LightningHook.VALIDATES_BY_OLD_NAME.wrap(validates)
     TrainerHook.BUILD.wrap(build)
     TrainerHook.COMPUTE_LOSS.wrap(compute_loss)
