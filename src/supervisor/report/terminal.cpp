@@ -202,7 +202,7 @@ std::string format_scenario(const ScenarioResult& result, bool colour, bool verb
     if (shows_patch(finding, result)) text += format_patch(finding.patch, colour);
     has_patch = has_patch || shows_patch(finding, result);
   }
-  if (!result.findings.empty()) text += "\n";
+  if (!result.findings.empty()) text += '\n';
   if (result.verdict() == Verdict::inconsistent && result.doubts.empty() && !has_patch)
     text += fmt::format("     {}\n", indented(describe_remainder(result), 5));
   if (result.verdict() == Verdict::consistent) add("covered", describe_coverage(result.coverage));
