@@ -28,6 +28,15 @@ int64_t affordable_updates(const std::vector<UpdateNote>& updates) {
   return static_cast<int64_t>(budget::kComparedSeconds / std::max(fastest, 1e-3));
 }
 
+// The first update that lies elsewhere in the loop on one GPU, such as in another epoch.
+std::optional<int> first_elsewhere(const TrialRun& many, const TrialRun& one) {
+  if (many.notes->empty() || one.notes->empty()) return std::nullopt;
+  const std::vector<UpdateNote>& updates = many.notes->front().updates;
+  const auto place = [](const UpdateNote& update) { return std::tuple(update.update, update.passes, update.counters); };
+  const auto own = std::ranges::mismatch(updates, one.notes->front().updates, {}, place, place).in1;
+  return own == updates.end() ? std::nullopt : std::optional(static_cast<int>(own - updates.begin()));
+}
+
 }  // namespace
 
 bool ScriptRung::is_late(const Failure& failure) const {
@@ -158,7 +167,13 @@ std::optional<Investigation> ScriptRung::compare_by_variables(Trial trial) {
     const bool by_elimination = found.against == Against::series && finding.code == kRowsInteract.name();
     return finding.confirmed && (!by_elimination || (finding.warning && repeats_last_rank(*dealt)));
   };
-  if (found.blocked() || !std::ranges::all_of(found.findings, is_sure)) return std::nullopt;
+  if (found.blocked() || !std::ranges::all_of(found.findings, is_sure)) {
+    // One GPU's own epoch is longer, so from the ranks' second one on the two may rightly compute other things.
+    const TrialRun one = check_.judge.run_kept(check_.judge.reference_for(*dealt, Against::whole));
+    const int step = outcome.step();
+    const bool has_parted = step > 1 && step < std::ssize(trial.batches) && first_elsewhere(outcome.run, one) == step;
+    return has_parted ? compare_by_variables(with_steps(trial, step)) : std::nullopt;
+  }
   run_.shard_rows = shard_rows(outcome.run, 0);
   log_.add(found, outcome, run_);
   return found;
@@ -330,11 +345,7 @@ void ScriptRung::compare_late(const Investigation& sound) {
   const TrialRun one = check_.judge.run_kept(check_.judge.reference_for(late.trial, sound.against));
   if (many.notes->empty() || one.notes->empty()) return skip_late("the rerun ends before its model");
   int steps = std::min(matching_steps(one, many), one.failure ? one.failure->step : INT_MAX);
-  // The same update may lie in another epoch there.
-  const std::vector<UpdateNote>& updates = many.notes->front().updates;
-  const auto place = [](const UpdateNote& update) { return std::tuple(update.update, update.passes, update.counters); };
-  const auto [own, theirs] = std::ranges::mismatch(updates, one.notes->front().updates, {}, place, place);
-  if (own != updates.end()) steps = std::min(steps, static_cast<int>(own - updates.begin()));
+  steps = std::min(steps, first_elsewhere(many, one).value_or(steps));
   const bool fails_alone = many.failure && !one.failure && steps > 0 && steps >= many.failure->step;
   if (!fails_alone && steps <= first_rounds(loop_.ranks()[0]))
     return skip_late("one GPU does not get there with the same rows");
