@@ -1000,6 +1000,17 @@ CASES = [
         [],
     ),
     Case(
+        "stop_trainers_scaling",
+        "another Trainer",
+        "loss-weighting ddp",
+        """
+        warm_up = Trainer(teacher, settings)
+        trainer = Trainer(model=student, args=settings)  # related
+        trainer.train()  # here
+        """,
+        [["2: student.accepts_loss_kwargs = False"]],
+    ),
+    Case(
         "leave_scaling_to_the_loss",
         "another schedule",
         "loss-weighting ddp",
