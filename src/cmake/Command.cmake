@@ -11,7 +11,7 @@ add_library(dpcheck_supervisor OBJECT ${supervisor_sources})
 target_link_libraries(dpcheck_supervisor PUBLIC dpcheck_common Threads::Threads ${CMAKE_DL_LIBS}
                              $<IF:$<BOOL:${DPCHECK_STATIC}>,fmt::fmt-header-only,fmt::fmt>
                       PRIVATE nlohmann_json::nlohmann_json $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
-dpcheck_compile_by_folder(dpcheck_supervisor diagnose+diagnoses+split loop+sharded judge+memory+hardware)
+dpcheck_compile_by_folder(dpcheck_supervisor diagnose+diagnoses+split loop+sharded judge+hardware memory+watch)
 target_precompile_headers(dpcheck_supervisor PRIVATE <algorithm> <filesystem> <fstream> <ranges> <regex> <thread>
                           <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp> protocol/request.h)
 

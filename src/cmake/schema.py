@@ -1,8 +1,8 @@
-"""schema.py SCHEMA.py FOLDER: writes the C++ side of dpcheck/_schema.py."""
+"""schema.py PACKAGE FOLDER: writes the C++ side of the package's schemas."""
 
 import dataclasses
 import enum
-import importlib.util
+import importlib
 import sys
 import typing
 from pathlib import Path
@@ -32,50 +32,66 @@ def struct(kind):
     return [f"struct {kind.__name__}{'' if base is object else f' : {base.__name__}'} {{", *members, "};"]
 
 
+def kinds_in(schema, ending=""):
+    own = (kind for kind in vars(schema).values() if isinstance(kind, type) and kind.__module__ == schema.__name__)
+    return [kind for kind in own if kind.__name__.endswith(ending)]
+
+
+def enumerations(schema):
+    for kind in kinds_in(schema):
+        if issubclass(kind, enum.IntEnum):
+            yield f"enum class {kind.__name__} {{ {', '.join(f'{one.name.lower()} = {one.value}' for one in kind)} }};"
+
+
 def constants(schema):
     yield "namespace repair {"
     for one in schema.Repair:
         name, shared = "k" + one.name.title().replace("_", ""), str(one.value.changes_reference).lower()
         yield f'inline constexpr RepairKind {name}{{"{one.name.lower()}", {shared}}};'
     yield "}"
-    for kind in vars(schema).values():
-        if isinstance(kind, type) and issubclass(kind, enum.IntEnum):
-            yield f"enum class {kind.__name__} {{ {', '.join(f'{one.name.lower()} = {one.value}' for one in kind)} }};"
-
-
-def notes_in(schema):
-    return [kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, schema.Note)]
+    yield from enumerations(schema)
 
 
 def structs(schema):
-    for kind in (schema.RunSettings, *notes_in(schema), schema.Notes):
-        yield from struct(kind)
+    for ending in ("Settings", "Note", "Notes"):
+        for kind in kinds_in(schema, ending):
+            yield from struct(kind)
+
+
+def types(schema):
+    yield from enumerations(schema)
+    yield from structs(schema)
 
 
 def conversions(schema):
-    yield "void add_note(const nlohmann::json& line, Notes& notes) {"
+    (notes,), (settings,) = kinds_in(schema, "Notes"), kinds_in(schema, "Settings")
+    yield f"void add_note(const nlohmann::json& line, {notes.__name__}& notes) {{"
     yield '  const std::string& kind = line.at("note").get_ref<const std::string&>();'
-    for name, hint in fields_of(schema.Notes).items():
+    for name, hint in fields_of(notes).items():
         (kind,) = typing.get_args(hint)
         yield f'  if (kind == "{kind.__name__}") {{'
         yield f"    auto& note = notes.{name}.emplace_back();"
         yield from (f'    read(line.at("{field.name}"), note.{field.name});' for field in dataclasses.fields(kind))
         yield "    return;\n  }"
     yield '  throw CannotCheck("the script\'s journal has an unknown note");\n}'
-    yield "nlohmann::json json_of(const RunSettings& settings) {\n  nlohmann::json fields;"
-    yield from (f'  fields["{name}"] = settings.{name};' for name in fields_of(schema.RunSettings))
+    yield f"nlohmann::json json_of(const {settings.__name__}& settings) {{\n  nlohmann::json fields;"
+    yield from (f'  fields["{name}"] = settings.{name};' for name in fields_of(settings))
     yield "  return fields;\n}"
 
 
-def main(source, folder):
-    spec = importlib.util.spec_from_file_location("dpcheck_schema", source)
-    schema = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(schema)
-    for part in (constants, structs, conversions):
-        text = "\n".join([f"// Made from {Path(source).name}. NOLINTBEGIN", *part(schema), "// NOLINTEND\n"])
-        file = Path(folder, f"schema_{part.__name__}.inc")
-        if not file.exists() or file.read_text() != text:  # or everything would be compiled again
-            file.write_text(text)
+def main(package, folder):
+    sys.path.insert(0, str(Path(package).parent))
+    parts = {"_schema": (constants, structs, conversions)}
+    parts |= {f"{file.parent.name}.schema": (types, conversions) for file in Path(package).glob("*/schema.py")}
+    for name, makers in parts.items():
+        schema = importlib.import_module(f"dpcheck.{name}")
+        for part in makers:
+            text = "\n".join(
+                [f"// Made from {Path(schema.__file__).name}. NOLINTBEGIN", *part(schema), "// NOLINTEND\n"]
+            )
+            file = Path(folder, f"{name.split('.')[0].strip('_')}_{part.__name__}.inc")
+            if not file.exists() or file.read_text() != text:  # or everything would be compiled again
+                file.write_text(text)
 
 
 if __name__ == "__main__":

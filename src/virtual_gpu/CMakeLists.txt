@@ -3,7 +3,8 @@ add_library(dpcheck_virtual_gpu SHARED
   host_kernel.cpp kernels.cpp layouts.cpp memory.cpp pinned.cpp argument_checks.cpp python_ops.cpp refusal.cpp rules.cpp
   widening.cpp result_shapes.cpp shape_rules.cpp shapes_only.cpp stand_ins/cudnn_memory.cpp stand_ins/rnn_footprint.cpp
   stand_ins/attention.cpp stand_ins/cells.cpp stand_ins/core.cpp stand_ins/cudnn_rules.cpp stand_ins/rnn.cpp
-  stand_ins/long_packed.cpp stand_ins/rnn_layers.cpp stand_ins/sync_batch_norm.cpp)
+  stand_ins/long_packed.cpp stand_ins/rnn_layers.cpp stand_ins/sync_batch_norm.cpp guesses.cpp history.cpp
+  host_weights.cpp workspace.cpp)
 target_include_directories(dpcheck_virtual_gpu PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}/..")
 target_link_libraries(dpcheck_virtual_gpu PRIVATE dpcheck::torch)
 target_compile_definitions(dpcheck_virtual_gpu PRIVATE AT_PER_OPERATOR_HEADERS NDEBUG)

@@ -8,7 +8,9 @@
 #include "virtual_gpu/cards.h"
 #include "virtual_gpu/devices.h"
 #include "virtual_gpu/faults.h"
+#include "virtual_gpu/history.h"
 #include "virtual_gpu/hooks.h"
+#include "virtual_gpu/host_weights.h"
 #include "virtual_gpu/kernels.h"
 #include "virtual_gpu/memory.h"
 #include "virtual_gpu/refusal.h"
@@ -80,6 +82,13 @@ int64_t dpcheck_virtual_gpu_peak_reserve_bytes(int device) { return usage_or_zer
 int64_t dpcheck_virtual_gpu_peak_workspace_bytes(int device) { return usage_or_zero(device).workspace_at_peak; }
 
 void dpcheck_virtual_gpu_set_shapes_only(bool on) { vg::set_shapes_only(on); }
+
+void dpcheck_virtual_gpu_start_history(int (*origin)()) {
+  if (!vg::keeps_history()) vg::install_host_weights();
+  vg::start_history(origin);
+}
+
+int64_t dpcheck_virtual_gpu_write_history(int descriptor) { return vg::write_history(descriptor); }
 
 int dpcheck_virtual_gpu_count() { return vg::device_count(); }
 

@@ -49,6 +49,11 @@ int64_t dpcheck_virtual_gpu_peak_workspace_bytes(int device);
 /// While on, large floating-point results are neither computed nor backed by memory, and are still counted.
 void dpcheck_virtual_gpu_set_shapes_only(bool on);
 
+/// See Note [Predicting memory]. `origin` numbers the code that is at work. Writing moves the events so far to the
+/// file, and returns their count, or -1.
+void dpcheck_virtual_gpu_start_history(int (*origin)());
+int64_t dpcheck_virtual_gpu_write_history(int descriptor);
+
 int dpcheck_virtual_gpu_count();
 
 /// This thread's current device. Setting it returns false, and changes nothing, if there is no such device.

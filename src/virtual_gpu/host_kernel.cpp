@@ -13,10 +13,14 @@
 #include "virtual_gpu/devices.h"
 #include "virtual_gpu/faults.h"
 #include "virtual_gpu/generator.h"
+#include "virtual_gpu/guesses.h"
+#include "virtual_gpu/history.h"
 #include "virtual_gpu/kernels.h"
+#include "virtual_gpu/memory.h"
 #include "virtual_gpu/refusal.h"
 #include "virtual_gpu/shapes_only.h"
 #include "virtual_gpu/widening.h"
+#include "virtual_gpu/workspace.h"
 
 namespace dpcheck::virtual_gpu {
 namespace {
@@ -55,7 +59,20 @@ class AliasingKernel final : public c10::OperatorKernel {
     if (device.is_cuda()) check_dtypes(schema, rule_, arguments);
 
     const BelowAutograd below_autograd;
+    if (!keeps_history() || !device.is_cuda()) return compute(op, stack, device);
+    const bool guesses = reads_guess(op, arguments);
+    const int64_t workspace_size = workspace_bytes(schema, arguments);
+    compute(op, stack, device);
+    keep_blas_workspace(schema, device);
+    const Charge workspace(device.index(), workspace_size, Use::workspace);
+    if (guesses) mark_guessed(top(*stack, schema.returns().size()));
+  }
+
+ private:
+  void compute(const OperatorHandle& op, Stack* stack, c10::Device device) const {
     if (skip_operator(op, *stack, device)) return;
+    const c10::FunctionSchema& schema = op.schema();
+    const auto arguments = top(*stack, schema.arguments().size());
     Aliases aliases;
     for (c10::IValue& argument : arguments) {
       if (argument.isDevice() && argument.toDevice().is_cuda()) argument = c10::Device(c10::kCPU);
@@ -82,7 +99,6 @@ class AliasingKernel final : public c10::OperatorKernel {
     }
   }
 
- private:
   Rule rule_;
   DispatchKeySet host_keys_;
   std::optional<int> generator_;

@@ -14,6 +14,7 @@
 #include "virtual_gpu/cards.h"
 #include "virtual_gpu/devices.h"
 #include "virtual_gpu/faults.h"
+#include "virtual_gpu/history.h"
 #include "virtual_gpu/shapes_only.h"
 #include "virtual_gpu/versions.h"
 
@@ -62,13 +63,17 @@ class ZeroPages {
 std::array<Account, max_devices> accounts;
 std::atomic<int64_t> capacity = 0;
 
-template <class Owner>
+std::atomic<int64_t> blocks = 0;
+
 struct Block {
   Charge charge;
-  Owner owner;
+  c10::DataPtr bytes;
+  c10::Storage adopted;
 
   static void release(void* block) { delete static_cast<Block*>(block); }
 };
+
+void release_pages(void* pages) { delete static_cast<ZeroPages*>(pages); }
 
 class DeviceAllocator final : public c10::DeviceAllocator {
  public:
@@ -76,9 +81,9 @@ class DeviceAllocator final : public c10::DeviceAllocator {
     const c10::Device device = existing_device(current_device());
     if (hollow_size(static_cast<int64_t>(bytes / sizeof(c10::Half)))) return allocate_untouched(device, bytes);
     // Charged first, so that a request past the capacity never reaches the host.
-    auto* block = new Block<c10::DataPtr>{{device.index(), bytes}, c10::GetCPUAllocator()->allocate(bytes)};
-    if (shapes_only() && bytes > 0) std::memset(block->owner.get(), 0, bytes);  // it may never be written
-    return {block->owner.get(), block, &Block<c10::DataPtr>::release, device};
+    auto* block = new Block{{device.index(), bytes}, c10::GetCPUAllocator()->allocate(bytes), {}};
+    if (shapes_only() && bytes > 0) std::memset(block->bytes.get(), 0, bytes);  // it may never be written
+    return {block->bytes.get(), block, &Block::release, device};
   }
   void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
 
@@ -142,22 +147,41 @@ Charge::Charge(c10::DeviceIndex device, size_t bytes, Use use)
   if (total > account.peak) account.note_peak();
   for (int64_t peak = account.peak; peak < total && !account.peak.compare_exchange_weak(peak, total);) {
   }
+  if (keeps_history() && bytes_ > 0)
+    record({.block = block_ = ++blocks, .bytes = bytes_, .use = use, .device = device});
+}
+
+void Charge::label(Use use) const {
+  if (block_ > 0) record({.block = block_, .kind = MemoryEvent::Kind::label, .use = use, .device = device_});
+}
+
+Charge* charge_of(const c10::Storage& storage) {
+  auto* block = storage.data_ptr().cast_context<Block>(&Block::release);
+  return block != nullptr ? &block->charge : nullptr;
 }
 
 Charge::~Charge() {
+  if (block_ > 0) record({.block = block_, .kind = MemoryEvent::Kind::release, .device = device_});
   accounts[device_].used_as(use_) -= bytes_;
   accounts[device_].current -= bytes_;
 }
 
 c10::DataPtr allocate_untouched(c10::Device device, size_t bytes, Use use) {
-  auto* block = new Block<ZeroPages>{{device.index(), bytes, use}, ZeroPages(bytes)};
-  return {block->owner.get(), block, &Block<ZeroPages>::release, device};
+  auto* block = new Block{{device.index(), bytes, use}, allocate_untouched_on_host(bytes), {}};
+  return {block->bytes.get(), block, &Block::release, device};
 }
+
+c10::DataPtr allocate_untouched_on_host(size_t bytes) {
+  auto* pages = new ZeroPages(bytes);
+  return {pages->get(), pages, &release_pages, c10::kCPU};
+}
+
+bool is_untouched_on_host(const c10::Storage& storage) { return storage.data_ptr().get_deleter() == &release_pages; }
 
 c10::DataPtr adopt(const c10::Storage& host, c10::Device device) {
   void* data = host.mutable_data();
-  auto* block = new Block<c10::Storage>{{device.index(), host.nbytes()}, host};
-  return {data, block, &Block<c10::Storage>::release, device};
+  auto* block = new Block{{device.index(), host.nbytes()}, {}, host};
+  return {data, block, &Block::release, device};
 }
 
 c10::Allocator* device_allocator() {

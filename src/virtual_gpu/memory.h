@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#include "protocol/allocation.h"
+
 namespace dpcheck::virtual_gpu {
 
 struct Usage {
@@ -14,9 +16,6 @@ struct Usage {
   int64_t reserve_at_peak = 0;
   int64_t workspace_at_peak = 0;
 };
-
-/// What memory is used for. `reserve` and `workspace` are cuDNN's buffers.
-enum class Use : uint8_t { tensor, reserve, workspace };
 
 Usage usage(c10::DeviceIndex device);
 void reset_peak(c10::DeviceIndex device);
@@ -36,17 +35,30 @@ class Charge {
   Charge& operator=(const Charge&) = delete;
   ~Charge();
 
+  /// For the history.
+  void label(Use use) const;
+
+  bool is_guessed = false;  ///< its values stem from some that were not computed
+
  private:
   c10::DeviceIndex device_;
   int64_t bytes_;
   Use use_;
+  int64_t block_ = 0;  ///< in the history
 };
+
+/// Null unless a virtual GPU has allocated the storage.
+Charge* charge_of(const c10::Storage& storage);
 
 /// The bytes of a host storage as memory of `device`, without a copy.
 c10::DataPtr adopt(const c10::Storage& host, c10::Device device);
 
 /// Zeros that take no host memory until they are written.
 c10::DataPtr allocate_untouched(c10::Device device, size_t bytes, Use use = Use::tensor);
+
+/// The same for the host, and whether a storage has them.
+c10::DataPtr allocate_untouched_on_host(size_t bytes);
+bool is_untouched_on_host(const c10::Storage& storage);
 
 /// Allocates on the current device.
 c10::Allocator* device_allocator();

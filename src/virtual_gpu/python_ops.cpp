@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "virtual_gpu/generator.h"
+#include "virtual_gpu/host_weights.h"
 #include "virtual_gpu/kernels.h"
 #include "virtual_gpu/memory.h"
 
@@ -26,6 +27,13 @@ void resize_storage(const at::Tensor& tensor, int64_t bytes) {
   storage.set_nbytes(static_cast<size_t>(bytes));
 }
 
+void label(at::TensorList tensors, int64_t use) {
+  for (const at::Tensor& tensor : tensors) {
+    if (const Charge* charge = tensor.has_storage() ? charge_of(tensor.storage()) : nullptr)
+      charge->label(static_cast<Use>(use));
+  }
+}
+
 }  // namespace
 
 void install_python_ops() {
@@ -33,6 +41,9 @@ void install_python_ops() {
       new torch::Library(torch::Library::DEF, "dpcheck_virtual_gpu", std::nullopt, __FILE__, __LINE__);
   library->def("default_generator(int device) -> Generator?", &generator_of);
   library->def("resize_storage(Tensor tensor, int bytes) -> ()", &resize_storage);
+  library->def("label(Tensor[] tensors, int use) -> ()", &label);
+  library->def("make_hollow(Tensor tensor) -> bool", &make_hollow);
+  library->def("add_checkpoint(Tensor bytes) -> ()", &add_checkpoint);
 }
 
 }  // namespace dpcheck::virtual_gpu

@@ -8,6 +8,8 @@
 #include <span>
 
 #include "virtual_gpu/aliases.h"
+#include "virtual_gpu/history.h"
+#include "virtual_gpu/host_weights.h"
 #include "virtual_gpu/layouts.h"
 #include "virtual_gpu/memory.h"
 #include "virtual_gpu/result_shapes.h"
@@ -103,8 +105,11 @@ bool skip_operator(const c10::OperatorHandle& op, Stack& stack, c10::Device devi
 }
 
 bool skip_copy(const Tensor& to, const Tensor& from) {
+  // torch.load moves whole storages, as bytes.
+  const bool loads = keeps_history() && from.scalar_type() == at::kByte && hollow_size(from.numel());
+  if (loads && to.is_cuda() && lies_in_checkpoint(from)) return true;
   if (!is_hollow(to) && !is_hollow(from)) return false;
-  if (to.is_cpu()) to.zero_();
+  if (to.is_cpu() && !(keeps_history() && make_hollow(to))) to.zero_();
   return true;
 }
 

@@ -623,6 +623,20 @@ class FailedNote(EndNote):
     """Of a process that neither was a rank nor called a model."""
 
 
+@dataclasses.dataclass(kw_only=True)
+class OutcomeNote(Note):
+    """The end of a process under `memory` or `watch`, which have schemas of their own."""
+
+    rank: int
+    takes_part: bool
+    stopped: bool  # by dpcheck
+    torch: str
+    # Of the exception that ends it.
+    message: str = ""
+    traceback: str = ""
+    is_out_of_memory: bool = False
+
+
 class Notes:
     """One process's, by their kind."""
 

@@ -100,12 +100,20 @@ def _begin(start: Start) -> None:
         start.before_failing.append(hooks.install(start.run))
 
 
+def _prepare_observer(package: str) -> Callable[[], None]:
+    """Its `start` module is imported before torch, and is told once torch is there."""
+    start = importlib.import_module(f"dpcheck._{package}.start")
+    return functools.partial(start.begin, os.environ["DPCHECK_SCRIPT"].split(" ", 3)[3])
+
+
 def watch_for_torch() -> None:
     _network.install()  # first, since a fork gets this process's variables
     if "DPCHECK_FORK_SERVER" in os.environ:
         fork_client.hand_over(os.environ["DPCHECK_FORK_SERVER"])
+    if "DPCHECK_OBSERVER" in os.environ:
+        return sys.meta_path.insert(0, _TorchFinder(_prepare_observer(os.environ["DPCHECK_OBSERVER"])))
     checks = "DPCHECK_CAPTURE" in os.environ
-    sys.meta_path.insert(0, _TorchFinder(functools.partial(_begin, Start()) if checks else lambda: None))
+    return sys.meta_path.insert(0, _TorchFinder(functools.partial(_begin, Start()) if checks else lambda: None))
 
 
 def main(arguments: list[str]) -> None:

@@ -60,9 +60,14 @@ class Hook(_Hook):
     CLIP_NORM = "torch.nn.utils.clip_grad:clip_grad_norm_"
     CLIP_VALUE = "torch.nn.utils.clip_grad:clip_grad_value_"
     CLIP_WITH_NORM = "torch.nn.utils:clip_grads_with_norm_"
+    ZERO_GRADIENTS = "torch.optim:Optimizer.zero_grad"
+    MODULE_ZERO_GRADIENTS = "torch.nn:Module.zero_grad"
     OPTIMIZER_BUILD = "torch.optim:Optimizer.__init__"
     PLATEAU_STEP = "torch.optim.lr_scheduler:ReduceLROnPlateau.step"
     SAMPLER_BUILD = "torch.utils.data:DistributedSampler.__init__"
+    BEGIN_PASS = "torch.utils.data.dataloader:_BaseDataLoaderIter._reset"
+    NEXT_INDICES = "torch.utils.data.dataloader:_BaseDataLoaderIter._next_index"
+    NEXT_BATCH = "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__"
     SUBSET_BUILD = "torch.utils.data:Subset.__init__"
     PIN = "torch:Tensor.pin_memory"
     SAVE = "torch:save"
@@ -124,7 +129,12 @@ class DeepSpeedHook(_Hook):
 
 # By their owner, which has them as attributes or sets them in its source.
 PRIVATE_NAMES = {
-    "torch:_C": ["_current_graph_task_id", "_get_tracing_state", "_jit_set_num_profiled_runs"],
+    "torch:_C": [
+        "_current_graph_task_id",
+        "_get_tracing_state",
+        "_jit_set_num_profiled_runs",
+        "_len_torch_dispatch_stack",
+    ],
     "torch:Tensor": ["_base", "_values", "_version"],
     "torch:UntypedStorage": ["_cdata"],
     "torch._ops:OpOverload": ["_schema"],
@@ -136,6 +146,7 @@ PRIVATE_NAMES = {
     "torch.nn.parallel.data_parallel:": ["_get_all_device_indices"],
     "torch.optim.lr_scheduler:LRScheduler": ["_is_initial"],
     "torch.utils.data:DataLoader": ["_auto_collation", "_get_iterator", "_index_sampler"],
+    "torch.utils.data.dataloader:_BaseDataLoaderIter": ["_dataset"],
     "torch.distributed.distributed_c10d:": ["_get_default_store", "_world"],
     "torch.distributed:ProcessGroup": ["_device_types", "_get_backend", "_set_group_name"],
     "torch.distributed:ProcessGroupGloo": ["_get_sequence_number_for_group"],

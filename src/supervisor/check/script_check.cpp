@@ -7,9 +7,11 @@
 #include <chrono>
 
 #include "supervisor/check/coverage.h"
+#include "supervisor/check/job_watch.h"
 #include "supervisor/check/script_calls.h"
 #include "supervisor/check/script_command.h"
 #include "supervisor/check/script_course.h"
+#include "supervisor/check/script_memory.h"
 #include "supervisor/check/script_patch.h"
 #include "supervisor/check/script_rung.h"
 #include "supervisor/check/script_stages.h"
@@ -235,15 +237,13 @@ ScenarioResult check_script(ScriptCheck check, const Options& options, Cluster& 
                             Results& results) {
   namespace fs = std::filesystem;
   const auto began = std::chrono::steady_clock::now();
-  const TimeLimit limit(check.budget ? std::optional(std::max(*check.budget - kSecondsToEnd, *check.budget / 2))
-                                     : std::nullopt);
+  std::optional<TimeLimit> limit(
+      std::in_place,
+      check.budget ? std::optional(std::max(*check.budget - kSecondsToEnd, *check.budget / 2)) : std::nullopt);
   ScriptCall& call = check.call;
   take_layout(launched, call);
   if (!fs::is_directory(call.folder)) throw BadScenario("the script's folder is gone: " + call.folder);
-  const std::string path = script_path(call.words);
-  ScenarioResult result{{.name = path.ends_with(".py") ? fs::path(path).stem() : fs::path(path).filename(),
-                         .path = fs::equivalent(call.folder, ".") ? path : (fs::path(call.folder) / path).string(),
-                         .script = call}};
+  ScenarioResult result{file_of(call)};
   result.fail_on_warnings = options.fail_on_warnings;
   Cluster cluster;
   if (options.devices != Devices::virtual_gpu) results.gpus = find_gpus(cluster, gpus_wanted(call));
@@ -295,6 +295,10 @@ ScenarioResult check_script(ScriptCheck check, const Options& options, Cluster& 
   } catch (const Interrupted&) {
     if (!out_of_time()) throw;
   }
+  if (!other_hosts && fs::equivalent(call.folder, ".")) check_fit(check, options, results.gpus, progress, result);
+  limit.reset();  // a soak has a time of its own
+  if (other_hosts && options.soak_seconds > 0) result.checks.skipped(CheckId::soak, "the soak, which runs on one host");
+  if (!other_hosts && !interrupted()) soak_script(check, options, results.gpus, progress, result);
   if (const std::string cause = launched.broken(); !cause.empty()) throw CannotCheck(cause);
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return result;

@@ -22,7 +22,7 @@ void require_script(const std::vector<std::string>& words) {
   const bool is_bare = std::ranges::all_of(words, [](const std::string& word) {
     return word == "-m" || word == "-u" || std::regex_match(fs::path(word).filename().string(), kPythonName);
   });
-  if (is_bare || words.front().empty()) throw BadScenario("exec needs a script, or -m MODULE");
+  if (is_bare || words.front().empty()) throw BadScenario("the command needs a script, or -m MODULE");
 }
 
 // People put dpcheck before the line that they have, which may begin with its own interpreter or launcher.
@@ -93,6 +93,13 @@ std::string script_path(const std::vector<std::string>& words) {
   const auto flag = std::ranges::find(words, "-m");
   if (flag < file && flag + 1 != words.end() && !flag[1].starts_with("torch.")) return flag[1];
   return file != words.end() ? *file : words.front();
+}
+
+ScenarioFile file_of(const ScriptCall& call) {
+  const std::string path = script_path(call.words);
+  return {.name = path.ends_with(".py") ? fs::path(path).stem() : fs::path(path).filename(),
+          .path = fs::equivalent(call.folder, ".") ? path : (fs::path(call.folder) / path).string(),
+          .script = call};
 }
 
 int gpus_wanted(const ScriptCall& call) {

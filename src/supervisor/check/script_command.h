@@ -9,6 +9,9 @@ namespace dpcheck {
 // The command and the GPUs for it. Throws BadScenario.
 Script plan_script(const ScriptCall& call, const Options& options, int gpus_present, OtherHosts* other_hosts = nullptr);
 
+// How reports name it. Throws BadScenario.
+ScenarioFile file_of(const ScriptCall& call);
+
 // The most real GPUs that it could use.
 int gpus_wanted(const ScriptCall& call);
 

@@ -65,6 +65,15 @@ void add_device_options(CLI::App& command, CheckArguments& arguments) {
       ->option_text("SECONDS");
 }
 
+void add_rank_options(CLI::App& command, CheckArguments& arguments) {
+  command.add_option("--nproc", arguments.processes, "Start this many ranks, as torchrun does")
+      ->check(CLI::Range(1, 64))
+      ->option_text("N");
+  command.add_option("--nodes", arguments.nodes, "Play this many nodes, each with --nproc ranks")
+      ->check(CLI::Range(1, 64))
+      ->option_text("M");
+}
+
 void add_check_options(CLI::App& command, CheckArguments& arguments) {
   command
       .add_option("--strategy", arguments.strategies,
@@ -136,6 +145,17 @@ Options to_options(const CheckArguments& arguments, Options options) {
   if (!arguments.fail_on.empty()) options.fail_on_warnings = fails_on_warnings(arguments.fail_on);
   for (const std::string& entry : arguments.accept) require_code(options.accept.emplace_back(entry));
   return options;
+}
+
+ScriptCall to_call(const CheckArguments& arguments, std::vector<std::string> words) {
+  if (!words.empty() && words.front() == "--") words.erase(words.begin());
+  if (arguments.gpus.size() > 1) throw BadScenario("a script runs once, so it takes one GPU count");
+  return {.words = std::move(words),
+          .folder = std::filesystem::current_path(),
+          .gpus = arguments.gpus.empty() ? 0 : arguments.gpus[0],
+          .processes = arguments.processes,
+          .steps = arguments.steps,
+          .nodes = arguments.nodes};
 }
 
 void require_places(const ReportFiles& files) {

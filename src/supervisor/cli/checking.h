@@ -25,6 +25,8 @@ struct CheckArguments : ReportFiles {
   std::string devices;
   std::vector<std::string> strategies;
   int steps = 0;
+  int processes = 0;
+  int nodes = 0;
   int64_t seed = 0;
   double timeout = 0;
   std::string gpu_memory;
@@ -37,6 +39,7 @@ struct CheckArguments : ReportFiles {
 };
 
 void add_device_options(CLI::App& command, CheckArguments& arguments);
+void add_rank_options(CLI::App& command, CheckArguments& arguments);
 void add_check_options(CLI::App& command, CheckArguments& arguments);
 void add_permission_options(CLI::App& command, CheckArguments& arguments);
 void add_report_options(CLI::App& command, CheckArguments& arguments);
@@ -45,6 +48,9 @@ void add_report_files(CLI::App& command, ReportFiles& files);
 
 // `options`, with what the command line gives in place of its own. Throws BadScenario.
 Options to_options(const CheckArguments& arguments, Options options = project_options());
+
+// The script's command, which is to run here. Throws BadScenario.
+ScriptCall to_call(const CheckArguments& arguments, std::vector<std::string> words);
 
 // What `work` throws becomes the error, or the interrupt, of `results`.
 void record_errors(Results& results, const std::function<void()>& work);

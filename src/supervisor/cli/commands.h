@@ -13,6 +13,7 @@ void add_run(CLI::App& app, Action& action);
 void add_exec(CLI::App& app, Action& action);
 void add_replay(CLI::App& app, Action& action);
 void add_memory(CLI::App& app, Action& action);
+void add_watch(CLI::App& app, Action& action);
 void add_doctor(CLI::App& app, Action& action);
 void add_explain(CLI::App& app, Action& action);
 

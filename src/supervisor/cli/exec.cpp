@@ -1,5 +1,3 @@
-#include <filesystem>
-
 #include "supervisor/check/script_check.h"
 #include "supervisor/check/script_command.h"
 #include "supervisor/cli/checking.h"
@@ -12,27 +10,19 @@ namespace {
 
 struct ExecArguments : CheckArguments {
   bool no_check = false;
-  int processes = 0;
-  int nodes = 0;
   std::string resume_with;
   std::string entry;
   std::string one_gpu_with;
   std::string save_scenario;
   std::string budget;
+  std::string soak;
 };
 
 int execute(const ExecArguments& arguments, std::vector<std::string> words) {
-  if (!words.empty() && words.front() == "--") words.erase(words.begin());
-  if (arguments.gpus.size() > 1) throw BadScenario("a script runs once, so exec takes one GPU count");
-  ScriptCall call{std::move(words),
-                  std::filesystem::current_path(),
-                  arguments.gpus.empty() ? 0 : arguments.gpus[0],
-                  arguments.processes,
-                  arguments.steps,
-                  arguments.entry,
-                  CLI::detail::split_up(arguments.one_gpu_with),
-                  arguments.nodes,
-                  CLI::detail::split_up(arguments.resume_with)};
+  ScriptCall call = to_call(arguments, std::move(words));
+  call.entry = arguments.entry;
+  call.one_gpu_words = CLI::detail::split_up(arguments.one_gpu_with);
+  call.resume_words = CLI::detail::split_up(arguments.resume_with);
   if (arguments.no_check) {
     catch_interrupts();
     const Options options = to_options(arguments);
@@ -47,6 +37,7 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
       throw BadScenario("--save-scenario writes a Python scenario, so its name ends in .py");
     Options options = to_options(arguments);
     options.offers_patches = true;
+    if (!arguments.soak.empty()) options.soak_seconds = parse_duration(arguments.soak);
     // Of the project's counts, the first serves, unless the script has ranks of its own.
     if (call.gpus == 0 && call.processes == 0 && !options.gpus.empty()) call.gpus = options.gpus.front();
     call.steps = options.steps.value_or(0);
@@ -64,12 +55,7 @@ void add_exec(CLI::App& app, Action& action) {
   CLI::App& command =
       *app.add_subcommand("exec", "Check an unchanged training script: SCRIPT.py [ARGS...] or -m MODULE");
   command.prefix_command();
-  command.add_option("--nproc", arguments->processes, "Start this many ranks, as torchrun does")
-      ->check(CLI::Range(1, 64))
-      ->option_text("N");
-  command.add_option("--nodes", arguments->nodes, "Play this many nodes, each with --nproc ranks")
-      ->check(CLI::Range(1, 64))
-      ->option_text("M");
+  add_rank_options(command, *arguments);
   command.add_option("--resume-with", arguments->resume_with, "Arguments to append for a restart from {checkpoint}")
       ->option_text("ARGS");
   command.add_option("--entry", arguments->entry, "The method to check, in a script that wraps no model")
@@ -82,6 +68,8 @@ void add_exec(CLI::App& app, Action& action) {
   command.add_option("--save-scenario", arguments->save_scenario, "Write what was captured as a scenario")
       ->option_text("FILE.py");
   command.add_option("--budget", arguments->budget, "End within this time (default: 10m, and none with --thorough)")
+      ->option_text("TIME");
+  command.add_option("--soak", arguments->soak, "Then train for this long, such as 10m, to find rare errors")
       ->option_text("TIME");
   command.add_flag("--no-check", arguments->no_check, "Only run the script, and return its exit status");
   add_device_options(command, *arguments);

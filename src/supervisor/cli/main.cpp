@@ -22,10 +22,11 @@ int run_command(int argc, char** argv) {
   app.require_subcommand(1);
   app.footer("Exit status: 0 consistent, 1 a finding, 2 a wrong call or scenario, 3 could not check, 130 interrupted.");
   dpcheck::Action action;
-  dpcheck::add_run(app, action);
   dpcheck::add_exec(app, action);
-  dpcheck::add_replay(app, action);
   dpcheck::add_memory(app, action);
+  dpcheck::add_watch(app, action);
+  dpcheck::add_run(app, action);
+  dpcheck::add_replay(app, action);
   dpcheck::add_doctor(app, action);
   dpcheck::add_explain(app, action);
   try {

@@ -31,6 +31,8 @@ constexpr std::array<std::pair<const char*, const char*>, static_cast<size_t>(Ch
     {"metrics", "no ranks evaluated after updates that agree"},
     {"outputs", "no ranks saved a table of results after an evaluation"},
     {"restart", "no checkpoint was saved between two updates on several GPUs"},
+    {"memory", "no GPU's capacity is known; --gpu-memory gives one"},
+    {"soak", "no --soak was asked for"},
     {"hard-splits", "no model was called in a single process"},
 }};
 

@@ -31,6 +31,8 @@ enum class CheckId {
   metrics,
   outputs,
   restart,
+  memory,
+  soak,
   hard_splits,
 };
 

@@ -52,14 +52,8 @@ the same environment. `dpcheck doctor` lists the versions.
 namespace {
 
 std::optional<Diagnosis> blame_first_failure(const std::vector<HardwareTest>& tests) {
-  const auto failed = std::ranges::find(tests, HardwareTest::Status::failed, &HardwareTest::status);
-  if (failed == tests.end()) return std::nullopt;
-  return Diagnosis{{{.code = code_of(failed->fault),
-                     .message = failed->detail,
-                     .subject = failed->name,
-                     .evidence = {"this check runs no code of yours; `dpcheck doctor` makes it in full"},
-                     .fix = failed->fix,
-                     .replica = failed->device}}};
+  const std::optional<Finding> fault = first_fault(tests);
+  return fault ? std::optional(Diagnosis{{*fault}}) : std::nullopt;
 }
 
 std::optional<Diagnosis> examine_trial_links(const FailedTrial& given) {
@@ -105,6 +99,17 @@ std::optional<Diagnosis> examine_machine_at_last(const FailedTrial& given) {
 }
 
 }  // namespace
+
+std::optional<Finding> first_fault(const std::vector<HardwareTest>& tests) {
+  const auto failed = std::ranges::find(tests, HardwareTest::Status::failed, &HardwareTest::status);
+  if (failed == tests.end()) return std::nullopt;
+  return Finding{.code = code_of(failed->fault),
+                 .message = failed->detail,
+                 .subject = failed->name,
+                 .evidence = {"this check runs no code of yours; `dpcheck doctor` makes it in full"},
+                 .fix = failed->fix,
+                 .replica = failed->device};
+}
 
 std::string code_of(HardwareTest::Fault fault) {
   using enum HardwareTest::Fault;

@@ -96,6 +96,12 @@ ScenarioFile read_scenario(const std::string& path) {
   return scenario;
 }
 
+bool names_scenario(const std::string& word) {
+  const std::string extension = extension_of(word);
+  if (extension == ".py") return !those_with_batches({word}).empty();
+  return extension == ".yaml" || extension == ".yml" || extension == ".so" || fs::is_directory(word);
+}
+
 std::vector<ScenarioFile> find_scenarios(const std::vector<std::string>& paths) {
   std::vector<ScenarioFile> scenarios;
   for (const std::string& path : paths) {

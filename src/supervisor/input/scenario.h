@@ -36,6 +36,9 @@ struct ScenarioFile {
 // Files as they are, and the scenarios in folders by name. Throws BadScenario for a path that holds none.
 std::vector<ScenarioFile> find_scenarios(const std::vector<std::string>& paths);
 
+// Whether a command's first word is a scenario, or a folder of them, and no script.
+bool names_scenario(const std::string& word);
+
 // Never throws BadScenario: one broken file must not cost the others their check.
 ScenarioFile read_scenario(const std::string& path);
 

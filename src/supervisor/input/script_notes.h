@@ -24,8 +24,8 @@ struct RankNotes : Notes {
 
 inline int64_t count_weights(const UpdateNote& update) { return std::reduce(update.sizes.begin(), update.sizes.end()); }
 
-// A journal has one JSON object a line. Throws CannotCheck.
-RankNotes read_notes(const std::filesystem::path& journal);
+// Throws CannotCheck.
+RankNotes read_notes(const std::filesystem::path& file);
 
 std::string to_json(const RunSettings& settings);
 bool agree_on(const RunSettings& one, const RunSettings& other, const std::vector<std::string>& fields);

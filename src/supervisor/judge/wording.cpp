@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace dpcheck {
 
@@ -29,6 +30,12 @@ std::string format_bytes(int64_t bytes) {
   const char* prefix = "KMGTPE";
   for (; size >= 1024; ++prefix) size /= 1024;
   return fmt::format("{:.2f} {}iB", size, *prefix);
+}
+
+std::string format_roughly(int64_t bytes) {
+  const bool is_large = bytes >= int64_t{1} << 30U;
+  const double count = std::ldexp(static_cast<double>(bytes), is_large ? -30 : -20);
+  return fmt::format("{} {}", std::stod(fmt::format("{:.2g}", count)), is_large ? "GiB" : "MiB");
 }
 
 std::string first_line(const std::string& message) {

@@ -20,6 +20,9 @@ std::string counted(int64_t count, const std::string& noun);
 // "10.03 GiB"
 std::string format_bytes(int64_t bytes);
 
+// "10 GiB": two digits, for what is only estimated.
+std::string format_roughly(int64_t bytes);
+
 // The first line that says anything.
 std::string first_line(const std::string& message);
 

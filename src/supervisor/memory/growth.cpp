@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <span>
 
-#include "supervisor/input/codes.h"
 #include "supervisor/judge/wording.h"
 #include "supervisor/memory/measure.h"
 
@@ -44,23 +43,10 @@ Store a number with `.item()`, and a tensor with `.detach()`. Move what you coll
 
 namespace {
 
-constexpr int kFirstLook = 6;        // steps
-constexpr int kLongestLook = 512;    // a queue of recent results has filled up by then
-constexpr double kTimeToLook = 10;   // seconds; the next look takes four times as long
-constexpr double kFewScalars = 64;   // bytes a step: a log of losses is no leak
-constexpr double kFewBlocks = 4096;  // the same, as the allocator counts it
-
-// How much a series climbs in a step. 0 unless its end lies above all of its first half, so that neither warm-up nor
-// batches of different sizes nor a regular reset count.
-double climb(const std::vector<int64_t>& series) {
-  const size_t half = series.size() / 2;
-  const size_t tail = std::max<size_t>(series.size() / 4, 2);
-  const std::span all(series);
-  const int64_t early = std::ranges::max(all.first(half));
-  const int64_t later = std::ranges::max(all.first(series.size() - tail));
-  if (std::ranges::min(all.last(tail)) <= early || std::ranges::max(all.last(tail)) <= later) return 0;
-  return static_cast<double>(std::ranges::max(all) - early) / static_cast<double>(series.size() - half);
-}
+constexpr int kFirstLook = 6;       // steps
+constexpr int kLongestLook = 512;   // a queue of recent results has filled up by then
+constexpr double kTimeToLook = 10;  // seconds; the next look takes four times as long
+constexpr double kFewScalars = 64;  // bytes a step: a log of losses is no leak
 
 struct Growth {
   Holder holder;  // has no name if none was found
@@ -118,6 +104,16 @@ Finding describe_growth(const Growth& growth, const Trial& trial) {
 }
 
 }  // namespace
+
+double climb(const std::vector<int64_t>& series) {
+  const size_t half = series.size() / 2;
+  const size_t tail = std::max<size_t>(series.size() / 4, 2);
+  const std::span all(series);
+  const int64_t early = std::ranges::max(all.first(half));
+  const int64_t later = std::ranges::max(all.first(series.size() - tail));
+  if (std::ranges::min(all.last(tail)) <= early || std::ranges::max(all.last(tail)) <= later) return 0;
+  return static_cast<double>(std::ranges::max(all) - early) / static_cast<double>(series.size() - half);
+}
 
 std::optional<Finding> find_growth(TrialRunner& runner, const Trial& sound) {
   Trial base = without_limit(sound, Devices::virtual_gpu);

@@ -10,7 +10,6 @@
 namespace dpcheck {
 namespace {
 
-constexpr int kMostGuesses = 24;
 constexpr int64_t kMostElements = int64_t{1} << 29U;  // of a batch, which is really built
 constexpr int64_t kMostRowsTried = 1 << 20;
 
@@ -62,7 +61,33 @@ std::vector<DeviceMemory> device_peaks(const TrialRun& run) {
   return devices;
 }
 
-// Memory is nearly linear in the rows, so each guess is read off the line through the last two that were measured.
+// Memory is nearly linear in the size, so each guess is read off the line through the last two that were measured.
+std::optional<int64_t> largest_size(const SizeSearch& search, const std::function<Need(int64_t)>& need_of) {
+  constexpr int kGuessesOnLine = 8;
+  int64_t fits = 0;
+  int64_t too_many = search.most + 1;
+  std::vector<std::pair<double, double>> measured;
+  int64_t guess = search.first;
+  const auto least_step = [&] {
+    return std::max<int64_t>(static_cast<int64_t>(search.precision * static_cast<double>(fits)), 1);
+  };
+  for (int tried = 0; tried < search.tries && too_many - fits > least_step(); ++tried) {
+    const Need need = need_of(guess);
+    if (!need) return std::nullopt;
+    (!*need || **need > search.capacity ? too_many : fits) = guess;
+    if (*need) measured.emplace_back(guess, **need);
+    const auto [size, bytes] = measured.empty() ? std::pair(0.0, 0.0) : measured.back();
+    const auto [size_before, bytes_before] = measured.size() > 1 ? measured.end()[-2] : std::pair(0.0, 0.0);
+    const double slope = (bytes - bytes_before) / (size - size_before);
+    const bool follows_line = *need && slope > 0 && tried < kGuessesOnLine;
+    const double next = follows_line ? size + (static_cast<double>(search.capacity) - bytes) / slope
+                                     : static_cast<double>(std::min((fits + too_many) / 2, 4 * guess));
+    guess = static_cast<int64_t>(std::max(std::min(next, static_cast<double>(too_many - least_step())),
+                                          static_cast<double>(fits + least_step())));
+  }
+  return fits;
+}
+
 std::optional<int> most_rows(TrialRunner& runner, Trial trial, const BatchRecipe& batch, int64_t capacity) {
   const BatchSummary* summary = summary_of(batch.index, runner.description());
   if (summary == nullptr || summary->rows == 0) return std::nullopt;
@@ -72,27 +97,16 @@ std::optional<int> most_rows(TrialRunner& runner, Trial trial, const BatchRecipe
   const int64_t unit = trial.has_ranks() ? trial.gpus : 1;
   const int64_t most =
       std::min(kMostRowsTried, kMostElements * summary->rows / std::max<int64_t>(summary->elements, 1));
-  int64_t fits = 0;
-  int64_t too_many = std::max(most / unit, int64_t{summary->rows}) + 1;
-  std::vector<std::pair<double, double>> measured;
-  int64_t guess = std::max<int64_t>(summary->rows / unit, 1);
-  for (int tried = 0; tried < kMostGuesses && too_many - fits > 1; ++tried) {
-    trial.batches = {{batch.index, some_rows(*summary, static_cast<int>(guess * unit)), batch.max_length}};
+  const SizeSearch search{std::max<int64_t>(summary->rows / unit, 1), std::max(most / unit, int64_t{summary->rows}),
+                          capacity};
+  const std::optional<int64_t> fits = largest_size(search, [&](int64_t rows) -> Need {
+    trial.batches = {{batch.index, some_rows(*summary, static_cast<int>(rows * unit)), batch.max_length}};
     const TrialRun run = runner.run(trial);
-    if (run.failure && run.failure->kind != Failure::Kind::out_of_memory && !is_real(trial.devices))
-      return std::nullopt;
-    (run.failure || peak_bytes(run) > capacity ? too_many : fits) = guess;
-    if (!run.failure) measured.emplace_back(guess, peak_bytes(run));
-    const auto [rows, bytes] = measured.empty() ? std::pair(0.0, 0.0) : measured.back();
-    const auto [rows_before, bytes_before] = measured.size() > 1 ? measured.end()[-2] : std::pair(0.0, 0.0);
-    const double slope = (bytes - bytes_before) / (rows - rows_before);
-    const bool follows_line = !run.failure && slope > 0 && tried < kMostGuesses / 3;
-    const double next = follows_line ? rows + (static_cast<double>(capacity) - bytes) / slope
-                                     : static_cast<double>(std::min((fits + too_many) / 2, 4 * guess));
-    guess = static_cast<int64_t>(
-        std::max(std::min(next, static_cast<double>(too_many - 1)), static_cast<double>(fits + 1)));
-  }
-  return static_cast<int>(fits * unit);
+    if (!run.failure) return std::optional(peak_bytes(run));
+    const bool is_short = run.failure->kind == Failure::Kind::out_of_memory || is_real(trial.devices);
+    return is_short ? Need(std::in_place) : std::nullopt;
+  });
+  return fits ? std::optional(static_cast<int>(*fits * unit)) : std::nullopt;
 }
 
 std::string describe_batch(const BatchRecipe& batch, const Description& description) {

@@ -1,6 +1,8 @@
 // How much memory a trial takes, and how many rows would fit.
 #pragma once
 
+#include <functional>
+
 #include "supervisor/workers/trial_runner.h"
 
 namespace dpcheck {
@@ -19,6 +21,18 @@ int64_t peak_bytes(const TrialRun& run, std::optional<int> step = std::nullopt);
 
 // Of each GPU, in its fullest step.
 std::vector<DeviceMemory> device_peaks(const TrialRun& run);
+
+// What a size was seen to need: no bytes if it has run out of memory, and nothing if it fails for another reason.
+using Need = std::optional<std::optional<int64_t>>;
+struct SizeSearch {
+  int64_t first = 1;
+  int64_t most = 0;
+  int64_t capacity = 0;
+  int tries = 24;
+  double precision = 0;  // the share of the answer by which it may fall short
+};
+// The largest size that was seen to fit, or 0.
+std::optional<int64_t> largest_size(const SizeSearch& search, const std::function<Need(int64_t)>& need_of);
 
 // The most rows like those of `batch` with which `trial` runs, within `capacity` bytes: 0 if not even one for each
 // rank does, and nothing if the batch has no rows to count or fails for another reason.

@@ -16,23 +16,26 @@ TrialRun run_unlimited(TrialRunner& runner, Trial trial, Devices devices) {
 }
 
 // A card tells only its total. And at the peak some gradients may not exist yet, so they get what is left.
-void apportion(std::vector<DeviceMemory>& devices, const std::vector<DeviceMemory>& predicted, const Trial& trial) {
+std::vector<GpuPeak> apportion(std::vector<DeviceMemory> devices, const std::vector<DeviceMemory>& predicted,
+                               const Trial& trial) {
+  std::vector<GpuPeak> peaks;
   for (size_t i = 0; i < devices.size(); ++i) {
     DeviceMemory& device = devices[i];
     if (i < predicted.size())
       std::tie(device.reserve, device.workspace) = std::tie(predicted[i].reserve, predicted[i].workspace);
     if (trial.wrapping != Wrapping::whole) device.gradients *= trial.traits().gradient_copies;
+    MemoryParts& parts = peaks.emplace_back(device.peak).parts;
     int64_t left = device.peak;
-    for (int64_t* part : {&device.weights, &device.reserve, &device.workspace, &device.gradients})
-      left -= * part = std::min(*part, left);
+    for (const auto& [part, bytes] :
+         {std::pair(MemoryPart::weights, device.weights), std::pair(MemoryPart::cudnn_reserve, device.reserve),
+          std::pair(MemoryPart::workspace, device.workspace), std::pair(MemoryPart::gradients, device.gradients),
+          std::pair(MemoryPart::activations, device.peak)})
+      left -= parts[part] = std::min(bytes, left);
   }
+  return peaks;
 }
 
 }  // namespace
-
-int64_t activation_bytes(const DeviceMemory& device) {
-  return device.peak - device.weights - device.gradients - device.reserve - device.workspace;
-}
 
 MemoryProfile profile_memory(TrialRunner& runner, Trial trial) {
   MemoryProfile profile{.capacity = runner.gpu_memory()};
@@ -59,8 +62,7 @@ MemoryProfile profile_memory(TrialRunner& runner, Trial trial) {
                       first_line(run.failure.value_or(Failure{.message = "out of memory"}).message));
   }
   profile.trial = trial;
-  profile.devices = device_peaks(run);
-  apportion(profile.devices, device_peaks(predicted), trial);
+  profile.devices = apportion(device_peaks(run), device_peaks(predicted), trial);
   profile.peak = peak_bytes(run);
   // A later step may hold a little more for the same work, so among near equals the first counts.
   int worst = 0;

@@ -63,8 +63,9 @@ std::string html_remarks(const ScenarioResult& result) {
   for (const std::string& code : result.missing_expected())
     add("bad", "missing", fmt::format("`{}` was expected, and not found", code));
   for (const std::string& line : result.warnings) add("unsure", "warning", line);
-  if (result.verdict() == Verdict::consistent) add("good", "covered", describe_coverage(result.coverage));
-  if (result.verdict() == Verdict::inconsistent && result.doubts.empty())
+  if (result.verdict() == Verdict::consistent && !result.runs.empty())
+    add("good", "covered", describe_coverage(result.coverage));
+  if (result.verdict() == Verdict::inconsistent && result.doubts.empty() && !result.runs.empty())
     add("quiet", "behind it", describe_remainder(result));
   for (const RunResult& run : result.runs) {
     if (run.status == RunResult::Status::skipped) add("quiet", "skipped", describe_run(run) + ": " + run.reason);
@@ -94,11 +95,17 @@ std::string html_scenario(const ScenarioResult& result, size_t number, bool alon
 
 }  // namespace
 
+std::string html_page(const Results& results, const std::string& summary, const std::string& body) {
+  std::string alarms;
+  if (results.interrupted)
+    alarms += "<p class=\"card alarm\">The run was interrupted. These are its results so far.</p>\n";
+  if (!results.error.empty()) alarms += fmt::format("<p class=\"card alarm\">{}</p>\n", markup_prose(results.error));
+  return fmt::format(fmt::runtime(kHtmlPage), fmt::arg("summary", summary), fmt::arg("style", kStyleSheet),
+                     fmt::arg("setting", html_setting(results)), fmt::arg("body", alarms + body));
+}
+
 std::string format_html(const Results& results, const DoctorReport* report) {
   std::string body;
-  if (results.interrupted)
-    body += "<p class=\"card alarm\">The run was interrupted. These are its results so far.</p>\n";
-  if (!results.error.empty()) body += fmt::format("<p class=\"card alarm\">{}</p>\n", markup_prose(results.error));
   if (report != nullptr) {
     const std::string findings = html_findings(results.scenarios.front());
     if (!findings.empty()) body += "<section class=\"card\">\n" + findings + "</section>\n";
@@ -113,8 +120,7 @@ std::string format_html(const Results& results, const DoctorReport* report) {
   for (const std::string& line : describe_refusals(results))
     body += fmt::format("<p class=\"card\">Network: {}</p>\n", markup_text(line));
   const std::string summary = report != nullptr ? format_doctor_summary(*report) : format_summary(results);
-  return fmt::format(fmt::runtime(kHtmlPage), fmt::arg("summary", first_line(summary)), fmt::arg("style", kStyleSheet),
-                     fmt::arg("setting", html_setting(results)), fmt::arg("body", body));
+  return html_page(results, first_line(summary), body);
 }
 
 }  // namespace dpcheck

@@ -13,22 +13,22 @@ namespace {
 
 constexpr double kDecadesEachWay = 6;  // powers of ten on each side of the bound, which is drawn in the middle
 
-std::string chart_row(const std::string& label, const char* tone, double share, const std::string& value) {
-  return fmt::format(
-      R"(<div class="bar"><span>{}</span><span class="track"><i class="{}" style="width:{:.1f}%"></i></span>)"
-      "<span>{}</span></div>\n",
-      markup_prose(label), tone, 100 * std::clamp(share, 0.0, 1.0), markup_text(value));
-}
-
 std::string margin_row(const TensorMargin& tensor) {
   const double share = tensor.excess > 0 ? 0.5 + std::log10(tensor.excess) / (2 * kDecadesEachWay) : 0;
   const std::string value = !tensor.mismatch.empty() ? tensor.mismatch
                             : tensor.excess == 0     ? "exact"
                                                      : fmt::format("{:.2g} ×", tensor.excess);
-  return chart_row(tensor.name, tensor.excess > 1 ? "bad" : "good", share, value);
+  return html_bar(tensor.name, tensor.excess > 1 ? "bad" : "good", share, value);
 }
 
 }  // namespace
+
+std::string html_bar(const std::string& label, const char* tone, double share, const std::string& value) {
+  return fmt::format(
+      R"(<div class="bar"><span>{}</span><span class="track"><i class="{}" style="width:{:.1f}%"></i></span>)"
+      "<span>{}</span></div>\n",
+      markup_prose(label), tone, 100 * std::clamp(share, 0.0, 1.0), markup_text(value));
+}
 
 std::string html_margins(const std::vector<RunResult>& runs) {
   const auto worst = std::ranges::max_element(
@@ -58,9 +58,9 @@ std::string html_memory(const std::vector<RunResult>& runs) {
   for (const RunResult& run : runs) {
     if (!run.peak_bytes.empty()) html += fmt::format("<p>{}</p>\n", markup_text(describe_run(run)));
     for (size_t gpu = 0; gpu < run.peak_bytes.size(); ++gpu)
-      html += chart_row(fmt::format("GPU {}", gpu), "plain",
-                        static_cast<double>(run.peak_bytes[gpu]) / static_cast<double>(most),
-                        format_bytes(run.peak_bytes[gpu]));
+      html += html_bar(fmt::format("GPU {}", gpu), "plain",
+                       static_cast<double>(run.peak_bytes[gpu]) / static_cast<double>(most),
+                       format_bytes(run.peak_bytes[gpu]));
   }
   return html.empty() ? "" : "<figure class=\"memory\"><h4>Peak memory</h4>\n" + html + "</figure>\n";
 }

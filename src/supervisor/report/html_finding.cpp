@@ -52,7 +52,7 @@ std::string html_advice(const Finding& finding) {
     html += "<p><b>Patch</b> <code>--patch FILE</code> tries an edit, and writes it if it works</p>";
   if (!finding.accept_line.empty())
     html += fmt::format("<p><b>If intended</b> <code>{}</code></p>", markup_text(describe_acceptance(finding)));
-  if (!finding.bundle.empty())
+  if (!finding.bundle.empty() && !finding.shrunk_to.empty())
     html += fmt::format("<p><b>Replay</b> <code>dpcheck replay {}</code> (shrunk to {})</p>",
                         markup_text(shell_quoted(finding.bundle)), markup_text(finding.shrunk_to));
   return "<div class=\"advice\">" + html + "</div>\n";

@@ -9,8 +9,12 @@ namespace dpcheck {
 
 struct DoctorReport;
 
+// The whole page, with the run's error before `body`.
+std::string html_page(const Results& results, const std::string& summary, const std::string& body);
+
 // `tone` is a class of html.css: good, bad, unsure or quiet.
 std::string html_badge(const char* tone, const std::string& word);
+std::string html_bar(const std::string& label, const char* tone, double share, const std::string& value);
 std::string html_status(const ScenarioResult& result);
 
 // The overview: a row for each scenario, linked to `#scenario-N`, and a column for each set of devices.

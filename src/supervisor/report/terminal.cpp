@@ -165,7 +165,8 @@ std::string format_finding(const Finding& finding, bool colour) {
   if (finding.has_proposal)
     add("patch: dpcheck has an edit for this; --patch FILE tries it, and writes it if it works");
   if (!finding.accept_line.empty()) add("if this is intended: " + describe_acceptance(finding));
-  if (!finding.bundle.empty())
+  if (!finding.bundle.empty() && finding.shrunk_to.empty()) add("the last batches are saved in " + finding.bundle);
+  if (!finding.bundle.empty() && !finding.shrunk_to.empty())
     add(fmt::format("replay: dpcheck replay {}      (shrunk to {})", shell_quoted(finding.bundle), finding.shrunk_to));
   return text;
 }

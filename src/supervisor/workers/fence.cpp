@@ -138,4 +138,9 @@ FileChanges Fence::keep_changes(bool fill_caches, bool has_gone_well, const fs::
   return dpcheck::keep_changes(layout_, {out_, name_, working_folder_, until, before});
 }
 
+void Fence::fill_caches(const fs::path& pretence) const {
+  const FileChanges kept = keep_changes(true, false, pretence);
+  if (!kept.folder.empty()) fs::remove_all(kept.folder);
+}
+
 }  // namespace dpcheck

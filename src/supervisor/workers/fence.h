@@ -67,6 +67,8 @@ class Fence {
   // unless they are newer than `pretence`, a file that marks where the script began to skip ahead.
   // Only a run that has gone well replaces an earlier check's files.
   FileChanges keep_changes(bool fill_caches, bool has_gone_well, const std::filesystem::path& pretence = {}) const;
+  // Keeps nothing else.
+  void fill_caches(const std::filesystem::path& pretence) const;
 
  private:
   std::filesystem::path out_;

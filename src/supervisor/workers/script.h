@@ -41,11 +41,14 @@ struct Script {
   int port = 0;  // 0: any
   int64_t gpu_memory = 0;
   std::filesystem::path folder;        // of a run that is checked, which its fence must leave open
+  std::string observer;                // `memory` or `watch`, whose hooks take the place of `exec`'s
   std::filesystem::path fork_server;   // of a rerun
   std::vector<std::string> snapshots;  // by rank, the addresses of those whose forks stand in for the command
   bool is_unseen = false;              // it has no input, and shows no output
   std::optional<double> timeout;
   std::optional<double> longest;  // seconds, after which it counts as stalled
+
+  bool has_engine() const { return !folder.empty() && observer.empty(); }
 };
 
 struct ScriptEnding {

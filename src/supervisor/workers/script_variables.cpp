@@ -33,7 +33,7 @@ std::vector<std::string> rank_variables(const Script& script, int node, int loca
   const int rank = node * script.processes + local_rank;
   const int world = script.nodes * script.processes;
   // Only a run that is checked can map its GPUs to fewer cards.
-  const int local = script.folder.empty() ? device_index(script.devices, local_rank, script.gpus_present) : local_rank;
+  const int local = script.has_engine() ? local_rank : device_index(script.devices, local_rank, script.gpus_present);
   std::map<std::string, int> numbers{{"RANK", rank},
                                      {"LOCAL_RANK", local},
                                      {"WORLD_SIZE", world},
@@ -79,7 +79,8 @@ std::vector<std::string> script_settings(const Script& script, const fs::path& n
   std::vector<std::string> variables{"DPCHECK_ENGINE=" + engine_folder().string(),
                                      fmt::format("DPCHECK_SCRIPT={} {} {} {}", to_string(script.devices), script.gpus,
                                                  script.gpu_memory, notes.string())};
-  if (!script.folder.empty()) variables.push_back("DPCHECK_CAPTURE=" + script.folder.string());
+  if (script.has_engine()) variables.push_back("DPCHECK_CAPTURE=" + script.folder.string());
+  if (!script.observer.empty()) variables.push_back("DPCHECK_OBSERVER=" + script.observer);
   if (!script.fork_server.empty())
     variables.insert(variables.end(), {"DPCHECK_FORK_SERVER=" + script.fork_server.string(), "PYTHONHASHSEED=0"});
   // Freed tensors leave holes in the heap, which triple each rank's memory. So large ones get huge pages of their own.
@@ -125,7 +126,7 @@ std::vector<std::string> process_variables(const Script& script, int node, int l
   const std::string site = site_folder();
   add({"PYTHONPATH=" + (path != nullptr && *path != '\0' ? site + ":" + path : site),
        fmt::format("DPCHECK_MEETING={}:{}", script.first_address, script.port)});
-  if (is_real(script.devices)) add({"CUDA_VISIBLE_DEVICES=" + visible_to(script, node)});
+  if (is_real(script.devices) && script.gpus_present > 0) add({"CUDA_VISIBLE_DEVICES=" + visible_to(script, node)});
   const bool is_launched = script.processes > 0 || script.nodes > 1 || script.launcher != Launcher::Kind::none;
   if (is_launched) add({"MASTER_ADDR=" + script.first_address, fmt::format("MASTER_PORT={}", script.port)});
   if (script.processes > 0) add(rank_variables(script, node, local_rank));

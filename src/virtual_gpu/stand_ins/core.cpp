@@ -8,9 +8,12 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/ones_like.h>
 #include <c10/core/DeviceGuard.h>
+#include <torch/csrc/autograd/custom_function.h>
 
 #include "virtual_gpu/aliases.h"
 #include "virtual_gpu/faults.h"
+#include "virtual_gpu/guesses.h"
+#include "virtual_gpu/history.h"
 #include "virtual_gpu/kernels.h"
 #include "virtual_gpu/memory.h"
 #include "virtual_gpu/shapes_only.h"
@@ -46,6 +49,7 @@ Tensor empty_strided(c10::SymIntArrayRef sizes, c10::SymIntArrayRef strides, opt
 
 Tensor& copy(Tensor& to, const Tensor& from, bool /*non_blocking*/) {
   const BelowAutograd below_autograd;
+  if (keeps_history()) follow_copy(to, from);
   if (skip_copy(to, from)) return to;
   Aliases aliases;
   aliases.to_host(to).copy_(aliases.to_host(from));
@@ -70,11 +74,13 @@ std::tuple<Tensor, Tensor> dropout(const Tensor& input, double probability, opti
 template <Tensor (*kernel)(const Tensor&, int64_t, bool)>
 Tensor softmax(const Tensor& input, int64_t axis, bool half_to_float) {
   const BelowAutograd below_autograd;
-  if (is_hollow(input))
-    return at::empty(input.sizes(), half_to_float ? input.options().dtype(at::kFloat) : input.options());
   Aliases aliases;
   const Tensor host = aliases.to_host(input);
-  return aliases.to_device(kernel(half_to_float ? widened(host) : host, axis, false), input.device());
+  Tensor result = is_hollow(input)
+                      ? at::empty(input.sizes(), half_to_float ? input.options().dtype(at::kFloat) : input.options())
+                      : aliases.to_device(kernel(half_to_float ? widened(host) : host, axis, false), input.device());
+  if (keeps_history()) follow_copy(result, input);
+  return result;
 }
 
 template <Tensor (*kernel)(const Tensor&, const Tensor&, int64_t, at::ScalarType)>
@@ -105,8 +111,35 @@ void answer_no(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   stack->emplace_back(false);
 }
 
-void decompose(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+/// Takes the memory of the fused kernel, which keeps only its input and a number for each row.
+struct HollowRmsNorm : torch::autograd::Function<HollowRmsNorm> {
+  using Tensors = std::vector<Tensor>;
+
+  static Tensors forward(torch::autograd::AutogradContext* context, at::TensorList operands, int64_t rows) {
+    const Tensor scales = at::empty({rows, 1}, operands[0].options().dtype(at::kFloat));
+    Tensors saved = operands.vec();
+    saved.push_back(scales);
+    context->save_for_backward(saved);
+    context->mark_non_differentiable({scales});
+    return {at::empty_like(operands[0]), scales};
+  }
+
+  static Tensors backward(torch::autograd::AutogradContext* context, const Tensors& /*gradients*/) {
+    Tensors gradients = context->get_saved_variables();
+    gradients.back() = Tensor();  // for `rows`
+    for (Tensor& one : gradients) one = one.defined() ? at::empty_like(one) : one;
+    return gradients;
+  }
+};
+
+void rms_norm(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const auto in = torch::jit::last(*stack, op.schema().arguments().size());
+  std::vector<Tensor> operands{in[0].toTensor()};
+  if (!is_hollow(operands[0])) return op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+  if (in[2].isTensor() && in[2].toTensor().defined()) operands.push_back(in[2].toTensor());
+  const int64_t rows = operands[0].numel() / c10::multiply_integers(in[1].toIntVector());
+  torch::jit::drop(*stack, in.size());
+  for (const Tensor& result : HollowRmsNorm::apply(at::TensorList(operands), rows)) stack->emplace_back(result);
 }
 
 }  // namespace
@@ -136,7 +169,7 @@ void install_core(torch::Library& cuda) {
   }
   // Decomposed above autograd, so that its CUDA-only backward is never called.
   register_kernel({"aten::_fused_rms_norm", ""}, c10::DispatchKey::AutogradCUDA,
-                  c10::KernelFunction::makeFromBoxedFunction<&decompose>());
+                  c10::KernelFunction::makeFromBoxedFunction<&rms_norm>());
 }
 
 }  // namespace dpcheck::virtual_gpu

@@ -10,10 +10,11 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from ..virtual_gpu._rebind import around
+from .observer import Observer
 from .run import Run
 
 
-def install(run: Run, before_failing: list[Callable[[BaseException], None]]) -> None:
+def install(run: Run | Observer, before_failing: list[Callable[[BaseException], None]]) -> None:
     def fail(error: BaseException) -> None:
         if isinstance(error, Exception) and run.active:
             for work in before_failing:
@@ -37,7 +38,7 @@ def install(run: Run, before_failing: list[Callable[[BaseException], None]]) -> 
         if loads_data:
             run.set_active(False)
         elif not run.active and not run.takes_part:
-            run.begin(os.environ["DPCHECK_CAPTURE"])  # a fork, which may become a rank
+            run.begin_as_fork()  # it may become a rank
         try:
             return original(process, *args, **kwargs)
         finally:

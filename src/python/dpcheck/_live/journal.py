@@ -18,6 +18,10 @@ def _line(fields: dict[str, Any]) -> bytes:
     return (json.dumps(fields, ensure_ascii=False) + "\n").encode(errors="replace")
 
 
+def line_of(note: Note) -> bytes:
+    return _line({"note": type(note).__name__, **vars(note)})
+
+
 class Journal:
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -43,7 +47,7 @@ class Journal:
         return Path(self.folder, f"{os.getpid()}.jsonl").read_bytes()
 
     def note(self, note: Note) -> None:
-        self.write(_line({"note": type(note).__name__, **vars(note)}))
+        self.write(line_of(note))
 
     def note_for_replay(self, event: str, **fields: Any) -> None:
         self.write(_line({"event": event, **fields}), ".calls")

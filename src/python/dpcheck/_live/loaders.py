@@ -25,6 +25,7 @@ from ..virtual_gpu._rebind import around
 from . import examples, samplers
 from .calls import Calls
 from .examples import Kept
+from .observer import Pass
 from .pace import Pace
 from .passes import Again, Answer, DealtBatches, Loop, Name, OwnBatches
 from .repeats import Repeats, copy_tensors
@@ -49,25 +50,6 @@ class _Dataset:
     passes: int = 0
     source: OwnBatches | None = None  # of its latest pass
     rows_at_ends: int = 0  # if that pass is filled
-
-
-class _Pass:
-    """An iterator that is not a generator, since scripts ask a loader's for its length."""
-
-    def __init__(self, loader: Any, batches: Iterator[Any], own: Any = None) -> None:
-        self._loader, self._batches, self._own = loader, batches, own
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("_own"), name)
-
-    def __iter__(self) -> _Pass:
-        return self
-
-    def __next__(self) -> Any:
-        return next(self._batches)
-
-    def __len__(self) -> int:
-        return len(self._loader)
 
 
 class Loaders:
@@ -247,12 +229,12 @@ class Loaders:
         )
         start = functools.partial(self._start, original, loader, dataset, name, loop)
         if run.trial.scans and any(self._examples.read(rank, name[0], "trains") for rank in range(run.settings.ranks)):
-            return _Pass(loader, self._scan.read(loader, name, dataset.latest_site, lambda: start().batches))
+            return Pass(loader, self._scan.read(loader, name, dataset.latest_site, lambda: start().batches))
         if not self._reads_own(dataset) and (self._examples.has(*name) or (run.has_skipped and loop.trains)):
             dealt = DealtBatches(run, self._examples, self._updates, self._sizes, loader)
-            return _Pass(loader, self._deliver(name, loop, self._dealing(dealt, name, loop, start)))
+            return Pass(loader, self._deliver(name, loop, self._dealing(dealt, name, loop, start)))
         source = start()
-        return _Pass(loader, self._deliver(name, loop, source.get), source.batches)
+        return Pass(loader, self._deliver(name, loop, source.get), source.batches)
 
     def _start(
         self, original: Callable[[Any], Iterator[Any]], loader: Any, dataset: _Dataset, name: Name, loop: Loop

@@ -16,6 +16,7 @@ import torch
 from .._schema import NodesNote
 from .._torch_names import DeepSpeedHook, Hook
 from ..virtual_gpu._rebind import around, when_imported
+from .observer import Observer
 from .run import Run
 
 _LIGHTNING = {
@@ -39,7 +40,7 @@ def is_private(path: str) -> bool:
     )
 
 
-def _ask(run: Run, nodes: int, gpus: int) -> None:
+def _ask(run: Run | Observer, nodes: int, gpus: int) -> None:
     """Returns only if the script has all that it wants, or will get no more."""
     lacks_nodes = run.settings.finds_nodes and nodes > run.settings.nodes
     if lacks_nodes or (run.settings.finds_gpus and gpus > torch.cuda.device_count()):
@@ -47,7 +48,7 @@ def _ask(run: Run, nodes: int, gpus: int) -> None:
         run.journal.stop()
 
 
-def _launch(run: Run, original: Callable[..., Any], config: Any, *args: Any, **kwargs: Any) -> Any:
+def _launch(run: Run | Observer, original: Callable[..., Any], config: Any, *args: Any, **kwargs: Any) -> Any:
     """torchrun's agent, which Accelerate uses too."""
     if not run.active:
         return original(config, *args, **kwargs)
@@ -63,7 +64,7 @@ def _launch(run: Run, original: Callable[..., Any], config: Any, *args: Any, **k
     return original(config, *args, **kwargs)
 
 
-def _parse_deepspeeds_options(run: Run, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _parse_deepspeeds_options(run: Run | Observer, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     options = original(*args, **kwargs)
     if not run.active:
         return options
@@ -81,7 +82,7 @@ def _parse_deepspeeds_options(run: Run, original: Callable[..., Any], *args: Any
     return options
 
 
-def _list_deepspeeds_hosts(run: Run, original: Callable[[str], Any], path: str) -> Any:
+def _list_deepspeeds_hosts(run: Run | Observer, original: Callable[[str], Any], path: str) -> Any:
     """Each node starts its own ranks, so no host of the file is reached."""
     if not run.active:
         return original(path)
@@ -89,7 +90,7 @@ def _list_deepspeeds_hosts(run: Run, original: Callable[[str], Any], path: str) 
     return {f"node{node}": torch.cuda.device_count() for node in range(nodes)} if nodes > 1 else None
 
 
-def _connect(run: Run, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+def _connect(run: Run | Observer, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     if run.active:
         devices = kwargs.get("devices")
         _ask(run, kwargs.get("num_nodes", 1), devices if isinstance(devices, int) else 0)
@@ -116,7 +117,7 @@ def _play_host_name() -> None:
     around(socket, "gethostbyname", look_up)
 
 
-def install(run: Run) -> None:
+def install(run: Run | Observer) -> None:
     Hook.LAUNCH.wrap(functools.partial(_launch, run))
     DeepSpeedHook.LAUNCHER_OPTIONS.wrap(functools.partial(_parse_deepspeeds_options, run))
     DeepSpeedHook.LAUNCHER_HOSTS.wrap(functools.partial(_list_deepspeeds_hosts, run))

@@ -107,6 +107,9 @@ class Run:
             work()
         self.set_active(True)
 
+    def begin_as_fork(self) -> None:
+        self.begin(os.environ["DPCHECK_CAPTURE"])
+
     def resume(self, folder: str, notes: bytes) -> None:
         """In the fork of a snapshot, which takes over its set-up's notes."""
         os.environ["DPCHECK_CAPTURE"], set_up = folder, self.engine

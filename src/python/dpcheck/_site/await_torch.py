@@ -54,4 +54,5 @@ if "DPCHECK_SCRIPT" in os.environ and not _is_fork_server and not _has_run:
     if _is_supported():
         runpy.run_path(os.path.join(_PACKAGE, "_start.py"))["import_package"]()
         importlib.import_module("dpcheck._script").watch_for_torch()
-    sys.meta_path.insert(0, _Guard())
+    if os.environ.get("DPCHECK_OBSERVER") != "watch" or os.environ["DPCHECK_SCRIPT"].startswith("virtual"):
+        sys.meta_path.insert(0, _Guard())  # a real job goes on, even if it cannot be watched

@@ -100,7 +100,7 @@ def choose(frames: Frames) -> Place | None:
     return None if library is None else _place(*library, module or "")
 
 
-def _stack() -> Frames:
+def stack() -> Frames:
     """This thread's frames. Replicas and backward run on behalf of the main thread, so its frames follow."""
     frames = list(traceback.walk_stack(sys._getframe()))
     if threading.current_thread() is not threading.main_thread():
@@ -110,15 +110,15 @@ def _stack() -> Frames:
 
 
 def here() -> Place | None:
-    return choose(_stack())
+    return choose(stack())
 
 
 def line_of_setting(*names: str) -> Place | None:
     """The user's line if it makes this call. If a library does, the user's line that names one of its settings."""
-    stack = _stack()
-    place = choose(stack)
-    caller = next((owner(frame) for frame, _ in stack if owner(frame) in (Owner.USER, Owner.LIBRARY)), None)
-    files = dict.fromkeys(frame.f_code.co_filename for frame, _ in stack if owner(frame) is Owner.USER)
+    outer = stack()
+    place = choose(outer)
+    caller = next((owner(frame) for frame, _ in outer if owner(frame) in (Owner.USER, Owner.LIBRARY)), None)
+    files = dict.fromkeys(frame.f_code.co_filename for frame, _ in outer if owner(frame) is Owner.USER)
     for name in names if caller is Owner.LIBRARY else ():
         for file in files:
             for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
@@ -131,7 +131,7 @@ def line_of_setting(*names: str) -> Place | None:
 def step_line() -> Place | None:
     """The last line outside the model, with the name of the model's method that it has called."""
     line = None
-    for frame, number in reversed(_stack()):
+    for frame, number in reversed(stack()):
         if owner(frame) not in (Owner.USER, Owner.LIBRARY):
             continue
         if (module := _module_of(frame)) is not None:
@@ -150,7 +150,7 @@ def _names_in(named: Iterable[tuple[str, Any]], tensor: torch.Tensor) -> Iterato
 
 
 def variable_name(tensor: torch.Tensor) -> str:
-    for frame, _ in _stack():
+    for frame, _ in stack():
         if owner(frame) is Owner.USER:
             module = _module_of(frame)
             attributes = [] if module is None else [(f"self.{name}", value) for name, value in vars(module).items()]

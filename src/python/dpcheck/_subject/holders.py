@@ -29,15 +29,15 @@ def _items(value: Any) -> list[Any]:
     return list(getattr(value, "__dict__", {}).values())
 
 
-def _tensors(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
+def tensors_in(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
     elif depth < _MOST_DEPTH:
         for item in _items(value):
-            yield from _tensors(item, depth + 1)
+            yield from tensors_in(item, depth + 1)
 
 
-def _count_nodes(tensors: list[torch.Tensor]) -> int:
+def count_nodes(tensors: list[torch.Tensor]) -> int:
     waiting: list[Any] = [tensor.grad_fn for tensor in tensors]
     seen = set()
     while waiting:
@@ -94,12 +94,12 @@ class Holders:
         """For each, the bytes on GPUs and the nodes of the graph. A queue with a limit has no name, and cannot leak."""
         measured = []
         for name, (space, key) in self._places().items():
-            if tensors := list(_tensors(space[key])):
+            if tensors := list(tensors_in(space[key])):
                 if name not in self._lines:
                     self._lines[name] = self._line_that_adds(key)
                 size = sum(one.numel() * one.element_size() for one in tensors if one.is_cuda)
                 bounded = isinstance(space[key], collections.deque) and space[key].maxlen is not None
-                measured.append(("" if bounded else name, size, _count_nodes(tensors), self._lines[name]))
+                measured.append(("" if bounded else name, size, count_nodes(tensors), self._lines[name]))
         return measured
 
     def release(self, name: str) -> None:

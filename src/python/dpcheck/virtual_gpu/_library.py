@@ -9,6 +9,7 @@ from ctypes import c_bool, c_char_p, c_int, c_int64
 from typing import Any, NoReturn
 
 MAX_DEVICES = 64
+ORIGIN = ctypes.CFUNCTYPE(c_int)
 
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "install": (None, [c_int]),
@@ -24,6 +25,8 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "peak_reserve_bytes": (c_int64, [c_int]),
     "peak_workspace_bytes": (c_int64, [c_int]),
     "set_shapes_only": (None, [c_bool]),
+    "start_history": (None, [ORIGIN]),
+    "write_history": (c_int64, [c_int]),
     "count": (c_int, []),
     "current_device": (c_int, []),
     "set_current_device": (c_bool, [c_int]),

@@ -1,0 +1,196 @@
+"""Takes a script through the batches that decide its peak.
+
+Note [The course of a memory run]
+A loader is scanned when its first pass begins. The pass then gives the first batch until the optimiser has its state,
+the epoch's largest batches, and the first batch over and over, which shows what grows. Then it ends early. Later passes
+are shorter still, so evaluations, saves and the script's end are reached. A mark in the journal begins each batch.
+
+Ranks must give equally many batches, so the first to get there decides for all how many repeats there is time for.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from .._live.observer import Observer, Pass, around_passes
+from .._live.repeats import copy_tensors
+from .._live.run import here
+from .._torch_names import Hook, LightningHook
+from .history import Meter
+from .keeper import Keeper
+from .scan import Epoch, Sized, scan
+from .schema import EpochNote, MarkNote, Moment
+
+_FIRST_BATCHES = 3
+_MOST_ACCUMULATED = 1024
+_FEWEST_REPEATS = 10
+_MOST_REPEATS = 1100  # past the usual intervals of evaluations and saves
+_SECONDS_OF_REPEATS = 4.0
+_SECONDS_OF_GROWTH = 30.0
+_SECONDS_TO_END = 8.0
+
+_Batches = Iterator[tuple[Moment, Sized]]
+
+
+@dataclasses.dataclass
+class _Loader:
+    dataset: Any  # kept, so that its id stays its own
+    number: int
+    epoch: Epoch | None = None
+    passes: dict[bool, int] = dataclasses.field(default_factory=dict)  # that have ended, by whether they trained
+
+
+class Course:
+    def __init__(self, run: Observer, meter: Meter) -> None:
+        self._run, self._meter = run, meter
+        self._loaders: dict[tuple[int, Any], _Loader] = {}
+        self._backwards = 0
+        self._has_model = self._is_last_batch = False
+        self._deadline: float | None = None
+        self._updates: Iterator[None] | None = None  # of a script without a loader
+        around_passes(self._iterate)
+        Hook.BACKWARD.wrap(self._backward)
+        torch.nn.modules.module.register_module_parameter_registration_hook(self._note_model)
+        register_optimizer_step_post_hook(self._after_step)
+        for hook in LightningHook:
+            hook.wrap(self._validates)
+        if run.settings.keeps_gradients:
+            for hook in (Hook.ZERO_GRADIENTS, Hook.MODULE_ZERO_GRADIENTS):
+                hook.wrap(lambda original, owner, *_, **__: original(owner, set_to_none=False))
+        run.at_finish.append(lambda: self._mark(MarkNote(moment=Moment.END)))
+
+    def _note_model(self, *_: Any) -> None:
+        self._has_model = self._run.takes_part = True
+
+    def _backward(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        self._backwards += 1
+        original(*args, **kwargs)
+
+    def _validates(self, original: Callable[..., bool], loop: Any, *args: Any, **kwargs: Any) -> bool:
+        """Lightning validates by the count of batches, which an epoch that ends early never reaches."""
+        is_due, self._is_last_batch = self._is_last_batch and loop.trainer.enable_validation, False
+        return original(loop, *args, **kwargs) or is_due
+
+    def _mark(self, mark: MarkNote) -> None:
+        mark.backwards, mark.rank, self._run.takes_part = self._backwards, self._run.rank, True
+        self._meter.fill_in(mark)
+        self._run.note(mark)
+        self._run.journal.show("r")
+
+    def _after_step(self, *_: Any) -> None:
+        run = self._run
+        run.update += run.active
+        if not run.active or self._loaders:
+            return
+        self._updates = self._updates or self._repeats(-1)
+        self._mark(MarkNote(moment=Moment.REPEAT if run.update > 1 else Moment.FIRST, batch=run.update))
+        if run.update > 1 and next(self._updates, self) is self:
+            run.stop()
+
+    def _iterate(self, original: Callable[[Any], Iterator[Any]], loader: Any) -> Iterator[Any]:
+        # What is read before there is a model, such as a vocabulary, may decide the model's size.
+        if not self._run.active or not self._has_model:
+            return original(loader)
+        key = id(loader.dataset), loader.batch_size
+        known = self._loaders.setdefault(key, _Loader(loader.dataset, len(self._loaders)))
+        known.epoch = known.epoch or self._scan(known.number, loader, lambda: original(loader))
+        return Pass(loader, self._give(known, known.epoch) if known.epoch else iter(()))
+
+    def _scan(self, number: int, loader: Any, start: Callable[[], Iterator[Any]]) -> Epoch | None:
+        run, settings = self._run, self._run.settings
+        stored = Path(settings.store, f"epoch-{run.rank}-{number}")
+        epoch = pickle.loads(stored.read_bytes()) if stored.exists() else scan(loader, start)
+        if epoch is None:
+            return None
+        with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):  # then each run scans
+            if not stored.exists():
+                stored.write_bytes(pickle.dumps(epoch))
+        run.note(
+            EpochNote(
+                loader=number,
+                batches=epoch.batches,
+                scanned=epoch.scanned,
+                usual_length=epoch.usual_length,
+                site=here(),
+            )
+        )
+        if number == settings.loader:
+            tried = epoch.resized(loader.collate_fn, settings.rows, settings.length)
+            return dataclasses.replace(epoch, first=tried, worst=[], possible=None)
+        return epoch
+
+    def _give(self, loader: _Loader, epoch: Epoch) -> Iterator[Any]:
+        began = self._backwards
+        for moment, one in itertools.islice(self._plan(loader, epoch), epoch.batches if epoch.batches > 0 else None):
+            self._mark(
+                MarkNote(moment=moment, loader=loader.number, batch=one.number, rows=one.count, length=one.sizes[1])
+            )
+            yield copy_tensors(one.batch)
+        self._mark(MarkNote(moment=Moment.END, loader=loader.number))
+        trains = self._backwards > began
+        loader.passes[trains] = loader.passes.get(trains, 0) + 1
+        if loader.number == self._run.settings.loader and (trains or self._run.update > 0):
+            self._run.stop()
+        if trains and self._deadline is not None and time.monotonic() > self._deadline:
+            self._run.stop()
+        if trains and self._deadline is None:
+            self._deadline = time.monotonic() + _SECONDS_TO_END
+
+    def _plan(self, loader: _Loader, epoch: Epoch) -> _Batches:
+        run, first = self._run, epoch.first
+        extremes = [(Moment.WORST, one) for one in epoch.worst]
+        if epoch.worst and run.settings.predicts:
+            extremes.append((Moment.POSSIBLE, epoch.possible) if epoch.possible else (Moment.AFTER, first))
+        if 0 < epoch.batches < _FIRST_BATCHES + 2 * len(extremes):
+            yield from itertools.cycle([(Moment.WORST, one) for one in epoch.worst] or [(Moment.FIRST, first)])
+        backwards, updates, room = self._backwards, run.update, epoch.batches - 3 * len(extremes)
+        yield from [(Moment.FIRST, first)] * 2
+        trains = self._backwards > backwards
+        passes, count = loader.passes.get(trains, 0), 2
+        while passes == 0 and (
+            count < _FIRST_BATCHES
+            or (trains and run.update == updates and count < _MOST_ACCUMULATED and (count < room or epoch.batches < 0))
+        ):
+            yield Moment.FIRST, first
+            count += 1
+        accumulates = trains and run.update - updates < count - 1
+        for extreme in extremes if passes == 0 else extremes[:1] if passes == 1 else ():
+            if accumulates and run.update != updates:
+                yield Moment.FIRST, first  # so that gradients are held
+            yield extreme
+            updates = run.update
+            yield Moment.AFTER, first
+        if passes == 0 and run.settings.loader < 0:
+            yield from ((Moment.REPEAT, first) for _ in self._repeats(loader.number))
+        self._is_last_batch = trains
+        yield Moment.FIRST, first
+
+    def _repeats(self, number: int) -> Iterator[None]:
+        began, held = time.monotonic(), []
+        keeper = Keeper(self._run, number)
+        grows = Path(self._run.journal.folder, f"grows-{number}")
+        for _ in range(_FEWEST_REPEATS):
+            held.append(self._meter.held())
+            if len(held) > 3 and held[1] < held[2] < held[3] <= held[-1]:
+                grows.touch()
+                keeper.look()
+            yield
+        agreed = Path(self._run.journal.folder, f"repeats-{number}")
+        seconds = _SECONDS_OF_GROWTH if grows.exists() else _SECONDS_OF_REPEATS
+        draft = Path(f"{agreed}.{os.getpid()}")
+        draft.write_text(str(min(_MOST_REPEATS, int(seconds * _FEWEST_REPEATS / (time.monotonic() - began)))), "ascii")
+        with contextlib.suppress(FileExistsError):
+            os.link(draft, agreed)
+        draft.unlink()
+        yield from itertools.repeat(None, max(int(agreed.read_text("ascii")) - _FEWEST_REPEATS, 0))

@@ -1,0 +1,131 @@
+"""Holds the last batches of the job's loaders, and saves them when something goes wrong."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import dataclasses
+import numbers
+import os
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._live import samplers
+from .._live.leaves import tensors
+from .._torch_names import Hook
+from .job import Job
+from .schema import HeldNote, RaisedNote
+
+_HELD = 3  # CUDA may report an error a batch late, and a loader may read one ahead
+_MOST_AHEAD = 1024
+_MOST_SHAPES = 6
+
+
+@dataclasses.dataclass
+class Pass:
+    loader: int
+    epoch: int
+    length: int | None
+    given: int = 0
+    indices: collections.deque[Any] = dataclasses.field(default_factory=lambda: collections.deque(maxlen=_MOST_AHEAD))
+
+
+def rows_in(batch: Any) -> int:
+    """What most of its tensors begin with."""
+    firsts = collections.Counter(len(one) for one in tensors(batch).values() if one.dim() > 0)
+    return firsts.most_common(1)[0][0] if firsts else 0
+
+
+class Batches:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._loaders: dict[int, list[int]] = {}  # by the data set's id, its number and its passes
+        self._passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
+        self._held: collections.deque[tuple[Pass, int, Any, Any]] = collections.deque(maxlen=_HELD)
+        self._failed_in_loader: BaseException | None = None
+        self._saves = 0
+        self.latest: Pass | None = None
+        self._hold, self.save = job.harmless(self._hold_batch), job.harmless(self._save_batches)
+        self._begin, self._list = job.harmless(self._begin_pass), job.harmless(self._list_rows)
+        self.note_error = job.harmless(self._note_error)
+        Hook.BEGIN_PASS.wrap(self._reset)
+        Hook.NEXT_INDICES.wrap(self._next_indices)
+        Hook.NEXT_BATCH.wrap(self._next_batch)
+
+    def pass_of(self, iterator: Any) -> Pass:
+        if iterator not in self._passes:
+            known = self._loaders.setdefault(id(iterator._dataset), [len(self._loaders), 0])
+            self._passes[iterator] = Pass(known[0], known[1], samplers.length_of(iterator._index_sampler))
+            known[1] += 1
+        return self._passes[iterator]
+
+    def _begin_pass(self, iterator: Any) -> None:
+        self._passes.pop(iterator, None)  # persistent workers keep their iterator
+
+    def _list_rows(self, iterator: Any, indices: Any) -> None:
+        self.pass_of(iterator).indices.append(indices)
+
+    def _hold_batch(self, iterator: Any, batch: Any) -> None:
+        self._job.take_part()
+        self.latest = own = self.pass_of(iterator)
+        # A script may put GPU tensors into the container, which cannot be read after a device-side assert.
+        kept = batch if isinstance(batch, torch.Tensor) else copy.copy(batch)
+        self._held.append((own, own.given, kept, own.indices.popleft() if own.indices else None))
+        own.given += 1
+
+    def _reset(self, original: Callable[..., None], iterator: Any, *args: Any, **kwargs: Any) -> None:
+        self._begin(iterator)
+        original(iterator, *args, **kwargs)
+
+    def _next_indices(self, original: Callable[[Any], Any], iterator: Any) -> Any:
+        indices = original(iterator)
+        self._list(iterator, indices)
+        return indices
+
+    def _next_batch(self, original: Callable[[Any], Any], iterator: Any) -> Any:
+        try:
+            batch = original(iterator)
+        except StopIteration:
+            raise
+        except Exception as error:
+            self._failed_in_loader = error
+            self._hold(iterator, None)
+            raise
+        self._failed_in_loader = None
+        self._hold(iterator, batch)
+        return batch
+
+    def _note_error(self, error: BaseException) -> None:
+        self._job.note(
+            RaisedNote(
+                is_torchs=isinstance(error, RuntimeError), in_loader=error is self._failed_in_loader, time=time.time()
+            )
+        )
+        self.save()
+
+    def _save_batches(self) -> None:
+        held = [one for one in self._held if one[0].loader == self._held[-1][0].loader]
+        if self._job.settings.is_rerun or not held:
+            return
+        self._saves += 1
+        path = os.path.join(self._job.journal.folder, f"rank-{self._job.rank}-{self._saves}.pt")
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            torch.save([batch for _, _, batch, _ in held], file)
+        for own, number, batch, indices in held:
+            rows = [int(one) for one in samplers.rows_of(indices) if isinstance(one, numbers.Integral)]
+            shapes = ", ".join(str(list(one.shape)) for one in list(tensors(batch).values())[:_MOST_SHAPES])
+            self._job.note(
+                HeldNote(
+                    file=path,
+                    loader=own.loader,
+                    epoch=own.epoch,
+                    number=number,
+                    rows=rows_in(batch),
+                    shapes=shapes,
+                    indices=rows,
+                )
+            )

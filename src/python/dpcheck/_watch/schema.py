@@ -1,0 +1,134 @@
+"""What Python and C++ tell each other under `dpcheck watch`."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from .._schema import Long, Note, OutcomeNote
+
+
+@dataclasses.dataclass(kw_only=True)
+class WatchSettings:
+    is_rerun: bool
+
+    # A rerun that checks every update, for this long after its first.
+    soak_seconds: float
+
+    # A rerun in which one rank gets the batches that it had held: see replay.py.
+    held: str  # their file
+    rank: int
+    loader: int
+    usual: int  # batches before them
+    rows_of: int  # the held batch whose rows come one by one, or -1
+    batches: int  # after which each rank stops
+
+
+@dataclasses.dataclass(kw_only=True)
+class PulseNote(Note):
+    """Written over once a second. Its site is the main thread's."""
+
+    rank: int
+    world: int
+    device: int
+    host: str
+    process: int
+    time: float
+    progress: Long  # batches, backward passes and updates
+    stack: str
+    is_gpu_busy: bool
+    cpu_seconds: float
+    io_bytes: Long
+
+
+@dataclasses.dataclass(kw_only=True)
+class CallNote(Note):
+    """One of the last collectives. They follow the pulse of a rank that makes no progress, or ends."""
+
+    group: str
+    number: Long
+    operation: str
+    sizes: str  # that all ranks must give alike
+    is_pending: bool
+
+
+@dataclasses.dataclass(kw_only=True)
+class SampleNote(Note):
+    """At the first backward pass of some updates, which all ranks choose alike."""
+
+    digest: str  # of the weights
+    is_wrapped: bool  # they are DDP's, and so meant to be alike
+    own_seconds: float  # since the last update, which no other rank holds up
+    step_seconds: float  # of each update since the last sample
+    allocated: Long
+    peak: Long
+    capacity: Long
+    passes: int  # over the loader that trains
+    updates_left: Long  # in this one, or -1
+
+
+@dataclasses.dataclass(kw_only=True)
+class RepeatNote(Note):
+    """Layers of one forward pass were each computed twice more."""
+
+    device: int
+    layers: int
+    differing: int
+
+
+@dataclasses.dataclass(kw_only=True)
+class LossNote(Note):
+    """The loss has stopped being finite, or is so again."""
+
+    is_finite: bool
+    backwards: Long
+
+
+@dataclasses.dataclass(kw_only=True)
+class HeldNote(Note):
+    """One of the last batches, the oldest first. They have been saved beside the journal."""
+
+    file: str
+    loader: int
+    epoch: int
+    number: Long
+    rows: int
+    shapes: str
+    indices: list[Long]  # in the data set
+
+
+@dataclasses.dataclass(kw_only=True)
+class RaisedNote(Note):
+    """More about the exception that ends the process."""
+
+    is_torchs: bool  # a kernel or a collective may have raised it
+    in_loader: bool
+    time: float
+
+
+@dataclasses.dataclass(kw_only=True)
+class FedNote(Note):
+    """A rerun gives a held batch, or one of its rows. With neither, it has given them all."""
+
+    held: int
+    row: int
+    backwards: Long
+
+
+@dataclasses.dataclass(kw_only=True)
+class TroubleNote(Note):
+    """A part of the watching has failed, and is switched off."""
+
+    message: str
+
+
+class WatchNotes:
+    pulses: list[PulseNote]
+    calls: list[CallNote]
+    samples: list[SampleNote]
+    repeats: list[RepeatNote]
+    losses: list[LossNote]
+    held: list[HeldNote]
+    raised: list[RaisedNote]
+    fed: list[FedNote]
+    troubles: list[TroubleNote]
+    outcomes: list[OutcomeNote]

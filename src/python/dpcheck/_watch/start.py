@@ -1,0 +1,27 @@
+"""Hooks a process of the job once it has imported torch."""
+
+from __future__ import annotations
+
+import sys
+
+
+def begin(folder: str) -> None:
+    try:
+        from .._live import failures
+        from .._subject import frames
+        from .batches import Batches
+        from .job import Job
+        from .pulse import Pulse
+        from .replay import Replay
+        from .samples import Samples
+
+        frames.in_script = True
+        job = Job(folder)
+        Pulse(job)
+        batches = Batches(job)
+        Samples(job, batches)
+        if job.settings.batches:
+            Replay(job, batches)
+        failures.install(job, [batches.note_error])
+    except Exception as error:
+        print(f"dpcheck: this process runs unwatched: {error!r}", file=sys.stderr)

@@ -1,0 +1,27 @@
+// `dpcheck watch`: runs the real job once, and says what went wrong in it. `exec --soak` looks for the same faults.
+#pragma once
+
+#include "supervisor/check/context.h"
+#include "supervisor/check/script_check.h"
+#include "supervisor/watch/supervision.h"
+
+namespace dpcheck {
+
+struct WatchResult {
+  Results results;  // of the one dpcheck that judges
+  int job_status = 0;
+  Culprit blame = Culprit::none;
+
+  // The job's own, unless that is 0 or dpcheck has ended it.
+  int exit_status() const;
+  bool was_ended = false;
+};
+
+// Throws BadScenario before the job starts, and nothing afterwards. Without `devices` it gets the GPUs as they are.
+void watch_job(const ScriptCheck& check, const Options& options, bool has_devices, const Announcer& announcer,
+               const Progress& progress, WatchResult& result);
+
+void soak_script(const ScriptCheck& check, const Options& options, const std::vector<Gpu>& gpus,
+                 const Progress& progress, ScenarioResult& result);
+
+}  // namespace dpcheck
