@@ -64,7 +64,7 @@ class AliasingKernel final : public c10::OperatorKernel {
     const int64_t workspace_size = workspace_bytes(schema, arguments);
     compute(op, stack, device);
     keep_blas_workspace(schema, device);
-    const Charge workspace(device.index(), workspace_size, Use::workspace);
+    take_workspace(schema, device, workspace_size);
     if (guesses) mark_guessed(top(*stack, schema.returns().size()));
   }
 

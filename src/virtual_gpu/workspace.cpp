@@ -70,6 +70,14 @@ int64_t workspace_bytes(const c10::FunctionSchema& schema, Arguments in) {
   return 0;
 }
 
+// A convolution's weight gradient needs a little more than its input's, which a cached block then cannot give.
+void take_workspace(const c10::FunctionSchema& schema, c10::Device device, int64_t bytes) {
+  constexpr int64_t partial_sums = 4 << 20;
+  static_cast<void>(Charge(device.index(), bytes, Use::workspace));
+  if (bytes > 0 && schema.name() == "aten::convolution_backward")
+    static_cast<void>(Charge(device.index(), bytes + partial_sums, Use::workspace));
+}
+
 void keep_blas_workspace(const c10::FunctionSchema& schema, c10::Device device) {
   constexpr size_t bytes = 32 << 20;
   static const std::set<std::string> products{"aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm"};

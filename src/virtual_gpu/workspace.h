@@ -9,6 +9,7 @@ namespace dpcheck::virtual_gpu {
 
 /// For the time of one call.
 int64_t workspace_bytes(const c10::FunctionSchema& schema, std::span<const c10::IValue> arguments);
+void take_workspace(const c10::FunctionSchema& schema, c10::Device device, int64_t bytes);
 
 /// cuBLAS keeps one for each thread and stream, from their first product on.
 void keep_blas_workspace(const c10::FunctionSchema& schema, c10::Device device);

@@ -331,6 +331,13 @@ class ConditionNote(Note):
     copy: str = ""  # of its file, in which each condition can be watched and forced
 
 
+@dataclasses.dataclass(kw_only=True)
+class EpochLoopNote(Note):
+    """The `for` around the step of a script without a loader."""
+
+    copy: str  # of its file, in which one GPU leaves the loop where the ranks do
+
+
 class HandlerNote(Note):
     """A `try` in the loop that would catch a shortage of memory in the model."""
 
@@ -659,6 +666,7 @@ class Notes:
     courses: list[CourseNote]
     evaluations: list[EvaluationNote]
     conditions: list[ConditionNote]
+    epoch_loops: list[EpochLoopNote]
     handlers: list[HandlerNote]
     scans: list[ScanNote]
     filled: list[FilledNote]

@@ -138,7 +138,11 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
                               .steps = call.steps > 0 ? std::optional(call.steps) : std::nullopt};
   const CheckContext context{runner, judge, live, declared, result, progress};
   ScriptRung rung(context, loop, declared.steps.value_or(kUpdatesCompared));
+  const PatchedFiles source = runner.source();
+  const bool cuts_epochs = !runner.notes()[0].epoch_loops.empty() && runner.fence().keeps_all_files();
+  if (cuts_epochs) runner.use_copy(runner.notes()[0].epoch_loops[0].site, runner.notes()[0].epoch_loops[0].copy);
   rung.check();
+  if (cuts_epochs) runner.use_source(source);
   describe_loop(loop);
   if (rung.uses_several_gpus() && !loop.failure()) {
     progress(describe_stage(ScriptStage::restart));

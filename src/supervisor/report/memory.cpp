@@ -37,6 +37,12 @@ const char* source_of(const MemoryProfile& profile) { return profile.measured ? 
 // Adam keeps two numbers for each weight that is trained.
 int64_t adam_bytes(const MemoryProfile& profile) { return 2 * profile.devices.front().parts[MemoryPart::weights]; }
 
+std::string path_in_package(const std::string& file) {
+  constexpr std::string_view kPackages = "-packages/";
+  const size_t start = file.rfind(kPackages);
+  return start == std::string::npos ? short_path(file) : file.substr(start + kPackages.size());
+}
+
 // Of many GPUs, the first few and the fullest.
 std::string format_parts(const MemoryProfile& profile) {
   std::set<size_t> shown{
@@ -61,7 +67,7 @@ std::string format_job(const MemoryProfile& profile) {
   std::string text = job.lines.empty() ? "" : "  the lines that hold the most:\n";
   for (const auto& [where, bytes] : job.lines | std::views::take(kMostLines))
     text += printable(
-        fmt::format("  {:>12}  {}:{}\n", format_bytes_of(profile, bytes), short_path(where.file), where.line));
+        fmt::format("  {:>12}  {}:{}\n", format_bytes_of(profile, bytes), path_in_package(where.file), where.line));
   if (job.guess)
     text += printable(fmt::format("  these are estimates: shapes at {}:{} depend on values that were not computed\n",
                                   short_path(job.guess->file), job.guess->line));

@@ -205,6 +205,12 @@ void ScriptRunner::use_source(PatchedFiles patched) {
   snapshots_.clear();
 }
 
+void ScriptRunner::use_copy(const Location& site, const std::string& copy) {
+  PatchedFiles after = patched_;
+  after[std::filesystem::weakly_canonical(settings_.working_folder / site.file)] = copy;
+  use_source(after);
+}
+
 // Searches cut the calls of one GPU, as DataParallel would.
 bool ScriptRunner::is_reference(const Trial& trial) const {
   return trial.wrapping == Wrapping::whole || (has_ranks() && !trial.has_ranks());

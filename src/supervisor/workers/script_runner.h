@@ -59,6 +59,8 @@ class ScriptRunner final : public TrialRunner {
 
   // Later runs read these files in place of the user's. They still get the first run's rows and weights.
   void use_source(PatchedFiles patched);
+  // And this one in place of the file at `site`.
+  void use_copy(const Location& site, const std::string& copy);
   const PatchedFiles& source() const { return patched_; }
   const ScriptSettings& settings() const { return settings_; }
 

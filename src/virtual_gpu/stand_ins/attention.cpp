@@ -6,6 +6,7 @@
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/zeros.h>
 
 #include "virtual_gpu/history.h"
@@ -47,7 +48,9 @@ int64_t choose_backend(const Tensor& query, const Tensor& key, const Tensor& val
   return static_cast<int64_t>(fused ? at::SDPBackend::efficient_attention : at::SDPBackend::math);
 }
 
-Tensor empty_by_position(const Tensor& like) {
+// In 16 bits an H100 takes cuDNN's kernel, which keeps the order of its operand's axes.
+Tensor empty_result(const Tensor& like) {
+  if (like.scalar_type() != at::kFloat) return at::empty_like(like);
   return at::empty(like.transpose(1, 2).sizes(), like.options()).transpose(1, 2);
 }
 
@@ -59,7 +62,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> attend(const Tensor& query, const Ten
   if (dropout != 0 && !shapes_only() && !keeps_history())
     refuse("a direct call of the memory-efficient attention kernel with dropout");
   if (is_hollow(query)) {
-    return {empty_by_position(query), at::empty(query.sizes().slice(0, 3), query.options().dtype(at::kFloat)),
+    return {empty_result(query), at::empty(query.sizes().slice(0, 3), query.options().dtype(at::kFloat)),
             at::zeros({}, at::kLong), at::zeros({}, at::kLong)};
   }
   const auto [output, log_sum] = at::_scaled_dot_product_flash_attention_for_cpu(
@@ -78,7 +81,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> attend_backward(const Tensor& gradien
   if (!gradient.defined()) return {};
   if (is_hollow(query)) {
     const Tensor d_mask = wanted[3] ? at::empty(mask.sizes(), mask.options()) : Tensor();
-    std::tuple results{empty_by_position(query), empty_by_position(key), empty_by_position(value), d_mask};
+    std::tuple results{empty_result(query), empty_result(key), empty_result(value), d_mask};
     // The query's gradient is summed in float32, and those of shared keys and values for each head by itself.
     const size_t unshared = query.size(1) == key.size(1) ? 0 : 2 * key.nbytes() * query.size(1) / key.size(1);
     const Charge workspace(query.device().index(), 4 * query.numel() + log_sum.nbytes() + unshared, Use::workspace);

@@ -105,15 +105,19 @@ def _find(file: str) -> dict[int, list[_Condition]]:
 
 
 def _instrumented(file: str, conditions: list[_Condition]) -> bytes:
-    """Every line stays where it is."""
+    calls = [(one.node, f"_dpcheck.decide({one.note.number}, ") for one in conditions]
+    calls += [(operand, f"_dpcheck.see({one.note.number}, ") for one in conditions for operand in _operands(one.node)]
+    return with_calls(file, calls)
+
+
+def with_calls(file: str, calls: list[tuple[ast.expr, str]]) -> bytes:
+    """The source with each expression as the last argument of a call, an outer one first. No line moves."""
     with tokenize.open(file) as source:
         lines, encoding = [line.encode() for line in source], source.encoding
     insertions = []
-    for one in conditions:
-        calls = [(one.node, "decide", 0), *((operand, "see", 1) for operand in _operands(one.node))]
-        for node, function, depth in calls:
-            insertions.append((node.lineno, node.col_offset, depth, f" _dpcheck.{function}({one.note.number}, ("))
-            insertions.append((node.end_lineno or 0, node.end_col_offset or 0, -1, "))"))
+    for depth, (node, call) in enumerate(calls):
+        insertions.append((node.lineno, node.col_offset, depth, f" {call}("))
+        insertions.append((node.end_lineno or 0, node.end_col_offset or 0, -1, "))"))
     for line, column, _, text in sorted(insertions, reverse=True):
         lines[line - 1] = lines[line - 1][:column] + text.encode() + lines[line - 1][column:]
     return b"".join(lines).decode().encode(encoding)

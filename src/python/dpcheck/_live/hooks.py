@@ -11,6 +11,7 @@ from .calls import Calls, unwrap_on_one_gpu
 from .checkpoints import Checkpoints
 from .conditions import Conditions
 from .draws import Draws
+from .epochs import Epochs
 from .files import Files
 from .lines import Lines
 from .loaders import Loaders
@@ -52,6 +53,7 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
         lambda trains: None if trains else output.note_evaluation(),
     ]
     loaders.after_evaluation.append(output.note_evaluation)
+    updates.before_step.append(Epochs(run).before_step)
     updates.after_step.append(draws.end_step)
     run.at_finish.append(draws.end_step)
     run.after_set_up.append(lambda: snapshots.take(run))

@@ -4,18 +4,30 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType
 from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader
 
-from .._schema import Note, OutcomeNote
-from .._subject import errors
+from .._schema import Note, OutcomeNote, Site
+from .._subject import errors, frames
 from ..virtual_gpu._rebind import around
 from .journal import Journal
-from .run import site
+from .run import site, site_at
+
+
+def site_of(places: Iterable[tuple[CodeType, int]]) -> Site:
+    """The user's innermost line, or else a library's. It reads no frame's variables, which would keep them alive."""
+    by_owner = {frames.owner_of(code.co_filename): (code, line) for code, line in reversed(list(places))}
+    place = by_owner.get(frames.Owner.USER) or by_owner.get(frames.Owner.LIBRARY)
+    return site_at(*place) if place else None
+
+
+def here() -> Site:
+    return site_of((frame.f_code, line) for frame, line in frames.stack())
 
 
 class Observer:

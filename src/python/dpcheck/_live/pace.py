@@ -82,6 +82,10 @@ class Pace:
             return min(_WHOLE_UPDATES_OF_JOIN, self._affordable // 2)
         if not self._skips:
             return self._first_updates // 3
+        return self._whole_updates
+
+    @property
+    def _whole_updates(self) -> int:
         return self._first_updates + (_WHOLE_UPDATES_OF_LARGE if self.is_large else _WHOLE_UPDATES)
 
     @property
@@ -90,7 +94,12 @@ class Pace:
             return given
         if not self._skips:
             return self._whole_epochs_until + 2 * self._first_updates // 3 + 1
-        return self._whole_epochs_until + (_LATER_UPDATES if self.has_epochs else 0)
+        # A run that asks for short epochs from the start must still get somewhere if it has none.
+        return (
+            self._whole_epochs_until + _LATER_UPDATES
+            if self.has_epochs
+            else max(self._whole_epochs_until, self._whole_updates)
+        )
 
     def forbid_skipping(self, why: str) -> None:
         """For all ranks, which need not all do what stands in the way."""

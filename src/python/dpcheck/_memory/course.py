@@ -4,8 +4,6 @@ Note [The course of a memory run]
 A loader is scanned when its first pass begins. The pass then gives the first batch until the optimiser has its state,
 the epoch's largest batches, and the first batch over and over, which shows what grows. Then it ends early. Later passes
 are shorter still, so evaluations, saves and the script's end are reached. A mark in the journal begins each batch.
-
-Ranks must give equally many batches, so the first to get there decides for all how many repeats there is time for.
 """
 
 from __future__ import annotations
@@ -13,7 +11,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-import os
 import pickle
 import time
 from collections.abc import Callable, Iterator
@@ -23,10 +20,11 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from .._live.observer import Observer, Pass, around_passes
+from .._live.observer import Observer, Pass, around_passes, here
 from .._live.repeats import copy_tensors
-from .._live.run import here
+from .._live.samplers import length_of
 from .._torch_names import Hook, LightningHook
+from .agreement import agree_on_most, world_size
 from .history import Meter
 from .keeper import Keeper
 from .scan import Epoch, Sized, scan
@@ -34,10 +32,12 @@ from .schema import EpochNote, MarkNote, Moment
 
 _FIRST_BATCHES = 3
 _MOST_ACCUMULATED = 1024
-_FEWEST_REPEATS = 10
+_MOST_EXTREMES = 4
+_FEWEST_REPEATS = 4
+_FEWEST_OF_GROWTH = 10
 _MOST_REPEATS = 1100  # past the usual intervals of evaluations and saves
 _SECONDS_OF_REPEATS = 4.0
-_SECONDS_OF_GROWTH = 30.0
+_SECONDS_OF_GROWTH = 20.0
 _SECONDS_TO_END = 8.0
 
 _Batches = Iterator[tuple[Moment, Sized]]
@@ -45,16 +45,16 @@ _Batches = Iterator[tuple[Moment, Sized]]
 
 @dataclasses.dataclass
 class _Loader:
-    dataset: Any  # kept, so that its id stays its own
     number: int
     epoch: Epoch | None = None
+    extremes: int | None = None
     passes: dict[bool, int] = dataclasses.field(default_factory=dict)  # that have ended, by whether they trained
 
 
 class Course:
     def __init__(self, run: Observer, meter: Meter) -> None:
         self._run, self._meter = run, meter
-        self._loaders: dict[tuple[int, Any], _Loader] = {}
+        self._loaders: dict[tuple[Any, ...], _Loader] = {}
         self._backwards = 0
         self._has_model = self._is_last_batch = False
         self._deadline: float | None = None
@@ -102,8 +102,9 @@ class Course:
         # What is read before there is a model, such as a vocabulary, may decide the model's size.
         if not self._run.active or not self._has_model:
             return original(loader)
-        key = id(loader.dataset), loader.batch_size
-        known = self._loaders.setdefault(key, _Loader(loader.dataset, len(self._loaders)))
+        # Scripts make their loaders, and even their data sets, anew for each epoch.
+        key = str(here()), type(loader.dataset), length_of(loader.dataset), loader.batch_size, torch.is_grad_enabled()
+        known = self._loaders.setdefault(key, _Loader(len(self._loaders)))
         known.epoch = known.epoch or self._scan(known.number, loader, lambda: original(loader))
         return Pass(loader, self._give(known, known.epoch) if known.epoch else iter(()))
 
@@ -147,21 +148,27 @@ class Course:
         if trains and self._deadline is None:
             self._deadline = time.monotonic() + _SECONDS_TO_END
 
+    def _extremes(self, loader: _Loader, epoch: Epoch) -> list[tuple[Moment, Sized]]:
+        """Equally many on all ranks."""
+        run = self._run
+        own = [(Moment.WORST, one) for one in epoch.worst if one.number > 0]
+        own += [(Moment.POSSIBLE, epoch.possible)] if epoch.possible and run.settings.predicts else []
+        if loader.extremes is None:
+            # One rank may evaluate alone, and must not wait for the others.
+            wanted = len(own) if torch.is_grad_enabled() or world_size() == 1 else _MOST_EXTREMES
+            loader.extremes = agree_on_most(run, f"extremes-{loader.number}", wanted, torch.is_grad_enabled())
+        return (own + [(Moment.FIRST, epoch.first)] * loader.extremes)[: loader.extremes]
+
     def _plan(self, loader: _Loader, epoch: Epoch) -> _Batches:
-        run, first = self._run, epoch.first
-        extremes = [(Moment.WORST, one) for one in epoch.worst]
-        if epoch.worst and run.settings.predicts:
-            extremes.append((Moment.POSSIBLE, epoch.possible) if epoch.possible else (Moment.AFTER, first))
-        if 0 < epoch.batches < _FIRST_BATCHES + 2 * len(extremes):
+        run, first, extremes = self._run, epoch.first, self._extremes(loader, epoch)
+        room = epoch.batches - 3 * len(extremes) if epoch.batches > 0 else _MOST_ACCUMULATED
+        if room < _FIRST_BATCHES:
             yield from itertools.cycle([(Moment.WORST, one) for one in epoch.worst] or [(Moment.FIRST, first)])
-        backwards, updates, room = self._backwards, run.update, epoch.batches - 3 * len(extremes)
+        backwards, updates = self._backwards, run.update
         yield from [(Moment.FIRST, first)] * 2
         trains = self._backwards > backwards
         passes, count = loader.passes.get(trains, 0), 2
-        while passes == 0 and (
-            count < _FIRST_BATCHES
-            or (trains and run.update == updates and count < _MOST_ACCUMULATED and (count < room or epoch.batches < 0))
-        ):
+        while passes == 0 and trains and run.update == updates and count < min(room, _MOST_ACCUMULATED):
             yield Moment.FIRST, first
             count += 1
         accumulates = trains and run.update - updates < count - 1
@@ -173,24 +180,24 @@ class Course:
             yield Moment.AFTER, first
         if passes == 0 and run.settings.loader < 0:
             yield from ((Moment.REPEAT, first) for _ in self._repeats(loader.number))
+        elif passes == 0 and accumulates:
+            yield from [(Moment.FIRST, first)] * 2
         self._is_last_batch = trains
         yield Moment.FIRST, first
 
     def _repeats(self, number: int) -> Iterator[None]:
-        began, held = time.monotonic(), []
+        began, held, count = time.monotonic(), [], _FEWEST_REPEATS
         keeper = Keeper(self._run, number)
         grows = Path(self._run.journal.folder, f"grows-{number}")
-        for _ in range(_FEWEST_REPEATS):
+        while len(held) < count:
             held.append(self._meter.held())
-            if len(held) > 3 and held[1] < held[2] < held[3] <= held[-1]:
+            if 2 < len(held) <= _FEWEST_OF_GROWTH and held[0] < held[1] < held[2]:
                 grows.touch()
                 keeper.look()
             yield
-        agreed = Path(self._run.journal.folder, f"repeats-{number}")
-        seconds = _SECONDS_OF_GROWTH if grows.exists() else _SECONDS_OF_REPEATS
-        draft = Path(f"{agreed}.{os.getpid()}")
-        draft.write_text(str(min(_MOST_REPEATS, int(seconds * _FEWEST_REPEATS / (time.monotonic() - began)))), "ascii")
-        with contextlib.suppress(FileExistsError):
-            os.link(draft, agreed)
-        draft.unlink()
-        yield from itertools.repeat(None, max(int(agreed.read_text("ascii")) - _FEWEST_REPEATS, 0))
+            if len(held) == _FEWEST_REPEATS:
+                seconds, fewest = (
+                    (_SECONDS_OF_GROWTH, _FEWEST_OF_GROWTH) if grows.exists() else (_SECONDS_OF_REPEATS, 0)
+                )
+                affordable = int(seconds * len(held) / (time.monotonic() - began - keeper.seconds))
+                count = agree_on_most(self._run, f"repeats-{number}", max(min(affordable, _MOST_REPEATS), fewest))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import sys
+import time
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -55,9 +56,11 @@ class Keeper:
         self._get: _Getter = lambda: None
         self._most = 0, 0
         self._line: Any = None
+        self.seconds = 0.0
 
     def look(self) -> None:
         """Between batches. The third call chooses the variable, and the fourth has seen the line."""
+        began = time.monotonic()
         if len(self._sizes) < 3:
             places = _places()
             self._sizes.append({name: _measure(get()) for name, get in places.items()})
@@ -68,6 +71,7 @@ class Keeper:
             self._check_line()
             self._run.note(self._note)
             self._note = None
+        self.seconds += time.monotonic() - began
 
     def _choose(self, places: dict[str, _Getter]) -> None:
         early, middle, late = self._sizes

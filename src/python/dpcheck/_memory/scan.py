@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from torch.utils import data
 
 from .._live import samplers
+from .._live.repeats import copy_tensors
 from .sizes import cut, size_of
 
 _SECONDS = 12.0
@@ -45,13 +46,15 @@ class _Sizing:
         records = tuple(map(max, own, self._most)), heapq.nlargest(len(sizes), self._largest + [n for n, _ in sizes])
         is_wanted = records != (self._most, self._largest)
         self._most, self._largest = records  # type: ignore[assignment]
-        return Sized(batch, own, len(given), given if is_wanted else [])
+        return Sized(
+            batch, own, len(given), copy_tensors(given) if is_wanted else []
+        )  # a view would bring its whole base
 
 
 @dataclasses.dataclass
 class Epoch:
     first: Sized
-    worst: list[Sized]  # by each of the sizes
+    worst: list[Sized]  # by each of the sizes, without repeats
     possible: Sized | None
     batches: int
     scanned: int
@@ -94,6 +97,7 @@ def scan(loader: Any, start: Callable[[], Iterator[Any]]) -> Epoch | None:
             length = samplers.length_of(loader) or -1
             break
     differ = bool(largest) and sum(size_of(row)[0] for row in largest) > worst[2].sizes[2]
+    worst = list({one.number: one for one in worst}.values())
     possible = _Sizing(collate, True)(largest) if differ and _shuffles_rows(loader) else None
     return Epoch(
         first, worst, possible, length or len(lengths), len(lengths), sorted(lengths)[len(lengths) * 99 // 100]

@@ -102,7 +102,7 @@ def choose(frames: Frames) -> Place | None:
 
 def stack() -> Frames:
     """This thread's frames. Replicas and backward run on behalf of the main thread, so its frames follow."""
-    frames = list(traceback.walk_stack(sys._getframe()))
+    frames = list(traceback.walk_stack(sys._getframe(1)))  # its own would be a cycle, which keeps tensors alive
     if threading.current_thread() is not threading.main_thread():
         main = sys._current_frames().get(threading.main_thread().ident or 0)
         frames += traceback.walk_stack(main) if main is not None else []

@@ -12,13 +12,14 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from .._live.journal import line_of
-from .._live.run import site
+from .._live.observer import site_of
 from .._subject import frames
 from .._torch_names import Hook
 from .job import Job
@@ -53,6 +54,11 @@ def _last_calls() -> list[CallNote]:
             calls.append(_describe(entry))
             calls[-1].group += f" {backend}"  # one group may have both, and each counts for itself
     return calls
+
+
+def _main_stack() -> list[tuple[CodeType, int]]:
+    main = threading.main_thread().ident or 0
+    return [(frame.f_code, line or 0) for frame, line in traceback.walk_stack(sys._current_frames()[main])]
 
 
 def _io_bytes() -> int:
@@ -103,12 +109,12 @@ class Pulse:
 
     def _write_pulse(self, stands_still: bool = False) -> None:
         job = self._job
-        stack = list(traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0]))
-        shown = [one for one in stack if frames.owner(one[0]) is not frames.Owner.DPCHECK][:_LAST_FRAMES]
+        stack = _main_stack()
+        shown = [one for one in stack if frames.owner_of(one[0].co_filename) is not frames.Owner.DPCHECK][:_LAST_FRAMES]
         self._world = dist.get_world_size() if dist.is_available() and dist.is_initialized() else self._world
         pulse = PulseNote(
             update=job.update,
-            site=site(frames.choose(stack)),
+            site=site_of(stack),
             rank=job.rank,
             world=self._world,
             device=job.device,
@@ -116,7 +122,7 @@ class Pulse:
             process=os.getpid(),
             time=time.time(),
             progress=job.progress,
-            stack="\n".join(f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}" for frame, line in shown),
+            stack="\n".join(f"{code.co_filename}:{line} in {code.co_name}" for code, line in shown),
             is_gpu_busy=stands_still and self._is_gpu_busy(),
             cpu_seconds=time.process_time(),
             io_bytes=_io_bytes(),

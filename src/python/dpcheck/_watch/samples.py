@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from .._live.run import here
+from .._live.observer import here
 from .._torch_names import Hook
 from .batches import Batches
 from .job import Job

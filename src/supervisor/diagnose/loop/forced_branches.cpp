@@ -131,10 +131,7 @@ void check_branches(Loop& loop) {
   const std::vector<ConditionNote> suspects = own_conditions(loop.ranks());
   if (suspects.empty() && loop.ranks()[0].handlers.empty()) return;
   const PatchedFiles source = loop.runner.source();
-  PatchedFiles copies = source;
-  for (const ConditionNote& suspect : suspects)
-    copies[std::filesystem::weakly_canonical(loop.runner.settings().working_folder / suspect.site.file)] = suspect.copy;
-  loop.runner.use_source(copies);
+  for (const ConditionNote& suspect : suspects) loop.runner.use_copy(suspect.site, suspect.copy);
   try {
     force(loop, suspects);
   } catch (const CannotCheck& error) {
