@@ -14,6 +14,7 @@ from typing import Any
 
 import build_part
 import case_parts
+import job_parts
 import script_parts
 import size_parts
 import small_parts
@@ -42,6 +43,8 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "set-up": script_parts.set_up,
     "sharded": script_parts.sharded,
     "gpt2": script_parts.gpt2,
+    "memory": job_parts.memory,
+    "watch": job_parts.watch,
     "scaling": size_parts.scaling,
     "ranks": size_parts.ranks,
     "build": build_part.build,

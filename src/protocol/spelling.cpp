@@ -49,7 +49,7 @@ std::string suggest(const std::string& word, const std::vector<std::string>& kno
   if (known.empty()) return "";
   const std::string typed = lower_case(word);
   const auto nearest =
-      std::ranges::min_element(known, {}, [&](const auto& name) { return edit_distance(typed, name); });
+      std::ranges::min_element(known, {}, [&](const auto& name) { return edit_distance(typed, lower_case(name)); });
   return "; did you mean `" + *nearest + "`?";
 }
 

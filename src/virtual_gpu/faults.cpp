@@ -151,6 +151,7 @@ void fault_in_copy(c10::Device from, c10::Device to, const at::Tensor& copied) {
 }
 
 void fault_in_collective(c10::Device device, const c10::IValue& results) {
+  if (device.index() == fault.to) draw_for_fault();  // or ranks that are no forks would flip the same bits
   if ((device.index() == fault.from || device.index() == fault.to) && fault_strikes()) flip_first_float({&results, 1});
 }
 
