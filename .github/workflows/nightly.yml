@@ -28,6 +28,30 @@ jobs:
       - name: Lint, build and test everything
         run: git config --global --add safe.directory "$PWD" && .ci/run --all
 
+  newest-torch:
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Install the newest torch
+        run: python3 -m venv ../newest && ../newest/bin/pip install torch numpy
+      - name: Test exec, memory and watch
+        run: DPCHECK_PYTHON=$PWD/../newest/bin/python launch/test -R 'live|capture|memory|watch|architecture'
+
+  sanitizers:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Install clang and the libraries
+        run: sudo apt-get update && sudo apt-get install -y clang libfmt-dev libyaml-cpp-dev nlohmann-json3-dev
+      - name: Fuzz every reader under ASan and UBSan
+        run: tests/fuzz/run ../fuzzing 120
+
   real-gpus:
     # A machine with two or more GPUs.
     runs-on: [self-hosted, linux, gpu]

@@ -1,5 +1,5 @@
 // Faults of the machine, made on purpose to test the checks that look for them. DPCHECK_VIRTUAL_FAULT chooses one,
-// and nothing outside this folder knows of it. See docs/soak.md.
+// and nothing outside this folder knows of it. See docs/doctor.md.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -44,6 +44,28 @@ def test_the_readmes_script_goes_from_its_error_to_its_patch(command, tmp_path):
     assert "pass train" in printed_by(command, "replay", "dpcheck-out/train", "--devices", "virtual", cwd=tmp_path)
 
 
+@pytest.mark.corpus
+@pytest.mark.parametrize(("page", "said"), [("memory.md", "it fits 256.00 MiB"), ("watch.md", "dpcheck: watched")])
+def test_a_guides_command_on_the_example(command, tmp_path, page, said):
+    (line,) = re.findall(r"(?m)^dpcheck (.*) docs/examples/train.py", (EXAMPLES.parent / page).read_text())
+    done = subprocess.run([command, *line.split(), EXAMPLES / "train.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and said in done.stdout + done.stderr, done.stdout + done.stderr
+
+
+def test_every_link_of_the_manual_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+        return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    broken = []
+    for page in (*EXAMPLES.parent.glob("*.md"), *EXAMPLES.parents[1].glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert [link for link in broken if not link.startswith("findings.md")] == []
+
+
 def test_a_script(tmp_path):
     assert "warning[rows-interact]" in printed_by(sys.executable, EXAMPLES / "in_a_script.py", cwd=tmp_path)
 

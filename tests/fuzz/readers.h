@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <functional>
 
@@ -13,7 +14,12 @@
 #include "supervisor/input/lengths_file.h"
 #include "supervisor/input/script_notes.h"
 #include "supervisor/input/selection.h"
+#include "supervisor/judge/figures.h"
+#include "supervisor/judge/tables.h"
+#include "supervisor/memory/cards.h"
+#include "supervisor/memory/history.h"
 #include "supervisor/report/bundle.h"
+#include "supervisor/watch/ranks.h"
 
 namespace dpcheck::fuzz {
 
@@ -68,6 +74,62 @@ inline void read_journals(const std::string& bytes) {
   read_capture(scratch().path());
 }
 
+// The journal, a NUL, and the history.
+inline void read_memory_notes(const std::string& bytes) {
+  static const TemporaryFolder folder;
+  const size_t end = std::min(bytes.find('\0'), bytes.size());
+  std::ofstream(folder / "1.jsonl", std::ios::binary) << bytes.substr(0, end);
+  std::ofstream(folder / "1.history", std::ios::binary) << bytes.substr(std::min(end + 1, bytes.size()));
+  const MemoryRun run = read_memory_run(folder.path(), 0);
+  find_guess(run);
+  for (const GpuHistory& gpu : histories_of(run, 1 << 24)) {
+    for (size_t stretch = 0; stretch < std::min<size_t>(gpu.stretches.size(), 4); ++stretch) holdings_at(gpu, stretch);
+    require(gpu.process->history.empty() || gpu.peak() <= gpu.reserved, "what is allocated is reserved");
+  }
+}
+
+inline std::string sample_memory_notes() {
+  const std::array<MemoryEvent, 4> events{{{.block = 1, .bytes = 3 << 20, .origin = 1},
+                                           {.block = 2, .bytes = 512, .stream = 1},
+                                           {.block = 1, .kind = MemoryEvent::Kind::label, .use = Use::weight},
+                                           {.block = 1, .kind = MemoryEvent::Kind::release}}};
+  const std::string journal =
+      R"({"note":"OriginNote","step":0,"update":0,"site":null,"inner":["a.py",2,"",""],"worker":0,"in_model":true,"has_gradients":true}
+{"note":"MarkNote","step":0,"update":0,"site":null,"moment":2,"rank":0,"loader":0,"batch":0,"rows":2,"length":3,"backwards":0,"events":2,"allocated":[],"peaks":[],"reserved":[]}
+)";
+  return journal + '\0' + std::string(reinterpret_cast<const char*>(events.data()), sizeof events);
+}
+
+inline void read_pulse(const std::string& bytes) {
+  static const TemporaryFolder folder;
+  for (const char* name : {"1.pulse", "1.jsonl"}) std::ofstream(folder / name, std::ios::binary) << bytes;
+  WatchedRanks ranks(folder.path());
+  ranks.read();
+  ranks.first_to_raise();
+}
+
+constexpr const char* kSamplePulse =
+    R"({"note":"PulseNote","step":0,"update":9,"site":null,"rank":1,"world":2,"device":1,"host":"a","process":7,"time":1.5,"progress":3,"stack":"","is_gpu_busy":false,"cpu_seconds":2,"io_bytes":4}
+{"note":"CallNote","step":0,"update":0,"site":["a.py",2,"",""],"group":"0","number":4,"operation":"barrier","sizes":"","is_pending":true}
+{"note":"RepeatNote","step":0,"update":0,"site":null,"device":0,"layers":3,"differing":1}
+)";
+
+inline void read_figures(const std::string& line) {
+  for (const std::string& number : parse_line(line).numbers) numbers_agree(number, "0.5");
+}
+
+// Rows are lines, and cells end at commas.
+inline void read_table(const std::string& text) {
+  Table table(1, TableRow(1));
+  for (const char letter : text) {
+    if (letter == '\n') table.emplace_back();
+    if (letter == '\n' || letter == ',') table.back().emplace_back();
+    if (letter != '\n' && letter != ',') table.back().back() += letter;
+  }
+  const Table reversed(table.rbegin(), table.rend());
+  compare_tables(table, reversed, classify_columns(table, table, reversed), true);
+}
+
 inline std::vector<std::string> sample_requests() {
   Trial trial{.batches = {{3, {2, 0}, 5, "one row"}}};
   trial.plan.cuts["order"] = {};
@@ -118,6 +180,11 @@ inline std::vector<Reader> readers() {
       {"yaml", read_scenario_text, {kSampleYaml}},
       {"lengths", read_lengths, {"id;\"length\"\r\n0;12\r\n1;3 # short\r\n", "[12, 3, 7]", {"\xFF\xFE\x34\0", 4}}},
       {"journal", read_journals, {kSampleJournal}},
+      {"memory", read_memory_notes, {sample_memory_notes()}},
+      {"pulse", read_pulse, {kSamplePulse}},
+      {"figures", read_figures, {"epoch 3: loss -1.5e-3, accuracy 97.5% (39/40)"}},
+      {"table", read_table, {"id,score\n1,0.5\n2,0.25\n"}},
+      {"card", [](const std::string& text) { require(capacity_of_card(text) > 0, "a card has room"); }, {"a100 40gb"}},
       {"size", [](const std::string& text) { require(parse_bytes(text) > 0, "a size is positive"); }, {"1.5e1 GiB"}},
       {"time", [](const std::string& text) { require(parse_duration(text) > 0, "a time is positive"); }, {"1_0.5 min"}},
       {"selection", [](const std::string& text) { selects(text, "han"); }, {"not (han or crnn) and a"}}};

@@ -92,8 +92,10 @@ void excuse_own_failure(ScriptRunner& runner, ScenarioResult& result) {
   const auto is_vague = [](const Finding& finding) {
     return finding.raised && (finding.code == kUnexplained.name() || finding.code == kFailsOnCpu.name());
   };
-  if (!failure || result.findings.empty() || !std::ranges::all_of(result.findings, is_vague) ||
-      runner.watched().devices == Devices::shared || !runner.succeeds_unwatched())
+  // Without the hooks, one process on a shared card sees one GPU, and may take another path.
+  const bool sees_other_gpus = runner.watched().devices == Devices::shared && !runner.has_ranks();
+  if (!failure || result.findings.empty() || !std::ranges::all_of(result.findings, is_vague) || sees_other_gpus ||
+      !runner.succeeds_unwatched())
     return;
   result.findings.clear();
   result.batches.clear();

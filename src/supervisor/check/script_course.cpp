@@ -146,7 +146,7 @@ void undo_harmful_cutting(ScriptRunner& runner, ScenarioResult& result) {
     whole.feed.full_batches = true;
     if (const std::optional<Failure> again = runner.run(whole).failure; !again || again->where != failure->where) {
       runner.watch_again({.full_batches = true});
-      result.notes.emplace_back("the script does not bear smaller batches, so it was run again with whole ones");
+      result.notes.emplace_back("the script fails on smaller batches, so it was run again with whole ones");
       return;
     }
   }
@@ -187,7 +187,7 @@ void undo_harmful_skipping(ScriptRunner& runner, ScenarioResult& result) {
     feed = {.full_batches = true};
   } else if (first_skipped >= 0 && update < first_skipped + kFirstSkippedUpdates) {
     feed.course = {false};
-    result.notes.push_back("the script does not bear skipping ahead: " + error);
+    result.notes.push_back("the script fails when it skips ahead: " + error);
   } else {
     feed.course.last_update = std::max(update - 1, 1);
     (blamed == Blame::unknown ? result.doubts : result.not_checked)

@@ -21,6 +21,12 @@ std::vector<PhaseNote> all_phases(const Loop& loop, int compared) {
   // What follows the last update has no gradients, and only one process's outputs can be compared.
   int end = ranks[0].all_updates() + (ranks.size() == 1 && ranks[0].ended_by_itself() ? 1 : 0);
   if (!loop.runner.watched().feed.course.skips_ahead) end = std::min(end, common_updates(ranks));
+  // A phase is numbered with the steps that a loss scaler has left out before it.
+  int dropped = 0;
+  for (const PhaseNote& phase : ranks[0].phases) {
+    if (phase.update < ranks[0].all_updates()) dropped = std::max(dropped, phase.first + phase.count - phase.update);
+  }
+  end += dropped;
   std::vector<PhaseNote> late;
   for (const auto& [first, phase] : phases) {
     if (first + phase.count > compared && first < end) late.push_back(phase);

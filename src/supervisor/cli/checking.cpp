@@ -49,18 +49,15 @@ void record_errors(Results& results, const std::function<void()>& work) {
 }
 
 void add_device_options(CLI::App& command, CheckArguments& arguments) {
-  command
-      .add_option("--gpus", arguments.gpus,
-                  "GPU counts to compare with one (default: the launcher's ranks, or all real GPUs, or 2,4)")
+  command.add_option("--gpus", arguments.gpus, "GPU counts to compare with one (default: all real ones, or 2,4)")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::Range(1, 64))
       ->option_text("N[,N...]");
-  command.add_option("--devices", arguments.devices, "Where the GPUs come from (default: auto)")
-      ->option_text("auto|virtual|shared|real");
+  command.add_option("--devices", arguments.devices, "auto (the default), virtual, shared or real")
+      ->option_text("KIND");
   command.add_option("--gpu-memory", arguments.gpu_memory, "Capacity of each GPU, such as 11GiB")->option_text("SIZE");
-  command
-      .add_option("--timeout", arguments.timeout, "How long one trial may take (default: from the reference's time)")
+  command.add_option("--timeout", arguments.timeout, "How long one run may take (default: by one GPU's time)")
       ->check(CLI::Range(0.001, 1e7))
       ->option_text("SECONDS");
 }
@@ -75,9 +72,7 @@ void add_rank_options(CLI::App& command, CheckArguments& arguments) {
 }
 
 void add_check_options(CLI::App& command, CheckArguments& arguments) {
-  command
-      .add_option("--strategy", arguments.strategies,
-                  "DataParallel, DistributedDataParallel, FSDP2 (default: the scenario's, or dp,ddp)")
+  command.add_option("--strategy", arguments.strategies, "The wrappers to try (default: the scenario's, or dp,ddp)")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->option_text("dp,ddp,fsdp");
@@ -92,8 +87,7 @@ void add_check_options(CLI::App& command, CheckArguments& arguments) {
       ->option_text("CODE[:GLOB]");
   command.add_option("--fail-on", arguments.fail_on, "The least severity that gives exit 1 (default: warning)")
       ->option_text("warning|error");
-  command.add_flag("--thorough", arguments.thorough,
-                   "Check a large model on whole batches too, however long that takes");
+  command.add_flag("--thorough", arguments.thorough, "Check a large model on whole batches, however long it takes");
 }
 
 void add_permission_options(CLI::App& command, CheckArguments& arguments) {
@@ -103,7 +97,7 @@ void add_permission_options(CLI::App& command, CheckArguments& arguments) {
       ->option_text("PATH");
   command
       .add_option("--allow-network", arguments.allowed.servers,
-                  "The script may really talk to this server, in every run; may be repeated")
+                  "The script may talk to this server in each run; may be repeated")
       ->allow_extra_args(false)
       ->option_text("HOST[:PORT]");
 }
@@ -115,8 +109,7 @@ void add_report_files(CLI::App& command, ReportFiles& files) {
 }
 
 void add_patch_options(CLI::App& command, CheckArguments& arguments) {
-  command
-      .add_option("--patch", arguments.patch, "Try edits that fix the findings, and write those that work as a diff")
+  command.add_option("--patch", arguments.patch, "Try edits that fix the findings, and write those that work")
       ->check(kNotEmpty)
       ->option_text("FILE");
   command.add_option("--sarif", arguments.sarif, "Write a SARIF report, with the edits that work as its fixes")

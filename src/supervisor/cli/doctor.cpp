@@ -54,6 +54,7 @@ int run_doctor(const DoctorArguments& arguments) {
 void add_doctor(CLI::App& app, Action& action) {
   auto arguments = std::make_shared<DoctorArguments>();
   CLI::App& command = *app.add_subcommand("doctor", "Check the machine: versions, each GPU, each link, host memory");
+  command.footer("Example: mpirun -n 8 dpcheck doctor --soak 10m");
   command
       .add_option("--gpus", arguments->options.gpus,
                   "GPUs on each host (default: all real ones; 2 if virtual or shared)")

@@ -53,8 +53,9 @@ int execute(const ExecArguments& arguments, std::vector<std::string> words) {
 void add_exec(CLI::App& app, Action& action) {
   auto arguments = std::make_shared<ExecArguments>();
   CLI::App& command =
-      *app.add_subcommand("exec", "Check an unchanged training script: SCRIPT.py [ARGS...] or -m MODULE");
+      *app.add_subcommand("exec", "Check an unchanged training script; its command follows the options");
   command.prefix_command();
+  command.footer("Example: dpcheck exec --patch fix.diff torchrun --nproc-per-node 2 train.py --epochs 3");
   add_rank_options(command, *arguments);
   command.add_option("--resume-with", arguments->resume_with, "Arguments to append for a restart from {checkpoint}")
       ->option_text("ARGS");
@@ -73,6 +74,7 @@ void add_exec(CLI::App& app, Action& action) {
       ->option_text("TIME");
   command.add_flag("--no-check", arguments->no_check, "Only run the script, and return its exit status");
   add_device_options(command, *arguments);
+  command.get_option("--gpus")->description("How many GPUs it sees (default: its ranks, or 2)")->option_text("N");
   add_check_options(command, *arguments);
   add_permission_options(command, *arguments);
   add_report_options(command, *arguments);

@@ -7,6 +7,7 @@ namespace dpcheck {
 
 void add_explain(CLI::App& app, Action& action) {
   CLI::App& command = *app.add_subcommand("explain", "Say what a finding means, with an example and the fix");
+  command.footer("Example: dpcheck explain loss-weighting");
   CLI::Option* code = command.add_option("code", "A finding's code; without one, all are listed")->type_name("TEXT");
   const CLI::Option* page =
       command.add_flag("--markdown")->description("Print every entry as one Markdown page")->excludes(code);

@@ -17,10 +17,12 @@ namespace {
 
 int run_command(int argc, char** argv) {
   if (argc > 4 && argv[1] == std::string_view("keep")) run_keeper({argv, argv + argc});
-  CLI::App app("Checks that a PyTorch model computes the same on several GPUs as on one, and says why not.", "dpcheck");
+  CLI::App app("Checks that PyTorch training does on several GPUs what it does on one, and says why not.", "dpcheck");
   app.set_version_flag("--version", "dpcheck " DPCHECK_VERSION);
   app.require_subcommand(1);
-  app.footer("Exit status: 0 consistent, 1 a finding, 2 a wrong call or scenario, 3 could not check, 130 interrupted.");
+  app.footer(
+      "Example: dpcheck exec --nproc 2 train.py --epochs 3\n"
+      "Exit status: 0 consistent, 1 a finding, 2 a wrong call, 3 could not check, 130 interrupted.");
   dpcheck::Action action;
   dpcheck::add_exec(app, action);
   dpcheck::add_memory(app, action);

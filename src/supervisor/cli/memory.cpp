@@ -84,7 +84,9 @@ void add_memory(CLI::App& app, Action& action) {
   auto arguments = std::make_shared<MemoryArguments>();
   CLI::App& command = *app.add_subcommand("memory", "See whether a script or a scenario fits, and what would");
   command.prefix_command();
-  command.footer("Example: dpcheck memory --card A100-40GB --nproc 8 train.py --batch-size 16");
+  command.footer(
+      "The script's command follows the options.\nExample: dpcheck memory --card A100-40GB --nproc 8 train.py "
+      "--batch-size 16");
   add_memory_options(command, *arguments);
   command.callback([&action, &command, arguments] {
     action = [arguments, rest = command.remaining()] { return report_memory(*arguments, rest); };

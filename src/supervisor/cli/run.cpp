@@ -54,6 +54,7 @@ void announce(const ScriptCall& call) {
 void add_run(CLI::App& app, Action& action) {
   auto arguments = std::make_shared<RunArguments>();
   CLI::App& command = *app.add_subcommand("run", "Check scenarios on the CPU, one GPU and N GPUs");
+  command.footer("Example: dpcheck run scenarios --gpus 2 --junit report.xml");
   command.add_option("path", arguments->paths, "Scenarios (.py, .yaml, a C++ plugin .so) or folders of them")
       ->required();
   add_device_options(command, *arguments);
@@ -79,6 +80,7 @@ void add_run(CLI::App& app, Action& action) {
 void add_replay(CLI::App& app, Action& action) {
   auto arguments = std::make_shared<RunArguments>();
   CLI::App& command = *app.add_subcommand("replay", "Run a saved, shrunk failure again");
+  command.footer("Example: dpcheck replay dpcheck-out/train");
   command.add_option("bundle", arguments->name, "The folder that a finding named")->required();
   add_device_options(command, *arguments);
   add_permission_options(command, *arguments);

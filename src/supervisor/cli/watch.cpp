@@ -43,11 +43,11 @@ void add_watch(CLI::App& app, Action& action) {
   auto arguments = std::make_shared<CheckArguments>();
   CLI::App& command = *app.add_subcommand("watch", "Run the real job, and if it dies, hangs or drifts, say why");
   command.prefix_command();
-  command.footer("Example: dpcheck watch torchrun --nproc-per-node 8 train.py");
+  command.footer("The job's command follows the options.\nExample: dpcheck watch torchrun --nproc-per-node 8 train.py");
   add_rank_options(command, *arguments);
   add_device_options(command, *arguments);
   command.get_option("--gpus")->description("With --devices, the number of GPUs")->option_text("N");
-  command.get_option("--devices")->description("Where the GPUs come from (default: as they are)");
+  command.get_option("--devices")->description("virtual, shared, real or auto (default: the GPUs as they are)");
   command.get_option("--timeout")->description("End a job that has hung for this long (default: only report it)");
   command.add_option("--fail-on", arguments->fail_on, "The least severity that gives exit 1 (default: error)")
       ->option_text("warning|error");

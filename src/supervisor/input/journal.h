@@ -37,4 +37,11 @@ inline std::string text_of(const nlohmann::json& settings) {
   return settings.dump(-1, ' ', false, nlohmann::json::error_handler_t::ignore);
 }
 
+// Makes the folder of a run under `memory` or `watch`. Throws CannotCheck.
+inline void write_settings(const std::filesystem::path& folder, const nlohmann::json& settings) {
+  std::filesystem::create_directories(folder / "states");
+  if (!(std::ofstream(folder / "settings.json") << text_of(settings) << std::flush))
+    throw CannotCheck(folder.string() + " cannot be written to");
+}
+
 }  // namespace dpcheck::journal

@@ -1,8 +1,8 @@
 // What one GPU of a script holds between the marks of its run, replayed from its history or as it was measured.
 #pragma once
 
+#include "supervisor/memory/notes.h"
 #include "supervisor/memory/profile.h"
-#include "supervisor/memory/script_runs.h"
 
 namespace dpcheck {
 

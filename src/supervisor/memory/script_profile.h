@@ -3,6 +3,7 @@
 
 #include "supervisor/diagnose/finding.h"
 #include "supervisor/memory/projection.h"
+#include "supervisor/memory/script_runs.h"
 
 namespace dpcheck {
 

@@ -1,30 +1,11 @@
 // Runs a script under the hooks of _memory/, inside a fence. What it writes is thrown away, but for downloads.
 #pragma once
 
-#include <optional>
-
 #include "os/temporary_folder.h"
-#include "protocol/allocation.h"
-#include "supervisor/input/script_notes.h"
+#include "supervisor/memory/notes.h"
 #include "supervisor/workers/script.h"
 
 namespace dpcheck {
-
-#include "memory_types.inc"
-
-struct ProcessMemory : MemoryNotes {
-  int rank = 0;
-  std::vector<MemoryEvent> history;  // of a prediction
-};
-
-struct MemoryRun {
-  std::vector<ProcessMemory> processes;  // by rank
-  std::optional<OutcomeNote> failure;
-  bool has_ended = false;  // by itself
-};
-
-// A failure counts unless a loop that trains has been gone through.
-bool has_failed_early(const MemoryRun& run);
 
 class MemoryRunner {
  public:

@@ -66,9 +66,7 @@ const WatchedRank* WatchedRanks::first_to_raise() const {
 }
 
 void prepare_watch(const fs::path& folder, const WatchSettings& settings) {
-  fs::create_directories(folder / "states");
-  if (!(std::ofstream(folder / "settings.json") << journal::text_of(journal::json_of(settings)) << std::flush))
-    throw CannotCheck(folder.string() + " cannot be written to");
+  journal::write_settings(folder, journal::json_of(settings));
 }
 
 std::string name_of(const WatchedRank& rank) {

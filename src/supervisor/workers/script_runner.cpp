@@ -393,8 +393,8 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
                                  const RecordOptions& /*recording*/) {
   Trial trial = given;
   if (!is_reference(trial)) {
-    // Ranks without a loader get the first run's variables too.
-    const bool has_loader = !notes().empty() && !notes()[0].batches.empty();
+    // Ranks that train without a loader get the first run's variables too.
+    const bool has_loader = !notes().empty() && !notes()[0].batches.empty() && notes()[0].batches[0].backwards == 0;
     trial.feed = {.deals_variables = given.feed.deals_variables && !has_loader,
                   .full_batches = given.feed.full_batches,
                   .course = given.feed.course};

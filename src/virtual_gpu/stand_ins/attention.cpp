@@ -30,6 +30,7 @@ bool fits_fused_kernel(const Tensor& query, const Tensor& key, const Tensor& val
   // A card's kernels take more than the CPU's: a mask that learns, and in 16 bits fewer heads for the keys.
   const bool is_hollow_call = is_hollow(query);
   if (present(mask) && ((mask->requires_grad() && !is_hollow_call) || mask->dim() < 2 || mask->dim() > 4)) return false;
+  if (present(mask) && is_hollow_call && mask->stride(-1) != 1) return false;  // as a bias by position often is
   // CUDA has no fused kernel for float64, so it can differentiate that twice.
   const at::ScalarType dtype = query.scalar_type();
   return (dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16) && key.sizes() == value.sizes() &&

@@ -62,7 +62,7 @@ def test_a_fault_still_shows(check):
 def test_one_that_counts_on_its_batch_size_gets_whole_batches(check):
     done = check(labels=".view(-1, 16).flatten()")
     done.assert_passed()
-    assert "does not bear smaller batches" in done.text
+    assert "fails on smaller batches" in done.text
 
 
 @pytest.mark.corpus

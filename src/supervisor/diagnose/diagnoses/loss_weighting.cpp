@@ -72,7 +72,7 @@ std::string describe_weights(const Join& join) {
                                : fmt::format("their shards' counts in `{}`", join.guide));
 }
 
-// A mean of means is, and a sum of them is not.
+// A mean of the shards' means stays near the reference's loss. Their sum is N times as large.
 bool is_near_reference(const FailedTrial& given) {
   return std::ranges::all_of(given.outcome.differences, [](const JudgedTensor& one) {
     return one.error.mismatch == TensorError::Mismatch::none &&
