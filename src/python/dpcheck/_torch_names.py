@@ -145,7 +145,7 @@ PRIVATE_NAMES = {
     "torch.nn.modules.module:": ["_is_replica"],
     "torch.nn.parallel.data_parallel:": ["_get_all_device_indices"],
     "torch.optim.lr_scheduler:LRScheduler": ["_is_initial"],
-    "torch.utils.data:DataLoader": ["_auto_collation", "_get_iterator", "_index_sampler"],
+    "torch.utils.data:DataLoader": ["_auto_collation", "_get_iterator", "_index_sampler", "_iterator"],
     "torch.utils.data.dataloader:_BaseDataLoaderIter": ["_dataset"],
     "torch.distributed.distributed_c10d:": ["_get_default_store", "_world"],
     "torch.distributed:ProcessGroup": ["_device_types", "_get_backend", "_set_group_name"],

@@ -39,6 +39,7 @@ void follow(Job& job, const Meeting* meeting, Supervision* supervision, WatchRes
     if (monotonic_seconds() < next || meeting == nullptr) continue;
     next = monotonic_seconds() + 1;
     try {
+      if (supervision != nullptr && meeting->failure() != 0 && supervision->has_one_group()) meeting->end_all();
       if (meeting->must_end()) job.end();
       if (supervision == nullptr || result.was_ended || job.status() != 0 || !trouble.empty()) continue;
       result.was_ended = supervision->look();
@@ -55,7 +56,11 @@ const WatchedRank* find_lost(const JobRanks& ranks) {
   for (const WatchedRank* rank : ranks) {
     if (rank->outcome() == nullptr && (lost == nullptr || rank->pulse.time < lost->pulse.time)) lost = rank;
   }
-  return lost;
+  // A launcher ends the others once one has exited. A pulse may be a second old.
+  const auto left_first = [&](const WatchedRank* rank) {
+    return rank->outcome() != nullptr && !rank->has_raised() && rank->pulse.time < lost->pulse.time + 1.5;
+  };
+  return lost != nullptr && std::ranges::any_of(ranks, left_first) ? nullptr : lost;
 }
 
 // If all ranks' losses fail in one update, the training has diverged, or one has passed its fault on.
@@ -218,6 +223,7 @@ void watch_job(const ScriptCheck& check, const Options& options, bool has_device
   Job job(script);
   follow(job, meeting ? &*meeting : nullptr, seen ? &*seen : nullptr, result, trouble);
   if (meeting) meeting->leave(result.exit_status());
+  if (seen && result.exit_status() != 0 && seen->has_one_group()) meeting->end_all();
   if (meeting) meeting->wait_for_others();
   if (meeting && !seen) return;
   ScenarioResult& judged = result.results.scenarios.emplace_back(std::move(scenario));

@@ -76,7 +76,10 @@ void keep_comparable(std::vector<TensorError>& errors, const TrialRun& reference
     if (error.step >= steps) return true;
     if (error.role == TensorRole::gradient) return false;
     if (error.mismatch == missing || error.mismatch == extra || error.mismatch == dtype) return true;
-    if (error.role == TensorRole::buffer) return in_turns || error.mismatch == shape;
+    // While they skip ahead, the two sides also take their statistics from other rows.
+    const bool has_skipped =
+        error.step >= 0 && error.step < std::ssize(trial.batches) && trial.batches[error.step].index > error.step;
+    if (error.role == TensorRole::buffer) return in_turns || has_skipped || error.mismatch == shape;
     return error.role == TensorRole::output && !trial.has_ranks() &&
            reference.ranks[0].steps[error.step].calls.size() != run.ranks[0].steps[error.step].calls.size();
   });

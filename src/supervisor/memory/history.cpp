@@ -33,12 +33,10 @@ class Replay {
     }
   }
 
-  // A loader that reads ahead gets to the batch one mark later.
+  // A loader that reads ahead gets to the batch some marks later.
   bool is_possible(size_t stretch) const {
-    const auto begins = [&](size_t back) {
-      return stretch >= back && process_.marks[stretch - back].moment == Moment::possible;
-    };
-    return begins(1) || begins(2);
+    while (stretch > 1 && process_.marks[stretch - 1].moment == Moment::after) --stretch;
+    return stretch > 0 && process_.marks[stretch - 1].moment == Moment::possible;
   }
 
   using Live = std::unordered_map<int64_t, std::pair<int64_t, size_t>>;  // by block, its address and its event

@@ -28,7 +28,9 @@ std::vector<LoaderPass> passes_of(const GpuHistory& gpu, int loader) {
       passes.emplace_back();
     }
   }
-  passes.pop_back();
+  // One that was left unfinished ends with the process.
+  if (passes.back().batches.empty() || passes.back().batches.back() + 1 == gpu.stretches.size()) passes.pop_back();
+  if (!passes.empty() && passes.back().end == 0) passes.back().end = gpu.stretches.size() - 1;
   return passes;
 }
 

@@ -27,7 +27,8 @@ std::string size_of(const MarkNote& mark) {
 
 // The stretch in which the batch that is at work was given.
 size_t given_in(const GpuHistory& gpu, size_t stretch) {
-  return stretch > 1 && gpu.mark_of(stretch)->moment == Moment::after ? stretch - 1 : stretch;
+  while (stretch > 1 && gpu.mark_of(stretch)->moment == Moment::after) --stretch;
+  return stretch;
 }
 
 std::string describe_moment(const GpuHistory& gpu, size_t stretch, bool has_grown) {

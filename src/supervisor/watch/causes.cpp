@@ -50,14 +50,18 @@ class Replayer {
   // A job that fails at its third batch may fail at any third batch, so more than that come first.
   Recurrence replay(Place place, int rows_of = -1) {
     const bool is_early = held.back().epoch == 0 && held.back().number < kEarlyBatches;
-    const int usual = is_early ? static_cast<int>(held.back().number) + 2 : 2;
+    int between = 1;
+    for (const HeldNote& one : held)
+      between = std::max(between, static_cast<int>(std::ranges::count(held, one.group, &HeldNote::group)));
+    const int usual = 2 * between + (is_early ? static_cast<int>(held.back().number) : 0);
     const int suspects = rows_of >= 0 ? held[rows_of].rows : static_cast<int>(held.size());
     const Rerun rerun = reruns_.run({.held = held[0].file,
                                      .rank = rank_.pulse.rank,
                                      .loader = held[0].loader,
                                      .usual = usual,
+                                     .between = between,
                                      .rows_of = rows_of,
-                                     .batches = usual + 2 * suspects + 1},
+                                     .batches = usual + (between + 1) * suspects + 1},
                                     rows_of >= 0                 ? "trying the batch's rows"
                                     : place == Place::same       ? "running that step again"
                                     : place == Place::other_gpus ? "running it on other GPUs"
@@ -67,7 +71,11 @@ class Replayer {
     for (const WatchedRank* rank : rerun.ranks->all()) {
       if (rank->pulse.rank != rank_.pulse.rank) continue;
       seen.has_failed = is_loss_ ? !rank->losses.empty() : rank == rerun.ranks->first_to_raise();
-      seen.has_given_all = !rank->fed.empty() && rank->fed.back().held < 0;
+      // An error in the set-up, such as a refusal of the fence, is another error.
+      const bool is_other_kind = !is_loss_ && place != Place::virtual_gpus && !rank->raised.empty() &&
+                                 !rank_.raised.empty() && rank->raised[0].is_torchs != rank_.raised[0].is_torchs;
+      seen.has_failed = seen.has_failed && !rank->fed.empty() && !is_other_kind;
+      seen.has_given_all = !rank->fed.empty() && rank->fed.back().held == -1;
       if (rank->outcome() != nullptr) seen.outcome = *rank->outcome();
       if (is_loss_ && seen.has_failed) seen.outcome.site = rank->losses[0].site;
       for (const FedNote& fed : rank->fed) {

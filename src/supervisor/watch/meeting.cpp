@@ -61,26 +61,26 @@ int Meeting::failure() const {
   return failed != statuses.end() ? *failed : 0;
 }
 
-// An earlier job's status may lie there until its rank has started.
+void Meeting::end_all() const { std::ofstream(own_folder() / "end"); }
+
+// An earlier job's word may lie there until the judge has started.
 bool Meeting::must_end() const {
   std::error_code ignored;
-  const auto began = fs::last_write_time(own_folder() / "settings.json", ignored);
-  for (const fs::path& rank : fs::directory_iterator(folder_, ignored)) {
-    int status = 0;
-    if (std::ifstream(rank / "status") >> status && status > 0 && fs::last_write_time(rank / "status", ignored) > began)
-      return true;
-  }
-  return false;
+  return world_ > 1 && fs::last_write_time(folder_ / "0" / "end", ignored) >
+                           fs::last_write_time(own_folder() / "settings.json", ignored);
 }
 
 void Meeting::wait_for_others() const {
   constexpr double kSecondsForRanks = 45;
   constexpr double kSecondsForJudge = 1800;
-  const double deadline = monotonic_seconds() + (judges() ? kSecondsForRanks : kSecondsForJudge);
+  constexpr double kSecondsForWord = 3;
+  const double began = monotonic_seconds();
+  const double deadline = began + (judges() ? kSecondsForRanks : kSecondsForJudge);
   const auto waits = [&] {
     std::error_code ignored;
     return judges() ? std::ranges::count(statuses_in(folder_), -1) > 0
-                    : must_end() && fs::exists(folder_ / "0", ignored);
+                    : (must_end() || (failure() != 0 && monotonic_seconds() < began + kSecondsForWord)) &&
+                          fs::exists(folder_ / "0", ignored);
   };
   while (waits() && !Job::was_signalled() && monotonic_seconds() < deadline)
     std::this_thread::sleep_for(std::chrono::milliseconds(100));

@@ -23,8 +23,10 @@ class Meeting {
   std::filesystem::path own_folder() const;
   bool judges() const { return rank_ == 0; }
 
-  // This dpcheck's process has ended, and with a status other than 0, so must the others'.
+  // This dpcheck's process has ended.
   void leave(int status) const;
+  // The judge's word, since a group cannot go on without one of its ranks.
+  void end_all() const;
   bool must_end() const;
   // The judge waits a little for all to have left, and they wait for the judge.
   void wait_for_others() const;

@@ -31,6 +31,10 @@ bool Supervision::look() {
   return look_for_hang(all);
 }
 
+bool Supervision::has_one_group() const {
+  return std::ranges::any_of(ranks.all(), [](const WatchedRank* rank) { return rank->pulse.world > 1; });
+}
+
 bool Supervision::look_for_hang(const JobRanks& all) {
   const double now = monotonic_seconds();
   const double seconds = standstill_.look(all, now);
@@ -42,6 +46,8 @@ bool Supervision::look_for_hang(const JobRanks& all) {
       return true;
     }
   }
+  // They may wait for a rank on another host that is at work.
+  if (all[0]->pulse.world > std::ssize(all) && std::ranges::all_of(all, &WatchedRank::waits)) return false;
   // The ranks' work is sampled a few seconds apart.
   const double limit = std::max(timeout_.value_or(kSecondsOfHang), kSecondsOfParting);
   if (hang && seconds < 1) {

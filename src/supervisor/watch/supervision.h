@@ -18,6 +18,8 @@ class Supervision {
 
   // About once a second. Returns whether the job is to be ended. Throws CannotCheck.
   bool look();
+  // Otherwise a launcher's tasks are jobs of their own.
+  bool has_one_group() const;
 
   WatchedRanks ranks;
   std::optional<Finding> hang;  // that still lasts

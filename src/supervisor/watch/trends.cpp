@@ -28,6 +28,12 @@ std::map<int, Round> rounds_of(const std::vector<const WatchedRank*>& ranks) {
   return rounds;
 }
 
+bool is_comparable(const Round& round) {
+  return std::ranges::all_of(round, [&](const auto& one) {
+    return !one.second->digest.empty() && one.second->collectives == round[0].second->collectives;
+  });
+}
+
 bool is_alike(const Round& round) {
   return std::ranges::all_of(round, [&](const auto& one) { return one.second->digest == round[0].second->digest; });
 }
@@ -40,7 +46,7 @@ std::optional<Drift> find_drift(const std::vector<const WatchedRank*>& ranks) {
   int alike = 0;
   for (const auto& [when, round] : rounds_of(ranks)) {
     const SampleNote& first = *round[0].second;
-    if (std::ranges::any_of(round, [](const auto& one) { return one.second->digest.empty(); })) continue;
+    if (!is_comparable(round)) continue;
     if (is_alike(round)) {
       std::tie(alike_at, alike) = std::pair(first.update, alike + 1);
       continue;
@@ -58,7 +64,7 @@ std::optional<Drift> find_drift(const std::vector<const WatchedRank*>& ranks) {
 
 int count_alike(const std::vector<const WatchedRank*>& ranks) {
   return static_cast<int>(std::ranges::count_if(rounds_of(ranks) | std::views::values, [](const Round& round) {
-    return !round[0].second->digest.empty() && is_alike(round);
+    return is_comparable(round) && is_alike(round);
   }));
 }
 

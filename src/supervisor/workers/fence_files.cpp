@@ -2,6 +2,7 @@
 
 #include <fstream>
 #include <ranges>
+#include <thread>
 
 namespace dpcheck {
 namespace {
@@ -43,11 +44,22 @@ void move_entries(const fs::path& from, const fs::path& to) {
 }  // namespace
 
 void empty_folder(const fs::path& folder) {
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    if (!entry.is_symlink() && entry.is_directory())
-      fs::permissions(entry, fs::perms::owner_all, fs::perm_options::add);
+  for (int tries = 1;; ++tries) {
+    try {
+      for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+        if (!entry.is_symlink() && entry.is_directory())
+          fs::permissions(entry, fs::perms::owner_all, fs::perm_options::add);
+      }
+      for (const fs::path& entry : std::vector<fs::path>(fs::directory_iterator(folder), {})) fs::remove_all(entry);
+      return;
+    } catch (const fs::filesystem_error& error) {
+      // A daemon of the last run, such as Open MPI's, may still be removing its own files.
+      const bool is_race =
+          error.code() == std::errc::no_such_file_or_directory || error.code() == std::errc::directory_not_empty;
+      if (!is_race || tries == 20) throw;
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
   }
-  for (const fs::path& entry : std::vector<fs::path>(fs::directory_iterator(folder), {})) fs::remove_all(entry);
 }
 
 FenceFiles::Listing FenceFiles::list(const FenceLayout& layout) {

@@ -132,7 +132,8 @@ std::vector<std::string> process_variables(const Script& script, int node, int l
   if (script.processes > 0) add(rank_variables(script, node, local_rank));
   if (script.processes == 0 && script.nodes > 1) add({fmt::format("NODE_RANK={}", node)});
   add(is_launched ? child_environment() : current_environment());
-  if (script.processes * script.nodes > 1 || script.count_word) add({"OMP_NUM_THREADS=1"});
+  if (script.processes * script.nodes > 1 || (script.count_word && script.observer != "watch"))
+    add({"OMP_NUM_THREADS=1"});
   return variables;
 }
 

@@ -1,6 +1,7 @@
 """job.py UPDATES [FAULT]: trains a packed LSTM, on ranks if it is given some. Each fault comes at update 40."""
 
 import hashlib
+import itertools
 import os
 import sys
 import time
@@ -56,7 +57,16 @@ model = nn.parallel.DistributedDataParallel(net) if WORLD > 1 else net
 optimizer = torch.optim.Adam(model.parameters())
 data, kept = Sentences(), []
 loader = DataLoader(data, ROWS, sampler=range(RANK, len(data), WORLD), collate_fn=collate)
-for update, (words, lengths, targets) in enumerate(loader):
+
+
+def batches():
+    """With AHEAD=4 it takes four at a time, as Trainer does."""
+    rest = iter(loader)
+    while group := list(itertools.islice(rest, int(os.getenv("AHEAD", "1")))):
+        yield from group
+
+
+for update, (words, lengths, targets) in enumerate(batches()):
     is_late, is_last = update == LATE, RANK == WORLD - 1
     if FAULT == "slow" and is_last:
         time.sleep(0.05)
@@ -70,6 +80,11 @@ for update, (words, lengths, targets) in enumerate(loader):
         dist.broadcast(torch.zeros(3).cuda(), 0)  # parting
     if FAULT == "code" and update == 3:
         torch.zeros(2).cuda() @ torch.zeros(3).cuda()  # code
+    if FAULT == "caught" and update == 3:
+        try:
+            torch.zeros(2).cuda() @ torch.zeros(3).cuda()
+        except RuntimeError:
+            sys.exit(1)
     if FAULT == "leak":
         kept.append(torch.empty(1 << 16).cuda())
     loss = (model(words.cuda(), lengths) - targets.cuda()).square().mean()

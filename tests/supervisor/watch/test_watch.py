@@ -127,6 +127,16 @@ def test_an_error_that_any_batch_brings_is_the_codes(watch):
 
 
 @corpus
+def test_an_error_that_the_script_catches_before_it_exits_is_seen(watch):
+    found(watch("--gpus", 1, JOB, 60, "caught"), "fails-on-cpu", "code")
+
+
+@corpus
+def test_the_bad_batch_is_found_among_those_that_were_taken_ahead(watch):
+    assert_laid_at_the_bad_row(watch("--gpus", 1, JOB, 60, "index", env={"AHEAD": "6"}))
+
+
+@corpus
 def test_growth_is_announced_before_memory_runs_out(watch):
     done = watch("--gpus", 1, "--gpu-memory", "160MiB", JOB, 1000, "leak")
     found(done, "memory-growth", "code")
@@ -204,6 +214,37 @@ def test_on_a_card_a_device_side_assert_is_laid_at_its_batch(real_gpu, watch):
 def test_on_a_card_a_shortage_is_laid_at_its_batch(real_gpu, watch):
     done = watch("--gpu-memory", "1GiB", JOB, 60, "long", devices="", env={"LONG": "200000"})
     assert found(done, "out-of-memory", "batch")["batch"] == 40
+
+
+CAPTURES = """
+import time, torch, torch.distributed as dist
+dist.init_process_group("nccl")
+rank = dist.get_rank()
+dist.all_gather([torch.zeros(1 + one).cuda() for one in (0, 1)], torch.zeros(1 + rank).cuda())
+time.sleep(10 * rank)
+dist.barrier()
+model, rows = torch.nn.Linear(8, 8).cuda(), torch.ones(4, 8).cuda()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+def step():
+    model(rows).sum().backward()
+    optimizer.step()
+with torch.cuda.stream(torch.cuda.Stream()):
+    for _ in range(3):
+        step()
+torch.cuda.synchronize()
+with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    step()
+graph.replay()
+compiled = torch.compile(torch.nn.Linear(8, 8).cuda(), backend="aot_eager", fullgraph=True)
+compiled(rows).sum().backward()
+dist.destroy_process_group()
+"""
+
+
+def test_on_a_card_coalesced_calls_graphs_and_compilation_are_left_alone(real_gpu, watch, tmp_path):
+    (tmp_path / "job.py").write_text(CAPTURES, encoding="utf-8")
+    done = watch("--nproc", 2, "job.py", devices="shared")
+    assert (done.status, done.codes("job"), done["job"]["not_checked"]) == (0, [], []), done
 
 
 def test_on_a_card_nccls_collectives_are_seen_to_part(real_gpu, watch):

@@ -13,7 +13,8 @@ import dataclasses
 import itertools
 import pickle
 import time
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ from .schema import EpochNote, MarkNote, Moment
 
 _FIRST_BATCHES = 3
 _MOST_ACCUMULATED = 1024
+_MOST_AHEAD = 256
 _MOST_EXTREMES = 4
 _FEWEST_REPEATS = 4
 _FEWEST_OF_GROWTH = 10
@@ -48,6 +50,7 @@ class _Loader:
     number: int
     epoch: Epoch | None = None
     extremes: int | None = None
+    starts: int = 0
     passes: dict[bool, int] = dataclasses.field(default_factory=dict)  # that have ended, by whether they trained
 
 
@@ -55,12 +58,14 @@ class Course:
     def __init__(self, run: Observer, meter: Meter) -> None:
         self._run, self._meter = run, meter
         self._loaders: dict[tuple[Any, ...], _Loader] = {}
-        self._backwards = 0
+        self._backwards = self._calls = 0
+        self._got_on = 0, time.monotonic()  # the update and the time at which a pass last gave a second batch
         self._has_model = self._is_last_batch = False
         self._deadline: float | None = None
         self._updates: Iterator[None] | None = None  # of a script without a loader
         around_passes(self._iterate)
         Hook.BACKWARD.wrap(self._backward)
+        Hook.MODULE_CALL.wrap(self._call)
         torch.nn.modules.module.register_module_parameter_registration_hook(self._note_model)
         register_optimizer_step_post_hook(self._after_step)
         for hook in LightningHook:
@@ -77,6 +82,11 @@ class Course:
         self._backwards += 1
         original(*args, **kwargs)
 
+    def _call(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            self._calls += 1
+        return original(*args, **kwargs)
+
     def _validates(self, original: Callable[..., bool], loop: Any, *args: Any, **kwargs: Any) -> bool:
         """Lightning validates by the count of batches, which an epoch that ends early never reaches."""
         is_due, self._is_last_batch = self._is_last_batch and loop.trainer.enable_validation, False
@@ -91,6 +101,15 @@ class Course:
     def _after_step(self, *_: Any) -> None:
         run = self._run
         run.update += run.active
+        # A script may go round batches that it has kept, or take only the first of each pass.
+        update, then = self._got_on
+        if (
+            run.active
+            and self._loaders
+            and run.update > update + _MOST_AHEAD // 8
+            and time.monotonic() > then + _SECONDS_TO_END
+        ):
+            run.stop()
         if not run.active or self._loaders:
             return
         self._updates = self._updates or self._repeats(-1)
@@ -104,7 +123,12 @@ class Course:
             return original(loader)
         # Scripts make their loaders, and even their data sets, anew for each epoch.
         key = str(here()), type(loader.dataset), length_of(loader.dataset), loader.batch_size, torch.is_grad_enabled()
-        known = self._loaders.setdefault(key, _Loader(len(self._loaders)))
+        if key not in self._loaders:
+            # Not by their order, since one rank may use a loader that the others do not.
+            name = key[0], key[1].__qualname__, key[4]
+            alike = sum((other[0], other[1].__qualname__, other[4]) == name for other in self._loaders)
+            self._loaders[key] = _Loader(zlib.crc32(repr((name, alike)).encode()) >> 1)
+        known = self._loaders[key]
         known.epoch = known.epoch or self._scan(known.number, loader, lambda: original(loader))
         return Pass(loader, self._give(known, known.epoch) if known.epoch else iter(()))
 
@@ -138,6 +162,7 @@ class Course:
                 MarkNote(moment=moment, loader=loader.number, batch=one.number, rows=one.count, length=one.sizes[1])
             )
             yield copy_tensors(one.batch)
+            self._got_on = self._run.update, time.monotonic()
         self._mark(MarkNote(moment=Moment.END, loader=loader.number))
         trains = self._backwards > began
         loader.passes[trains] = loader.passes.get(trains, 0) + 1
@@ -159,15 +184,27 @@ class Course:
             loader.extremes = agree_on_most(run, f"extremes-{loader.number}", wanted, torch.is_grad_enabled())
         return (own + [(Moment.FIRST, epoch.first)] * loader.extremes)[: loader.extremes]
 
+    def _warm_up(self, first: Sized, most: int) -> Generator[tuple[Moment, Sized], None, int]:
+        """Returns how many batches the script takes before it calls a model, as Trainer does for an update."""
+        calls, ahead = self._calls, 0
+        while self._calls == calls and ahead < min(most, _MOST_AHEAD):
+            yield Moment.FIRST, first
+            ahead += 1
+        yield Moment.FIRST, first
+        return ahead if self._calls > calls else 1
+
     def _plan(self, loader: _Loader, epoch: Epoch) -> _Batches:
         run, first, extremes = self._run, epoch.first, self._extremes(loader, epoch)
         room = epoch.batches - 3 * len(extremes) if epoch.batches > 0 else _MOST_ACCUMULATED
-        if room < _FIRST_BATCHES:
-            yield from itertools.cycle([(Moment.WORST, one) for one in epoch.worst] or [(Moment.FIRST, first)])
+        loader.starts += 1
+        if room < _FIRST_BATCHES or (loader.starts > _FIRST_BATCHES and not loader.passes):  # or it takes only one
+            worst = [(Moment.WORST, one) for one in epoch.worst] or [(Moment.FIRST, first)]
+            yield from itertools.islice(itertools.cycle(worst), loader.starts, _MOST_ACCUMULATED)
+            return
         backwards, updates = self._backwards, run.update
-        yield from [(Moment.FIRST, first)] * 2
+        ahead = yield from self._warm_up(first, room - 1)
         trains = self._backwards > backwards
-        passes, count = loader.passes.get(trains, 0), 2
+        passes, count = loader.passes.get(trains, 0), ahead + 1
         while passes == 0 and trains and run.update == updates and count < min(room, _MOST_ACCUMULATED):
             yield Moment.FIRST, first
             count += 1
@@ -177,15 +214,16 @@ class Course:
                 yield Moment.FIRST, first  # so that gradients are held
             yield extreme
             updates = run.update
-            yield Moment.AFTER, first
+            yield from [(Moment.AFTER, first)] * ahead
         if passes == 0 and run.settings.loader < 0:
-            yield from ((Moment.REPEAT, first) for _ in self._repeats(loader.number))
+            for _ in self._repeats(loader.number, ahead):
+                yield from [(Moment.REPEAT, first)] * ahead
         elif passes == 0 and accumulates:
             yield from [(Moment.FIRST, first)] * 2
         self._is_last_batch = trains
         yield Moment.FIRST, first
 
-    def _repeats(self, number: int) -> Iterator[None]:
+    def _repeats(self, number: int, batches: int = 1) -> Iterator[None]:
         began, held, count = time.monotonic(), [], _FEWEST_REPEATS
         keeper = Keeper(self._run, number)
         grows = Path(self._run.journal.folder, f"grows-{number}")
@@ -200,4 +238,6 @@ class Course:
                     (_SECONDS_OF_GROWTH, _FEWEST_OF_GROWTH) if grows.exists() else (_SECONDS_OF_REPEATS, 0)
                 )
                 affordable = int(seconds * len(held) / (time.monotonic() - began - keeper.seconds))
-                count = agree_on_most(self._run, f"repeats-{number}", max(min(affordable, _MOST_REPEATS), fewest))
+                count = agree_on_most(
+                    self._run, f"repeats-{number}", max(min(affordable, _MOST_REPEATS // batches), fewest)
+                )

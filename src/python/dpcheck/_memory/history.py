@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import weakref
@@ -55,6 +56,7 @@ class History(Meter):
         self._origins: dict[tuple[Any, ...], int] = {}
         self._weights: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._events = self._steps = 0
+        self._pretends = False
         self._callback = ORIGIN(self._origin)
         library().dpcheck_virtual_gpu_set_capacity(0)  # the supervisor applies it to the history
         library().dpcheck_virtual_gpu_set_shapes_only(not run.settings.computes)
@@ -81,9 +83,15 @@ class History(Meter):
         if "expandable_segments:True" in setting.replace(" ", ""):
             self._run.note(ExpandableNote())
 
+    def _begin_pretence(self) -> None:
+        """What is written from now on may stem from zeros, and must reach no cache."""
+        if not self._pretends:
+            self._pretends = True
+            with contextlib.suppress(FileExistsError):
+                Path(self._run.settings.store, "pretends").touch(exist_ok=False)
+
     def _register(self, _module: Any, _name: str, weight: Any) -> None:
-        if not self._weights:
-            Path(self._run.settings.store, "pretends").touch()  # what is written from now on may reach no cache
+        self._begin_pretence()
         self._weights[id(weight)] = weight
         # One that a script hands on, as when it ties two, is hollow already or holds nothing of interest.
         if type(weight) is torch.nn.Parameter and weight.is_cpu:
@@ -107,6 +115,7 @@ class History(Meter):
     def _origin(self) -> int:
         if not self._run.active:
             return 0
+        self._begin_pretence()
         own = inner = None
         worker, in_model = None, False
         for frame, line in frames.stack():

@@ -80,6 +80,8 @@ def scan(loader: Any, start: Callable[[], Iterator[Any]]) -> Epoch | None:
     """Nothing if it is empty."""
     collate = loader.collate_fn
     loader.collate_fn = _Sizing(collate, loader._auto_collation)
+    if getattr(loader, "_iterator", None) is not None and loader.persistent_workers:
+        loader._iterator = None  # its workers have the old `collate_fn`
     try:
         batches = start()
     finally:

@@ -20,7 +20,8 @@ from .._torch_names import Hook
 from .job import Job
 from .schema import HeldNote, RaisedNote
 
-_HELD = 3  # CUDA may report an error a batch late, and a loader may read one ahead
+_HELD_GROUPS = 4  # CUDA may report an error a batch late, and a loader may read one ahead
+_MOST_HELD = 33
 _MOST_AHEAD = 1024
 _MOST_SHAPES = 6
 
@@ -34,6 +35,12 @@ class Pass:
     indices: collections.deque[Any] = dataclasses.field(default_factory=lambda: collections.deque(maxlen=_MOST_AHEAD))
 
 
+def _length_of(sampler: Any) -> int | None:
+    """A sampler of the user's may shuffle to learn its length, and so draw numbers."""
+    inner = sampler.sampler if type(sampler) is torch.utils.data.BatchSampler else sampler
+    return samplers.length_of(sampler) if type(inner).__module__.startswith(("torch.", "builtins")) else None
+
+
 def rows_in(batch: Any) -> int:
     """What most of its tensors begin with."""
     firsts = collections.Counter(len(one) for one in tensors(batch).values() if one.dim() > 0)
@@ -45,7 +52,8 @@ class Batches:
         self._job = job
         self._loaders: dict[int, list[int]] = {}  # by the data set's id, its number and its passes
         self._passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
-        self._held: collections.deque[tuple[Pass, int, Any, Any]] = collections.deque(maxlen=_HELD)
+        self._held: collections.deque[tuple[Pass, int, Any, Any, int]] = collections.deque(maxlen=_MOST_HELD)
+        self._group, self._backwards = 0, -1
         self._failed_in_loader: BaseException | None = None
         self._saves = 0
         self.latest: Pass | None = None
@@ -59,7 +67,7 @@ class Batches:
     def pass_of(self, iterator: Any) -> Pass:
         if iterator not in self._passes:
             known = self._loaders.setdefault(id(iterator._dataset), [len(self._loaders), 0])
-            self._passes[iterator] = Pass(known[0], known[1], samplers.length_of(iterator._index_sampler))
+            self._passes[iterator] = Pass(known[0], known[1], _length_of(iterator._index_sampler))
             known[1] += 1
         return self._passes[iterator]
 
@@ -74,7 +82,12 @@ class Batches:
         self.latest = own = self.pass_of(iterator)
         # A script may put GPU tensors into the container, which cannot be read after a device-side assert.
         kept = batch if isinstance(batch, torch.Tensor) else copy.copy(batch)
-        self._held.append((own, own.given, kept, own.indices.popleft() if own.indices else None))
+        # Trainer takes all the batches of an update before it works on the first.
+        self._group += self._job.backwards != self._backwards or not torch.is_grad_enabled()
+        self._backwards = self._job.backwards
+        self._held.append((own, own.given, kept, own.indices.popleft() if own.indices else None, self._group))
+        while self._held[0][-1] <= self._group - _HELD_GROUPS:
+            self._held.popleft()
         own.given += 1
 
     def _reset(self, original: Callable[..., None], iterator: Any, *args: Any, **kwargs: Any) -> None:
@@ -114,8 +127,8 @@ class Batches:
         self._saves += 1
         path = os.path.join(self._job.journal.folder, f"rank-{self._job.rank}-{self._saves}.pt")
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            torch.save([batch for _, _, batch, _ in held], file)
-        for own, number, batch, indices in held:
+            torch.save([one[2] for one in held], file)
+        for own, number, batch, indices, group in held:
             rows = [int(one) for one in samplers.rows_of(indices) if isinstance(one, numbers.Integral)]
             shapes = ", ".join(str(list(one.shape)) for one in list(tensors(batch).values())[:_MOST_SHAPES])
             self._job.note(
@@ -127,5 +140,6 @@ class Batches:
                     rows=rows_in(batch),
                     shapes=shapes,
                     indices=rows,
+                    group=group,
                 )
             )

@@ -16,6 +16,7 @@ class Job(Observer):
     def __init__(self, folder: str) -> None:
         super().__init__(folder, WatchSettings)
         self.progress = self.backwards = 0
+        self.is_capturing = False  # a CUDA graph, which forbids any question to the GPU, from any thread
         self.device = -1  # of its loss
         self.at_first_deed: list[Callable[[], None]] = []
 

@@ -50,7 +50,10 @@ def _last_calls() -> list[CallNote]:
     calls = []
     for name, backend in (("_dump_fr_trace", "host"), ("_dump_nccl_trace", "nccl")):
         dump = getattr(getattr(torch._C, "_distributed_c10d", None), name, None)
-        for entry in pickle.loads(dump()).get("entries", [])[-_LAST_CALLS:] if dump else ():
+        entries = pickle.loads(dump()).get("entries", []) if dump else []
+        # The parts of a coalesced call have its number, come before it, and are never marked as finished.
+        wholes = {(one["pg_id"], one["is_p2p"], one["collective_seq_id"], one["p2p_seq_id"]): one for one in entries}
+        for entry in list(wholes.values())[-_LAST_CALLS:]:
             calls.append(_describe(entry))
             calls[-1].group += f" {backend}"  # one group may have both, and each counts for itself
     return calls
@@ -94,7 +97,7 @@ class Pulse:
             seen, still = self._job.progress, still + 1 if self._job.progress == seen else 0
             if still == 0:
                 self._calls = []
-            elif still % _BEATS_BETWEEN_DUMPS == 0:
+            elif still % _BEATS_BETWEEN_DUMPS == 0 and not self._job.is_capturing:
                 self._dump()
             self._beat(still >= _BEATS_BETWEEN_DUMPS)
             time.sleep(_SECONDS_BETWEEN)
@@ -123,7 +126,7 @@ class Pulse:
             time=time.time(),
             progress=job.progress,
             stack="\n".join(f"{code.co_filename}:{line} in {code.co_name}" for code, line in shown),
-            is_gpu_busy=stands_still and self._is_gpu_busy(),
+            is_gpu_busy=stands_still and not job.is_capturing and self._is_gpu_busy(),
             cpu_seconds=time.process_time(),
             io_bytes=_io_bytes(),
         )

@@ -39,19 +39,37 @@ class Repeats:
         self._began, self._spent = time.monotonic(), 0.0
         self._handle: Any = None
         self._differing: dict[int, list[torch.Tensor]] = collections.defaultdict(list)
-        self._is_compiled = False
+        self._is_off = False
         self._repeat = job.harmless(self._repeat_layer)
         around(torch, "compile", self._compile)
+        around(torch.cuda.CUDAGraph, "capture_begin", self._begin_capture)
+        around(torch.cuda.CUDAGraph, "capture_end", self._end_capture)
 
     def _compile(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        self._is_compiled = True  # a hook on all modules would be compiled with them
-        self.end()
+        self._turn_off()
         return original(*args, **kwargs)
+
+    def _begin_capture(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        self._turn_off()
+        self._job.is_capturing = True
+        original(*args, **kwargs)
+
+    def _end_capture(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        try:
+            original(*args, **kwargs)
+        finally:
+            self._job.is_capturing = False
+
+    def _turn_off(self) -> None:
+        """A hook on all modules would be compiled or captured with them."""
+        self._is_off = True
+        self._differing.clear()
+        self.end()
 
     def begin(self) -> None:
         """For the next forward pass, if there is time for it."""
         has_time = self._job.settings.soak_seconds or self._spent < _SHARE_OF_TIME * (time.monotonic() - self._began)
-        if has_time and self._handle is None and not self._is_compiled:
+        if has_time and self._handle is None and not self._is_off:
             self._handle = nn.modules.module.register_module_forward_hook(self._repeat, with_kwargs=True)
 
     def _repeat_layer(self, layer: nn.Module, args: Any, kwargs: Any, output: Any) -> None:

@@ -62,6 +62,7 @@ class Replay:
         if self._job.rank == settings.rank:
             held = torch.load(settings.held, weights_only=False)  # the job has just written it
             usual = held[0] if len(held) > 1 else read()
+            self._job.note(FedNote(held=-2, row=-1, backwards=self._job.backwards))
             yield from itertools.repeat(usual, settings.usual)
             if settings.rows_of >= 0:
                 suspects = [(settings.rows_of, row) for row in range(rows_in(held[settings.rows_of]))]
@@ -69,5 +70,6 @@ class Replay:
                 suspects = [(place, -1) for place in range(len(held) > 1, len(held))]
             for place, row in suspects:
                 self._job.note(FedNote(held=place, row=row, backwards=self._job.backwards))
-                yield from (held[place] if row < 0 else _only_row(held[place], row), usual)
+                yield held[place] if row < 0 else _only_row(held[place], row)
+                yield from itertools.repeat(usual, settings.between)
         yield from itertools.repeat(usual)

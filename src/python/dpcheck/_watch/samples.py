@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import math
 import time
@@ -28,6 +29,13 @@ def _digest(weights: list[Any]) -> str:
     plain = [bits_of(one) for one in weights if type(one) is torch.nn.Parameter and one.is_floating_point()]
     sums = [one.sum(dtype=one.dtype).long().to(plain[0].device) for one in plain]
     return hashlib.sha1(repr(torch.stack(sums).tolist()).encode(), usedforsecurity=False).hexdigest() if sums else ""
+
+
+def _collectives_so_far() -> int:
+    world: Any = torch.distributed.group.WORLD if torch.distributed.is_available() else None
+    with contextlib.suppress(RuntimeError):  # not every backend counts
+        return int(world._get_sequence_number_for_group()) if world else 0
+    return 0
 
 
 def _compiling() -> bool:
@@ -66,18 +74,14 @@ class Samples:
 
     def _look_at_loss(self, loss: Any) -> None:
         self._job.take_part()
-        if (
-            type(loss) is not torch.Tensor
-            or loss.dim() > 0
-            or (loss.is_cuda and torch.cuda.is_current_stream_capturing())
-        ):
+        self._job.backwards += 1
+        if type(loss) is not torch.Tensor or loss.dim() > 0 or self._job.is_capturing:
             return
         if self._loss is None:
             self._job.device = loss.get_device()
             on_host = torch.zeros((), dtype=torch.float32, device="cpu", pin_memory=loss.is_cuda)
             self._loss = on_host, on_host.numpy()
         self._read_loss()
-        self._job.backwards += 1
         self._loss[0].copy_(loss.detach(), non_blocking=not self._job.settings.is_rerun)
         self._read_loss()
 
@@ -95,7 +99,7 @@ class Samples:
         job.update += 1
         if self._optimizer() is None:
             self._optimizer, self._began = weakref.ref(optimizer), time.monotonic()
-        if job.device >= 0 and torch.cuda.is_current_stream_capturing():
+        if job.is_capturing:
             return
         if job.settings.soak_seconds and time.monotonic() - self._began > job.settings.soak_seconds:
             job.stop()
@@ -128,7 +132,7 @@ class Samples:
 
     def _take_sample(self) -> None:
         job, own = self._job, self._batches.latest
-        if job.device >= 0 and torch.cuda.is_current_stream_capturing():
+        if job.is_capturing:
             return
         self._wait_for_gpu()
         now, (update, then, progress) = time.monotonic(), self._last
@@ -141,6 +145,7 @@ class Samples:
                 site=here(),
                 digest=_digest(weights),
                 is_wrapped=is_wrapped,
+                collectives=_collectives_so_far(),
                 own_seconds=now - self._updated_at,
                 step_seconds=(now - then) / max(job.update - update, 1),
                 allocated=stats.get("current", 0),

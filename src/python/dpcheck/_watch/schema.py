@@ -19,6 +19,7 @@ class WatchSettings:
     rank: int
     loader: int
     usual: int  # batches before them
+    between: int  # and after each
     rows_of: int  # the held batch whose rows come one by one, or -1
     batches: int  # after which each rank stops
 
@@ -57,6 +58,7 @@ class SampleNote(Note):
 
     digest: str  # of the weights
     is_wrapped: bool  # they are DDP's, and so meant to be alike
+    collectives: Long  # so far. Ranks that have counted their updates otherwise, as under Join, differ in it.
     own_seconds: float  # since the last update, which no other rank holds up
     step_seconds: float  # of each update since the last sample
     allocated: Long
@@ -94,6 +96,7 @@ class HeldNote(Note):
     rows: int
     shapes: str
     indices: list[Long]  # in the data set
+    group: Long  # equal for batches that the script has taken together, before it worked on any
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -107,7 +110,7 @@ class RaisedNote(Note):
 
 @dataclasses.dataclass(kw_only=True)
 class FedNote(Note):
-    """A rerun gives a held batch, or one of its rows. With neither, it has given them all."""
+    """A rerun gives a held batch, or one of its rows. `held` is -1 once it has given them all, and -2 at first."""
 
     held: int
     row: int

@@ -1,6 +1,7 @@
 """tagger.py [MANNER]: 4,000 sentences of 8 to 15 words. With `long`, sentence 2,001 has 3,000."""
 
 import collections
+import itertools
 import sys
 
 import torch
@@ -24,13 +25,20 @@ class Tagger(nn.Module):
         return scores[scores.amax(-1) > 0] if "select" in MANNER else scores
 
 
+def batches():
+    """With `ahead` it takes four at a time, as Trainer does."""
+    rest = iter(loader)
+    while group := list(itertools.islice(rest, 4 if "ahead" in MANNER else 1)):
+        yield from itertools.cycle(group) if "cycle" in MANNER else group
+
+
 model = Tagger().cuda()
 optimizer = torch.optim.Adam(model.parameters())
 kept = collections.deque(maxlen=20) if "queue" in MANNER else []
 for _ in range(2):
     if "epoch" in MANNER:
         kept = []
-    for step, words in enumerate(loader):
+    for step, words in enumerate(batches()):
         scores = model(words.cuda())
         optimizer.zero_grad()
         scores.log_softmax(-1).mean().backward()
