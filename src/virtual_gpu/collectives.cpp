@@ -8,6 +8,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/record_function.h>
 
 #include <algorithm>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -118,6 +119,7 @@ class Call {
     std::vector<int64_t> cards(backend->getSize());
     cards.at(backend->getRank()) = own;
     Tensors summed{at::from_blob(cards.data(), {std::ssize(cards)}, at::kLong)};
+    const at::DisableRecordFunctionGuard not_the_scripts;
     backend->allreduce(summed)->wait();
     TORCH_CHECK_WITH(
         DistBackendError, std::set(cards.begin(), cards.end()).size() == cards.size(),

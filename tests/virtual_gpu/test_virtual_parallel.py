@@ -58,6 +58,27 @@ def mine(*values):
 
 
 @on_virtual_gpus(ranks=2)
+def test_a_batch_of_transfers_may_go_to_the_rank_itself():
+    sent, received = [mine(1), mine(2)], [mine(0), mine(0)]
+    calls = [dist.P2POp(dist.irecv, received[peer], peer) for peer in (0, 1)]
+    calls += [dist.P2POp(dist.isend, sent[peer], peer) for peer in (0, 1)]
+    for work in dist.batch_isend_irecv(calls):
+        work.wait()
+    assert [one.item() for one in received] == [1 + dist.get_rank(), 11 + dist.get_rank()]
+
+
+@on_virtual_gpus(ranks=2)
+def test_torchs_own_debugging_and_profiling_work():
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    dist.all_gather_object(gathered := [None, None], dist.get_rank())
+    assert gathered == [0, 1]
+    dist.set_debug_level(dist.DebugLevel.OFF)
+    with torch.profiler.profile() as profile:
+        dist.all_reduce(mine(1))
+    assert [event.name for event in profile.events()].count("nccl:all_reduce") == 1
+
+
+@on_virtual_gpus(ranks=2)
 def test_reductions():
     rank = dist.get_rank()
     for operation, expected in (("SUM", 12), ("AVG", 6), ("MAX", 11), ("PRODUCT", 11)):

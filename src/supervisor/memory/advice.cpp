@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "supervisor/judge/wording.h"
 #include "supervisor/memory/growth.h"
 #include "supervisor/memory/measure.h"

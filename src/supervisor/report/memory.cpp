@@ -165,7 +165,7 @@ std::string format_memory(const MemoryResult& result) {
         "; the optimiser's state (Adam: up to {}; SGD with momentum: half of that); and the allocator's gaps (often 5 "
         "to 10%)",
         format_bytes(adam_bytes(result.profiles.front())));
-  text += "\n";
+  text += '\n';
   for (const std::string& line : scenario.doubts) text += "could not check: " + printable(line) + "\n";
   for (const std::string& line : scenario.not_checked) text += "not checked: " + printable(line) + "\n";
   for (const Finding& finding : scenario.findings) text += "\n" + format_finding(finding, false);

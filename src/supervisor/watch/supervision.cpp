@@ -18,9 +18,15 @@ bool Supervision::look() {
   ranks.read();
   const JobRanks all = ranks.all();
   if (all.empty()) return false;
-  if (!corruption && (corruption = describe_corruption(all))) announcer_.say(corruption->finding.message);
+  if (!corruption) {
+    corruption = describe_corruption(all);
+    if (corruption) announcer_.say(corruption->finding.message);
+  }
   for (const WatchedRank* rank : all) {
-    if (!filling && (filling = find_filling(*rank, capacity_))) announcer_.say(filling->message);
+    if (!filling) {
+      filling = find_filling(*rank, capacity_);
+      if (filling) announcer_.say(filling->message);
+    }
     if (!rank->losses.empty() && !std::exchange(has_bad_loss_, true))
       announcer_.say(describe_loss(*rank).finding.message);
   }
@@ -41,7 +47,7 @@ bool Supervision::look_for_hang(const JobRanks& all) {
   if (std::ranges::any_of(all, &WatchedRank::has_raised)) return false;
   if (standstill_.without_progress(now) > kSecondsOfParting) {
     if (std::optional<Finding> parting = find_parting(all)) {
-      hang = parting;
+      hang = std::move(parting);
       announcer_.say("the ranks' collectives can never pair, so the job is ended");
       return true;
     }

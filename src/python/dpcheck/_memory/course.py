@@ -71,8 +71,8 @@ class Course:
         for hook in LightningHook:
             hook.wrap(self._validates)
         if run.settings.keeps_gradients:
-            for hook in (Hook.ZERO_GRADIENTS, Hook.MODULE_ZERO_GRADIENTS):
-                hook.wrap(lambda original, owner, *_, **__: original(owner, set_to_none=False))
+            for clearing in (Hook.ZERO_GRADIENTS, Hook.MODULE_ZERO_GRADIENTS):
+                clearing.wrap(lambda original, owner, *_, **__: original(owner, set_to_none=False))
         run.at_finish.append(lambda: self._mark(MarkNote(moment=Moment.END)))
 
     def _note_model(self, *_: Any) -> None:
@@ -224,7 +224,8 @@ class Course:
         yield Moment.FIRST, first
 
     def _repeats(self, number: int, batches: int = 1) -> Iterator[None]:
-        began, held, count = time.monotonic(), [], _FEWEST_REPEATS
+        began, count = time.monotonic(), _FEWEST_REPEATS
+        held: list[int] = []
         keeper = Keeper(self._run, number)
         grows = Path(self._run.journal.folder, f"grows-{number}")
         while len(held) < count:

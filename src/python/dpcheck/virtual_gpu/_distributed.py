@@ -95,9 +95,18 @@ class _GroupedWork(dist.Work):
 def install_grouped_calls() -> None:
     group_class: Any = dist.ProcessGroup
     opened: dict[Any, _GroupedWork] = {}
+    to_self: dict[str, list[torch.Tensor]] = {"send": [], "recv": []}  # Gloo has no link from a rank to itself
 
-    def kept(transfer: Callable[..., Any]) -> Callable[..., Any]:
+    def kept(name: str) -> Callable[..., Any]:
+        transfer = getattr(group_class, name)
+
         def call(group: Any, *args: Any, **kwargs: Any) -> Any:
+            if args[1:2] == (group.rank(),):
+                to_self[name] += args[0]
+                while all(to_self.values()):
+                    sent, received = (waiting.pop(0).detach() for waiting in to_self.values())
+                    received.copy_(sent.view_as(received))
+                return _GroupedWork()
             work = transfer(group, *args, **kwargs)
             if group in opened:
                 opened[group].transfers.append(work)
@@ -107,7 +116,22 @@ def install_grouped_calls() -> None:
 
     group_class._start_coalescing = lambda group, *_: opened.update({group: _GroupedWork()})
     group_class._end_coalescing = lambda group, *_: opened.pop(group)
-    group_class.send, group_class.recv = kept(group_class.send), kept(group_class.recv)
+    group_class.send, group_class.recv = kept("send"), kept("recv")
+
+
+def hash_tensors(tensors: list[torch.Tensor]) -> int:
+    """What TORCH_DISTRIBUTED_DEBUG=DETAIL logs of a pickled object. torch's own calls the driver."""
+    return hash(tuple(tuple(tensor.flatten().tolist()) for tensor in tensors))
+
+
+def name_profiled_calls(parse: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """An event does not say which group it belongs to, so they stay Gloo's if the script has a Gloo group."""
+    events = parse(*args, **kwargs)
+    if not any("gloo" in backend for backend, _ in dist.distributed_c10d._world.pg_map.values()):
+        for event in events:
+            if event.name.startswith("gloo:"):
+                event.name = event.trace_name = event.name.replace("gloo", "nccl", 1)
+    return events
 
 
 def let_meshes_choose_devices() -> None:

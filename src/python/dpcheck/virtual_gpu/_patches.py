@@ -13,7 +13,7 @@ import torch
 
 from . import _comm, _deepspeed, _devices, _libraries, _streams, _tensors
 from ._library import refuse
-from ._rebind import assign, rebind, when_imported
+from ._rebind import around, assign, rebind, when_imported
 
 _C: Any = torch._C
 _CUDNN_VERSION = (9, 10, 0)
@@ -240,6 +240,8 @@ def _patch_distributed() -> None:
         _new_process_group_helper=_distributed.adapt_group_constructor(c10d._new_process_group_helper),
     )
     rebind(c10d, split_group=_distributed.split_group)
+    assign(torch._C._distributed_c10d, _hash_tensors=_distributed.hash_tensors)
+    around(torch.autograd.profiler.profile, "_parse_kineto_results", _distributed.name_profiled_calls)
     _distributed.install_grouped_calls()
     _distributed.let_meshes_choose_devices()
     assign(importlib.import_module("torch.distributed.rendezvous"), TCPStore=_distributed.rendezvous_store)
