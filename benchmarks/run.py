@@ -38,6 +38,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "trainer": script_parts.trainer,
     "resnet": script_parts.resnet,
     "data": script_parts.data,
+    "stacks": script_parts.stacks,
     "late": script_parts.late,
     "nodes": script_parts.nodes,
     "set-up": script_parts.set_up,

@@ -60,6 +60,19 @@ def resnet(bench: Bench) -> Iterator[Figure]:
     yield from against_own_step(bench, "ResNet-50 under DDP, 2 x 32 pictures", "--nproc=2", DDP_TRAINING, "resnet50")
 
 
+def stacks(bench: Bench) -> Iterator[Figure]:
+    bench.need("lightning")
+    for work, option, script in (
+        ("A language model with no loader", "--nproc=2", "language_model.py"),
+        ("An image classifier with mixup and an averaged copy", "--nproc=2", "image_classifier.py"),
+        ("A Lightning project", "--gpus=2", "lightning_classifier.py"),
+    ):
+        words = option, HERE / "scripts" / script
+        run, own = execute(bench, *words, memory=True), seconds(bench, "--no-check", *words)
+        yield Figure(f"{work}, against its own run", run.seconds, own, under=max(120, 3 * own))
+        yield Figure("The same: peak memory", run.memory.tree_peak, unit="bytes", under=8 << 30)
+
+
 def data(bench: Bench) -> Iterator[Figure]:
     sides = (partial(seconds, bench, "--nproc=2", DDP_TRAINING, "small", rows) for rows in (10_000_000, 1000))
     more, usual = in_turns(bench.repeats or 3, *sides)
