@@ -22,5 +22,5 @@ def test_ranks_that_update_differently_are_out_of_sync(execute):
 
 
 def test_a_batch_that_fits_only_on_several_gpus_passes_and_a_larger_one_does_not(execute):
-    execute("--gpu-memory", "16MiB", "wide.py", 128).assert_passed()
-    execute("--gpu-memory", "16MiB", "wide.py", 512).assert_found("out-of-memory")
+    execute("--gpu-memory", "184MiB", "wide.py", 1024).assert_passed()
+    execute("--gpu-memory", "184MiB", "wide.py", 2048).assert_found("out-of-memory")
