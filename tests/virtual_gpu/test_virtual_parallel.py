@@ -69,12 +69,15 @@ def test_a_batch_of_transfers_may_go_to_the_rank_itself():
 
 @on_virtual_gpus(ranks=2)
 def test_torchs_own_debugging_and_profiling_work():
+    errors = os.dup(2)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # both log a great deal
     dist.set_debug_level(dist.DebugLevel.DETAIL)
     dist.all_gather_object(gathered := [None, None], dist.get_rank())
-    assert gathered == [0, 1]
     dist.set_debug_level(dist.DebugLevel.OFF)
     with torch.profiler.profile() as profile:
         dist.all_reduce(mine(1))
+    os.dup2(errors, 2)
+    assert gathered == [0, 1]
     assert [event.name for event in profile.events()].count("nccl:all_reduce") == 1
 
 
