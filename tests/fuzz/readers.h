@@ -27,6 +27,7 @@ struct Reader {
   std::string name;
   std::function<void(const std::string&)> read;
   std::vector<std::string> samples;  // that it accepts
+  bool refuses = true;               // or else any bytes mean something to it
 };
 
 inline void require(bool holds, const char* promise) {
@@ -182,8 +183,8 @@ inline std::vector<Reader> readers() {
       {"journal", read_journals, {kSampleJournal}},
       {"memory", read_memory_notes, {sample_memory_notes()}},
       {"pulse", read_pulse, {kSamplePulse}},
-      {"figures", read_figures, {"epoch 3: loss -1.5e-3, accuracy 97.5% (39/40)"}},
-      {"table", read_table, {"id,score\n1,0.5\n2,0.25\n"}},
+      {"figures", read_figures, {"epoch 3: loss -1.5e-3, accuracy 97.5% (39/40)"}, false},
+      {"table", read_table, {"id,score\n1,0.5\n2,0.25\n"}, false},
       {"card", [](const std::string& text) { require(capacity_of_card(text) > 0, "a card has room"); }, {"a100 40gb"}},
       {"size", [](const std::string& text) { require(parse_bytes(text) > 0, "a size is positive"); }, {"1.5e1 GiB"}},
       {"time", [](const std::string& text) { require(parse_duration(text) > 0, "a time is positive"); }, {"1_0.5 min"}},

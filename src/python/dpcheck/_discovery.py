@@ -19,7 +19,14 @@ def _top_level_names(statement: ast.stmt) -> list[str]:
     return []
 
 
-def is_scenario(path: bytes) -> bool:
+def _makes_models(body: list[ast.stmt], source: bytes) -> bool:
+    """A scenario's `model` is a function. A script has none, or assigns one model and trains it."""
+    bound = [statement for statement in body if {"model", "*"} & {*_top_level_names(statement)}]
+    is_assigned = any(isinstance(statement, (ast.Assign, ast.AnnAssign)) for statement in bound)
+    return bool(bound) and not (is_assigned and b".backward(" in source)
+
+
+def is_scenario(path: bytes, may_be_script: bool = False) -> bool:
     """A file that may be one and cannot be read counts, so that its error is reported."""
     try:
         with open(path, "rb") as file:
@@ -28,12 +35,15 @@ def is_scenario(path: bytes) -> bool:
             source = source.decode("utf-16").encode()
         if b"batches" not in source:
             return False
-        return any("batches" in _top_level_names(statement) for statement in ast.parse(source).body)
+        body = ast.parse(source).body
+        has_batches = any("batches" in _top_level_names(statement) for statement in body)
+        return has_batches and (not may_be_script or _makes_models(body, source))
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         return True
 
 
-def main(_: list[str]) -> None:
+def main(flags: list[str]) -> None:
     """Reads paths that each end with NUL, and prints `y` or `n` for each."""
     warnings.simplefilter("ignore")  # of the users' code, which is not run here
-    print("".join("y" if is_scenario(path) else "n" for path in sys.stdin.buffer.read().split(b"\0")[:-1]), end="")
+    paths = sys.stdin.buffer.read().split(b"\0")[:-1]
+    print("".join("y" if is_scenario(path, "--may-be-script" in flags) else "n" for path in paths), end="")

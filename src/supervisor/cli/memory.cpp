@@ -42,7 +42,7 @@ ScenarioFile take_scenario(std::vector<std::string> words, MemoryArguments& argu
     throw BadScenario(words.front() + " is a scenario: " + error.what());
   }
   if (arguments.processes > 0 || arguments.nodes > 0)
-    throw BadScenario(words.front() + " defines `batches`, so it is a scenario, and takes --gpus in place of --nproc");
+    throw BadScenario(words.front() + " is a scenario, and takes --gpus in place of --nproc");
   const std::vector<ScenarioFile> files = find_scenarios({words.front()});
   if (files.size() > 1) throw BadScenario("memory takes one scenario, and " + words.front() + " holds several");
   return files.front();

@@ -20,11 +20,13 @@ namespace fs = std::filesystem;
 std::string extension_of(const fs::path& path) { return lower_case(path.extension()); }
 
 // A folder of scenarios also holds helpers, tests and scripts, and importing those would run them.
-std::set<fs::path> those_with_batches(const std::vector<fs::path>& python_files) {
+std::set<fs::path> scenarios_among(const std::vector<fs::path>& python_files, bool may_be_script = false) {
   if (python_files.empty()) return {};
   std::string names;
   for (const fs::path& file : python_files) names += file.string() + '\0';
-  const Finished answer = run_program(python_command("dpcheck._discovery"), {}, names);
+  std::vector<std::string> command = python_command("dpcheck._discovery");
+  if (may_be_script) command.emplace_back("--may-be-script");
+  const Finished answer = run_program(command, {}, names);
   if (!answer.succeeded || answer.output.size() != python_files.size())
     throw CannotCheck("Python could not look for scenarios: " + answer.output);
   std::set<fs::path> found;
@@ -48,7 +50,7 @@ std::set<fs::path> scenarios_in(const fs::path& folder) {
       if (extension == ".yaml" || extension == ".yml" || extension == ".so") found.insert(entry.path());
     }
   }
-  found.merge(those_with_batches(python_files));
+  found.merge(scenarios_among(python_files));
   return found;
 }
 
@@ -98,7 +100,7 @@ ScenarioFile read_scenario(const std::string& path) {
 
 bool names_scenario(const std::string& word) {
   const std::string extension = extension_of(word);
-  if (extension == ".py") return !those_with_batches({word}).empty();
+  if (extension == ".py") return !scenarios_among({word}, true).empty();
   return extension == ".yaml" || extension == ".yml" || extension == ".so" || fs::is_directory(word);
 }
 

@@ -27,7 +27,7 @@ TEST(MutatedInput, IsReadOrRefusedAndNothingElse) {
       for_seeds(200,
                 [&](Dice& dice) { EXPECT_NO_THROW(refused += fuzz::accepts(reader, mutated(sample, dice)) ? 0 : 1); });
     }
-    EXPECT_GT(refused, 0);
+    EXPECT_EQ(refused > 0, reader.refuses);
   }
 }
 

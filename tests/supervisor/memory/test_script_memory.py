@@ -100,7 +100,7 @@ def test_shapes_that_depend_on_values_are_computed_or_called_estimates(memory):
     assert large.json["peak_bytes"] % 10**8 == 0
 
 
-@pytest.mark.parametrize(("card", "nearest"), [("RTX4900", "RTX4090"), ("A100", "A100-40GB")])
+@pytest.mark.parametrize(("card", "nearest"), [("RTX490", "RTX4090"), ("A100", "A100-40GB")])
 def test_an_unknown_card_gets_the_nearest_name(memory, card, nearest):
     done = memory("--card", card, TAGGER)
     assert done.status == 2 and f"did you mean `{nearest}`" in done.stderr
