@@ -21,7 +21,7 @@ print(json.dumps({
     "version": torch.__version__,
     "folder": torch.__path__[0],
     "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
-    "libraries": [name for name in ("accelerate", "torchvision", "transformers") if importlib.util.find_spec(name)],
+    "libraries": list(filter(importlib.util.find_spec, ("accelerate", "lightning", "torchvision", "transformers"))),
 }))
 """
 
