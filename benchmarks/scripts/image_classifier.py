@@ -24,9 +24,10 @@ for epoch in range(3):
     for batch in DataLoader(train, 8, sampler=sampler, num_workers=1):
         pictures, classes = (tensor.cuda() for tensor in batch)
         share = torch.distributions.Beta(0.2, 0.2).sample().item()
+        pictures, others = share * pictures + (1 - share) * pictures.flip(0), classes.flip(0)
         with torch.autocast("cuda", torch.float16):
-            scores = model(share * pictures + (1 - share) * pictures.flip(0))
-            loss = share * cross_entropy(scores, classes) + (1 - share) * cross_entropy(scores, classes.flip(0))
+            scores = model(pictures)
+            loss = share * cross_entropy(scores, classes) + (1 - share) * cross_entropy(scores, others)
         optimizer.zero_grad()
         scaler.scale(loss).backward()
         scaler.step(optimizer)

@@ -157,7 +157,7 @@ def test_a_drift_at_one_update_is_the_codes(watch):
         ("flip:device=1,rate=0.003", "faulty-device", "machine"),
         ("link:from=0,to=1,rate=0.05", "faulty-link", "machine"),
         ("stall:device=1,after=4000", "hang", None),
-        ("lose:device=1,after=4000", "crash", None),
+        ("lose:device=1,after=4000", "crash", "machine"),
     ],
 )
 def test_a_fault_of_the_machine(watch, fault, code, blame):
