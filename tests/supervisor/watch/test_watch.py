@@ -197,9 +197,9 @@ def test_a_slow_rank_is_named(watch):
 
 
 @corpus
-@pytest.mark.parametrize(("fault", "codes"), [("", []), ("flip:device=1,rate=0.0002", ["faulty-device"])])
+@pytest.mark.parametrize(("fault", "codes"), [("", []), ("flip:device=1,rate=0.0004", ["faulty-device"])])
 def test_a_soak_of_exec(command, tmp_path, fault, codes):
-    line = [command, "exec", "--devices", "virtual", "--nproc", "2", "--soak", "40s", "--json", "r.json", JOB, "4"]
+    line = [command, "exec", "--devices=virtual", "--nproc=2", "--steps=2", "--soak=60s", "--json=r.json", JOB, "400"]
     done = subprocess.run(line, cwd=tmp_path, env=os.environ | {"DPCHECK_VIRTUAL_FAULT": fault}, capture_output=True)
     (job,) = json.loads((tmp_path / "r.json").read_bytes())["scenarios"]
     assert [one["code"] for one in job["findings"]] == codes, done.stdout
