@@ -52,6 +52,7 @@ std::vector<const WatchedRank*> WatchedRanks::all() const {
     if (kept == nullptr || weight(process) > weight(*kept)) kept = &process;
   }
   std::vector<const WatchedRank*> ranks;
+  ranks.reserve(by_rank.size());
   for (const auto& [number, rank] : by_rank) ranks.push_back(rank);
   return ranks;
 }
