@@ -30,6 +30,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.gpu)
 
 
+def marked_line(script, mark):
+    """The number of the line that ends with the comment `# mark`."""
+    lines = script.read_text(encoding="utf-8").splitlines()
+    return next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {mark}"))
+
+
 @dataclasses.dataclass(repr=False)
 class Report:
     """What one call of the command left behind. `report[name]` is a scenario's entry in the JSON."""

@@ -6,18 +6,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, Report
+from conftest import ROOT, Report, marked_line
 
 TAGGER = Path(__file__).parent / "scripts/tagger.py"
 MODELS = ROOT / "benchmarks/memory"
 MIB = 2**20
 SCORES = 16 * 15 * 8192 * 4  # of one batch
 corpus = pytest.mark.corpus
-
-
-def line_of(mark):
-    lines = TAGGER.read_text(encoding="utf-8").splitlines()
-    return next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {mark}"))
 
 
 @pytest.fixture
@@ -41,7 +36,7 @@ def test_the_worst_batch_is_named_and_no_file_is_left(memory):
     assert 4 * MIB < gpu["optimizer_state_bytes"] < 3 * gpu["weights_bytes"] < 7 * MIB
     parts = [size for name, size in gpu.items() if name not in ("peak_bytes", "reserved_bytes")]
     assert sum(parts) == gpu["peak_bytes"] <= gpu["reserved_bytes"]
-    assert line_of("scores") in [one["line"] for one in done.json["lines"]]
+    assert marked_line(TAGGER, "scores") in [one["line"] for one in done.json["lines"]]
     assert (done.folder / "page.html").read_text(encoding="utf-8").count("<polygon") == 2
     assert sorted(one.name for one in done.folder.iterdir()) == ["page.html", "report.json"]
 
@@ -79,7 +74,11 @@ def test_what_a_shuffle_may_bring_is_given_apart(memory):
 def test_a_list_that_is_emptied_each_epoch_counts_at_its_longest(memory):
     done = memory("--gpus", 1, "--gpu-memory", "1GiB", TAGGER, "epoch")
     (finding,) = done["tagger"]["findings"]
-    assert (finding["code"], finding["subject"], finding["line"]) == ("memory-growth", "kept", line_of("keeps")), done
+    assert (finding["code"], finding["subject"], finding["line"]) == (
+        "memory-growth",
+        "kept",
+        marked_line(TAGGER, "keeps"),
+    ), done
     assert done.json["peak_bytes"] == pytest.approx(250 * SCORES, rel=0.1)
     assert "full at about update 12" in finding["message"]
 

@@ -8,15 +8,10 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import Report
+from conftest import Report, marked_line
 
 JOB = Path(__file__).parent / "job.py"
 corpus = pytest.mark.corpus
-
-
-def line_of(mark):
-    lines = JOB.read_text(encoding="utf-8").splitlines()
-    return next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {mark}"))
 
 
 @pytest.fixture
@@ -90,7 +85,7 @@ def test_a_job_runs_where_no_notes_can_be_kept(watch):
 
 def assert_laid_at_the_bad_row(done):
     finding = found(done, "fails-on-cpu", "batch")
-    assert (finding["batch"], finding["subject"], finding["line"]) == (40, "row 5", line_of("index")), done
+    assert (finding["batch"], finding["subject"], finding["line"]) == (40, "row 5", marked_line(JOB, "index")), done
     bundle = done.folder / finding["bundle"]
     assert bundle.stat().st_mode & 0o077 == 0 and (bundle / "finding.txt").exists() and list(bundle.glob("*.pt"))
     return finding
@@ -123,7 +118,7 @@ def test_other_bad_batches(watch, fault, code):
 
 @corpus
 def test_an_error_that_any_batch_brings_is_the_codes(watch):
-    assert found(watch("--gpus", 1, JOB, 60, "code"), "fails-on-cpu", "code")["line"] == line_of("code")
+    assert found(watch("--gpus", 1, JOB, 60, "code"), "fails-on-cpu", "code")["line"] == marked_line(JOB, "code")
 
 
 @corpus
@@ -168,14 +163,14 @@ def test_a_fault_of_the_machine(watch, fault, code, blame):
 def test_ranks_that_can_never_pair_are_ended(watch):
     done = watch("--nproc", 2, JOB, 60, "parting")
     finding = found(done, "collective-mismatch", "code")
-    assert f"`broadcast` of Float [3] at job.py:{line_of('parting')}" in finding["message"]
+    assert f"`broadcast` of Float [3] at job.py:{marked_line(JOB, 'parting')}" in finding["message"]
 
 
 @corpus
 def test_a_hang_is_reported_and_the_job_is_left_running(start, tmp_path):
     process = start("--nproc", 2, JOB, 60, "sleep")
     report = next(line for line in process.stderr if line.startswith("error[hang]"))
-    assert f"rank 1 (GPU 1) stands still at job.py:{line_of('sleep')}" in report
+    assert f"rank 1 (GPU 1) stands still at job.py:{marked_line(JOB, 'sleep')}" in report
     time.sleep(2)
     assert process.poll() is None
     process.terminate()

@@ -46,9 +46,8 @@ class _Sizing:
         records = tuple(map(max, own, self._most)), heapq.nlargest(len(sizes), self._largest + [n for n, _ in sizes])
         is_wanted = records != (self._most, self._largest)
         self._most, self._largest = records  # type: ignore[assignment]
-        return Sized(
-            batch, own, len(given), copy_tensors(given) if is_wanted else []
-        )  # a view would bring its whole base
+        kept = copy_tensors(given) if is_wanted else []  # a view would bring its whole base
+        return Sized(batch, own, len(given), kept)
 
 
 @dataclasses.dataclass

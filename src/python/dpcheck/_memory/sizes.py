@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,10 +32,7 @@ def size_of(value: Any) -> tuple[int, int]:
     """Its elements and, for a row, its length."""
     elements = length = 0
     for shape in _shapes(value):
-        count = 1
-        for size in shape:
-            count *= size
-        elements += count
+        elements += math.prod(shape)
         length = max(length, *shape, 0) if len(shape) <= _MOST_AXES else length
     return elements, length
 
