@@ -53,7 +53,7 @@ def constants(schema):
 
 
 def structs(schema):
-    for ending in ("Settings", "Note", "Notes"):
+    for ending in ("Settings", "Entry", "Journal"):
         for kind in kinds_in(schema, ending):
             yield from struct(kind)
 
@@ -64,16 +64,16 @@ def types(schema):
 
 
 def conversions(schema):
-    (notes,), (settings,) = kinds_in(schema, "Notes"), kinds_in(schema, "Settings")
-    yield f"void add_note(const nlohmann::json& line, {notes.__name__}& notes) {{"
-    yield '  const std::string& kind = line.at("note").get_ref<const std::string&>();'
-    for name, hint in fields_of(notes).items():
+    (journal,), (settings,) = kinds_in(schema, "Journal"), kinds_in(schema, "Settings")
+    yield f"void add_entry(const nlohmann::json& line, {journal.__name__}& journal) {{"
+    yield '  const std::string& kind = line.at("entry_kind").get_ref<const std::string&>();'
+    for name, hint in fields_of(journal).items():
         (kind,) = typing.get_args(hint)
         yield f'  if (kind == "{kind.__name__}") {{'
-        yield f"    auto& note = notes.{name}.emplace_back();"
-        yield from (f'    read(line.at("{field.name}"), note.{field.name});' for field in dataclasses.fields(kind))
+        yield f"    auto& entry = journal.{name}.emplace_back();"
+        yield from (f'    read(line.at("{field.name}"), entry.{field.name});' for field in dataclasses.fields(kind))
         yield "    return;\n  }"
-    yield '  throw CannotCheck("the script\'s journal has an unknown note");\n}'
+    yield '  throw CannotCheck("the script\'s journal has an unknown entry");\n}'
     yield f"nlohmann::json json_of(const {settings.__name__}& settings) {{\n  nlohmann::json fields;"
     yield from (f'  fields["{name}"] = settings.{name};' for name in fields_of(settings))
     yield "  return fields;\n}"

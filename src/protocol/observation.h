@@ -47,6 +47,7 @@ struct Event {
     rnn,
     reduction,
     blind_collective,
+    range,  // an `arange`, with its length
     parameters_listed,
     state_written,
     bypass,  // parameters used outside any call of the wrapper
@@ -95,7 +96,7 @@ struct Holder {
   Location where;
 };
 
-// The entries of some tensors, whatever their order: of the few values with the least hashes, how often each occurs.
+// A fingerprint of tensors that ignores their order: how often each of the few values with the smallest hashes occurs.
 using ValueCounts = std::map<int64_t, int64_t>;
 constexpr size_t kCountedValues = 64;
 

@@ -19,13 +19,13 @@ struct StrategyTraits {
 };
 
 // In the order of StrategyKind, which is also the order of checking.
-inline constexpr std::array<StrategyTraits, 5> kStrategies{{
+inline constexpr auto kStrategies = std::to_array<StrategyTraits>({
     {StrategyKind::dp, "dp", false, false, 1},
     {StrategyKind::ddp, "ddp", true, true, 2},  // its buckets are the second copy
     {StrategyKind::fsdp, "fsdp", true, true, 1, true},
     {StrategyKind::tp, "tp", true, true, 1, true, true},
     {StrategyKind::pp, "pp", true, true, 1, true, true},
-}};
+});
 
 inline const StrategyTraits& traits_of(StrategyKind kind) { return kStrategies.at(static_cast<size_t>(kind)); }
 inline std::string to_string(StrategyKind kind) { return traits_of(kind).name; }

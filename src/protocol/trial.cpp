@@ -22,6 +22,15 @@ std::optional<double> Trial::number_of(RepairKind kind) const {
   return has(kind) ? std::optional(all(kind).front().numbers.at(0)) : std::nullopt;
 }
 
+double Trial::divisor_of(const std::string& parameter) const {
+  double divisor = 1;
+  for (const Repair& mean : repairs) {
+    if (mean.is(repair::kMeanOfRanks) && (mean.subject.empty() || mean.subject == parameter))
+      divisor *= mean.numbers.at(0);
+  }
+  return divisor;
+}
+
 Trial Trial::with(Deal deal) const {
   Trial dealt = *this;
   dealt.feed.deal = deal;

@@ -64,6 +64,7 @@ struct Feed {
   bool deals_variables = false;  // also what the loop holds when it calls the model
   bool own_evaluation = false;   // a reference evaluates on its own loader
   bool full_batches = false;     // no batch is cut down
+  bool full_examples = false;    // no sequence or picture is thinned
   Course course;
 
   bool operator==(const Feed&) const = default;
@@ -89,6 +90,8 @@ struct Trial {
   std::vector<Repair> all(RepairKind kind) const;
   std::set<std::string> subjects_of(RepairKind kind) const;
   std::optional<double> number_of(RepairKind kind) const;
+  // What repair::kMeanOfRanks divides this parameter's gradient by. Without a name: the loss.
+  double divisor_of(const std::string& parameter) const;
   Trial with(Repair repair) const;
   Trial with(Deal deal) const;
 

@@ -111,6 +111,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Event::Kind, {{kUnknown<Event::Kind>, nullptr},
                                            {Event::Kind::rnn, "rnn"},
                                            {Event::Kind::reduction, "reduction"},
                                            {Event::Kind::blind_collective, "blind_collective"},
+                                           {Event::Kind::range, "range"},
                                            {Event::Kind::parameters_listed, "parameters_listed"},
                                            {Event::Kind::state_written, "state_written"},
                                            {Event::Kind::bypass, "bypass"},
@@ -161,7 +162,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Examine::Part, {{kUnknown<Examine::Part>, nullptr},
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Location, file, line, function, module)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Repair, name, changes_reference, subject, where, numbers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Course, skips_ahead, whole_epochs_until, last_update)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Feed, deal, reference_ranks, deals_variables, own_evaluation, full_batches, course)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Feed, deal, reference_ranks, deals_variables, own_evaluation, full_batches,
+                                   full_examples, course)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numbering, kind, guide, dims)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, how, axis, table, rebase, target, hidden)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Join, how, axis, weights, guide, gatherable)

@@ -1,4 +1,4 @@
-// What differs between the versions of LibTorch. For Python's names, see virtual_gpu/_patches.py.
+// What differs between the versions of LibTorch. For Python's names, see virtual_gpu/_overrides.py.
 #pragma once
 
 #include <torch/version.h>

@@ -12,7 +12,7 @@ import pytest
 from dpcheck._torch_names import PRIVATE_NAMES, DeepSpeedHook, Hook, LightningHook, TrainerHook
 
 PACKAGE = Path(__file__).resolve().parents[2] / "src/python/dpcheck"
-OBSERVERS = [*(file for part in ("_subject", "_live", "_capture", "_replay") for file in (PACKAGE / part).glob("*.py"))]
+OBSERVERS = [*(file for part in ("_adapter", "_live", "_capture", "_replay") for file in (PACKAGE / part).glob("*.py"))]
 OF_OTHERS = {
     *("_at_fork_reinit", "_callback", "_current_frames", "_exit", "_getframe", "_run_module_as_main"),  # Python
     *("_DYNAMIC_CLASS_TRACKER_BY_CLASS", "_attn_implementation"),  # cloudpickle and Transformers

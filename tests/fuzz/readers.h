@@ -12,7 +12,7 @@
 #include "protocol/wire.h"
 #include "supervisor/input/capture.h"
 #include "supervisor/input/lengths_file.h"
-#include "supervisor/input/script_notes.h"
+#include "supervisor/input/rank_journal.h"
 #include "supervisor/input/selection.h"
 #include "supervisor/judge/figures.h"
 #include "supervisor/judge/tables.h"
@@ -71,7 +71,7 @@ inline void read_manifest(const std::string& bytes) {
 }
 
 inline void read_journals(const std::string& bytes) {
-  read_notes(as_file("journal.jsonl", bytes));
+  read_journal(as_file("journal.jsonl", bytes));
   read_capture(scratch().path());
 }
 
@@ -95,8 +95,8 @@ inline std::string sample_memory_notes() {
                                            {.block = 1, .kind = MemoryEvent::Kind::label, .use = Use::weight},
                                            {.block = 1, .kind = MemoryEvent::Kind::release}}};
   const std::string journal =
-      R"({"note":"OriginNote","step":0,"update":0,"site":null,"inner":["a.py",2,"",""],"worker":0,"in_model":true,"has_gradients":true}
-{"note":"MarkNote","step":0,"update":0,"site":null,"moment":2,"rank":0,"loader":0,"batch":0,"rows":2,"length":3,"backwards":0,"events":2,"allocated":[],"peaks":[],"reserved":[]}
+      R"({"entry_kind":"OriginEntry","step":0,"update":0,"site":null,"inner":["a.py",2,"",""],"worker":0,"in_model":true,"has_gradients":true}
+{"entry_kind":"MarkEntry","step":0,"update":0,"site":null,"moment":2,"rank":0,"loader":0,"batch":0,"rows":2,"length":3,"backwards":0,"events":2,"allocated":[],"peaks":[],"reserved":[]}
 )";
   return journal + '\0' + std::string(reinterpret_cast<const char*>(events.data()), sizeof events);
 }
@@ -110,9 +110,9 @@ inline void read_pulse(const std::string& bytes) {
 }
 
 constexpr const char* kSamplePulse =
-    R"({"note":"PulseNote","step":0,"update":9,"site":null,"rank":1,"world":2,"device":1,"host":"a","process":7,"time":1.5,"progress":3,"stack":"","is_gpu_busy":false,"cpu_seconds":2,"io_bytes":4}
-{"note":"CallNote","step":0,"update":0,"site":["a.py",2,"",""],"group":"0","number":4,"operation":"barrier","sizes":"","is_pending":true}
-{"note":"RepeatNote","step":0,"update":0,"site":null,"device":0,"layers":3,"differing":1}
+    R"({"entry_kind":"PulseEntry","step":0,"update":9,"site":null,"rank":1,"world":2,"device":1,"host":"a","process":7,"time":1.5,"progress":3,"stack":"","is_gpu_busy":false,"cpu_seconds":2,"io_bytes":4}
+{"entry_kind":"CallEntry","step":0,"update":0,"site":["a.py",2,"",""],"group":"0","number":4,"operation":"barrier","sizes":"","is_pending":true}
+{"entry_kind":"RepeatEntry","step":0,"update":0,"site":null,"device":0,"layers":3,"differing":1}
 )";
 
 inline void read_figures(const std::string& line) {
@@ -166,11 +166,11 @@ accept:
 )";
 
 constexpr const char* kSampleJournal =
-    R"({"note":"ModelNote","step":0,"update":0,"site":null,"id":"0","name":"Net","wrapper":"dp","entry":"","on_gpu":true,"error":""}
-{"note":"ModelUseNote","step":0,"update":0,"site":null,"ids":["0"],"called":true,"trained":false,"raised":false}
-{"note":"MetNote","step":-1,"update":0,"site":["a.py",2,"main",""],"rank":1,"world":2,"node":0}
-{"note":"StepNote","step":0,"update":0,"site":null,"moves":[0.1],"gradients":[2.5]}
-{"note":"SnapshotNote","step":-1,"update":0,"site":null,"address":"a","settings_read":["seed"],"repairs_read":[],"groups":[["0",2]],"bytes":9}
+    R"({"entry_kind":"ModelEntry","step":0,"update":0,"site":null,"id":"0","name":"Net","wrapper":"dp","entry":"","on_gpu":true,"error":""}
+{"entry_kind":"ModelUseEntry","step":0,"update":0,"site":null,"ids":["0"],"called":true,"trained":false,"raised":false}
+{"entry_kind":"MetEntry","step":-1,"update":0,"site":["a.py",2,"main",""],"rank":1,"world":2,"node":0}
+{"entry_kind":"StepEntry","step":0,"update":0,"site":null,"moves":[0.1],"gradients":[2.5]}
+{"entry_kind":"SnapshotEntry","step":-1,"update":0,"site":null,"address":"a","settings_read":["seed"],"repairs_read":[],"groups":[["0",2]],"bytes":9}
 )";
 
 inline std::vector<Reader> readers() {

@@ -1,6 +1,6 @@
 #include "engine/bindings/live_run.h"
 
-#include "engine/bindings/python_subject.h"
+#include "engine/bindings/python_adapter.h"
 #include "engine/bindings/shards.h"
 #include "engine/script/live_run.h"
 #include "engine/tensors/digest.h"

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "engine/bindings/live_run.h"
-#include "engine/bindings/python_subject.h"
+#include "engine/bindings/python_adapter.h"
 #include "engine/devices/devices.h"
 #include "engine/parallel/scatter_gather.h"
 #include "engine/run/session.h"
@@ -66,7 +66,7 @@ void serve(bool real_gpus, const py::function& fork) {
   if (real_gpus) load_real_gpus();
   const Channel channel = serve_forks([&] { return fork().cast<pid_t>(); });
   const py::gil_scoped_release release;
-  serve_requests(channel, load_python_subject);
+  serve_requests(channel, load_python_adapter);
 }
 
 py::dict statistics_of(const at::Tensor& reference, const at::Tensor& candidate) {

@@ -10,7 +10,7 @@ constexpr int kMostDepth = 24;
 constexpr int kMostObjectDepth = 3;
 
 const py::object& adapter() {
-  static const auto& module = *new py::object(py::module_::import("dpcheck._subject.values"));
+  static const auto& module = *new py::object(py::module_::import("dpcheck._adapter.values"));
   return module;
 }
 

@@ -1,7 +1,7 @@
 // Lines of C++ models, from the stack and the debug information that `-g1` or more leaves.
 #pragma once
 
-#include "engine/run/subject.h"
+#include "engine/run/adapter.h"
 
 namespace dpcheck {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "dpcheck/dpcheck.h"
-#include "engine/run/subject.h"
+#include "engine/run/adapter.h"
 
 namespace dpcheck {
 

@@ -1,6 +1,6 @@
 #include "dpcheck/program.h"
 
-#include "engine/cpp/cpp_subject.h"
+#include "engine/cpp/cpp_adapter.h"
 #include "engine/devices/devices.h"
 #include "os/spawn.h"
 
@@ -12,7 +12,7 @@ ProgramCheck check_in_program(const Scenario& scenario, const std::string& name,
   if (const char* devices = std::getenv("DPCHECK_SERVE")) {
     const char* wanted = std::getenv("DPCHECK_ORDINAL");
     if (wanted == nullptr || wanted != std::to_string(ordinal)) return {true, ""};
-    serve_cpp(devices, [&](const Source& /*source*/) { return make_cpp_subject(scenario); });
+    serve_cpp(devices, [&](const Source& /*source*/) { return make_cpp_adapter(scenario); });
   }
   const std::filesystem::path engine = engine_folder_of_worker();
   const std::string program = std::filesystem::read_symlink("/proc/self/exe");

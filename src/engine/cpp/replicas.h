@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dpcheck/net.h"
-#include "engine/run/subject.h"
+#include "engine/run/adapter.h"
 
 namespace dpcheck {
 

@@ -12,6 +12,11 @@ void EventLog::note(Event::Kind kind, const std::string& subject, const std::str
   if (provenance_) note_at(kind, subject, detail, code_.here(), origin);
 }
 
+bool EventLog::is_at(const Location& line) const {
+  const Location here = code_.here()();
+  return here.file == line.file && here.line == line.line;
+}
+
 void EventLog::note_tensor(Event::Kind kind, const at::Tensor& tensor, const std::string& detail) {
   if (!provenance_) return;
   const Origin origin = origin_of(tensor);

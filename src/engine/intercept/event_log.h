@@ -40,6 +40,8 @@ class EventLog {
   Origin origin_of(const at::Tensor& tensor) const;
 
   UserCode& code() const { return code_; }
+  // Whether the user's code is at this line now.
+  bool is_at(const Location& line) const;
 
   std::atomic<int> step = -1;
   std::atomic<bool> inside_call = false;

@@ -2,7 +2,7 @@
 // Python's dispatch modes reach neither DataParallel's threads nor C++ models. So the engine takes a dispatch key
 // that LibTorch keeps for tests. It lies above autograd and autocast, which means that an interceptor sees
 // `lstm` or `dropout` as the user called them, and that whatever it does to the arguments is differentiated.
-// The key is thread-local: autograd carries it into backward, and each Subject turns it on in its replicas.
+// The key is thread-local: autograd carries it into backward, and each Adapter turns it on in its replicas.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>

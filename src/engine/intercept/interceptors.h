@@ -63,6 +63,9 @@ Interceptor check_collectives(EventLog& log, const Trial& trial, RollCall& roll_
 // Notes collectives that autograd cannot see, and with `attach` gives them a gradient.
 Interceptor differentiate_collectives(EventLog& log, bool attach);
 
+// Notes each `arange`, and carries out repair::kOffsetRange. `rank` is set later, when the process joins its group.
+Interceptor offset_ranges(EventLog& log, const Trial& trial, const int& rank);
+
 // For sharded scripts: see Probe::taps, and the repairs from kSumResult to kRegroup.
 using GroupFinder = std::function<GroupPtr(int size, int stride)>;
 Interceptor tap_values(EventLog& log, int step, std::vector<Tap>& taps);

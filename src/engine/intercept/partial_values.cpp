@@ -47,11 +47,6 @@ Moments moments_of(const at::Tensor& tensor) {
 
 bool is_forward(const OpCall& call) { return at::GradMode::is_enabled() && !in_backward() && !call.is_collective(); }
 
-bool is_here(const Repair& repair, EventLog& log) {
-  const Location here = log.code().here()();
-  return here.file == repair.where.file && here.line == repair.where.line;
-}
-
 at::Tensor sum_over(const GroupPtr& group, const at::Tensor& term) {
   const Intercepting off(false);
   at::Tensor total = term.detach().clone(at::MemoryFormat::Contiguous);
@@ -94,7 +89,7 @@ Interceptor sum_values(EventLog& log, const Trial& trial, GroupFinder find_group
     const Repair* of_result = nullptr;
     const auto group_for = [&](const Repair& sum) { return find(sum.integer(1), sum.integer(2)); };
     for (const Repair& sum : trial.repairs) {
-      if (sum.subject != signature || !is_here(sum, log)) continue;
+      if (sum.subject != signature || !log.is_at(sum.where)) continue;
       if (sum.is(repair::kSumResult)) {
         of_result = &sum;
       } else if (const size_t place = plain_numbers(call).at(sum.integer(0)); !call.writes(place)) {
@@ -111,9 +106,10 @@ Interceptor regroup_sums(EventLog& log, const Trial& trial, GroupFinder find_gro
   return [&, find = std::move(find_group)](OpCall& call) {
     if (!involves_group(call) || call.name() != "allreduce_") return call.proceed();
     const int written = group_of(call)->getSize();
+    const auto elements = static_cast<double>(call.tensors().front().numel());
     const auto regroup = std::ranges::find_if(trial.repairs, [&](const Repair& one) {
       return one.is(repair::kRegroup) && one.integer(0) == written && (one.integer(1) != 0) == in_backward() &&
-             is_here(one, log);
+             (one.numbers.at(5) == 0 || one.numbers[5] == elements) && log.is_at(one.where);
     });
     if (regroup == trial.repairs.end()) return call.proceed();
     const int size = regroup->integer(2), stride = regroup->integer(3);

@@ -52,8 +52,8 @@ void Batches::read(int steps, bool scan, Description& description) {
   // Packed data costs by its entries, and padded data by its widest row, so the largest by each measure is kept.
   std::array<std::pair<int64_t, int>, 2> largest{{{-1, 0}, {-1, 0}}};
   auto deadline = std::chrono::steady_clock::time_point::max();
-  subject_.read_batches(seed_, [&](const RawBatch& batch) {
-    const std::array sizes{padded_size(batch), filled_size(batch, subject_.batch_axis())};
+  adapter_.read_batches(seed_, [&](const RawBatch& batch) {
+    const std::array sizes{padded_size(batch), filled_size(batch, adapter_.batch_axis())};
     for (size_t i = 0; i < sizes.size(); ++i) {
       if (sizes[i] > largest[i].first) largest[i] = {sizes[i], count};
     }
@@ -62,7 +62,7 @@ void Batches::read(int steps, bool scan, Description& description) {
     };
     std::erase_if(kept_, [&](const auto& entry) { return !is_wanted(entry.first); });
     // A generator may fill the same tensor again for its next batch.
-    if (is_wanted(count)) kept_[count] = {subject_.fresh_copy(batch.value), batch.examples};
+    if (is_wanted(count)) kept_[count] = {adapter_.fresh_copy(batch.value), batch.examples};
     if (++count == steps) deadline = std::chrono::steady_clock::now() + kScanTime;
     return count < steps || (scan && count < kMostScanned && std::chrono::steady_clock::now() < deadline);
   });
@@ -77,7 +77,7 @@ void Batches::read(int steps, bool scan, Description& description) {
 const RawBatch& Batches::raw(int index) {
   if (!kept_.contains(index)) {
     int count = 0;
-    subject_.read_batches(seed_, [&](RawBatch batch) {
+    adapter_.read_batches(seed_, [&](RawBatch batch) {
       if (count == index) kept_[index] = std::move(batch);
       return count++ < index;
     });
@@ -87,14 +87,14 @@ const RawBatch& Batches::raw(int index) {
 }
 
 Value Batches::whole(const RawBatch& batch) {
-  const Value copy = subject_.fresh_copy(batch.value);
-  return batch.examples > 0 ? subject_.collate(copy) : copy;
+  const Value copy = adapter_.fresh_copy(batch.value);
+  return batch.examples > 0 ? adapter_.collate(copy) : copy;
 }
 
 BatchSummary Batches::summarise(int index) {
   const RawBatch& source = raw(index);
   const Value batch = whole(source);
-  const int64_t axis = subject_.batch_axis();
+  const int64_t axis = adapter_.batch_axis();
   const int64_t rows = source.examples > 0 ? source.examples : count_rows(batch, axis);
   BatchSummary summary{index, static_cast<int>(rows), count_elements(batch),
                        static_cast<int>(padded_length(batch, axis))};
@@ -110,7 +110,7 @@ BatchSummary Batches::summarise(int index) {
 
 Value Batches::make(const BatchRecipe& recipe, Part part) {
   RawBatch source = raw(recipe.index);
-  const int64_t axis = subject_.batch_axis();
+  const int64_t axis = adapter_.batch_axis();
   // Before any rows are taken, so that every rank takes the same parts for lengths.
   if (recipe.stride > 1) source.value = thin(source.value, axis, recipe.stride);
   const bool own_shard = part.count > 1 && has_shard_ && !part.default_cut;
@@ -119,7 +119,7 @@ Value Batches::make(const BatchRecipe& recipe, Part part) {
   if (recipe.rows.empty() && !cuts_part) {
     batch = whole(source);
   } else {
-    batch = subject_.fresh_copy(source.value);
+    batch = adapter_.fresh_copy(source.value);
     const int64_t count = source.examples > 0 ? source.examples : count_rows(batch, axis);
     std::vector<int64_t> rows(recipe.rows.begin(), recipe.rows.end());
     if (rows.empty()) rows = to_vector(at::arange(count));
@@ -131,18 +131,18 @@ Value Batches::make(const BatchRecipe& recipe, Part part) {
       std::vector<Value> examples;
       examples.reserve(rows.size());
       for (const int64_t row : rows) examples.push_back(batch[row]);
-      batch = subject_.collate(with_items(batch, std::move(examples)));
+      batch = adapter_.collate(with_items(batch, std::move(examples)));
     } else {
       batch = take_rows(batch, axis, count, rows);
     }
   }
   if (recipe.max_length > 0) batch = shorten(batch, axis, recipe.max_length);
-  return own_shard ? subject_.shard(batch, part.index, part.count) : batch;
+  return own_shard ? adapter_.shard(batch, part.index, part.count) : batch;
 }
 
 std::vector<uint64_t> Batches::row_digests(const Value& batch) const {
   constexpr int64_t kMostRows = 256;
-  const int64_t axis = subject_.batch_axis();
+  const int64_t axis = adapter_.batch_axis();
   const int64_t rows = count_rows(batch, axis);
   if (rows == 0 || rows > kMostRows) return {digest_of(batch)};
   std::vector<uint64_t> digests;

@@ -3,14 +3,14 @@
 
 #include <map>
 
-#include "engine/run/subject.h"
+#include "engine/run/adapter.h"
 #include "engine/strategies/strategy.h"
 
 namespace dpcheck {
 
 class Batches {
  public:
-  Batches(Subject& subject, int64_t seed) : subject_(subject), seed_(seed) {}
+  Batches(Adapter& adapter, int64_t seed) : adapter_(adapter), seed_(seed) {}
 
   // Reads the first `steps`, and with `scan` looks further for the largest. Fills in what it learnt.
   void read(int steps, bool scan, Description& description);
@@ -25,7 +25,7 @@ class Batches {
   Value whole(const RawBatch& batch);
   BatchSummary summarise(int index);
 
-  Subject& subject_;
+  Adapter& adapter_;
   int64_t seed_;
   bool has_shard_ = false;
   std::map<int, RawBatch> kept_;

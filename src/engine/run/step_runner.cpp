@@ -31,8 +31,8 @@ StepRunner::StepRunner(LoadedScenario& scenario, Trial trial, RankPlacement plac
       placement_(std::move(placement)),
       options_(std::move(options)),
       settings_(trial_, placement_, scenario.gpu_memory),
-      log_(*scenario.subject, trial_.has(Probe::provenance)),
-      widths_(*scenario.subject),
+      log_(*scenario.adapter, trial_.has(Probe::provenance)),
+      widths_(*scenario.adapter),
       context_{trial_, placement_, devices_of(placement_), {}, log_, widths_, writer_},
       meter_(context_.devices, is_real(trial_.devices)),
       strategy_(join_strategy()),
@@ -44,10 +44,10 @@ std::unique_ptr<Strategy> StepRunner::join_strategy() {
   if (is_real(trial_.devices) && trial_.wrapping == Wrapping::whole) shown = 1;  // `wrap` must not reach another card
   // A soak may put a pair on any two GPUs, and each rank learns only its own.
   for (const int index : placement_.device_indices) shown = std::max(shown, index + 1);
-  scenario_.subject->show_gpus(shown, is_real(trial_.devices));
+  scenario_.adapter->show_gpus(shown, is_real(trial_.devices));
   const c10::Device current = context_.devices.empty() ? c10::Device(c10::kCUDA, 0) : context_.device();
   c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(current);
-  context_.group = scenario_.subject->join_group(trial_, placement_);
+  context_.group = scenario_.adapter->join_group(trial_, placement_);
   return make_strategy(context_);
 }
 
@@ -76,7 +76,7 @@ void StepRunner::start() {
     const InterceptorChain remembering({std::bind_front(&RememberedDraws::around, &scenario_.draws)});
     // Virtual ranks would each hold a copy in the memory that they all share.
     const Intercepting on(trial_.reseed == 0 && (is_real(trial_.devices) || !trial_.has_ranks()));
-    model_ = scenario_.subject->build(session_, (scenario_.seed + trial_.reseed) % (int64_t{1} << 32U));
+    model_ = scenario_.adapter->build(session_, (scenario_.seed + trial_.reseed) % (int64_t{1} << 32U));
   }
   session_.attach(*model_);
   for (const auto& [name, parameter] : model_->parameters()) weights_ += parameter.numel();
@@ -85,7 +85,7 @@ void StepRunner::start() {
   strategy_->place(*model_);
   // Code that divides by the number of GPUs must see one where it has one.
   if (trial_.wrapping == Wrapping::whole)
-    scenario_.subject->show_gpus(trial_.rotation > 0 ? trial_.gpus : 1, is_real(trial_.devices));
+    scenario_.adapter->show_gpus(trial_.rotation > 0 ? trial_.gpus : 1, is_real(trial_.devices));
   if (!trial_.has(Probe::memory_only)) first_weights_ = {model_->parameters(), placement_.moves_weights};
   if (trial_.has(repair::kHoldState)) restore_first_state_ = model_->save_state();
 }
@@ -110,7 +110,7 @@ StepSummary StepRunner::step(int index, std::optional<Part> part) {
   const caffe2::TypeMeta default_dtype = c10::get_default_dtype();
   Value batch = scenario_.batches.make(trial_.batches.at(index), part.value_or(strategy_->part()));
   StepSummary summary;
-  summary.rows = rows_ = count_rows(batch, scenario_.subject->batch_axis());
+  summary.rows = rows_ = count_rows(batch, scenario_.adapter->batch_axis());
   if (scenario_.description.has_shard && trial_.traits().deals_rows)
     summary.row_digests = scenario_.batches.row_digests(batch);
   const bool wide = trial_.precision == Precision::float64;

@@ -11,14 +11,14 @@
 namespace dpcheck {
 
 struct LoadedScenario {
-  LoadedScenario(std::unique_ptr<Subject> loaded, const Load& load)
-      : subject(std::move(loaded)),
-        batches(*subject, load.seed),
+  LoadedScenario(std::unique_ptr<Adapter> loaded, const Load& load)
+      : adapter(std::move(loaded)),
+        batches(*adapter, load.seed),
         seed(load.seed),
         most_gpus(load.most_gpus),
         gpu_memory(load.gpu_memory) {}
 
-  std::unique_ptr<Subject> subject;
+  std::unique_ptr<Adapter> adapter;
   Batches batches;
   int64_t seed;
   int most_gpus;

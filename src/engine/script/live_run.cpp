@@ -101,6 +101,8 @@ std::vector<Interceptor> LiveRun::interceptors() {
       trial_.has(repair::kCountOnce))
     chain.push_back(sum_values(log_, trial_, find_group));
   if (trial_.has(repair::kRegroup)) chain.push_back(regroup_sums(log_, trial_, find_group));
+  if (log_.provenance() || trial_.has(repair::kOffsetRange))
+    chain.push_back(offset_ranges(log_, trial_, placement_.rank));
   chain.push_back(watch_traits(traits_, log_, trial_, c10::Device(c10::kCUDA)));
   if (log_.provenance()) chain.push_back(switched(computes_, trace_provenance(log_)));
   if (trial_.has(Probe::terms))
@@ -226,11 +228,12 @@ void LiveRun::record_update(const Update& update) {
     average_gradients(update.group, parameters);
   }
   if (trial_.has(Probe::watch)) return;
-  const double divisor = trial_.wrapping == Wrapping::whole ? trial_.number_of(repair::kMeanOfRanks).value_or(1) : 1;
+  const double divisor = trial_.wrapping == Wrapping::whole ? trial_.divisor_of("") : 1;
   const bool records = placement_.rank == 0 && !trial_.has(Probe::printed);
   for (const auto& [name, parameter] : update.parameters) {
     if (!parameter.grad().defined()) continue;
-    const at::Tensor gradient = readable(divisor == 1 ? parameter.grad() : parameter.grad() / divisor);
+    const double own = trial_.wrapping == Wrapping::whole ? trial_.divisor_of(name) : 1;
+    const at::Tensor gradient = readable(own == 1 ? parameter.grad() : parameter.grad() / own);
     if (gradient.any().item<bool>()) step_.digests["the gradient of `" + name + "`"] = digest(gradient);
     if (records) writer_.add_gradient(step, name, gradient);
   }

@@ -1,4 +1,4 @@
-// Note [The script is the subject]
+// Note [A trial runs the script]
 // Under `exec`, a trial is a run of the script, and each of its processes holds one LiveRun. The script's own loop
 // drives it: hooks in Python say where a step begins, pass each call of a model through the Session, and end the step
 // at the optimiser. The request comes from a file in the run's folder, and the reply and the record go there.
@@ -14,7 +14,7 @@
 
 namespace dpcheck {
 
-// What a step has come to when the optimiser takes over.
+// The parameters, buffers and loss at the moment of the optimiser's step.
 struct Update {
   NamedTensors parameters;  // the optimiser's
   NamedTensors buffers;
@@ -36,7 +36,8 @@ class LiveRun {
   void join(const std::string& board, int rank, int world, bool has_other_hosts);
   void leave();
 
-  // From the first step on, a trial in float64 is so. Draws are constant only while asked.
+  // A trial in float64 computes in it from the first step on, and not in the set-up. Draws are constant only while that
+  // is switched on.
   void begin_steps();
   void set_constant_draws(bool on) { constant_draws_ = on; }
   // What the coming calls use.

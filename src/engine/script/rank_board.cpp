@@ -77,7 +77,7 @@ RankBoard::Answer RankBoard::wait_for_members(uint64_t group, int members, uint6
   }
 }
 
-// Every rank has ended, or has looked in vain from start to end since all were first seen waiting.
+// True if every rank has ended, or has read the whole board without a match since all were first seen waiting.
 bool RankBoard::is_deadlocked(Progress& earlier) const {
   Progress now;
   for (const Slot& slot : slots_) {

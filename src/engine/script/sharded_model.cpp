@@ -45,7 +45,7 @@ void ShardedModel::fill(const Pieces& own, const std::vector<Pieces>& first_run,
     if (place.target < 0) continue;
     const at::Tensor& values = own[index].values;
     const at::Tensor whole = at::empty(found_.targets[place.target].shape, values.options().device(at::kCPU));
-    // Backwards, so that of copies that differ the first rank's stays.
+    // In reverse order, so that where copies differ, the first rank's is written last.
     for (size_t rank = first_run.size(); rank-- > 0;) {
       for (size_t other = 0; other < first_run[rank].size(); ++other) {
         if (const PiecePlace& there = found_.ranks.at(rank).at(other); there.target == place.target)
@@ -75,7 +75,6 @@ void ShardedModel::record_gradients(const Pieces& own, const GroupPtr& world, St
   has_gradient = summed(has_gradient.to(options.device())).cpu();
 
   const std::optional<double> join = trial.number_of(repair::kJoinCopies);
-  const std::optional<double> mean_of = trial.number_of(repair::kMeanOfRanks);
   const at::ScalarType dtype = trial.precision == Precision::float64 ? at::kDouble : at::kFloat;
   std::map<std::string, std::pair<double, double>> distances;  // of this rank's copy from the first, and that's size
   double scale = 0;
@@ -102,7 +101,7 @@ void ShardedModel::record_gradients(const Pieces& own, const GroupPtr& world, St
       const at::Tensor first = place->take(whole);
       distances[name] = {largest(gradient.defined() ? first - gradient.reshape(first.sizes()) : first), size};
     }
-    if (mean_of && !trial.has_ranks()) whole /= *mean_of;
+    if (trial.has(repair::kMeanOfRanks) && !trial.has_ranks()) whole /= trial.divisor_of(name);
     if (context_.placement.rank == 0 && !trial.has(Probe::printed))
       context_.writer.add_gradient(context_.log.step, name, whole);
   }

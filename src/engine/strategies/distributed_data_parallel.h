@@ -8,7 +8,7 @@
 
 namespace dpcheck {
 
-class DistributedDataParallel final : public Strategy {
+class DistributedDataParallel : public Strategy {
  public:
   explicit DistributedDataParallel(const TrialContext& context)
       : Strategy(context), roll_call_(context.group->getStore(), context.placement) {}

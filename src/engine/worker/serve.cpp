@@ -36,7 +36,7 @@ void start_autograd(int most_gpus) {
 
 class Worker {
  public:
-  explicit Worker(const SubjectLoader& load_subject) : load_subject_(load_subject) {}
+  explicit Worker(const AdapterLoader& load_adapter) : load_adapter_(load_adapter) {}
 
   Message answer(const Message& message) {
     received_ = message.files;
@@ -75,10 +75,10 @@ class Worker {
   Description handle(const Load& load) {
     scenario_.reset();
     if (has_virtual_gpus()) start_autograd(load.most_gpus);
-    scenario_ = std::make_unique<LoadedScenario>(load_subject_(load.source), load);
+    scenario_ = std::make_unique<LoadedScenario>(load_adapter_(load.source), load);
     Description& description = scenario_->description;
-    description = scenario_->subject->describe();
-    description.batch_axis = scenario_->subject->batch_axis();
+    description = scenario_->adapter->describe();
+    description.batch_axis = scenario_->adapter->batch_axis();
     description.torch_version = torch_version();
     scenario_->batches.read(load.steps.value_or(description.declared.steps.value_or(kDefaultSteps)), load.scan,
                             description);
@@ -129,7 +129,7 @@ class Worker {
     return static_cast<int>(tensors.size());
   }
 
-  const SubjectLoader& load_subject_;
+  const AdapterLoader& load_adapter_;
   std::unique_ptr<LoadedScenario> scenario_;
   std::vector<Descriptor> received_;
   Descriptor made_;
@@ -137,8 +137,8 @@ class Worker {
 
 }  // namespace
 
-void serve_requests(const Channel& channel, const SubjectLoader& load_subject) {
-  Worker worker(load_subject);
+void serve_requests(const Channel& channel, const AdapterLoader& load_adapter) {
+  Worker worker(load_adapter);
   while (std::optional<Message> request = channel.receive()) {
     const Message answer = worker.answer(*request);
     // Other workers need the memory while this one waits.

@@ -46,13 +46,13 @@ class Repair(enum.Enum):
     SKIP_COLLECTIVE = _Kind()  # the one at the line
 
     # For scripts.
-    MEAN_OF_RANKS = _Kind(True)  # the reference's gradients are divided by the number
+    MEAN_OF_RANKS = _Kind(True)  # the reference's gradients, or only that of `subject`, are divided by the number
     NO_CLIPPING = _Kind(True)
     SCRAMBLE_EVALUATION = _Kind(True)  # calls without gradients get other weights
     NO_LOSS_KWARGS = _Kind(True)  # Trainer takes the model's loss for a mean over its own rows
     WHOLE_BATCHES = _Kind()  # every rank gets the rows of all
     WEIGH_TERM = _Kind()  # step, shard, ordinal, factor
-    EVEN_PASSES = _Kind()  # each pass is as short as any rank's
+    EVEN_EPOCHS = _Kind()  # each epoch is as short as any rank's
     DISJOINT_ROWS = _Kind()  # rank r takes every r-th row of the data set
     SET_EPOCH = _Kind()
     OWN_DRAWS = _Kind()  # at the line, each rank draws other numbers
@@ -68,6 +68,7 @@ class Repair(enum.Enum):
     RAISE_SHORTAGE = _Kind()  # rank 0 once runs out of memory inside the `try` at the line
     ALL_GPUS = _Kind()  # every node has a GPU for each rank of the job
     SHARED_FOLDERS = _Kind()  # the nodes share their /tmp and /dev/shm
+    OFFSET_RANGE = _Kind(True)  # each rank's `arange` at the line goes on from where the rank before has ended
     WHOLE_WEIGHTS = _Kind()  # ZeRO's stage 2 in place of 3
 
     # For sharded scripts. The first four act on the operator `subject` at the line. Their numbers are an argument's
@@ -76,7 +77,9 @@ class Repair(enum.Enum):
     SUM_ARGUMENT = _Kind()
     SUM_GRADIENT = _Kind()  # of the argument
     COUNT_ONCE = _Kind()  # the argument, in the group's sum
-    REGROUP = _Kind()  # the all_reduce at the line: its ranks, in backward, the new size and stride, keeps the mean
+    # The all_reduce at the line gets another group. The numbers: the ranks that it has, whether it is in backward, the
+    # new group's size and stride, whether it keeps the mean, and the elements of the tensors meant, or 0 for all.
+    REGROUP = _Kind()
     JOIN_COPIES = _Kind()  # gradients of copies that differ become their mean times the number
     FUSED_SHARDS = _Kind()  # length, ranks, proportions: on such an axis, each rank gets its share of every part
     SHARDS_IN_RUNS = _Kind()  # each rank gets the next run of the axes of that length
@@ -134,6 +137,7 @@ class RunSettings:
     deals_variables: bool
     own_evaluation: bool
     cuts_batches: bool
+    thins_examples: bool
 
     # See Course in protocol/trial.h.
     skips_ahead: bool
@@ -151,14 +155,14 @@ class RunSettings:
 
 
 @dataclasses.dataclass(kw_only=True)
-class Note:
+class JournalEntry:
     step: int = -1  # the number of computed updates before it, or -1 before the first step
     update: int = 0  # the number of all updates before it, those that were skipped too
     site: Site = None  # the user's line
 
 
 @dataclasses.dataclass(kw_only=True)
-class MeetingNote(Note):
+class MeetingEntry(JournalEntry):
     """A call of `init_process_group` has begun."""
 
     rank: int
@@ -166,12 +170,12 @@ class MeetingNote(Note):
     node: int
 
 
-class MetNote(MeetingNote):
+class MetEntry(MeetingEntry):
     """It has returned."""
 
 
 @dataclasses.dataclass(kw_only=True)
-class NodesNote(Note):
+class NodesEntry(JournalEntry):
     """What a launcher or a framework inside the script asks for. The script is then started anew."""
 
     nodes: int
@@ -179,7 +183,7 @@ class NodesNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class CheckpointNote(Note):
+class CheckpointEntry(JournalEntry):
     """A save of tensors, by any code."""
 
     began: float  # by the clock of files
@@ -187,21 +191,21 @@ class CheckpointNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class SoughtNote(Note):
+class SoughtEntry(JournalEntry):
     """The set-up has looked for this path, and the script has saved there later."""
 
     path: str
 
 
 @dataclasses.dataclass(kw_only=True)
-class RestoreNote(Note):
+class RestoreEntry(JournalEntry):
     """The set-up loads or sets this part of the state. Without a part, it reads a checkpoint."""
 
     part: str
 
 
 @dataclasses.dataclass(kw_only=True)
-class StateNote(Note):
+class StateEntry(JournalEntry):
     """One part of all that a restart should keep, before a step."""
 
     part: str
@@ -211,7 +215,7 @@ class StateNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class WrapperNote(Note):
+class WrapperEntry(JournalEntry):
     is_ddp: bool
     gpus: int
     axis: Long
@@ -220,14 +224,14 @@ class WrapperNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class EngineNote(Note):
+class EngineEntry(JournalEntry):
     """DeepSpeed has taken a model."""
 
     stage: int  # of ZeRO
 
 
 @dataclasses.dataclass(kw_only=True)
-class EmptyWeightNote(Note):
+class EmptyWeightEntry(JournalEntry):
     """Code other than DeepSpeed's takes a weight that ZeRO has partitioned, and that is therefore empty."""
 
     name: str
@@ -235,14 +239,14 @@ class EmptyWeightNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class RootNote(Note):
+class RootEntry(JournalEntry):
     """A model's first call."""
 
     gpus: list[int]
 
 
 @dataclasses.dataclass(kw_only=True)
-class PiecesNote(Note):
+class PiecesEntry(JournalEntry):
     """What a rank holds of a model that may be sharded, at its first call."""
 
     names: list[str]
@@ -254,7 +258,7 @@ class PiecesNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class LayoutNote(Note):
+class LayoutEntry(JournalEntry):
     """See Note [Shard layouts]. It has no ranks if none was found."""
 
     names: list[str]  # of the targets
@@ -266,7 +270,7 @@ class LayoutNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class OwnSaveNote(Note):
+class OwnSaveEntry(JournalEntry):
     """A file with all that this rank has of the model."""
 
     path: str
@@ -274,7 +278,7 @@ class OwnSaveNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class UpdateNote(Note):
+class UpdateEntry(JournalEntry):
     """The optimiser's parameters, before it steps. Names and digests are there only with several ranks."""
 
     rates: list[float]
@@ -284,18 +288,18 @@ class UpdateNote(Note):
     sizes: list[Long]
     weights: list[Digest]
     gradients: list[Digest]
-    pieces: list[Digest]  # in the order of the PiecesNote
+    pieces: list[Digest]  # in the order of the PiecesEntry
     optimizers: int
     time: float  # by the monotonic clock
     begins_round: bool
     meetings: int  # collectives of all ranks before it
-    passes: int  # over any loader, that have begun
+    epochs: int  # over any loader, that have begun
     counters: Long  # a digest of the loop's whole numbers that have changed since the first update
     loss_scale: float
 
 
 @dataclasses.dataclass(kw_only=True)
-class PhaseNote(Note):
+class PhaseEntry(JournalEntry):
     """A round of updates that differs from those before: in its lines, its trained parameters or its loss."""
 
     first: int
@@ -304,7 +308,7 @@ class PhaseNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class CourseNote(Note):
+class CourseEntry(JournalEntry):
     """At the end: see Note [Skipping ahead]."""
 
     first_skipped: int  # or -1
@@ -316,12 +320,12 @@ class CourseNote(Note):
     obstacle: str  # to skipping
 
 
-class EvaluationNote(Note):
+class EvaluationEntry(JournalEntry):
     """A call without gradients, from lines or on data that none has had before."""
 
 
 @dataclasses.dataclass(kw_only=True)
-class ConditionNote(Note):
+class ConditionEntry(JournalEntry):
     """What a comparison or a predicate of the user's has been given, the first few times."""
 
     number: int
@@ -332,18 +336,18 @@ class ConditionNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class EpochLoopNote(Note):
+class EpochLoopEntry(JournalEntry):
     """The `for` around the step of a script without a loader."""
 
     copy: str  # of its file, in which one GPU leaves the loop where the ranks do
 
 
-class HandlerNote(Note):
+class HandlerEntry(JournalEntry):
     """A `try` in the loop that would catch a shortage of memory in the model."""
 
 
 @dataclasses.dataclass(kw_only=True)
-class StepNote(Note):
+class StepEntry(JournalEntry):
     """By the optimiser's parameters: the norms of their changes in a step, and of their gradients."""
 
     moves: list[float]
@@ -351,56 +355,56 @@ class StepNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class FrozenNote(Note):
+class FrozenEntry(JournalEntry):
     """A model that a step has called, and some of its weights that no optimiser holds."""
 
     model: str
     digest: Long
 
 
-class BackwardNote(Note):
+class BackwardEntry(JournalEntry):
     pass
 
 
-class ClipNote(Note):
+class ClipEntry(JournalEntry):
     """It counts even if it changes nothing, since the reference's gradients may be larger."""
 
 
-class ScheduleNote(Note):
+class ScheduleEntry(JournalEntry):
     """A scheduler's step."""
 
 
-class TrainerNote(Note):
+class TrainerEntry(JournalEntry):
     """Transformers' Trainer takes its model to divide by the count of all ranks' targets."""
 
 
-class FactorNote(Note):
+class FactorEntry(JournalEntry):
     """Its site is the library's line that multiplies the loss."""
 
 
-class JoinNote(Note):
+class JoinEntry(JournalEntry):
     pass
 
 
-class SaveNote(Note):
+class SaveEntry(JournalEntry):
     pass
 
 
-class EnlargedNote(Note):
+class EnlargedEntry(JournalEntry):
     """A batch has been dealt with more rows than the script asks for."""
 
 
-class EvaluatedInNote(Note):
+class EvaluatedInEntry(JournalEntry):
     """The model's method through which a framework evaluates."""
 
 
-class UnsyncedNote(Note):
+class UnsyncedEntry(JournalEntry):
     """The `no_sync` around an update's last call."""
 
 
 @dataclasses.dataclass(kw_only=True)
-class PassNote(Note):
-    """Datasets are numbered as they first get a DataLoader, and passes as they begin."""
+class EpochEntry(JournalEntry):
+    """Datasets are numbered as they first get a DataLoader, and epochs as they begin."""
 
     dataset: int
     number: int
@@ -408,22 +412,22 @@ class PassNote(Note):
     sampler_made: Site = None  # its DistributedSampler
 
 
-class EvaluatingNote(PassNote):
+class EvaluatingEntry(EpochEntry):
     pass
 
 
 @dataclasses.dataclass(kw_only=True)
-class OrderNote(PassNote):
-    """What the sampler gives for a pass."""
+class OrderEntry(EpochEntry):
+    """What the sampler gives for an epoch."""
 
     length: Long  # in batches
     size: Long  # of the dataset
-    rows: Long  # of the pass; an estimate, if only the first are listed
+    rows: Long  # of the epoch; an estimate, if only the first are listed
     indices: list[Long]
 
 
 @dataclasses.dataclass(kw_only=True)
-class ScanNote(PassNote):
+class ScanEntry(EpochEntry):
     """The rows of an epoch by their content, or the first of them."""
 
     digests: list[Long]
@@ -435,14 +439,14 @@ class ScanNote(PassNote):
 
 
 @dataclasses.dataclass(kw_only=True)
-class FilledNote(PassNote):
+class FilledEntry(EpochEntry):
     """In a long evaluation, one row stands for all but the first and the last."""
 
     rows: int  # at each end
 
 
 @dataclasses.dataclass(kw_only=True)
-class BatchNote(PassNote):
+class BatchEntry(EpochEntry):
     backwards: int  # of the whole run, before it
     digests: list[Long]
     draws: list[Long] = dataclasses.field(default_factory=list)  # the states of the generators that its worker has used
@@ -450,40 +454,40 @@ class BatchNote(PassNote):
 
 
 @dataclasses.dataclass(kw_only=True)
-class PassEndNote(BatchNote):
+class EpochEndEntry(BatchEntry):
     batches: Long
     is_short: bool  # dpcheck has ended it
 
 
 @dataclasses.dataclass(kw_only=True)
-class CutNote(Note):
+class CutEntry(JournalEntry):
     """A large model's batches were cut down."""
 
     rows: int  # that a process keeps of each
-    stride: int  # of the tokens that are kept
+    stride: int  # of the tokens or pixels that are kept
 
 
 @dataclasses.dataclass(kw_only=True)
-class IdentityNote(Note):
+class IdentityEntry(JournalEntry):
     dataset: int
     digest: Long
     is_random: bool  # its rows depend on the generators
 
 
 @dataclasses.dataclass(kw_only=True)
-class RowsNote(Note):
+class RowsEntry(JournalEntry):
     """What the model's first layer gets in a training call."""
 
     digests: list[Long]
     shape: list[Long]
 
 
-class EvaluatedRowsNote(RowsNote):
+class EvaluatedRowsEntry(RowsEntry):
     """What a model gets in an evaluation that has no loader."""
 
 
 @dataclasses.dataclass(kw_only=True)
-class DrawNote(Note):
+class DrawEntry(JournalEntry):
     """All that one line has drawn in a step."""
 
     shuffles: bool
@@ -494,7 +498,7 @@ class DrawNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class CollectiveNote(Note):
+class CollectiveEntry(JournalEntry):
     operation: str
     arguments: str
     in_backward: bool
@@ -506,14 +510,14 @@ class CollectiveNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class GpuNote(Note):
+class GpuEntry(JournalEntry):
     index: int
     pins: bool  # it is only the current one when memory is pinned
     visible: str
 
 
 @dataclasses.dataclass(kw_only=True)
-class AccessNote(Note):
+class AccessEntry(JournalEntry):
     path: str
     is_of_node: bool  # other nodes have another file there
     writes: bool
@@ -524,13 +528,13 @@ class AccessNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class ContentNote(Note):
+class ContentEntry(JournalEntry):
     path: str
     digest: str  # of all that was written to it
 
 
 @dataclasses.dataclass(kw_only=True)
-class LoadNote(Note):
+class LoadEntry(JournalEntry):
     module: Long
     tensors: int
     reached: int
@@ -541,7 +545,7 @@ class LoadNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class TextNote(Note):
+class TextEntry(JournalEntry):
     """Something written, or the sign of a call without gradients."""
 
     text: str = ""
@@ -552,7 +556,7 @@ class TextNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class ResultNote(Note):
+class ResultEntry(JournalEntry):
     """A file that was written after an evaluation, as a table."""
 
     path: str
@@ -562,21 +566,21 @@ class ResultNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class LinesNote(Note):
+class LinesEntry(JournalEntry):
     file: str
     statements: list[int]
     ran: list[int]
 
 
 @dataclasses.dataclass(kw_only=True)
-class TrailNote(Note):
+class TrailEntry(JournalEntry):
     """One of the user's lines since the ranks last met."""
 
     kind: str  # "loop", "if", "leave", "continue" or nothing
 
 
 @dataclasses.dataclass(kw_only=True)
-class SnapshotNote(Note):
+class SnapshotEntry(JournalEntry):
     """See Note [Snapshots]."""
 
     address: str
@@ -587,7 +591,7 @@ class SnapshotNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class ModelNote(Note):
+class ModelEntry(JournalEntry):
     """A model whose calls are copied."""
 
     id: str
@@ -599,19 +603,19 @@ class ModelNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class ModelUseNote(Note):
+class ModelUseEntry(JournalEntry):
     ids: list[str]
     called: bool = False
     trained: bool = False
     raised: bool = False  # in a call or its backward, even if the script caught it
 
 
-class UncopiedNote(TextNote):
+class UncopiedEntry(TextEntry):
     """A value that a copied call lacks."""
 
 
 @dataclasses.dataclass(kw_only=True)
-class EndNote(Note):
+class EndEntry(JournalEntry):
     stopped: bool = False  # by dpcheck
     gives_up: bool = False  # it exits with a status that makes a launcher end the job
     torch: str = ""
@@ -626,12 +630,12 @@ class EndNote(Note):
     is_after_training: bool = False  # outside every loop around the last update
 
 
-class FailedNote(EndNote):
+class FailedEntry(EndEntry):
     """Of a process that neither was a rank nor called a model."""
 
 
 @dataclasses.dataclass(kw_only=True)
-class OutcomeNote(Note):
+class OutcomeEntry(JournalEntry):
     """The end of a process under `memory` or `watch`, which have schemas of their own."""
 
     rank: int
@@ -644,66 +648,66 @@ class OutcomeNote(Note):
     is_out_of_memory: bool = False
 
 
-class Notes:
+class ScriptJournal:
     """One process's, by their kind."""
 
-    meetings: list[MeetingNote]
-    met: list[MetNote]
-    nodes: list[NodesNote]
-    checkpoints: list[CheckpointNote]
-    sought: list[SoughtNote]
-    restores: list[RestoreNote]
-    states: list[StateNote]
-    wrappers: list[WrapperNote]
-    engines: list[EngineNote]
-    empty_weights: list[EmptyWeightNote]
-    roots: list[RootNote]
-    pieces: list[PiecesNote]
-    layouts: list[LayoutNote]
-    own_saves: list[OwnSaveNote]
-    updates: list[UpdateNote]
-    phases: list[PhaseNote]
-    courses: list[CourseNote]
-    evaluations: list[EvaluationNote]
-    conditions: list[ConditionNote]
-    epoch_loops: list[EpochLoopNote]
-    handlers: list[HandlerNote]
-    scans: list[ScanNote]
-    filled: list[FilledNote]
-    results: list[ResultNote]
-    steps: list[StepNote]
-    frozen: list[FrozenNote]
-    backwards: list[BackwardNote]
-    clips: list[ClipNote]
-    schedules: list[ScheduleNote]
-    trainers: list[TrainerNote]
-    factors: list[FactorNote]
-    joins: list[JoinNote]
-    saves: list[SaveNote]
-    enlarged: list[EnlargedNote]
-    evaluated_in: list[EvaluatedInNote]
-    unsynced: list[UnsyncedNote]
-    passes: list[PassNote]
-    evaluating: list[EvaluatingNote]
-    orders: list[OrderNote]
-    batches: list[BatchNote]
-    pass_ends: list[PassEndNote]
-    cuts: list[CutNote]
-    identities: list[IdentityNote]
-    rows: list[RowsNote]
-    evaluated_rows: list[EvaluatedRowsNote]
-    draws: list[DrawNote]
-    collectives: list[CollectiveNote]
-    gpus: list[GpuNote]
-    accesses: list[AccessNote]
-    contents: list[ContentNote]
-    loads: list[LoadNote]
-    texts: list[TextNote]
-    lines: list[LinesNote]
-    trail: list[TrailNote]
-    snapshots: list[SnapshotNote]
-    models: list[ModelNote]
-    model_uses: list[ModelUseNote]
-    uncopied: list[UncopiedNote]
-    finished: list[EndNote]
-    failed: list[FailedNote]
+    meetings: list[MeetingEntry]
+    met: list[MetEntry]
+    nodes: list[NodesEntry]
+    checkpoints: list[CheckpointEntry]
+    sought: list[SoughtEntry]
+    restores: list[RestoreEntry]
+    states: list[StateEntry]
+    wrappers: list[WrapperEntry]
+    engines: list[EngineEntry]
+    empty_weights: list[EmptyWeightEntry]
+    roots: list[RootEntry]
+    pieces: list[PiecesEntry]
+    layouts: list[LayoutEntry]
+    own_saves: list[OwnSaveEntry]
+    updates: list[UpdateEntry]
+    phases: list[PhaseEntry]
+    courses: list[CourseEntry]
+    evaluations: list[EvaluationEntry]
+    conditions: list[ConditionEntry]
+    epoch_loops: list[EpochLoopEntry]
+    handlers: list[HandlerEntry]
+    scans: list[ScanEntry]
+    filled: list[FilledEntry]
+    results: list[ResultEntry]
+    steps: list[StepEntry]
+    frozen: list[FrozenEntry]
+    backwards: list[BackwardEntry]
+    clips: list[ClipEntry]
+    schedules: list[ScheduleEntry]
+    trainers: list[TrainerEntry]
+    factors: list[FactorEntry]
+    joins: list[JoinEntry]
+    saves: list[SaveEntry]
+    enlarged: list[EnlargedEntry]
+    evaluated_in: list[EvaluatedInEntry]
+    unsynced: list[UnsyncedEntry]
+    epochs: list[EpochEntry]
+    evaluating: list[EvaluatingEntry]
+    orders: list[OrderEntry]
+    batches: list[BatchEntry]
+    epoch_ends: list[EpochEndEntry]
+    cuts: list[CutEntry]
+    identities: list[IdentityEntry]
+    rows: list[RowsEntry]
+    evaluated_rows: list[EvaluatedRowsEntry]
+    draws: list[DrawEntry]
+    collectives: list[CollectiveEntry]
+    gpus: list[GpuEntry]
+    accesses: list[AccessEntry]
+    contents: list[ContentEntry]
+    loads: list[LoadEntry]
+    texts: list[TextEntry]
+    lines: list[LinesEntry]
+    trail: list[TrailEntry]
+    snapshots: list[SnapshotEntry]
+    models: list[ModelEntry]
+    model_uses: list[ModelUseEntry]
+    uncopied: list[UncopiedEntry]
+    finished: list[EndEntry]
+    failed: list[FailedEntry]

@@ -33,7 +33,7 @@ def _share_gpus(count: int) -> None:
     os.environ.update(NCCL_HOSTID=f"dpcheck-{os.getpid()}", NCCL_IB_DISABLE="1")
     os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     if "DPCHECK_CAPTURE" in os.environ:
-        from ._subject import cards
+        from ._adapter import cards
 
         return cards.show(count)
     # Without the engine, nothing maps the device of a new tensor, so the script must see the cards as they are.
@@ -54,11 +54,11 @@ def _limit_real_memory(capacity: int) -> None:
 
 
 def _show_gpus() -> None:
-    devices, count, capacity, notes = os.environ["DPCHECK_SCRIPT"].split(" ", 3)
+    devices, count, capacity, journals = os.environ["DPCHECK_SCRIPT"].split(" ", 3)
     if devices == "virtual" or plays_cards():
         virtual_gpu.install(int(count))
         _library.library().dpcheck_virtual_gpu_set_capacity(int(capacity))
-        atexit.register(_report_refusal, os.path.join(notes, "lacking"))
+        atexit.register(_report_refusal, os.path.join(journals, "lacking"))
     elif int(capacity) > 0:
         _limit_real_memory(int(capacity))
     if devices == "shared":

@@ -1,7 +1,7 @@
 """Functions of torch and its frameworks that dpcheck hooks, and the private names that it reads. A test looks each up.
 
 The hooks on loaders, schedulers, draws and the making of modules stand where they are used. Virtual GPUs have a table
-of their own, in virtual_gpu/_patches.py.
+of their own, in virtual_gpu/_overrides.py.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class Hook(_Hook):
     OPTIMIZER_BUILD = "torch.optim:Optimizer.__init__"
     PLATEAU_STEP = "torch.optim.lr_scheduler:ReduceLROnPlateau.step"
     SAMPLER_BUILD = "torch.utils.data:DistributedSampler.__init__"
-    BEGIN_PASS = "torch.utils.data.dataloader:_BaseDataLoaderIter._reset"
+    BEGIN_EPOCH = "torch.utils.data.dataloader:_BaseDataLoaderIter._reset"
     NEXT_INDICES = "torch.utils.data.dataloader:_BaseDataLoaderIter._next_index"
     NEXT_BATCH = "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__"
     SUBSET_BUILD = "torch.utils.data:Subset.__init__"

@@ -45,9 +45,9 @@ def main(arguments: list[str]) -> None:
     _import_time.shorten()
     if not real_gpus or plays_cards():
         virtual_gpu.install(1)
-    from ._subject import dynamo, patches, scenario  # noqa: F401  # Every child needs them all.
+    from ._adapter import dynamo, hooks, scenario  # noqa: F401  # Every child needs them all.
 
-    patches.install()
+    hooks.install()
     extension = load_extension()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)

@@ -8,7 +8,7 @@
 namespace dpcheck {
 namespace {
 
-// Lengths come first among the keys, but a batch without any may begin with its labels.
+// Lengths are listed first among the keys. In a batch that has none, the first key may be its labels.
 const RowKey* length_key(const BatchSummary& batch, const Description& description) {
   if (batch.keys.empty() || std::ssize(batch.keys.front().values) != batch.rows) return nullptr;
   const auto [least, most] = std::ranges::minmax(batch.keys.front().values);

@@ -79,7 +79,7 @@ void add_sensitivity(const Outcome& outcome, ScenarioResult& result) {
                     fmt::format("rounding alone moves {} so far that only an error of {:.2g} of its norm would show",
                                 describe_tensor(first.error), dullness(first)));
   }
-  // Later rungs find the same, give or take a tensor.
+  // Later rungs compare nearly the same tensors, so the first rung's counts stand.
   if (result.coverage.smallest_error == 0) {
     if (!dull.empty())
       result.notes.push_back(fmt::format(

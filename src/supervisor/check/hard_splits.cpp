@@ -56,7 +56,7 @@ void check_hard_splits(const CheckContext& check, RungLog& log, const Investigat
   for (auto next = candidates.begin(); next != candidates.end() && run.status != RunResult::Status::failed;
        next += std::ssize(trial.batches)) {
     trial.batches.assign(next, next + std::min(steps, candidates.end() - next));
-    // In the order of these steps a model with state may fail even on one device, and then they show nothing.
+    // A model with state may fail on these batches even on one device. Then they say nothing about the split.
     if (check.judge.run_kept(check.judge.reference_for(trial, Against::whole)).failure) continue;
     const Investigation found = log.examine(trial, against, check.judge.assess(trial, against), run);
     if (run.status == RunResult::Status::skipped)

@@ -51,18 +51,6 @@ void follow(Job& job, const Meeting* meeting, Supervision* supervision, WatchRes
   result.job_status = job.status();
 }
 
-const WatchedRank* find_lost(const JobRanks& ranks) {
-  const WatchedRank* lost = nullptr;
-  for (const WatchedRank* rank : ranks) {
-    if (rank->outcome() == nullptr && (lost == nullptr || rank->pulse.time < lost->pulse.time)) lost = rank;
-  }
-  // A launcher ends the others once one has exited. A pulse may be a second old.
-  const auto left_first = [&](const WatchedRank* rank) {
-    return rank->outcome() != nullptr && !rank->has_raised() && rank->pulse.time < lost->pulse.time + 1.5;
-  };
-  return lost != nullptr && std::ranges::any_of(ranks, left_first) ? nullptr : lost;
-}
-
 // If all ranks' losses fail in one update, the training has diverged, or one has passed its fault on.
 const WatchedRank* find_bad_loss(const JobRanks& ranks) {
   const WatchedRank* first = nullptr;
@@ -109,17 +97,16 @@ std::string save_bundle(const JobRanks& ranks, const fs::path& out, const std::s
   std::string bundle = out / fmt::format("{}-watch-{:%Y%m%d-%H%M%S}-XXXXXX", name, fmt::gmtime(std::time(nullptr)));
   if (mkdtemp(bundle.data()) == nullptr) throw_system_error("making " + bundle);
   for (const WatchedRank* rank : ranks) {
-    for (const HeldNote& held : rank->held)
+    for (const HeldEntry& held : rank->held)
       fs::copy_file(held.file, bundle / fs::path(held.file).filename(), fs::copy_options::skip_existing);
   }
   return bundle;
 }
 
 void describe_watching(const JobRanks& ranks, ScenarioResult& scenario) {
-  int64_t layers = 0;
+  const int64_t layers = count_repeated_layers(ranks);
   for (const WatchedRank* rank : ranks) {
-    layers += rank->layers_repeated;
-    for (const TroubleNote& trouble : rank->troubles)
+    for (const TroubleEntry& trouble : rank->troubles)
       add_once(scenario.not_checked, "a part of the watching failed: " + trouble.message);
     if (rank->outcome() != nullptr) scenario.torch_version = rank->outcome()->torch;
   }
@@ -132,19 +119,6 @@ void describe_watching(const JobRanks& ranks, ScenarioResult& scenario) {
     scenario.checks.held(CheckId::equal_weights, "the ranks' weights were alike in " + counted(alike, "sample"));
   if (layers > 0 && !describe_corruption(ranks))
     scenario.checks.held(CheckId::soak, counted(layers, "layer") + " gave the same bits twice");
-}
-
-void add_cause(Cause cause, const Script& script, const JobRanks& ranks, const Options& options,
-               ScenarioResult& scenario) {
-  Finding& finding = cause.finding;
-  const int gpus = static_cast<int>(ranks.size());
-  finding.trial = {.strategy = StrategyKind::ddp,
-                   .wrapping = gpus > 1 ? Wrapping::wrapper : Wrapping::whole,
-                   .devices = script.devices,
-                   .gpus = gpus};
-  finding.of_script = true;
-  finding.weigh(options.accept);
-  scenario.add(finding);
 }
 
 void judge_job(const ScriptCheck& check, const Options& options, bool has_devices, Supervision& seen, int status,
@@ -193,6 +167,19 @@ void judge_job(const ScriptCheck& check, const Options& options, bool has_device
 
 }  // namespace
 
+void add_cause(Cause cause, const Script& script, const JobRanks& ranks, const Options& options,
+               ScenarioResult& scenario) {
+  Finding& finding = cause.finding;
+  const int gpus = static_cast<int>(ranks.size());
+  finding.trial = {.strategy = StrategyKind::ddp,
+                   .wrapping = gpus > 1 ? Wrapping::wrapper : Wrapping::whole,
+                   .devices = script.devices,
+                   .gpus = gpus};
+  finding.of_script = true;
+  finding.weigh(options.accept);
+  scenario.add(finding);
+}
+
 int WatchResult::exit_status() const {
   if (was_ended) return 1;
   return job_status != 0 ? job_status : !results.scenarios.empty() && results.scenarios[0].status() == 1 ? 1 : 0;
@@ -238,44 +225,6 @@ void watch_job(const ScriptCheck& check, const Options& options, bool has_device
   if (!trouble.empty()) judged.doubts.push_back("dpcheck could not watch the job to its end: " + trouble);
   judged.checks.skip_the_rest("`watch` does not make this check");
   judged.seconds = monotonic_seconds() - began;
-}
-
-void soak_script(const ScriptCheck& check, const Options& options, const std::vector<Gpu>& gpus,
-                 const Progress& progress, ScenarioResult& result) {
-  if (options.soak_seconds <= 0) return;
-  if (result.status() != 0) return result.checks.skipped(CheckId::soak, "the soak, since the script has not passed");
-  const Script script = plan_script(check.call, options, static_cast<int>(gpus.size()));
-  Cluster cluster;
-  Reruns reruns(script, gpus, cluster, fs::absolute(check.out), check.allowed, progress);
-  const double deadline = monotonic_seconds() + options.soak_seconds;
-  int64_t updates = 0;
-  int64_t layers = 0;
-  for (int starts = 0; starts == 0 || monotonic_seconds() < deadline; ++starts) {
-    const bool rotates = starts % 2 == 1 && reruns.has(Reruns::Place::other_gpus);
-    const Rerun soak = reruns.run({.soak_seconds = std::max(deadline - monotonic_seconds(), 1.0)}, "soaking",
-                                  rotates ? Reruns::Place::other_gpus : Reruns::Place::same);
-    const JobRanks ranks = soak.ranks->all();
-    std::optional<Cause> cause = describe_corruption(ranks);
-    if (cause) explain_corruption(reruns, ranks, *cause);
-    if (const WatchedRank* raised = soak.ranks->first_to_raise(); !cause && raised != nullptr)
-      explain_by_machine(reruns, ranks, cause.emplace(describe_exception(*raised)));
-    if (!cause && soak.ending.status != 0 && find_lost(ranks) != nullptr)
-      cause = describe_lost_rank(*find_lost(ranks), soak.ending.status);
-    if (!cause && soak.ending.stalled && !ranks.empty())
-      cause = Cause{describe_hang(ranks, monotonic_seconds() - deadline)};
-    if (cause) {
-      add_cause(*cause, script, ranks, options, result);
-      result.blocked = "the soak ended at its first failure";
-      return result.checks.failed(CheckId::soak, cause->finding.message);
-    }
-    updates += ranks.empty() ? 0 : ranks[0]->pulse.update;
-    for (const WatchedRank* rank : ranks) layers += rank->layers_repeated;
-  }
-  if (layers == 0)
-    return result.checks.skipped(CheckId::soak, "the soak, since no layer of the model could be computed twice");
-  result.checks.held(CheckId::soak,
-                     fmt::format("that in a soak of {}, {} gave the same bits twice and no ranks drifted",
-                                 counted(updates, "update"), counted(layers, "layer")));
 }
 
 }  // namespace dpcheck

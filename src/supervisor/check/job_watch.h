@@ -1,4 +1,4 @@
-// `dpcheck watch`: runs the real job once, and says what went wrong in it. `exec --soak` looks for the same faults.
+// `dpcheck watch`: runs the real job once, and says what went wrong in it.
 #pragma once
 
 #include "supervisor/check/context.h"
@@ -21,7 +21,7 @@ struct WatchResult {
 void watch_job(const ScriptCheck& check, const Options& options, bool has_devices, const Announcer& announcer,
                const Progress& progress, WatchResult& result);
 
-void soak_script(const ScriptCheck& check, const Options& options, const std::vector<Gpu>& gpus,
-                 const Progress& progress, ScenarioResult& result);
+void add_cause(Cause cause, const Script& script, const JobRanks& ranks, const Options& options,
+               ScenarioResult& scenario);
 
 }  // namespace dpcheck

@@ -67,7 +67,7 @@ bool LargeBatches::check_against_gpu(const Trial& base, GpuSetup setup) {
   check_.result.coverage = before;
   const int disagreements_before = log_.disagreements();
   parallel_.check(base, setup);
-  // Any repair would seem to cure what has gone by itself.
+  // If the difference has gone by itself, any repair would seem to cure it.
   if (log_.disagreements() == disagreements_before)
     add_once(check_.result.doubts, to_string(base.strategy) + " disagreed once, and not when it ran again; try --soak");
   return true;

@@ -179,7 +179,7 @@ std::optional<bool> compute_alike(TrialRunner& runner, const TrialRun& original,
                                   const Trial& trial, int steps) {
   if (original.records.empty() || patched.records.empty()) return std::nullopt;
   std::vector<TensorError> errors = runner.compute(Compare{false, false, 1}, {original.records[0], patched.records[0]});
-  // An edit may turn an output round, or make a buffer of an attribute.
+  // An edit may transpose an output, or turn an attribute into a buffer.
   const bool has_gradients = std::ranges::count(errors, TensorRole::gradient, &TensorError::role) > 0;
   std::erase_if(errors, [&](const TensorError& error) {
     const bool is_new = error.role == TensorRole::buffer && error.mismatch == TensorError::Mismatch::extra;

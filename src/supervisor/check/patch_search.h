@@ -22,7 +22,7 @@ inline constexpr const char* kCannotCompareSources = "cannot be compared with th
 // Without `options.proves_patches`, it only notes whether there is something to try.
 void find_patch(const PatchTrials& trials, const Options& options, const Progress& progress, ScenarioResult& result);
 
-// Repairs that let the original run on one GPU, and change nothing of what it computes: the fewest first.
+// Sets of repairs that let the unedited source run on one GPU without changing its results, the smallest set first.
 std::vector<std::set<Repair>> repairs_to_run_alone(const ScenarioResult& result);
 
 // Over the first `steps` steps of two runs on one GPU. Nothing if they have nothing to compare.

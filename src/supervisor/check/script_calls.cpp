@@ -162,7 +162,7 @@ void replay_calls(const CallReplay& replay, bool alone, ScenarioResult& result) 
   Options options = replay.options;
   const auto named = std::ranges::find(models, replay.check.only_model, &CapturedModel::id);
   if (named != models.end()) models = {*named};
-  // The rows of a bundle mean nothing to another model, and its ranks' steps are now compared live.
+  // A bundle's rows belong to one model. Under DDP they are not needed, since the script's own runs are compared.
   if (replay.check.only_model.empty() || models.size() != 1 || models[0].id != replay.check.only_model ||
       models[0].wrapper == "ddp")
     options.replayed.clear();

@@ -7,13 +7,13 @@
 #include <chrono>
 
 #include "supervisor/check/coverage.h"
-#include "supervisor/check/job_watch.h"
 #include "supervisor/check/script_calls.h"
 #include "supervisor/check/script_command.h"
 #include "supervisor/check/script_course.h"
 #include "supervisor/check/script_memory.h"
 #include "supervisor/check/script_patch.h"
 #include "supervisor/check/script_rung.h"
+#include "supervisor/check/script_soak.h"
 #include "supervisor/check/script_stages.h"
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/input/codes.h"
@@ -29,10 +29,10 @@ namespace {
 constexpr int kUpdatesCompared = 8;
 constexpr double kSecondsToEnd = 2;
 
-std::string describe_meeting(const std::vector<MeetingNote>& meetings) {
+std::string describe_meeting(const std::vector<MeetingEntry>& meetings) {
   std::multiset<int> ranks;
-  for (const MeetingNote& meeting : meetings) ranks.insert(meeting.rank);
-  const MeetingNote& first = meetings.front();
+  for (const MeetingEntry& meeting : meetings) ranks.insert(meeting.rank);
+  const MeetingEntry& first = meetings.front();
   const bool all_came = std::ssize(ranks) >= first.world && std::ranges::adjacent_find(ranks) == ranks.end();
   return fmt::format("the ranks never met: `init_process_group` at {}:{} waits for {}, and {}", first.site.file,
                      first.site.line, counted(first.world, "rank"),
@@ -51,14 +51,14 @@ std::string describe_no_model(const ScriptRun& first) {
 }
 
 void describe_loop(const Loop& loop) {
-  const RankNotes& seen = loop.ranks()[0];
+  const RankJournal& seen = loop.ranks()[0];
   if (!seen.finished.empty()) {
     loop.result.torch_version = seen.finished.front().torch;
     note_hidden(seen.finished.front().hidden, loop.result);
     for (const std::string& kernel : seen.finished.front().stand_ins)
       add_once(loop.result.notes, kernel + " cannot run on virtual GPUs, so plain torch code stood in for it");
   }
-  const auto is_nan = [](const UpdateNote& update) {
+  const auto is_nan = [](const UpdateEntry& update) {
     return update.loss.ends_with("nan") || update.loss.ends_with("inf");
   };
   if (loop.result.findings.empty() && !seen.updates.empty() && std::ranges::all_of(seen.updates, is_nan))
@@ -124,12 +124,12 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
   }
   loop.sharding = find_sharding(runner);
   check_loop(loop);
-  const auto has_model = [](const RankNotes& notes) { return !notes.roots.empty() || !notes.wrappers.empty(); };
+  const auto has_model = [](const RankJournal& journal) { return !journal.roots.empty() || !journal.wrappers.empty(); };
   const bool parted = first.run.failure && first.run.failure->kind == Failure::Kind::collective;
-  if (std::ranges::none_of(runner.notes(), has_model) && !parted && result.findings.empty())
+  if (std::ranges::none_of(runner.journals(), has_model) && !parted && result.findings.empty())
     throw CannotCheck(describe_no_model(first));
 
-  const std::vector<UpdateNote>& updates = runner.notes()[0].updates;
+  const std::vector<UpdateEntry>& updates = runner.journals()[0].updates;
   runner.folds_gradients = !options.thorough && !updates.empty() &&
                            (loop.sharding ? loop.sharding->elements : count_weights(updates[0])) > budget::kManyWeights;
   Judge judge(runner);
@@ -141,8 +141,8 @@ void check_after_first_run(const ScriptCheck& check, const Options& options, con
   const CheckContext context{runner, judge, live, declared, result, progress};
   ScriptRung rung(context, loop, declared.steps.value_or(kUpdatesCompared));
   const PatchedFiles source = runner.source();
-  const bool cuts_epochs = !runner.notes()[0].epoch_loops.empty() && runner.fence().keeps_all_files();
-  if (cuts_epochs) runner.use_copy(runner.notes()[0].epoch_loops[0].site, runner.notes()[0].epoch_loops[0].copy);
+  const bool cuts_epochs = !runner.journals()[0].epoch_loops.empty() && runner.fence().keeps_all_files();
+  if (cuts_epochs) runner.use_copy(runner.journals()[0].epoch_loops[0].site, runner.journals()[0].epoch_loops[0].copy);
   rung.check();
   if (cuts_epochs) runner.use_source(source);
   describe_loop(loop);
@@ -196,16 +196,16 @@ void patch_script(ScriptCheck check, const Options& options, const Progress& pro
   runner.stop_forking();
   Options quick = options;
   quick.shrink = false;
-  std::vector<RankNotes> patched_ranks;
+  std::vector<RankJournal> patched_ranks;
   const auto check_with = [&](const PatchedFiles& files) {
     const std::unique_ptr<ScriptRunner> patched = runner.start_afresh();
     patched->use_source(files);
     ScenarioResult after{.file = result.file, .fail_on_warnings = result.fail_on_warnings};
     const ScriptRun& first = patched->watch_unseen();
-    if (patched->notes().empty()) throw CannotCheck(describe_no_model(first));
+    if (patched->journals().empty()) throw CannotCheck(describe_no_model(first));
     check_after_first_run(check, quick, [](const std::string&) {}, *patched, first, after);
     finish_findings(after);
-    patched_ranks = patched->notes();
+    patched_ranks = patched->journals();
     return after;
   };
   find_patch({check_with,
@@ -235,7 +235,7 @@ void take_layout(const Cluster& launched, ScriptCall& call) {
 // Separate copies of a script would each pass, and say nothing of the job.
 void require_one_group(const ScriptRunner& runner, const ScriptCall& call, bool is_launched) {
   const int started = std::max(call.processes, 1) * runner.nodes();
-  if ((is_launched || runner.nodes() > 1) && std::ssize(runner.notes()) < started && !runner.first_run().run.failure)
+  if ((is_launched || runner.nodes() > 1) && std::ssize(runner.journals()) < started && !runner.first_run().run.failure)
     throw CannotCheck(fmt::format("{} processes were started, and they form no one process group", started));
 }
 
@@ -274,7 +274,7 @@ ScenarioResult check_script(ScriptCheck check, const Options& options, Cluster& 
       results.announce(finding);
   };
   try {
-    if (const std::optional<NodesNote> asked = runner->watch(results.files, results.refused).asked) {
+    if (const std::optional<NodesEntry> asked = runner->watch(results.files, results.refused).asked) {
       std::tie(call.nodes, call.gpus) =
           std::pair(call.nodes > 0 ? call.nodes : asked->nodes, call.gpus > 0 ? call.gpus : asked->gpus);
       (runner = make_runner(false))->watch(results.files, results.refused);
@@ -283,7 +283,7 @@ ScenarioResult check_script(ScriptCheck check, const Options& options, Cluster& 
       result.notes.push_back(fmt::format("its {} nodes were played on this host", runner->nodes()));
     require_one_group(*runner, call, launched.world() > 1);
     if (!explain_by_nodes(*runner, options.accept, result)) {
-      if (runner->notes().empty()) throw CannotCheck(describe_no_model(runner->first_run()));
+      if (runner->journals().empty()) throw CannotCheck(describe_no_model(runner->first_run()));
       check_after_first_run(check, options, progress, *runner, runner->first_run(), result);
     }
   } catch (const Interrupted&) {

@@ -18,17 +18,17 @@ constexpr int kFirstSkippedUpdates = 8;
 constexpr int kUpdatesAfterNovelty = 8;
 constexpr double kShareOfBudget = 1.0 / 150;  // for following true epochs
 constexpr double kSecondsWithoutBudget = 120;
-// A fast loop is followed this far, if that takes no more than so many such shares.
+// A fast loop is followed to this update, if that takes at most kSharesForFar times kShareOfBudget of the budget.
 constexpr double kFarUpdates = 6000;
 constexpr double kSharesForFar = 6;
 constexpr double kSharesForUnevenEpochs = 30;
 
-using Ranks = std::vector<RankNotes>;
+using Ranks = std::vector<RankJournal>;
 
-std::set<Location> lines_of(const Ranks& ranks, std::vector<int> LinesNote::* list) {
+std::set<Location> lines_of(const Ranks& ranks, std::vector<int> LinesEntry::* list) {
   std::set<Location> lines;
-  for (const RankNotes& notes : ranks) {
-    for (const LinesNote& file : notes.lines) {
+  for (const RankJournal& journal : ranks) {
+    for (const LinesEntry& file : journal.lines) {
       for (const int line : file.*list) lines.insert({file.file, line});
     }
   }
@@ -36,12 +36,12 @@ std::set<Location> lines_of(const Ranks& ranks, std::vector<int> LinesNote::* li
 }
 
 bool has_short_epochs(const Ranks& ranks) {
-  return std::ranges::any_of(ranks, [](const RankNotes& notes) { return notes.course().has_short_epochs; });
+  return std::ranges::any_of(ranks, [](const RankJournal& journal) { return journal.course().has_short_epochs; });
 }
 
 bool pretends(const Ranks& ranks) {
-  return has_short_epochs(ranks) || std::ranges::any_of(ranks, [](const RankNotes& notes) {
-           return notes.course().first_skipped >= 0 || !notes.filled.empty();
+  return has_short_epochs(ranks) || std::ranges::any_of(ranks, [](const RankJournal& journal) {
+           return journal.course().first_skipped >= 0 || !journal.filled.empty();
          });
 }
 
@@ -62,9 +62,9 @@ bool is_of_project(const std::filesystem::path& file, const ScenarioFile& script
 enum class Blame { script, pretence, unknown };
 
 Blame blame(ScriptRunner& runner, const Failure& failure, int update) {
-  const RankNotes& seen = runner.notes()[0];
+  const RankJournal& seen = runner.journals()[0];
   const int64_t weights = seen.updates.empty() ? 0 : count_weights(seen.updates[0]);
-  const bool is_affordable = !has_short_epochs(runner.notes()) && seen.cuts.empty() &&
+  const bool is_affordable = !has_short_epochs(runner.journals()) && seen.cuts.empty() &&
                              update <= kMostUpdatesOfControl && update * weights <= 8 * budget::kWatchedWeights;
   Trial computed = runner.watched();
   computed.feed.course = {false, is_affordable ? 2 * update + 1 : 0, is_affordable ? update + 2 : 0};
@@ -72,14 +72,14 @@ Blame blame(ScriptRunner& runner, const Failure& failure, int update) {
   computed = with_steps(computed, std::max(update + 3, static_cast<int>(computed.batches.size())));
   const TrialRun control = runner.run(computed);
   const bool fails = fails_there(control, failure);
-  // Two different pretences are unlikely to end in one error.
-  if (fails && (is_affordable || !has_short_epochs(runner.notes()))) return Blame::script;
-  // A line of every step has run in the control in any case, and says nothing of a step that it has not come to.
+  // If the error comes both when skipping and when computing, the skipping has not caused it.
+  if (fails && (is_affordable || !has_short_epochs(runner.journals()))) return Blame::script;
+  // A line that runs in every step has run in the control too, but that clears only the steps that the control reached.
   const bool is_rare_line =
-      std::ranges::count(seen.pass_ends, update, &Note::update) > 0 ||
-      std::ranges::any_of(seen.phases, [&](const PhaseNote& one) { return one.has_new_line && one.first == update; });
+      std::ranges::count(seen.epoch_ends, update, &JournalEntry::update) > 0 ||
+      std::ranges::any_of(seen.phases, [&](const PhaseEntry& one) { return one.has_new_line && one.first == update; });
   const auto runs_the_line = [&](const TrialRun& run) {
-    return lines_of(*run.notes, &LinesNote::ran).contains({failure.where.file, failure.where.line});
+    return lines_of(*run.journals, &LinesEntry::ran).contains({failure.where.file, failure.where.line});
   };
   if (!fails && (is_affordable || is_rare_line) && runs_the_line(control)) return Blame::pretence;
   const TrialRun alone = runner.run(with_one_gpu(runner.watched()));
@@ -90,10 +90,10 @@ Blame blame(ScriptRunner& runner, const Failure& failure, int update) {
 
 // The lengths of the ranks' first epochs, if they differ.
 std::vector<int64_t> uneven_lengths(const Ranks& ranks) {
-  for (const PassNote& pass : training_passes(ranks[0])) {
+  for (const EpochEntry& epoch : training_epochs(ranks[0])) {
     std::vector<int64_t> lengths;
-    for (const RankNotes& notes : ranks) {
-      if (const OrderNote* order = order_of(notes, pass.dataset, pass.number)) lengths.push_back(order->length);
+    for (const RankJournal& journal : ranks) {
+      if (const OrderEntry* order = order_of(journal, epoch.dataset, epoch.number)) lengths.push_back(order->length);
     }
     if (!lengths.empty() && std::ranges::min(lengths) != std::ranges::max(lengths)) return lengths;
   }
@@ -101,18 +101,18 @@ std::vector<int64_t> uneven_lengths(const Ranks& ranks) {
 }
 
 Reach reach_of(const Ranks& ranks) {
-  const RankNotes& seen = ranks[0];
+  const RankJournal& seen = ranks[0];
   if (has_short_epochs(ranks)) return {seen.course().whole_epochs_until, false};
   return {seen.all_updates(), seen.ended_by_itself()};
 }
 
-// Every later run goes this far, so it should go no further. A loss that changes in each step has a last phase that
-// is nothing new.
+// The last update in which something new happens. Later runs stop there. Phases at the very end do not count, since a
+// loss that changes in each step always has one.
 int last_novelty(const Ranks& ranks, int until) {
   int last = 0;
-  for (const RankNotes& notes : ranks) {
-    for (const PhaseNote& phase : notes.phases) last = phase.first + 2 < until ? std::max(last, phase.first) : last;
-    for (const Note& evaluation : notes.evaluations)
+  for (const RankJournal& journal : ranks) {
+    for (const PhaseEntry& phase : journal.phases) last = phase.first + 2 < until ? std::max(last, phase.first) : last;
+    for (const JournalEntry& evaluation : journal.evaluations)
       last = evaluation.update < until ? std::max(last, evaluation.update) : last;
   }
   return last;
@@ -120,70 +120,79 @@ int last_novelty(const Ranks& ranks, int until) {
 
 // A loop that has run all its lines, and counts nothing, does at any update what it has done at the first.
 bool may_count_updates(const Ranks& ranks) {
-  const std::vector<UpdateNote>& updates = ranks[0].updates;
+  const std::vector<UpdateEntry>& updates = ranks[0].updates;
   return updates.size() < 3 || updates[1].counters != updates[2].counters || !ranks[0].schedules.empty() ||
          !ranks[0].ended_by_itself() ||
-         !std::ranges::includes(lines_of(ranks, &LinesNote::ran), lines_of(ranks, &LinesNote::statements));
+         !std::ranges::includes(lines_of(ranks, &LinesEntry::ran), lines_of(ranks, &LinesEntry::statements));
 }
 
 bool shows_more(const Ranks& far, const Ranks& near) {
   const auto changes = [](const Ranks& ranks) {
-    return std::ranges::count(ranks[0].phases, false, &PhaseNote::has_new_line);
+    return std::ranges::count(ranks[0].phases, false, &PhaseEntry::has_new_line);
   };
   return far.size() == near.size() &&
-         (!std::ranges::includes(lines_of(near, &LinesNote::ran), lines_of(far, &LinesNote::ran)) ||
+         (!std::ranges::includes(lines_of(near, &LinesEntry::ran), lines_of(far, &LinesEntry::ran)) ||
           far[0].evaluations.size() > near[0].evaluations.size() || changes(far) > changes(near) ||
-          (first_unlike(far, &UpdateNote::weights) && !first_unlike(near, &UpdateNote::weights)));
+          (first_unlike(far, &UpdateEntry::weights) && !first_unlike(near, &UpdateEntry::weights)));
 }
 
 }  // namespace
 
 void undo_harmful_cutting(ScriptRunner& runner, ScenarioResult& result) {
-  if (runner.notes().empty() || runner.notes()[0].cuts.empty()) return;
+  if (runner.journals().empty() || runner.journals()[0].cuts.empty()) return;
   const std::optional<Failure> failure = runner.run(runner.watched()).failure;
-  if (failure && failure->kind == Failure::Kind::exception) {
+  const auto mends = [&](bool Feed::* restores) {
     Trial whole = with_steps(runner.watched(), std::max(failure->step, 0) + 1);
-    whole.feed.full_batches = true;
-    if (const std::optional<Failure> again = runner.run(whole).failure; !again || again->where != failure->where) {
-      runner.watch_again({.full_batches = true});
-      result.notes.emplace_back("the script fails on smaller batches, so it was run again with whole ones");
-      return;
-    }
+    whole.feed.*restores = true;
+    const std::optional<Failure> again = runner.run(whole).failure;
+    return !again || again->where != failure->where;
+  };
+  const CutEntry cut = runner.journals()[0].cuts.front();
+  const bool raises = failure && failure->kind == Failure::Kind::exception;
+  if (raises && cut.stride > 1 && mends(&Feed::full_examples)) {
+    runner.watch_again({.full_examples = true});
+    return undo_harmful_cutting(runner, result);
   }
-  const CutNote& cut = runner.notes()[0].cuts.front();
+  if (raises && mends(&Feed::full_batches)) {
+    runner.watch_again({.full_batches = true});
+    result.notes.emplace_back("the script fails on smaller batches, so it was run again with whole ones");
+    return;
+  }
   result.not_checked.push_back(
       fmt::format("the batches at their full size: the model is large, so {} kept {} rows of each{}; --thorough takes "
                   "them whole",
                   runner.has_ranks() ? "each rank" : "the script", cut.rows,
-                  cut.stride > 1 ? fmt::format(", and one token in {}", cut.stride) : ""));
+                  cut.stride > 1 ? fmt::format(", and one token or line of pixels in {}", cut.stride) : ""));
 }
 
 void undo_harmful_skipping(ScriptRunner& runner, ScenarioResult& result) {
   const std::optional<Failure> failure = runner.first_run().run.failure;
-  const CourseNote course = runner.notes()[0].course();
+  const CourseEntry course = runner.journals()[0].course();
   if (course.first_skipped >= 0 && !course.obstacle.empty()) {
     result.notes.push_back("the script cannot be skipped through, since later on " + course.obstacle);
-    runner.watch_again({.full_batches = runner.watched().feed.full_batches, .course = {false}});
+    Feed unskipped = runner.watched().feed;
+    unskipped.course = {false};
+    runner.watch_again(unskipped);
     return undo_harmful_skipping(runner, result);
   }
-  if (!failure || failure->kind == Failure::Kind::collective || !pretends(runner.notes())) return;
-  // A filled evaluation may lack whole classes.
+  if (!failure || failure->kind == Failure::Kind::collective || !pretends(runner.journals())) return;
+  // An evaluation in which one row stands for most may lack whole classes, and fail for that.
   Trial whole = runner.watched();
   whole.feed.full_batches = true;
-  if (!runner.notes()[0].filled.empty() && runner.notes()[0].cuts.empty() &&
+  if (!runner.journals()[0].filled.empty() && runner.journals()[0].cuts.empty() &&
       !fails_there(runner.run(whole), *failure)) {
     runner.watch_again({.full_batches = true});
     return undo_harmful_skipping(runner, result);
   }
-  const int update = std::ranges::min_element(runner.notes(), {}, &RankNotes::all_updates)->all_updates();
+  const int update = std::ranges::min_element(runner.journals(), {}, &RankJournal::all_updates)->all_updates();
   const Blame blamed = blame(runner, *failure, update);
   if (blamed == Blame::script) return;
   const std::string error =
       fmt::format("{}:{} raises {}", std::filesystem::path(failure->where.file).filename().string(),
                   failure->where.line, first_line(failure->message));
   Feed feed = runner.watched().feed;
-  const int first_skipped = runner.notes()[0].course().first_skipped;
-  if (first_skipped < 0 && !has_short_epochs(runner.notes())) {
+  const int first_skipped = runner.journals()[0].course().first_skipped;
+  if (first_skipped < 0 && !has_short_epochs(runner.journals())) {
     feed = {.full_batches = true};
   } else if (first_skipped >= 0 && update < first_skipped + kFirstSkippedUpdates) {
     feed.course = {false};
@@ -201,21 +210,21 @@ void undo_harmful_skipping(ScriptRunner& runner, ScenarioResult& result) {
 }
 
 Reach look_further(ScriptRunner& runner, std::optional<double> budget) {
-  const RankNotes& seen = runner.notes()[0];
-  const CourseNote course = seen.course();
-  const Reach reach = reach_of(runner.notes());
+  const RankJournal& seen = runner.journals()[0];
+  const CourseEntry course = seen.course();
+  const Reach reach = reach_of(runner.journals());
   const int reached = reach.updates;
   const bool was_stopped_early = runner.watched().feed.course.last_update > 0 && !course.is_out_of_time;
   if (runner.first_run().run.failure || course.skipped == 0 || reach.is_end || was_stopped_early) return reach;
   Trial far = runner.watched();
   // A slow loop must still get to the end of its epoch.
-  if (course.is_out_of_time && reached < course.whole_epochs_until && !seen.orders.empty() && seen.pass_ends.empty()) {
+  if (course.is_out_of_time && reached < course.whole_epochs_until && !seen.orders.empty() && seen.epoch_ends.empty()) {
     far.feed.course = {true, course.first_skipped};
     runner.watch_again(far.feed);
     return reach;
   }
-  const std::vector<int64_t> uneven = uneven_lengths(runner.notes());
-  if (!may_count_updates(runner.notes()) && uneven.empty()) return reach;
+  const std::vector<int64_t> uneven = uneven_lengths(runner.journals());
+  if (!may_count_updates(runner.journals()) && uneven.empty()) return reach;
   const double rate = course.skipped / course.seconds;
   const double share = budget ? *budget * kShareOfBudget : kSecondsWithoutBudget;
   double updates = std::max(rate * share, std::min(kFarUpdates, rate * share * kSharesForFar));
@@ -227,20 +236,22 @@ Reach look_further(ScriptRunner& runner, std::optional<double> budget) {
   runner.set_skip_seconds(budget::kSkipSeconds + 2 * updates / rate);
   far.feed.course = {true, until, ends_epoch ? 0 : until};
   const TrialRun run = runner.run(far);
-  if (!run.failure && !shows_more(*run.notes, runner.notes())) return run.notes->empty() ? reach : reach_of(*run.notes);
-  const bool is_sound = !run.failure && !first_unlike(*run.notes, &UpdateNote::weights);
-  far.feed.course = {true, is_sound ? std::min(until, last_novelty(*run.notes, until) + kUpdatesAfterNovelty) : until};
+  if (!run.failure && !shows_more(*run.journals, runner.journals()))
+    return run.journals->empty() ? reach : reach_of(*run.journals);
+  const bool is_sound = !run.failure && !first_unlike(*run.journals, &UpdateEntry::weights);
+  far.feed.course = {true,
+                     is_sound ? std::min(until, last_novelty(*run.journals, until) + kUpdatesAfterNovelty) : until};
   runner.watch_again(far.feed);
-  return reach_of(is_sound ? *run.notes : runner.notes());
+  return reach_of(is_sound ? *run.journals : runner.journals());
 }
 
 void describe_course(const ScriptRunner& runner, const Reach& reach, ScenarioResult& result) {
-  const Ranks& ranks = runner.notes();
-  const RankNotes& seen = ranks[0];
-  const CourseNote course = seen.course();
-  std::ranges::set_difference(lines_of(ranks, &LinesNote::statements), lines_of(ranks, &LinesNote::ran),
+  const Ranks& ranks = runner.journals();
+  const RankJournal& seen = ranks[0];
+  const CourseEntry course = seen.course();
+  std::ranges::set_difference(lines_of(ranks, &LinesEntry::statements), lines_of(ranks, &LinesEntry::ran),
                               std::back_inserter(result.not_reached));
-  // Elsewhere lie editable installs, and the code that libraries download.
+  // Files outside the project, such as editable installs and downloaded code, are not listed.
   std::erase_if(result.not_reached, [&](const Location& line) { return !is_of_project(line.file, result.file); });
   if (pretends(ranks))
     result.notes.emplace_back(

@@ -14,13 +14,13 @@ constexpr int kUpdatesComputed = 72;  // before it skips ahead
 constexpr int kControls = 3;          // a rounded time may come out the same twice
 
 // An edit may give a rank the data set of rank 0, which all were meant to share.
-std::string find_changed_dataset(const std::vector<RankNotes>& before, const std::vector<RankNotes>& after) {
-  const auto holds = [](const RankNotes& notes, const IdentityNote& dataset) {
-    return std::ranges::count(notes.identities, dataset.digest, &IdentityNote::digest) > 0;
+std::string find_changed_dataset(const std::vector<RankJournal>& before, const std::vector<RankJournal>& after) {
+  const auto holds = [](const RankJournal& journal, const IdentityEntry& dataset) {
+    return std::ranges::count(journal.identities, dataset.digest, &IdentityEntry::digest) > 0;
   };
   for (size_t rank = 0; rank < std::min(before.size(), after.size()); ++rank) {
-    for (const IdentityNote& dataset : after[rank].identities) {
-      const bool was_made = std::ranges::count(before[rank].identities, dataset.dataset, &IdentityNote::dataset) > 0;
+    for (const IdentityEntry& dataset : after[rank].identities) {
+      const bool was_made = std::ranges::count(before[rank].identities, dataset.dataset, &IdentityEntry::dataset) > 0;
       if (was_made && !holds(before[rank], dataset) && !holds(before[0], dataset))
         return before.size() > 1 ? fmt::format("changes a data set of rank {}", rank) : "changes a data set";
     }
@@ -50,7 +50,7 @@ class SourceComparison {
  private:
   struct Ending {
     std::optional<Failure> failure;
-    std::vector<UpdateNote> updates;
+    std::vector<UpdateEntry> updates;
     Effects effects;
     int last_update = 0;
   };
@@ -70,9 +70,9 @@ class SourceComparison {
 
   Ending run_to_end(const PatchedFiles& files, const Trial& trial) {
     const TrialRun ran = run(files, trial);
-    if (ran.notes->empty()) return {ran.failure};
-    return {ran.failure, ran.notes->front().updates, effects_of(ran.notes->front(), runner_.fence().written_files()),
-            ran.notes->front().all_updates()};
+    if (ran.journals->empty()) return {ran.failure};
+    return {ran.failure, ran.journals->front().updates,
+            effects_of(ran.journals->front(), runner_.fence().written_files()), ran.journals->front().all_updates()};
   }
 
   // As far as the first run went. A time or a temporary name differs between two runs of one source too.
@@ -88,7 +88,7 @@ class SourceComparison {
     }
     const Ending after = run_to_end(files_, trial);
     if (after.failure && !before.failure) return "then fails on one GPU";
-    if (!std::ranges::equal(before.updates, after.updates, {}, &UpdateNote::rates, &UpdateNote::rates))
+    if (!std::ranges::equal(before.updates, after.updates, {}, &UpdateEntry::rates, &UpdateEntry::rates))
       return "changes one GPU's updates or their learning rates";
     Effects changed = changed_effects(before.effects, after.effects);
     for (int control = 0; control < kControls && !changed.empty(); ++control) {
@@ -106,8 +106,8 @@ class SourceComparison {
 }  // namespace
 
 std::string find_harm_to_script(ScriptRunner& runner, const ScenarioResult& result, const PatchedFiles& files,
-                                const std::vector<RankNotes>& patched) {
-  if (std::string harm = find_changed_dataset(runner.notes(), patched); !harm.empty()) return harm;
+                                const std::vector<RankJournal>& patched) {
+  if (std::string harm = find_changed_dataset(runner.journals(), patched); !harm.empty()) return harm;
   const Trial& watched = runner.watched();
   Trial trial =
       with_steps({.strategy = watched.strategy, .devices = watched.devices, .feed = watched.feed}, kMostSteps);

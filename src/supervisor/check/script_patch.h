@@ -6,8 +6,8 @@
 
 namespace dpcheck {
 
-// As PatchTrials::find_harm. `patched` has the ranks' notes of the edited script's first run.
+// As PatchTrials::find_harm. `patched` has the ranks' journals of the edited script's first run.
 std::string find_harm_to_script(ScriptRunner& runner, const ScenarioResult& result, const PatchedFiles& files,
-                                const std::vector<RankNotes>& patched);
+                                const std::vector<RankJournal>& patched);
 
 }  // namespace dpcheck

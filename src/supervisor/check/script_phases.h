@@ -6,14 +6,14 @@
 namespace dpcheck {
 
 struct LateUpdates {
-  Trial trial;                    // with the first round, and those of `phases`
-  std::vector<PhaseNote> phases;  // in their order
+  Trial trial;                     // with the first round, and those of `phases`
+  std::vector<PhaseEntry> phases;  // in their order
   int left_out = 0;
 
   // The phase that a step of the trial belongs to, or null.
-  const PhaseNote* phase_at(int step) const;
-  // With the round before that phase in the place of all.
-  Trial just_before(const PhaseNote& phase, const RankNotes& notes) const;
+  const PhaseEntry* phase_at(int step) const;
+  // The same trial, with the round just before `phase` as its only late updates.
+  Trial just_before(const PhaseEntry& phase, const RankJournal& journal) const;
 };
 
 // `early` has the updates that were compared already.

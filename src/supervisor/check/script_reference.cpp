@@ -10,11 +10,11 @@
 namespace dpcheck {
 namespace {
 
-// Such as the statistics or the negatives that the ranks share.
-bool has_activation_collectives(const RankNotes& notes) {
-  return std::ranges::any_of(notes.collectives, [&](const CollectiveNote& call) {
+// Whether the ranks exchange activations, as for SyncBatchNorm's statistics or for shared negatives.
+bool has_activation_collectives(const RankJournal& journal) {
+  return std::ranges::any_of(journal.collectives, [&](const CollectiveEntry& call) {
     return (call.of_activations || call.in_call) && call.step >= 0 && call.operation != "broadcast" && !call.in_step &&
-           call.step < std::ssize(notes.updates);
+           call.step < std::ssize(journal.updates);
   });
 }
 
@@ -26,7 +26,7 @@ void ReferenceSearch::explain(const std::string& why) {
 
 // The way of dealing under which the reference's model gets the same rows for longest.
 std::optional<Trial> ReferenceSearch::best_of(const Trial& trial, const std::vector<Deal>& ways) {
-  const std::vector<UpdateNote>& seen = runner_.notes()[0].updates;
+  const std::vector<UpdateEntry>& seen = runner_.journals()[0].updates;
   const TrialRun many = runner_.run(trial);
   const int wanted = many.ranks.empty() ? 0
                      : many.failure     ? many.failure->step
@@ -42,7 +42,7 @@ std::optional<Trial> ReferenceSearch::best_of(const Trial& trial, const std::vec
                           one.failure->traceback));
     }
     if (one.failure && (one.failure->step <= 0 || many.failure)) continue;
-    const std::vector<UpdateNote>& updates = one.notes->front().updates;
+    const std::vector<UpdateEntry>& updates = one.journals->front().updates;
     if (!loop_.sharding && !updates.empty() && !seen.empty() && updates[0].sizes != seen[0].sizes) {
       explain("the optimiser has other parameters on one GPU");
       return std::nullopt;
@@ -65,7 +65,7 @@ int ReferenceSearch::count_of_ranks() {
     trial.feed.reference_ranks = count;
     if (count > own) trial.devices = Devices::virtual_gpu;
     const TrialRun run = runner_.run(trial);
-    return !run.failure && std::ssize(*run.notes) == count;
+    return !run.failure && std::ssize(*run.journals) == count;
   };
   const int other = own == 2 ? 4 : 2;
   const bool has_cards = runner_.watched().devices != Devices::real || other < own;
@@ -74,9 +74,9 @@ int ReferenceSearch::count_of_ranks() {
 
 std::optional<Trial> ReferenceSearch::find(const Trial& trial) {
   if (!runner_.has_ranks()) return best_of(trial, {Deal::first, Deal::unsplit});
-  const RankNotes& seen = runner_.notes()[0];
+  const RankJournal& seen = runner_.journals()[0];
   const bool has_rows = trial.feed.deals_variables || !seen.batches.empty();
-  // In turns, or on every rank, what the ranks share would be another thing.
+  // Ranks that share statistics or negatives need all rows in one batch, so their rows cannot be dealt in turns.
   const bool shares = !loop_.sharding && seen.engines.empty() && has_activation_collectives(seen);
   std::vector ways{Deal::joined};
   if (has_rows && !shares) ways.push_back(Deal::turns);

@@ -20,8 +20,9 @@ namespace {
 
 bool same_line(const Location& one, const Location& other) { return one.file == other.file && one.line == other.line; }
 
-// By the fastest one, since others may have had an evaluation before them. Large pictures cost what no weights show.
-int64_t affordable_updates(const std::vector<UpdateNote>& updates) {
+// How many updates fit the time for one comparison. Weights alone do not tell, since large pictures cost much more. The
+// fastest update is the measure, since others may include an evaluation.
+int64_t affordable_updates(const std::vector<UpdateEntry>& updates) {
   double fastest = updates.size() > 1 ? INFINITY : 0;
   for (size_t next = 1; next < updates.size(); ++next)
     fastest = std::min(fastest, updates[next].time - updates[next - 1].time);
@@ -30,10 +31,12 @@ int64_t affordable_updates(const std::vector<UpdateNote>& updates) {
 
 // The first update that lies elsewhere in the loop on one GPU, such as in another epoch.
 std::optional<int> first_elsewhere(const TrialRun& many, const TrialRun& one) {
-  if (many.notes->empty() || one.notes->empty()) return std::nullopt;
-  const std::vector<UpdateNote>& updates = many.notes->front().updates;
-  const auto place = [](const UpdateNote& update) { return std::tuple(update.update, update.passes, update.counters); };
-  const auto own = std::ranges::mismatch(updates, one.notes->front().updates, {}, place, place).in1;
+  if (many.journals->empty() || one.journals->empty()) return std::nullopt;
+  const std::vector<UpdateEntry>& updates = many.journals->front().updates;
+  const auto place = [](const UpdateEntry& update) {
+    return std::tuple(update.update, update.epochs, update.counters);
+  };
+  const auto own = std::ranges::mismatch(updates, one.journals->front().updates, {}, place, place).in1;
   return own == updates.end() ? std::nullopt : std::optional(static_cast<int>(own - updates.begin()));
 }
 
@@ -72,14 +75,14 @@ bool ScriptRung::explain_failure(const Failure& failure) {
   unexplained_.reset();
   if (!found.blocked()) {
     repairs_ = found.trial.repairs;
-    std::erase_if(repairs_, [](const Repair& repair) { return repair.name == repair::kEvenPasses.name; });
+    std::erase_if(repairs_, [](const Repair& repair) { return repair.name == repair::kEvenEpochs.name; });
   }
   return failure.step > 0 && !found.blocked();
 }
 
 Trial ScriptRung::first_trial() const {
-  const std::vector<RankNotes>& ranks = runner_.notes();
-  const std::vector<UpdateNote>& updates = ranks[0].updates;
+  const std::vector<RankJournal>& ranks = runner_.journals();
+  const std::vector<UpdateEntry>& updates = ranks[0].updates;
   const std::optional<Failure> failure = loop_.failure();
   int steps = steps_;
   if (!updates.empty() && !check_.declared.steps && !check_.options.thorough)
@@ -95,8 +98,8 @@ Trial ScriptRung::first_trial() const {
   } else if (runner_.has_ranks()) {
     if (common_updates(ranks) > 0 || failure) steps = std::min(steps, common_updates(ranks));
     // Gradients that differ are a fault only if the weights then do. A script may average those instead.
-    const std::optional<int> unlike = first_unlike(ranks, &UpdateNote::gradients);
-    const bool drifts = first_unlike(ranks, &UpdateNote::weights) || (unlike && *unlike + 2 >= common_updates(ranks));
+    const std::optional<int> unlike = first_unlike(ranks, &UpdateEntry::gradients);
+    const bool drifts = first_unlike(ranks, &UpdateEntry::weights) || (unlike && *unlike + 2 >= common_updates(ranks));
     if (unlike && drifts && updates[*unlike].update == *unlike) steps = std::max(steps, *unlike + 1);
     if (unlike && !drifts) trial.repairs.insert(repair::kAverageGradients);
   }
@@ -107,7 +110,7 @@ Trial ScriptRung::first_trial() const {
   } else if (unexplained_) {
     steps = std::max(steps, unexplained_->step + 1);
   }
-  if (std::ranges::any_of(ranks, [](const RankNotes& notes) { return !notes.clips.empty(); }))
+  if (std::ranges::any_of(ranks, [](const RankJournal& journal) { return !journal.clips.empty(); }))
     trial.repairs.insert(repair::kNoClipping);
   return with_steps(trial, std::max(steps, 1));
 }
@@ -116,14 +119,14 @@ Trial ScriptRung::first_trial() const {
 std::optional<Trial> ScriptRung::runnable(Trial trial) {
   std::optional<Failure> failure;
   for (const Precision precision : {Precision::float64, Precision::model}) {
-    if (precision == Precision::float64 && !runner_.notes()[0].engines.empty()) {
+    if (precision == Precision::float64 && !runner_.journals()[0].engines.empty()) {
       add_once(check_.result.notes, "DeepSpeed has no float64, so the comparison has the model's own precision");
       continue;
     }
     trial.precision = check_.judge.reference_precision = precision;
     const std::optional<Failure> before = std::exchange(failure, runner_.run(trial).failure);
     const bool is_own = failure && unexplained_ && same_line(failure->where, unexplained_->where);
-    // With its repairs the script may get as far as another fault, and then it does so in both precisions.
+    // With its repairs the script may run on to its next fault. That one fails at the same line in both precisions.
     const bool is_next = failure && !repairs_.empty() &&
                          (before ? same_line(failure->where, before->where) : precision == Precision::model);
     if (!is_own && !is_next && (failure || unexplained_)) continue;
@@ -139,14 +142,14 @@ std::optional<Trial> ScriptRung::runnable(Trial trial) {
   return std::nullopt;
 }
 
-// With the last rank's variables alone, one GPU has that rank's loss only if the loss takes nothing from elsewhere.
+// Gives one GPU the last rank's variables. If it then has that rank's loss, no input of the loss was overlooked.
 bool ScriptRung::repeats_last_rank(const Trial& dealt) {
   const TrialRun many = runner_.run(dealt);
   const TrialRun one = runner_.run(check_.judge.reference_for(dealt.with(Deal::last), Against::whole));
   return !one.failure && !many.failure && dealt.feed.reference_ranks == 1 &&
          std::ranges::equal(
-             one.notes->front().updates, many.notes->back().updates,
-             [](const UpdateNote& own, const UpdateNote& theirs) {
+             one.journals->front().updates, many.journals->back().updates,
+             [](const UpdateEntry& own, const UpdateEntry& theirs) {
                return std::abs(std::strtod(own.loss.c_str(), nullptr) / std::strtod(theirs.loss.c_str(), nullptr) - 1) <
                       1e-5;
              });
@@ -245,9 +248,9 @@ void ScriptRung::compare() {
   if (!trial) return;
   std::optional<Trial> matched = references_.find(*trial);
   std::optional<Outcome> outcome = matched ? std::optional(assess(*matched)) : std::nullopt;
-  // Then nothing shows which rows each rank's loss takes, nor that one GPU takes them all.
+  // With equal inputs and no loader, we cannot tell which rows each rank's loss uses, so this reference proves nothing.
   if (outcome && !loop_.sharding && !outcome->differences.empty() && ranks_share_inputs(outcome->run) &&
-      runner_.notes()[0].batches.empty())
+      runner_.journals()[0].batches.empty())
     matched.reset();
   if (!matched && runner_.has_ranks() && !unexplained_) {
     if (const std::optional<Investigation> found = compare_by_variables(*trial)) {
@@ -258,7 +261,7 @@ void ScriptRung::compare() {
   if (!matched) return compare_without_reference(*trial);
   if (!repeats(*matched, *outcome)) return;
   run_.shard_rows = shard_rows(outcome->run, 0);
-  if (!outcome->differences.empty() && outcome->step() == 0 && affordable_updates(runner_.notes()[0].updates) < 2 &&
+  if (!outcome->differences.empty() && outcome->step() == 0 && affordable_updates(runner_.journals()[0].updates) < 2 &&
       !check_.options.thorough) {
     matched = with_steps(*matched, 1);
     outcome = assess(*matched);
@@ -273,7 +276,7 @@ void ScriptRung::compare() {
   if (!found.blocked()) check_after_update(found);
 }
 
-// Ranks that fail or part show a fault by themselves. Nothing here makes a pass.
+// Without a reference, a crash or ranks that drift apart are still faults. The script cannot pass this way.
 void ScriptRung::compare_without_reference(const Trial& trial) {
   const std::string& why = references_.why_none();
   skip((why.empty() ? "nothing shows which rows each rank's loss takes" : why) +
@@ -288,7 +291,7 @@ void ScriptRung::compare_without_reference(const Trial& trial) {
 }
 
 void ScriptRung::compare_sharded(const Sharding& sharding) {
-  if (std::ranges::any_of(runner_.notes()[0].updates, &UpdateNote::stale))
+  if (std::ranges::any_of(runner_.journals()[0].updates, &UpdateEntry::stale))
     return skip("the optimiser's parameters get no gradients");
   sharding.why_no_layout.empty() ? compare() : skip(sharding.why_no_layout);
   if (std::ranges::all_of(check_.result.findings, [](const Finding& one) { return one.warning || one.accepted; }))
@@ -327,7 +330,7 @@ bool ScriptRung::is_due_to_phase(const Investigation& found, const Outcome& outc
     return finding.confirmed && (finding.code == kRanksOutOfSync.name() || finding.code == kLossWeighting.name());
   };
   if (!found.findings.empty() && is_sure(found.findings.front())) return true;
-  const PhaseNote* phase = late.phase_at(outcome.step());
+  const PhaseEntry* phase = late.phase_at(outcome.step());
   return phase != nullptr && check_.judge.assess(late.just_before(*phase, loop_.ranks()[0]), found.against).agrees();
 }
 
@@ -343,7 +346,7 @@ void ScriptRung::compare_late(const Investigation& sound) {
   check_.progress(describe_stage(ScriptStage::late_updates));
   const TrialRun many = runner_.run(late.trial);
   const TrialRun one = check_.judge.run_kept(check_.judge.reference_for(late.trial, sound.against));
-  if (many.notes->empty() || one.notes->empty()) return skip_late("the rerun ends before its model");
+  if (many.journals->empty() || one.journals->empty()) return skip_late("the rerun ends before its model");
   int steps = std::min(matching_steps(one, many), one.failure ? one.failure->step : INT_MAX);
   steps = std::min(steps, first_elsewhere(many, one).value_or(steps));
   const bool fails_alone = many.failure && !one.failure && steps > 0 && steps >= many.failure->step;
@@ -353,7 +356,7 @@ void ScriptRung::compare_late(const Investigation& sound) {
   const Outcome outcome = check_.judge.assess(late.trial, sound.against);
   if (!outcome.agrees()) {
     check_.progress("finding the cause");
-    // Each experiment skips as far as the trial's last update, so that should be near.
+    // Every experiment runs to the trial's last update, so the trial is cut soon after the one that differs.
     Trial up_to = with_steps(late.trial, std::min(outcome.step() + 2, static_cast<int>(late.trial.batches.size())));
     if (2 * up_to.batches.back().index > late.trial.batches.back().index) up_to = late.trial;
     Investigation found = investigate(
@@ -361,7 +364,7 @@ void ScriptRung::compare_late(const Investigation& sound) {
         {check_.declared.accept, [](const Finding&) { return false; }});
     if (!is_due_to_phase(found, outcome, late))
       return skip_late("they differ after skipping ahead even where nothing changes");
-    const PhaseNote* phase = late.phase_at(outcome.step());
+    const PhaseEntry* phase = late.phase_at(outcome.step());
     for (Finding& finding : found.findings) {
       if (phase != nullptr && phase->has_new_line && !same_line(phase->site, finding.where))
         finding.related.push_back({phase->site, fmt::format("this line first runs in update {}", phase->first + 1)});
@@ -370,7 +373,7 @@ void ScriptRung::compare_late(const Investigation& sound) {
     log_.add(found, outcome, run_);
   }
   std::vector<int> numbers;
-  for (const PhaseNote& phase : late.phases) {
+  for (const PhaseEntry& phase : late.phases) {
     if (phase.first <= late.trial.batches.at(std::min<size_t>(steps, late.trial.batches.size()) - 1).index)
       numbers.push_back(phase.first + 1);
   }
@@ -389,26 +392,26 @@ void ScriptRung::check() {
   run_ = {watched.strategy, watched.devices, watched.gpus};
   run_.transport = first.ranks.empty() ? "" : first.ranks[0].transport;
   if (!loop_.failure_explained) unexplained_ = first.failure;
-  const std::vector<RootNote>& roots = runner_.notes()[0].roots;
-  spreads_ =
-      runner_.has_ranks() ||
-      std::ranges::any_of(runner_.notes()[0].wrappers, [](const WrapperNote& wrapper) { return wrapper.gpus > 1; }) ||
-      std::ranges::any_of(roots, [](const RootNote& root) { return root.gpus.size() > 1; });
+  const std::vector<RootEntry>& roots = runner_.journals()[0].roots;
+  spreads_ = runner_.has_ranks() ||
+             std::ranges::any_of(runner_.journals()[0].wrappers,
+                                 [](const WrapperEntry& wrapper) { return wrapper.gpus > 1; }) ||
+             std::ranges::any_of(roots, [](const RootEntry& root) { return root.gpus.size() > 1; });
   try {
     const bool goes_on = (!unexplained_ || explain_failure(*unexplained_)) && spreads_ &&
                          (!first.failure || first.failure->step >= 0 || unexplained_);
     if (goes_on && loop_.sharding) {
       compare_sharded(*loop_.sharding);
-    } else if (goes_on && weights_reunite(runner_.notes())) {
+    } else if (goes_on && weights_reunite(runner_.journals())) {
       skip("the ranks' weights part and meet again, as in local SGD");
-    } else if (goes_on && (!loop_.failure_explained || !first.failure || common_updates(runner_.notes()) > 0)) {
+    } else if (goes_on && (!loop_.failure_explained || !first.failure || common_updates(runner_.journals()) > 0)) {
       compare();
     }
   } catch (const CannotCheck& error) {
     check_.result.doubts.push_back("the script could not be compared with one GPU: " + first_line(error.what()));
     if (!compared_) loop_.skipped(CheckId::updates, check_.result.doubts.back());
   }
-  // It does not come back with fixed draws and weights, so only the run that had it can be studied.
+  // The failure does not recur with fixed draws and weights, so only the first run can be studied.
   if (unexplained_) log_.examine(watched, Against::nothing, check_.judge.assess(watched, Against::nothing), run_);
   report_unexplained_drift(loop_);
   if (!std::ranges::all_of(check_.result.findings, &Finding::accepted)) run_.status = RunResult::Status::failed;

@@ -18,7 +18,7 @@ struct StepDifference {
 };
 
 // By how far each tensor has moved. Adam and its like make a full step of a gradient that is only noise.
-StepDifference compare_step(const StepNote& wanted, const StepNote& got, double noise) {
+StepDifference compare_step(const StepEntry& wanted, const StepEntry& got, double noise) {
   if (wanted.moves.empty() || wanted.moves.size() != got.moves.size()) return {};
   const double largest = std::ranges::max(wanted.gradients);
   double error = 0;
@@ -34,9 +34,9 @@ StepDifference compare_step(const StepNote& wanted, const StepNote& got, double 
 }
 
 // The collective that the optimiser makes itself, if any.
-Location line_of_step(const RankNotes& notes, const StepNote& step) {
-  const auto own = std::ranges::find_if(notes.collectives, &CollectiveNote::in_step);
-  return own != notes.collectives.end() ? own->site : step.site;
+Location line_of_step(const RankJournal& journal, const StepEntry& step) {
+  const auto own = std::ranges::find_if(journal.collectives, &CollectiveEntry::in_step);
+  return own != journal.collectives.end() ? own->site : step.site;
 }
 
 }  // namespace
@@ -51,8 +51,8 @@ void check_clipping(Judge& judge, Loop& loop, const Investigation& sound) {
   if (outcome.raises() || outcome.reference_failed)
     return loop.skipped(CheckId::clipping, "the gradients after clipping, since that rerun fails");
   if (outcome.agrees()) return loop.held(CheckId::clipping, "the same gradients after clipping");
-  const RankNotes& most =
-      *std::ranges::max_element(loop.ranks(), {}, [](const RankNotes& notes) { return notes.clips.size(); });
+  const RankJournal& most =
+      *std::ranges::max_element(loop.ranks(), {}, [](const RankJournal& journal) { return journal.clips.size(); });
   loop.report(
       CheckId::clipping,
       {.code = kUpdateMismatch.name(),
@@ -72,8 +72,8 @@ void check_steps(Judge& judge, Loop& loop, const Investigation& sound) {
   if (loop.ranks()[0].updates.empty() || loop.ranks()[0].updates[0].optimizers == 0) return;
   const Trial reference = judge.reference_for(sound.trial, sound.against);
   const TrialRun one = judge.run_kept(reference);
-  const std::vector<StepNote>& wanted = one.notes->front().steps;
-  const std::vector<StepNote>& got = sound.outcome.run.notes->front().steps;
+  const std::vector<StepEntry>& wanted = one.journals->front().steps;
+  const std::vector<StepEntry>& got = sound.outcome.run.journals->front().steps;
   const size_t count = std::min<size_t>({wanted.size(), got.size(), size_t(matching_steps(one, sound.outcome.run))});
   if (count == 0) return loop.skipped(CheckId::steps, "the optimiser's steps, since the model is large or sharded");
   if (sound.trial.has(repair::kMeanOfRanks) && !sound.trial.has(repair::kAverageGradients))
@@ -88,8 +88,8 @@ void check_steps(Judge& judge, Loop& loop, const Investigation& sound) {
     Trial again = reference;
     again.reseed = 1;
     const TrialRun control = judge.runner().run(again);
-    if (control.notes->empty() || control.notes->front().steps.size() <= step ||
-        compare_step(wanted[step], control.notes->front().steps[step], noise).share > bound / 10)
+    if (control.journals->empty() || control.journals->front().steps.size() <= step ||
+        compare_step(wanted[step], control.journals->front().steps[step], noise).share > bound / 10)
       return loop.skipped(CheckId::steps, "the optimiser's steps, since two runs of the reference make different ones");
     return loop.report(
         CheckId::steps,

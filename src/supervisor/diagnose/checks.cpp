@@ -6,7 +6,7 @@ namespace dpcheck {
 namespace {
 
 // In the order of CheckId: each name, and what a script lacks if the check does not apply to it.
-constexpr std::array<std::pair<const char*, const char*>, static_cast<size_t>(CheckId::hard_splits) + 1> kChecks{{
+constexpr auto kChecks = std::to_array<std::pair<const char*, const char*>>({
     {"run", "the script did not run"},
     {"collectives", "no ranks ran to their end"},
     {"branches", "no rank met a condition on a value of its own"},
@@ -34,7 +34,7 @@ constexpr std::array<std::pair<const char*, const char*>, static_cast<size_t>(Ch
     {"memory", "no GPU's capacity is known; --gpu-memory gives one"},
     {"soak", "no --soak was asked for"},
     {"hard-splits", "no model was called in a single process"},
-}};
+});
 
 }  // namespace
 

@@ -27,7 +27,7 @@ bool is_opaque(const FailedTrial& given) {
 // Unmasking. On a real GPU an error may be opaque, come late and ruin the process. If virtual GPUs fail too,
 // the experiments run there, where it is none of these.
 FailedTrial unmasked(const FailedTrial& given) {
-  // A script's reruns, and a large batch's, are too slow there to be worth it without need.
+  // Scripts and large batches are slow on virtual GPUs, so they go there only for an opaque error.
   const bool is_worth_it = given.is_script() ? is_opaque(given) : !is_real(given.judge.reference_devices);
   if (!is_real(given.trial.devices) || !is_worth_it || given.raised(Failure::Kind::out_of_memory) ||
       given.raised(Failure::Kind::hang))

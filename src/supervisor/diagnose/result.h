@@ -55,7 +55,7 @@ struct Coverage {
   std::vector<std::string> zero_gradients;  // in every step, so that their agreement shows little
 };
 
-// Which rows of its training data each rank of a script gets in the first pass.
+// Which rows of its training data each rank of a script gets in the first epoch.
 struct RowsSeen {
   int64_t size = 0;
   std::vector<std::vector<int64_t>> by_rank;

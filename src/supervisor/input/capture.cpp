@@ -18,13 +18,13 @@ Capture read_capture(const std::filesystem::path& folder) {
   Capture capture;
   for (const auto& file : std::set<std::filesystem::path>(std::filesystem::directory_iterator(folder), {})) {
     if (file.extension() != ".jsonl") continue;
-    const RankNotes notes = read_notes(file);
-    for (ModelNote note : notes.models) {
-      ModelNote& known = model_named(note.id, capture);
-      if (!known.error.empty()) note.error = known.error;
-      known = note;
+    const RankJournal journal = read_journal(file);
+    for (ModelEntry entry : journal.models) {
+      ModelEntry& known = model_named(entry.id, capture);
+      if (!known.error.empty()) entry.error = known.error;
+      known = entry;
     }
-    for (const ModelUseNote& use : notes.model_uses) {
+    for (const ModelUseEntry& use : journal.model_uses) {
       for (const std::string& id : use.ids) {
         CapturedModel& model = model_named(id, capture);
         model.called = model.called || use.called;
@@ -32,7 +32,7 @@ Capture read_capture(const std::filesystem::path& folder) {
         model.raised = model.raised || use.raised;
       }
     }
-    for (const TextNote& note : notes.uncopied) capture.unseen.insert(note.text);
+    for (const TextEntry& entry : journal.uncopied) capture.unseen.insert(entry.text);
   }
   return capture;
 }

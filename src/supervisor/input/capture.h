@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "supervisor/input/script_notes.h"
+#include "supervisor/input/rank_journal.h"
 
 namespace dpcheck {
 
-struct CapturedModel : ModelNote {
+struct CapturedModel : ModelEntry {
   bool called = false;
   bool trained = false;
   bool raised = false;

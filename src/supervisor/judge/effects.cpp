@@ -24,7 +24,7 @@ class EffectReader {
   }
 
   // `torch.save` has noted the values that it wrote, without their keys, which an edit may be meant to change.
-  void add_file(const std::string& path, const std::string& copy, const std::vector<ContentNote>& noted) {
+  void add_file(const std::string& path, const std::string& copy, const std::vector<ContentEntry>& noted) {
     // A run's folder may be named by the time.
     const std::string form = parse_line(path).form;
     const std::string name = form + std::to_string(counts_[{form, "\n"}]++);
@@ -34,8 +34,8 @@ class EffectReader {
     if (file.eof() && part.find('\0') == std::string::npos) {
       std::istringstream text(part);
       for (std::string line; std::getline(text, line);) add_line(name, line, true, saves(path));
-    } else if (const auto note = std::ranges::find(noted, path, &ContentNote::path); note != noted.end()) {
-      effects[{name, "", 0, 0}] = {note->digest, false, true, saves(path)};
+    } else if (const auto entry = std::ranges::find(noted, path, &ContentEntry::path); entry != noted.end()) {
+      effects[{name, "", 0, 0}] = {entry->digest, false, true, saves(path)};
     } else {
       size_t digest = 0;
       for (; !part.empty(); part.resize(file.read(part.data(), std::ssize(part)).gcount()))
@@ -54,17 +54,17 @@ class EffectReader {
 
 }  // namespace
 
-Effects effects_of(const RankNotes& notes, const std::map<std::string, std::string>& files) {
+Effects effects_of(const RankJournal& journal, const std::map<std::string, std::string>& files) {
   EffectReader reader;
   std::string line;
-  for (const TextNote& note : notes.texts) {
-    for (const char letter : note.text) {
+  for (const TextEntry& entry : journal.texts) {
+    for (const char letter : entry.text) {
       // A progress bar draws over its line.
-      if (letter == '\n') reader.add_line("", line, note.is_users, fmt::format("prints `{:.100}`", line));
+      if (letter == '\n') reader.add_line("", line, entry.is_users, fmt::format("prints `{:.100}`", line));
       letter == '\n' || letter == '\r' ? line.clear() : line.push_back(letter);
     }
   }
-  for (const auto& [path, copy] : files) reader.add_file(path, copy, notes.contents);
+  for (const auto& [path, copy] : files) reader.add_file(path, copy, journal.contents);
   return std::move(reader.effects);
 }
 

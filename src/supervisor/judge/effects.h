@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "supervisor/input/script_notes.h"
+#include "supervisor/input/rank_journal.h"
 
 namespace dpcheck {
 
@@ -18,7 +18,7 @@ struct Effect {
 using Effects = std::map<std::tuple<std::string, std::string, int, int>, Effect>;
 
 // `files` has, by the path that the script has written, the file that holds the content.
-Effects effects_of(const RankNotes& notes, const std::map<std::string, std::string>& files);
+Effects effects_of(const RankJournal& journal, const std::map<std::string, std::string>& files);
 
 // Those of `before` that `after` lacks, or has with another value.
 Effects changed_effects(const Effects& before, const Effects& after);

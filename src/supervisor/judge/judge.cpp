@@ -34,7 +34,7 @@ std::vector<JudgedTensor> differences_among(const std::vector<JudgedTensor>& ten
     return one.differs() && (one.error.role != TensorRole::output || !with_loss.contains(one.error.step));
   });
   // A script may scale its gradients after backward, so its loss only shows where a difference begins.
-  // So does the shape of an output, which the script may take apart by the number of GPUs.
+  // The same goes for an output's shape, which the script may split by the number of GPUs.
   std::set<int> beyond_loss;
   for (const JudgedTensor& one : differences) {
     const auto is_gradient = [&](const JudgedTensor& other) {
@@ -166,7 +166,8 @@ std::vector<JudgedTensor> Judge::judge_errors(const std::vector<TensorError>& er
     std::erase_if(kept_, [&](const Kept& one) { return one.trial == nudged && record_bytes(one.run) > kLargeRecord; });
   };
   const std::map<int, double> scales = largest_gradients(errors);
-  // The reference is no distance from itself, and then the floor of the bound serves until something exceeds it.
+  // A first sample that equals the reference would show no noise. The bound's floor serves then, and samples are taken
+  // only if an error exceeds it.
   if (noise().samples() == 0 && sampled != reference) add_sample();
   for (;; add_sample()) {
     std::vector<JudgedTensor> judged;

@@ -66,7 +66,7 @@ std::vector<size_t> key_columns(const Table& wanted, const Table& got, const Col
     // A heading and one value under it are no key.
     if (values.size() <= 2 && std::ranges::count(ours, ours.back()) + 1 >= std::ssize(ours)) continue;
     if (values != std::set(theirs.begin(), theirs.end())) continue;
-    // One that has moved with its rows is a key for certain, and one that has not may only number them.
+    // A column that was reordered with its rows is surely a key. One that kept its order may be just a row number.
     if (values.size() == ours.size() && (!unique || ours != theirs)) unique = column;
     keys.push_back(column);
   }
@@ -107,7 +107,7 @@ std::optional<TableDifference> compare_tables(const Table& wanted, const Table& 
                            fmt::format("it has {} rows, and on one GPU {}", got.size(), wanted.size())};
   }
   std::vector<size_t> compared = key_columns(wanted, got, columns);
-  // Rows that come in no order have no lasting numbers.
+  // Row numbers are no keys where the rows' order varies.
   if (!has_order && compared.size() == 1 && column_of(wanted, compared[0]) == column_of(got, compared[0]))
     compared.clear();
   const bool has_keys = !compared.empty();

@@ -16,7 +16,7 @@ struct Columns {
   std::vector<size_t> steady;   // they are the same in all three. The rest, such as times, are never compared.
 };
 
-// No results, if only a few rows move, as in a log.
+// A table in which only a few rows depend on the weights is a log, and has no result columns.
 Columns classify_columns(const Table& plain, const Table& again, const Table& scrambled);
 
 struct TableDifference {

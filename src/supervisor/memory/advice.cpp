@@ -21,7 +21,7 @@ class Adviser {
       : runner_(runner), memory_(memory), profile_(memory.profile), progress_(std::move(progress)) {}
 
   void try_rows() {
-    const MarkNote& worst = *memory_.worst;
+    const MarkEntry& worst = *memory_.worst;
     const SizeSearch search{worst.rows, kMostTimesTheRows * worst.rows, profile_.capacity, kTries, 0.02};
     const std::optional<int64_t> rows = largest_size(search, [&](int64_t count) -> Need {
       if (count == worst.rows && profile_.job->growth == 0) return std::optional(profile_.job->need);
@@ -34,7 +34,7 @@ class Adviser {
 
   // From the second batch of an update on, the gradients are held too.
   void try_accumulation() {
-    const MarkNote& worst = *memory_.worst;
+    const MarkEntry& worst = *memory_.worst;
     int rows = profile_.most_rows.value_or(0);
     for (int tried = 0; tried < kTries / 2 && rows > 0; ++tried, rows = std::min(rows - 1, rows * 3 / 4)) {
       const int batches = (worst.rows + rows - 1) / rows;
@@ -46,7 +46,7 @@ class Adviser {
   }
 
   void try_length() {
-    const MarkNote& worst = *memory_.worst;
+    const MarkEntry& worst = *memory_.worst;
     std::map<int64_t, int64_t> needs{{worst.length, profile_.job->need}};
     const std::optional<int64_t> length =
         largest_size({worst.length, worst.length, profile_.capacity, kTries, 0.1}, [&](int64_t cap) -> Need {
@@ -89,8 +89,11 @@ class Adviser {
 
   bool add_if_it_fits(const std::string& what, const Need& need) {
     const bool fits = need && need->value_or(INT64_MAX) <= profile_.capacity;
-    if (fits) profile_.job->advice.push_back(fmt::format("it fits with {}: {}", what, format_bytes(**need)));
-    return fits;
+    if (!fits) return false;
+    profile_.job->advice.push_back(fmt::format("it fits with {}: {}", what, format_bytes(**need)));
+    if (memory_.finding && !std::exchange(memory_.finding->confirmed, true))
+      memory_.finding->fix = profile_.job->advice.back();
+    return true;
   }
 
   MemoryRunner& runner_;
@@ -105,6 +108,7 @@ void advise(MemoryRunner& runner, ScriptMemory& memory, const std::function<void
   MemoryProfile& profile = memory.profile;
   if (profile.capacity == 0 || profile.job->guess || (memory.finding && memory.finding->code == kMemoryGrowth.name()))
     return;
+  if (memory.finding) memory.finding->confirmed = false;  // until something fits
   Adviser adviser(runner, memory, progress);
   const bool has_rows = memory.worst && memory.worst->rows > 0;
   try {
@@ -116,11 +120,6 @@ void advise(MemoryRunner& runner, ScriptMemory& memory, const std::function<void
   } catch (const CannotCheck& error) {
     memory.not_checked.push_back("what else would fit, since " + first_line(error.what()));
   }
-  if (!memory.finding) return;
-  const auto fitting =
-      std::ranges::find_if(profile.job->advice, [](const std::string& one) { return one.starts_with("it fits"); });
-  memory.finding->confirmed = fitting != profile.job->advice.end();
-  if (memory.finding->confirmed) memory.finding->fix = *fitting;
 }
 
 }  // namespace dpcheck

@@ -12,9 +12,9 @@ namespace {
 
 using Kind = MemoryEvent::Kind;
 
-class Replay {
+class Simulation {
  public:
-  Replay(const ProcessMemory& process, int device, int64_t limit)
+  Simulation(const ProcessMemory& process, int device, int64_t limit)
       : allocator(limit, !process.expandable.empty()), process_(process), device_(device) {}
 
   // Calls `after` for each event of the GPU, with its place and its stretch, until that returns false.
@@ -49,12 +49,12 @@ class Replay {
 };
 
 bool gets_by(const GpuHistory& gpu, int64_t capacity) {
-  Replay replay(*gpu.process, gpu.device, capacity);
-  replay.play([&](size_t, size_t) { return !replay.allocator.has_overflowed(); });
-  return !replay.allocator.has_overflowed();
+  Simulation simulation(*gpu.process, gpu.device, capacity);
+  simulation.play([&](size_t, size_t) { return !simulation.allocator.has_overflowed(); });
+  return !simulation.allocator.has_overflowed();
 }
 
-// More room does not always help, so the capacity itself has the last word.
+// Fragmentation can make a larger capacity fail where a smaller one fits, so the given capacity is simulated too.
 int64_t least_capacity(const GpuHistory& gpu, int64_t capacity) {
   int64_t low = gpu.peak();
   int64_t high = gpu.reserved;
@@ -66,26 +66,26 @@ int64_t least_capacity(const GpuHistory& gpu, int64_t capacity) {
   return high;
 }
 
-GpuHistory replayed(const ProcessMemory& process, int device, int64_t capacity) {
+GpuHistory simulated(const ProcessMemory& process, int device, int64_t capacity) {
   GpuHistory gpu{&process, device, std::vector<Stretch>(process.marks.size() + 1)};
-  Replay replay(process, device, 0);
+  Simulation simulation(process, device, 0);
   size_t reached = 0;
   int64_t held = 0;
   const auto reach = [&](size_t stretch) {
     while (reached < stretch) gpu.stretches[++reached] = {held, held, gpu.stretches[0].peak_event};
   };
-  replay.play([&](size_t place, size_t stretch) {
+  simulation.play([&](size_t place, size_t stretch) {
     reach(stretch);
-    held = replay.allocator.allocated();
+    held = simulation.allocator.allocated();
     if (Stretch& now = gpu.stretches[stretch]; held > now.peak)
       std::tie(now.peak, now.peak_event) = std::pair(held, place);
-    gpu.reserved = std::max(gpu.reserved, replay.allocator.reserved());
+    gpu.reserved = std::max(gpu.reserved, simulation.allocator.reserved());
     return true;
   });
   reach(process.marks.size());
   gpu.need = least_capacity(gpu, capacity);
-  if (std::ranges::count(process.marks, Moment::possible, &MarkNote::moment) == 0) return gpu;
-  Replay whole(process, device, 0);
+  if (std::ranges::count(process.marks, Moment::possible, &MarkEntry::moment) == 0) return gpu;
+  Simulation whole(process, device, 0);
   whole.play(
       [&](size_t, size_t stretch) {
         if (whole.is_possible(stretch)) gpu.possible = std::max(gpu.possible, whole.allocator.allocated());
@@ -97,7 +97,7 @@ GpuHistory replayed(const ProcessMemory& process, int device, int64_t capacity) 
 
 GpuHistory measured(const ProcessMemory& process, int device) {
   GpuHistory gpu{&process, device, {{}}};
-  for (const MarkNote& mark : process.marks) {
+  for (const MarkEntry& mark : process.marks) {
     const bool is_known = device < std::ssize(mark.peaks);
     gpu.stretches.back().peak = is_known ? mark.peaks[device] : 0;
     gpu.stretches.push_back({is_known ? mark.allocated[device] : 0});
@@ -107,8 +107,8 @@ GpuHistory measured(const ProcessMemory& process, int device) {
   return gpu;
 }
 
-const OriginNote& origin_of(const ProcessMemory& process, const MemoryEvent& event) {
-  static const OriginNote kUnknown;
+const OriginEntry& origin_of(const ProcessMemory& process, const MemoryEvent& event) {
+  static const OriginEntry kUnknown;
   return event.origin > 0 && event.origin <= std::ssize(process.origins) ? process.origins[event.origin - 1] : kUnknown;
 }
 
@@ -143,7 +143,7 @@ std::vector<GpuHistory> histories_of(const MemoryRun& run, int64_t capacity) {
     for (const MemoryEvent& event : process.history) {
       if (event.kind == Kind::allocate) devices.insert(event.device);
     }
-    for (const int device : devices) gpus.push_back(replayed(process, device, capacity));
+    for (const int device : devices) gpus.push_back(simulated(process, device, capacity));
     for (int device = 0; !process.marks.empty() && device < std::ssize(process.marks.back().peaks); ++device)
       gpus.push_back(measured(process, device));
   }
@@ -176,18 +176,18 @@ Holdings holdings_at(const GpuHistory& gpu, size_t stretch) {
   size_t until = gpu.stretches[stretch].peak_event;
   if (gpu.stretches[stretch].peak == gpu.stretches[stretch].held && stretch > 0)
     until = std::clamp<size_t>(gpu.mark_of(stretch)->events, 1, history.size()) - 1;
-  Replay replay(*gpu.process, gpu.device, 0);
-  replay.play([&](size_t place, size_t) { return place < until; });
+  Simulation simulation(*gpu.process, gpu.device, 0);
+  simulation.play([&](size_t place, size_t) { return place < until; });
   std::unordered_map<int64_t, Use> labels;
   for (const MemoryEvent& event : history) {
     if (event.kind == Kind::label) labels[event.block] = event.use;
   }
   Holdings holdings{.last = origin_of(*gpu.process, history[until]).site};
   std::map<Location, int64_t> lines;
-  for (const auto& [block, entry] : replay.live) {
+  for (const auto& [block, entry] : simulation.live) {
     const MemoryEvent& event = history[entry.second];
-    const OriginNote& origin = origin_of(*gpu.process, event);
-    const int64_t bytes = replay.allocator.size_at(entry.first);
+    const OriginEntry& origin = origin_of(*gpu.process, event);
+    const int64_t bytes = simulation.allocator.size_at(entry.first);
     holdings.parts[part_of(labels.contains(block) ? labels[block] : event.use, origin.worker)] += bytes;
     if (origin.inner.known()) lines[origin.inner] += bytes;
   }
@@ -198,9 +198,9 @@ Holdings holdings_at(const GpuHistory& gpu, size_t stretch) {
 
 std::vector<int64_t> curve_of(const GpuHistory& gpu, size_t stretch) {
   std::vector<int64_t> curve;
-  Replay replay(*gpu.process, gpu.device, 0);
-  replay.play([&](size_t, size_t now) {
-    if (now == stretch) curve.push_back(replay.allocator.allocated());
+  Simulation simulation(*gpu.process, gpu.device, 0);
+  simulation.play([&](size_t, size_t now) {
+    if (now == stretch) curve.push_back(simulation.allocator.allocated());
     return now <= stretch;
   });
   return curve;
@@ -210,7 +210,7 @@ std::vector<int64_t> curve_of(const GpuHistory& gpu, size_t stretch) {
 std::optional<Location> find_guess(const MemoryRun& run) {
   for (const ProcessMemory& process : run.processes) {
     for (const MemoryEvent& event : process.history) {
-      const OriginNote& origin = origin_of(process, event);
+      const OriginEntry& origin = origin_of(process, event);
       if ((event.kind == Kind::guessed_shape && (origin.in_model || origin.has_gradients)) ||
           (event.kind == Kind::guessed_number && origin.in_model))
         return origin.inner;

@@ -1,7 +1,7 @@
-// What one GPU of a script holds between the marks of its run, replayed from its history or as it was measured.
+// What one GPU of a script holds between the marks of its run, simulated from its history or as it was measured.
 #pragma once
 
-#include "supervisor/memory/notes.h"
+#include "supervisor/memory/process_memory.h"
 #include "supervisor/memory/profile.h"
 
 namespace dpcheck {
@@ -23,7 +23,7 @@ struct GpuHistory {
 
   int64_t peak() const;
   // Null for the set-up.
-  const MarkNote* mark_of(size_t stretch) const { return stretch > 0 ? &process->marks.at(stretch - 1) : nullptr; }
+  const MarkEntry* mark_of(size_t stretch) const { return stretch > 0 ? &process->marks.at(stretch - 1) : nullptr; }
 };
 
 // One for each GPU that the run has used. A `capacity` of 0 is none.

@@ -16,7 +16,7 @@ struct LoopGrowth {
   double updates = 0;        // in each batch
   bool is_released = false;  // between epochs
   bool is_endless = false;   // and the job's length is not known
-  std::optional<KeeperNote> keeper;
+  std::optional<KeeperEntry> keeper;
 };
 
 struct Projection {
@@ -29,6 +29,6 @@ struct Projection {
 Projection project(const GpuHistory& gpu, bool has_ended);
 
 // Of a loader, or null.
-const EpochNote* epoch_of(const ProcessMemory& process, int loader);
+const LoaderScanEntry* scan_of(const ProcessMemory& process, int loader);
 
 }  // namespace dpcheck

@@ -20,7 +20,7 @@ std::string place_of(const Location& where) {
   return fmt::format("{}:{}", std::filesystem::path(where.file).filename().string(), where.line);
 }
 
-std::string size_of(const MarkNote& mark) {
+std::string size_of(const MarkEntry& mark) {
   if (mark.rows == 0) return "";
   return counted(mark.rows, "row") + (mark.length > 0 ? fmt::format(", the longest of length {}", mark.length) : "");
 }
@@ -32,9 +32,9 @@ size_t given_in(const GpuHistory& gpu, size_t stretch) {
 }
 
 std::string describe_moment(const GpuHistory& gpu, size_t stretch, bool has_grown) {
-  const MarkNote* mark = gpu.mark_of(given_in(gpu, stretch));
-  if (mark == nullptr) return gpu.process->epochs.empty() ? "before the first update has ended" : "in the set-up";
-  const EpochNote* epoch = epoch_of(*gpu.process, mark->loader);
+  const MarkEntry* mark = gpu.mark_of(given_in(gpu, stretch));
+  if (mark == nullptr) return gpu.process->scans.empty() ? "before the first update has ended" : "in the set-up";
+  const LoaderScanEntry* epoch = scan_of(*gpu.process, mark->loader);
   if (epoch == nullptr) return mark->moment == Moment::end ? "at the end" : fmt::format("in update {}", mark->update);
   const std::string loader = "the loader at " + place_of(epoch->site);
   if (mark->moment == Moment::end) return "after an epoch of " + loader;
@@ -47,7 +47,7 @@ size_t worst_batch(const GpuHistory& gpu) {
   size_t worst = 0;
   std::set<int> repeated;
   for (size_t stretch = 1; stretch < gpu.stretches.size(); ++stretch) {
-    const MarkNote& mark = *gpu.mark_of(stretch);
+    const MarkEntry& mark = *gpu.mark_of(stretch);
     if (mark.moment == Moment::repeat && !repeated.insert(mark.loader).second) continue;
     if (mark.moment == Moment::end || (mark.moment != Moment::repeat && repeated.contains(mark.loader))) continue;
     const int64_t known = worst > 0 ? gpu.stretches[worst].peak : 0;
@@ -59,11 +59,11 @@ size_t worst_batch(const GpuHistory& gpu) {
 std::vector<std::pair<int64_t, int64_t>> epoch_curve(const GpuHistory& gpu, const Projection& projection, int loader) {
   const auto growth = std::ranges::find(projection.growths, loader, &LoopGrowth::loader);
   const int64_t slope = growth != projection.growths.end() ? growth->peak_bytes : 0;
-  const EpochNote* epoch = epoch_of(*gpu.process, loader);
+  const LoaderScanEntry* epoch = scan_of(*gpu.process, loader);
   std::map<int64_t, int64_t> peaks;
   int64_t given = 0;
   for (size_t stretch = 1; stretch < gpu.stretches.size(); ++stretch) {
-    const MarkNote& mark = *gpu.mark_of(given_in(gpu, stretch));
+    const MarkEntry& mark = *gpu.mark_of(given_in(gpu, stretch));
     if (mark.loader != loader || mark.moment == Moment::possible) continue;
     if (mark.moment == Moment::end || (mark.moment == Moment::repeat && loader >= 0)) break;
     peaks[mark.batch] = std::max(peaks[mark.batch], gpu.stretches[stretch].peak - slope * given++);
@@ -81,7 +81,7 @@ Finding describe_growth(const LoopGrowth& growth, const Projection& projection, 
                         const Location& made_at) {
   const int64_t capacity = profile.capacity > 0 ? profile.capacity : kLargestCard;
   const int64_t full_at = std::max<int64_t>(capacity - growth.first_peak, 0) / growth.peak_bytes;
-  const KeeperNote keeper = growth.keeper.value_or(KeeperNote());
+  const KeeperEntry keeper = growth.keeper.value_or(KeeperEntry());
   const bool fills_in_loop = !growth.is_released || full_at < growth.batches;
   const std::string when = !fills_in_loop ? profile.job->moment
                            : growth.updates > 0
@@ -128,7 +128,7 @@ std::optional<Finding> judge_job(const GpuHistory& gpu, const Projection& projec
 }
 
 void describe_scope(const MemoryRun& run, const ProcessMemory& process, ScriptMemory& memory) {
-  for (const EpochNote& epoch : process.epochs) {
+  for (const LoaderScanEntry& epoch : process.scans) {
     const std::string loader = "the loader at " + place_of(epoch.site);
     memory.batches_scanned += epoch.scanned;
     memory.scope.push_back(fmt::format("the largest of {} of {}", counted(epoch.scanned, "batch"), loader));
@@ -138,7 +138,7 @@ void describe_scope(const MemoryRun& run, const ProcessMemory& process, ScriptMe
           epoch.batches < 0 ? "the later batches" : "the other " + counted(epoch.batches - epoch.scanned, "batch"),
           loader));
   }
-  if (process.epochs.empty()) {
+  if (process.scans.empty()) {
     memory.scope.push_back(counted(process.marks.back().update, "update"));
     if (!run.has_ended) memory.not_checked.emplace_back("later batches, since no DataLoader gives them");
   }
@@ -217,11 +217,11 @@ ScriptMemory profile_run(const MemoryRun& run, int64_t capacity, int gpus_of_nod
   job.guess = find_guess(run);
   job.growth = projection.growths.empty() ? 0 : projection.growths[0].bytes;
   if (const size_t worst = worst_batch(gpu); worst > 0) {
-    const MarkNote& mark = memory.worst.emplace(*gpu.mark_of(given_in(gpu, worst)));
+    const MarkEntry& mark = memory.worst.emplace(*gpu.mark_of(given_in(gpu, worst)));
     std::tie(profile.worst_batch, profile.worst_size) = std::pair(mark.batch, size_of(mark));
     job.step_curve = curve_of(gpu, worst);
     job.epoch_curve = epoch_curve(gpu, projection, mark.loader);
-    if (const EpochNote* epoch = epoch_of(*gpu.process, mark.loader)) memory.usual_length = epoch->usual_length;
+    if (const LoaderScanEntry* epoch = scan_of(*gpu.process, mark.loader)) memory.usual_length = epoch->usual_length;
   }
   if (predicted != nullptr) {
     const JobProfile& other = *predicted->profile.job;

@@ -12,7 +12,7 @@ struct ScriptMemory {
   std::optional<Finding> finding;
   std::vector<std::string> scope;  // "batches 0 to 624 of the loader at train.py:41"
   std::vector<std::string> not_checked;
-  std::optional<MarkNote> worst;  // of the batches that loaders gave
+  std::optional<MarkEntry> worst;  // of the batches that loaders gave
   int usual_length = 0;
   int64_t batches_scanned = 0;
   std::string torch_version;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "os/temporary_folder.h"
-#include "supervisor/memory/notes.h"
+#include "supervisor/memory/process_memory.h"
 #include "supervisor/workers/script.h"
 
 namespace dpcheck {

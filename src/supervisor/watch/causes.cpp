@@ -22,24 +22,24 @@ constexpr int64_t kEarlyBatches = 8;
 using Place = Reruns::Place;
 
 // The batches of a rank's first save, for a loss, or of its last.
-std::vector<HeldNote> held_of(const WatchedRank& rank, bool is_loss) {
-  std::vector<HeldNote> held = rank.held;
+std::vector<HeldEntry> held_of(const WatchedRank& rank, bool is_loss) {
+  std::vector<HeldEntry> held = rank.held;
   if (!held.empty()) {
     const std::string file = (is_loss ? held.front() : held.back()).file;
-    std::erase_if(held, [&](const HeldNote& one) { return one.file != file; });
+    std::erase_if(held, [&](const HeldEntry& one) { return one.file != file; });
   }
   return held;
 }
 
-std::string describe_batch(const HeldNote& batch) {
+std::string describe_batch(const HeldEntry& batch) {
   return fmt::format("batch {} of epoch {}", batch.number, batch.epoch);
 }
 
 struct Recurrence {
   bool has_failed = false;
   bool has_given_all = false;
-  std::optional<FedNote> at;  // none: on a batch that the job had got through
-  OutcomeNote outcome;
+  std::optional<FedEntry> at;  // none: on a batch that the job had got through
+  OutcomeEntry outcome;
 };
 
 class Replayer {
@@ -47,12 +47,13 @@ class Replayer {
   Replayer(Reruns& reruns, const WatchedRank& rank, bool is_loss)
       : held(held_of(rank, is_loss)), reruns_(reruns), rank_(rank), is_loss_(is_loss) {}
 
-  // A job that fails at its third batch may fail at any third batch, so more than that come first.
+  // A job that failed at batch n may fail at every nth batch, whatever it holds. So more than n harmless batches come
+  // first.
   Recurrence replay(Place place, int rows_of = -1) {
     const bool is_early = held.back().epoch == 0 && held.back().number < kEarlyBatches;
     int between = 1;
-    for (const HeldNote& one : held)
-      between = std::max(between, static_cast<int>(std::ranges::count(held, one.group, &HeldNote::group)));
+    for (const HeldEntry& one : held)
+      between = std::max(between, static_cast<int>(std::ranges::count(held, one.group, &HeldEntry::group)));
     const int usual = 2 * between + (is_early ? static_cast<int>(held.back().number) : 0);
     const int suspects = rows_of >= 0 ? held[rows_of].rows : static_cast<int>(held.size());
     const Rerun rerun = reruns_.run({.held = held[0].file,
@@ -78,7 +79,7 @@ class Replayer {
       seen.has_given_all = !rank->fed.empty() && rank->fed.back().held == -1;
       if (rank->outcome() != nullptr) seen.outcome = *rank->outcome();
       if (is_loss_ && seen.has_failed) seen.outcome.site = rank->losses[0].site;
-      for (const FedNote& fed : rank->fed) {
+      for (const FedEntry& fed : rank->fed) {
         if (fed.held >= 0 && (!is_loss_ || !seen.has_failed || fed.backwards < rank->losses[0].backwards))
           seen.at = fed;
       }
@@ -89,7 +90,7 @@ class Replayer {
     return seen;
   }
 
-  const std::vector<HeldNote> held;
+  const std::vector<HeldEntry> held;
 
  private:
   Reruns& reruns_;
@@ -115,7 +116,7 @@ bool unmask(Reruns& reruns, Replayer& replayer, int rows_of, Finding& finding) {
 
 void blame_batch(Reruns& reruns, Replayer& replayer, const Recurrence& seen, Cause& cause) {
   Finding& finding = cause.finding;
-  const HeldNote& batch = replayer.held.at(seen.at->held);
+  const HeldEntry& batch = replayer.held.at(seen.at->held);
   cause.blame = Culprit::batch;
   finding.batch = static_cast<int>(batch.number);
   finding.where = seen.outcome.site;
@@ -189,7 +190,7 @@ std::string to_string(Culprit blame) {
 }
 
 Cause describe_exception(const WatchedRank& rank) {
-  const OutcomeNote& outcome = *rank.outcome();
+  const OutcomeEntry& outcome = *rank.outcome();
   return {
       {.code = (outcome.is_out_of_memory ? kOutOfMemory : kCrash).name(),
        .message = fmt::format("{} failed after {}: {}", name_of(rank), counted(outcome.update, "update"),
@@ -202,7 +203,7 @@ Cause describe_exception(const WatchedRank& rank) {
 }
 
 Cause describe_loss(const WatchedRank& rank) {
-  const LossNote& loss = rank.losses.front();
+  const LossEntry& loss = rank.losses.front();
   Cause cause{
       {.code = kUnexplained.name(),
        .message = fmt::format("the loss of {} is not finite after {}", name_of(rank), counted(loss.update, "update")),
@@ -260,9 +261,9 @@ void explain_failure(Reruns& reruns, const JobRanks& ranks, const WatchedRank& r
                      Cause& cause) {
   Finding& finding = cause.finding;
   Replayer replayer(reruns, rank, is_loss);
-  const RaisedNote raised = is_loss || rank.raised.empty() ? RaisedNote{.is_torchs = true} : rank.raised[0];
+  const RaisedEntry raised = is_loss || rank.raised.empty() ? RaisedEntry{.is_torchs = true} : rank.raised[0];
   if (raised.in_loader && !replayer.held.empty()) {
-    const HeldNote& batch = replayer.held.back();
+    const HeldEntry& batch = replayer.held.back();
     finding.message = fmt::format("the loader could not make {}. {}", describe_batch(batch), finding.message);
     finding.evidence.push_back(fmt::format("the sampler drew its rows as {}", fmt::join(batch.indices, ", ")));
     std::tie(finding.fix, cause.blame) = std::pair("read those rows of the data set one by one", Culprit::batch);
@@ -297,8 +298,7 @@ void explain_corruption(Reruns& reruns, const JobRanks& ranks, Cause& cause) {
   const JobRanks again = soak.ranks->all();
   auto differing = differing_in(ranks);
   for (const auto& [gpu, count] : differing_in(again)) differing[gpu] += count;
-  int64_t layers = 0;
-  for (const WatchedRank* rank : again) layers += rank->layers_repeated;
+  const int64_t layers = count_repeated_layers(again);
   if (differing.size() == 1 && differing.begin()->second > 1 && differing.begin()->first.second >= 0) {
     const auto& [gpu, count] = *differing.begin();
     cause = {{.code = kFaultyDevice.name(),

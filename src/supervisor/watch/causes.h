@@ -14,8 +14,6 @@ struct Cause {
   Culprit blame = Culprit::none;
 };
 
-using JobRanks = std::vector<const WatchedRank*>;
-
 // What is known before any experiment. Each `explain` improves on it.
 Cause describe_exception(const WatchedRank& rank);
 Cause describe_loss(const WatchedRank& rank);

@@ -24,13 +24,13 @@ std::string own_host() {
   return static_cast<const char*>(system.nodename);
 }
 
-std::string describe_call(const CallNote& call) {
+std::string describe_call(const CallEntry& call) {
   return fmt::format("`{}`{} at {}", call.operation, call.sizes.empty() ? "" : " of " + call.sizes,
                      describe_site(call.site));
 }
 
 std::string describe_rank(const WatchedRank& rank) {
-  const auto pending = std::ranges::find(rank.calls, true, &CallNote::is_pending);
+  const auto pending = std::ranges::find(rank.calls, true, &CallEntry::is_pending);
   const std::string place = rank.outcome() != nullptr ? "has ended"
                             : pending != rank.calls.end()
                                 ? fmt::format("waits in collective {}, {}", pending->number, describe_call(*pending))
@@ -42,16 +42,17 @@ Finding with_ranks(Finding finding, const std::vector<const WatchedRank*>& ranks
   for (const WatchedRank* rank : ranks | std::views::take(kRanksShown)) {
     finding.evidence.push_back(describe_rank(*rank));
     std::vector<std::string>& calls = finding.collectives.emplace_back();
-    for (const CallNote& call : rank->calls | std::views::reverse | std::views::take(kCallsShown) | std::views::reverse)
+    for (const CallEntry& call :
+         rank->calls | std::views::reverse | std::views::take(kCallsShown) | std::views::reverse)
       calls.push_back(describe_call(call));
   }
   return finding;
 }
 
-std::optional<std::pair<CallNote, std::string>> parting_of(const WatchedRank& one, const WatchedRank& other) {
-  for (const CallNote& call : one.calls) {
+std::optional<std::pair<CallEntry, std::string>> parting_of(const WatchedRank& one, const WatchedRank& other) {
+  for (const CallEntry& call : one.calls) {
     int64_t last = -1;
-    for (const CallNote& twin : other.calls) {
+    for (const CallEntry& twin : other.calls) {
       if (twin.group != call.group || call.number < 0 || twin.number < 0) continue;
       last = std::max(last, twin.number);
       if (twin.number == call.number && (twin.operation != call.operation || twin.sizes != call.sizes))
@@ -68,7 +69,7 @@ std::optional<std::pair<CallNote, std::string>> parting_of(const WatchedRank& on
 
 std::optional<Finding> find_parting(const std::vector<const WatchedRank*>& ranks) {
   for (const WatchedRank* one : ranks) {
-    // A collective that was never meant to be alike, and has ended well, shows nothing.
+    // Ranks may rightly pass different sizes to some collectives, so those that have completed are left out.
     if (!one->waits() && !one->has_raised()) continue;
     for (const WatchedRank* other : ranks) {
       const auto parting = other != one ? parting_of(*one, *other) : std::nullopt;
@@ -89,12 +90,12 @@ std::optional<Finding> find_parting(const std::vector<const WatchedRank*>& ranks
 
 // NCCL keeps a core busy while it waits, and so does a wait for a kernel that never ends.
 bool Standstill::works(const WatchedRank& rank, double now) {
-  PulseNote pulse = rank.pulse;
+  PulseEntry pulse = rank.pulse;
   if (pulse.host == own_host()) pulse.cpu_seconds = cpu_seconds_of_tree(pulse.process);  // compilers are children
   const auto [before, is_new] = seen_.try_emplace(pulse.rank, pulse, now);
   const double seconds = now - before->second.at;
   if (seconds < kWindow) return is_new;
-  const PulseNote old = std::exchange(before->second, {pulse, now}).pulse;
+  const PulseEntry old = std::exchange(before->second, {pulse, now}).pulse;
   if (rank.waits() || (pulse.is_gpu_busy && old.is_gpu_busy && pulse.stack == old.stack)) return false;
   return std::abs(pulse.cpu_seconds - old.cpu_seconds) > kIdleShare * seconds ||
          static_cast<double>(pulse.io_bytes - old.io_bytes) > kIdleBytes * seconds;

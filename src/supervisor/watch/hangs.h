@@ -18,7 +18,7 @@ class Standstill {
 
  private:
   struct Seen {
-    PulseNote pulse;
+    PulseEntry pulse;
     double at = 0;
   };
   bool works(const WatchedRank& rank, double now);

@@ -63,7 +63,7 @@ int Meeting::failure() const {
 
 void Meeting::end_all() const { std::ofstream(own_folder() / "end"); }
 
-// An earlier job's word may lie there until the judge has started.
+// An earlier job's stop file may still lie there until rank 0 has started.
 bool Meeting::must_end() const {
   std::error_code ignored;
   return world_ > 1 && fs::last_write_time(folder_ / "0" / "end", ignored) >

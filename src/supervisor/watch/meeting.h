@@ -1,4 +1,4 @@
-// The folder in which a job's processes leave their notes.
+// The folder in which a job's processes leave their journals.
 //
 // Under srun or mpirun each rank has a dpcheck of its own. They share a folder below --out, and rank 0's judges all the
 // ranks that it can see there. A launcher ends all when one fails, so the others wait for its report.
@@ -25,10 +25,10 @@ class Meeting {
 
   // This dpcheck's process has ended.
   void leave(int status) const;
-  // The judge's word, since a group cannot go on without one of its ranks.
+  // Rank 0 tells all to stop, since a group cannot go on without one of its ranks.
   void end_all() const;
   bool must_end() const;
-  // The judge waits a little for all to have left, and they wait for the judge.
+  // Rank 0 waits a little for the others' processes to end, and the others wait for its report.
   void wait_for_others() const;
   // The first other than 0.
   int failure() const;

@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool WatchedRank::waits() const { return std::ranges::any_of(calls, &CallNote::is_pending); }
+bool WatchedRank::waits() const { return std::ranges::any_of(calls, &CallEntry::is_pending); }
 
 void WatchedRanks::read() {
   constexpr ptrdiff_t kMostSamples = 4096;
@@ -25,7 +25,7 @@ void WatchedRanks::read() {
     if (file.extension() != ".pulse" && file.extension() != ".jsonl") continue;
     const bool is_pulse = file.extension() == ".pulse";
     WatchedRank& rank = processes_[fs::path(file).replace_extension()];
-    const auto add = [&](const nlohmann::json& line) { journal::add_note(line, rank); };
+    const auto add = [&](const nlohmann::json& line) { journal::add_entry(line, rank); };
     if (is_pulse) {
       rank.calls.clear();
       journal::read_lines(file, add);
@@ -33,7 +33,7 @@ void WatchedRanks::read() {
       continue;
     }
     rank.read_until = journal::read_lines(file, add, rank.read_until);
-    for (const RepeatNote& repeat : std::exchange(rank.repeats, {})) {
+    for (const RepeatEntry& repeat : std::exchange(rank.repeats, {})) {
       rank.layers_repeated += repeat.layers;
       if (repeat.differing > 0) rank.differing_layers[repeat.device] += repeat.differing;
     }
@@ -73,6 +73,24 @@ void prepare_watch(const fs::path& folder, const WatchSettings& settings) {
 std::string name_of(const WatchedRank& rank) {
   return fmt::format("rank {}{}", rank.pulse.rank,
                      rank.pulse.device < 0 ? "" : fmt::format(" (GPU {})", rank.pulse.device));
+}
+
+const WatchedRank* find_lost(const JobRanks& ranks) {
+  const WatchedRank* lost = nullptr;
+  for (const WatchedRank* rank : ranks) {
+    if (rank->outcome() == nullptr && (lost == nullptr || rank->pulse.time < lost->pulse.time)) lost = rank;
+  }
+  // A launcher ends the others once one has exited. A pulse may be a second old.
+  const auto left_first = [&](const WatchedRank* rank) {
+    return rank->outcome() != nullptr && !rank->has_raised() && rank->pulse.time < lost->pulse.time + 1.5;
+  };
+  return lost != nullptr && std::ranges::any_of(ranks, left_first) ? nullptr : lost;
+}
+
+int64_t count_repeated_layers(const JobRanks& ranks) {
+  int64_t layers = 0;
+  for (const WatchedRank* rank : ranks) layers += rank->layers_repeated;
+  return layers;
 }
 
 std::string describe_site(const Location& where) {

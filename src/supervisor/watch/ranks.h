@@ -4,19 +4,19 @@
 #include <map>
 #include <optional>
 
-#include "supervisor/input/script_notes.h"
+#include "supervisor/input/rank_journal.h"
 
 namespace dpcheck {
 
 #include "watch_types.inc"
 
-struct WatchedRank : WatchNotes {
-  PulseNote pulse;
+struct WatchedRank : WatchJournal {
+  PulseEntry pulse;
   int64_t layers_repeated = 0;
   std::map<int, int> differing_layers;  // by the GPU
   std::streamoff read_until = 0;
 
-  const OutcomeNote* outcome() const { return outcomes.empty() ? nullptr : &outcomes.front(); }
+  const OutcomeEntry* outcome() const { return outcomes.empty() ? nullptr : &outcomes.front(); }
   bool has_raised() const { return outcome() != nullptr && !outcome()->message.empty(); }
   double raised_at() const { return raised.empty() ? pulse.time : raised[0].time; }
   bool waits() const;  // in a collective
@@ -45,5 +45,11 @@ void prepare_watch(const std::filesystem::path& folder, const WatchSettings& set
 // "rank 1 (GPU 1)"
 std::string name_of(const WatchedRank& rank);
 std::string describe_site(const Location& where);
+
+using JobRanks = std::vector<const WatchedRank*>;
+
+// The first to vanish without an outcome of its own, or null.
+const WatchedRank* find_lost(const JobRanks& ranks);
+int64_t count_repeated_layers(const JobRanks& ranks);
 
 }  // namespace dpcheck

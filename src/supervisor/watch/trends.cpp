@@ -16,13 +16,13 @@ constexpr size_t kFewestSamples = 8;
 constexpr size_t kRecentSamples = 64;
 constexpr int64_t kFarAhead = 1'000'000;  // updates
 
-using Round = std::vector<std::pair<int, const SampleNote*>>;  // each rank's sample
+using Round = std::vector<std::pair<int, const SampleEntry*>>;  // each rank's sample
 
 // By the update.
 std::map<int, Round> rounds_of(const std::vector<const WatchedRank*>& ranks) {
   std::map<int, Round> rounds;
   for (const WatchedRank* rank : ranks) {
-    for (const SampleNote& sample : rank->samples) rounds[sample.update].emplace_back(rank->pulse.rank, &sample);
+    for (const SampleEntry& sample : rank->samples) rounds[sample.update].emplace_back(rank->pulse.rank, &sample);
   }
   std::erase_if(rounds, [&](const auto& round) { return round.second.size() < std::max<size_t>(ranks.size(), 2); });
   return rounds;
@@ -45,7 +45,7 @@ std::optional<Drift> find_drift(const std::vector<const WatchedRank*>& ranks) {
   int alike_at = 0;
   int alike = 0;
   for (const auto& [when, round] : rounds_of(ranks)) {
-    const SampleNote& first = *round[0].second;
+    const SampleEntry& first = *round[0].second;
     if (!is_comparable(round)) continue;
     if (is_alike(round)) {
       std::tie(alike_at, alike) = std::pair(first.update, alike + 1);
@@ -80,19 +80,19 @@ std::optional<Finding> find_filling(const WatchedRank& rank, int64_t capacity, b
   const auto recent = std::span(rank.samples).last(std::min(rank.samples.size(), kRecentSamples));
   if (recent.size() < kFewestSamples) return std::nullopt;
   std::vector<int64_t> held(recent.size());
-  std::ranges::transform(recent, held.begin(), &SampleNote::allocated);
+  std::ranges::transform(recent, held.begin(), &SampleEntry::allocated);
   // Batches of different sizes go up and down, and a leak only goes up.
   int64_t rises = 0;
   for (size_t i = 1; i < held.size(); ++i) rises += held[i] > held[i - 1] ? 1 : 0;
-  const SampleNote& last = recent.back();
-  const SampleNote& middle = recent[recent.size() / 2];
+  const SampleEntry& last = recent.back();
+  const SampleEntry& middle = recent[recent.size() / 2];
   const double slope =
       static_cast<double>(last.allocated - middle.allocated) / std::max(last.update - middle.update, 1);
   if (climb(held) == 0 || slope <= kFewBlocks || 4 * rises < 3 * std::ssize(held)) return std::nullopt;
   capacity = capacity > 0 ? capacity : last.capacity;
   const auto left = static_cast<int64_t>(static_cast<double>(capacity - last.peak) / slope);
   // A list may be emptied after each epoch.
-  const bool may_end = middle.passes == last.passes && last.updates_left >= 0 && left > last.updates_left;
+  const bool may_end = middle.epochs == last.epochs && last.updates_left >= 0 && left > last.updates_left;
   if (!has_run_out && (may_end || left > kFarAhead)) return std::nullopt;
   return Finding{
       .code = kMemoryGrowth.name(),

@@ -56,7 +56,7 @@ std::unique_ptr<Link> join_slurm(const Launcher& launcher) {
       if (interrupted()) throw Interrupted();
       const Descriptor file(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
       struct stat about{};
-      // Whoever wrote it would give this rank its orders.
+      // The file names the supervisor that this rank obeys, so only the same user may have written it.
       if (fstat(file.get(), &about) != 0 || about.st_uid != getuid()) continue;
       if (std::string notice = read_file(file); notice.ends_with('\n')) return notice;
     }

@@ -70,8 +70,8 @@ std::vector<int> nodes_here(const Script& script) {
 
 }  // namespace
 
-std::unique_ptr<ScriptProcesses> start_script(const Script& script, const Fence* fence, const fs::path& notes) {
-  const std::vector<std::string> settings = script_settings(script, notes);
+std::unique_ptr<ScriptProcesses> start_script(const Script& script, const Fence* fence, const fs::path& journals) {
+  const std::vector<std::string> settings = script_settings(script, journals);
   if (fence != nullptr) fence->start_python_with(python_start_line(settings));
   if (!script.snapshots.empty()) return std::make_unique<Forks>(script.snapshots, script.folder);
   std::vector<std::string> command = fence != nullptr ? fence->command() : keeper_command();
@@ -85,8 +85,8 @@ std::unique_ptr<ScriptProcesses> start_script(const Script& script, const Fence*
   return keepers;
 }
 
-std::string refusal_of(const fs::path& notes, const Fence* fence) {
-  const std::string why = first_line_of(notes / "refusals");
+std::string refusal_of(const fs::path& journals, const Fence* fence) {
+  const std::string why = first_line_of(journals / "refusals");
   return why.empty() && fence != nullptr ? fence->refusal() : why;
 }
 
@@ -113,14 +113,14 @@ ScriptForkServer::~ScriptForkServer() = default;
 
 ScriptEnding run_script(Script script, const Fence* fence, const std::function<void()>& meanwhile) {
   std::optional<TemporaryFolder> own_folder;
-  const fs::path notes = script.folder.empty() ? own_folder.emplace().path() : script.folder;
+  const fs::path journals = script.folder.empty() ? own_folder.emplace().path() : script.folder;
   script.port = bind_free_port(script.other_hosts == nullptr).second;
   if (script.other_hosts != nullptr) script.own_node = 0;
-  std::unique_ptr<ScriptProcesses> processes = start_script(script, fence, notes);
+  std::unique_ptr<ScriptProcesses> processes = start_script(script, fence, journals);
   if (script.other_hosts != nullptr) processes = script.other_hosts->join(std::move(processes), script, *fence);
   ScriptEnding ending = wait_for(*processes, ScriptWatch(script, fence), [&] {
     meanwhile();
-    return refusal_of(notes, fence);
+    return refusal_of(journals, fence);
   });
   processes->collect();
   processes.reset();
@@ -128,7 +128,7 @@ ScriptEnding run_script(Script script, const Fence* fence, const std::function<v
     fence->start_python_with("");
     ending.refused = fence->refused_sends();
   }
-  const std::string lacking = first_line_of(notes / "lacking");
+  const std::string lacking = first_line_of(journals / "lacking");
   if (ending.status != 0 && ending.status != 130 && !lacking.empty())
     throw CannotCheck("virtual GPUs cannot provide " + lacking + "; this script needs real ones");
   return ending;

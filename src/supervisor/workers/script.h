@@ -63,9 +63,9 @@ ScriptEnding run_script(Script script, const Fence* fence = nullptr, const std::
 
 // Those of this host. The fence starts their Pythons until it is told otherwise.
 std::unique_ptr<ScriptProcesses> start_script(const Script& script, const Fence* fence,
-                                              const std::filesystem::path& notes);
+                                              const std::filesystem::path& journals);
 // Why the script cannot go on, or nothing.
-std::string refusal_of(const std::filesystem::path& notes, const Fence* fence);
+std::string refusal_of(const std::filesystem::path& journals, const Fence* fence);
 
 // The parent of the Python processes of reruns: see _live/fork_server.py. They end with it.
 class ScriptForkServer {

@@ -1,7 +1,7 @@
 // A script's ranks on the launcher's other hosts: see Note [Nodes].
 //
 // dpcheck's first process on each of them starts that node's ranks, inside a fence of its own. While they run, the
-// hosts copy the ranks' boards to each other, and tell the first what their ranks are doing. Afterwards their notes,
+// hosts copy the ranks' boards to each other, and tell the first what their ranks are doing. Afterwards their journals,
 // records and rows go to the first host, where a run looks as if it had been made there. No disk need be shared.
 #pragma once
 

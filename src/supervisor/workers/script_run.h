@@ -10,9 +10,9 @@ struct ScriptRun {
   TrialRun run;
   Reply reply;  // of rank 0
   Descriptor record;
-  std::vector<MeetingNote> meetings;  // that never came about
-  std::optional<NodesNote> asked;     // by a launcher inside, in place of a run
-  std::optional<Failure> refused_at;  // where a refusal has ended it, after its training
+  std::vector<MeetingEntry> meetings;  // that never came about
+  std::optional<NodesEntry> asked;     // by a launcher inside, in place of a run
+  std::optional<Failure> refused_at;   // where a refusal has ended it, after its training
 };
 
 // Throws CannotCheck if the run ended through no fault of the script's.

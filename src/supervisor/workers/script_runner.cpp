@@ -87,7 +87,7 @@ ScriptRunner::ScriptRunner(Cluster& cluster, Script script, ScriptSettings setti
   script_.visible_gpus = cluster.visible_gpus(0);
   if (script_.other_hosts != nullptr) snapshots_.turn_off();
   std::filesystem::create_directories(store_ / "agreed");
-  first_.run.notes = std::make_shared<std::vector<RankNotes>>();
+  first_.run.journals = std::make_shared<std::vector<RankJournal>>();
 }
 
 const ScriptRun& ScriptRunner::watch(FileChanges& files, std::vector<RefusedSend>& refused) {
@@ -112,7 +112,7 @@ const ScriptRun& ScriptRunner::watch(FileChanges& files, std::vector<RefusedSend
   first_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   script_.longest = script_.timeout.value_or(0) + 120 + 20 * first_seconds_;
   note_first_run();
-  if (writes_real_files_ && !first_.run.failure && !notes().empty() && !notes()[0].ended_by_itself()) {
+  if (writes_real_files_ && !first_.run.failure && !journals().empty() && !journals()[0].ended_by_itself()) {
     writes_real_files_ = std::ranges::count(settings_.allowed.files, "/") > 0;
     if (!writes_real_files_) watch_again({});
   }
@@ -130,23 +130,23 @@ const ScriptRun& ScriptRunner::watch_unseen() {
   return first_;
 }
 
-// Later runs follow its course.
+// Later runs skip and stop where the first one did.
 void ScriptRunner::note_first_run() {
-  if (notes().empty()) return;
-  const RankNotes& seen = *std::ranges::max_element(notes(), {}, &RankNotes::all_updates);
+  if (journals().empty()) return;
+  const RankJournal& seen = *std::ranges::max_element(journals(), {}, &RankJournal::all_updates);
   const int steps = static_cast<int>(watched_.batches.size());
   watched_.batches.clear();
-  for (const UpdateNote& update : seen.updates) watched_.batches.push_back({update.update});
+  for (const UpdateEntry& update : seen.updates) watched_.batches.push_back({update.update});
   watched_.batches.push_back({seen.all_updates()});
   watched_ = with_steps(watched_, std::max(steps, static_cast<int>(watched_.batches.size())));
   Course& course = watched_.feed.course;
   course.whole_epochs_until = seen.course().whole_epochs_until;
-  for (const RankNotes& rank : notes()) {
+  for (const RankJournal& rank : journals()) {
     if (!rank.course().obstacle.empty()) course.skips_ahead = false;
     if (rank.course().is_out_of_time) course.last_update = rank.all_updates();
   }
-  if (has_ranks()) std::tie(watched_.strategy, watched_.gpus) = std::pair(StrategyKind::ddp, notes().size());
-  for (const WrapperNote& wrapper : notes().size() == 1 ? notes()[0].wrappers : std::vector<WrapperNote>()) {
+  if (has_ranks()) std::tie(watched_.strategy, watched_.gpus) = std::pair(StrategyKind::ddp, journals().size());
+  for (const WrapperEntry& wrapper : journals().size() == 1 ? journals()[0].wrappers : std::vector<WrapperEntry>()) {
     if (!wrapper.is_ddp && wrapper.gpus > 1) watched_.gpus = wrapper.gpus;
   }
 }
@@ -165,7 +165,7 @@ void ScriptRunner::watch_again(const Feed& feed) {
   script_.is_unseen = true;
   fence().reset();
   first_ = run_in(fence(), Run{watched_}, start_of(watched_));
-  if (notes().empty())
+  if (journals().empty())
     throw CannotCheck("the script ends before its model when it is run again: " +
                       first_.run.failure.value_or(Failure()).message);
   note_first_run();
@@ -182,8 +182,8 @@ bool ScriptRunner::succeeds_unwatched() {
   const ScriptEnding ending = run_script(script, &fence());
   if (interrupted()) throw Interrupted();
   // It would have met a failure of the first update by now, unless its batches were cut down.
-  const bool is_early = first_.run.failure && first_.run.failure->step <= 0 && !notes().empty() &&
-                        notes()[0].cuts.empty() && notes()[0].filled.empty();
+  const bool is_early = first_.run.failure && first_.run.failure->step <= 0 && !journals().empty() &&
+                        journals()[0].cuts.empty() && journals()[0].filled.empty();
   return ending.status == 0 && (!ending.stalled || is_early);
 }
 
@@ -211,7 +211,7 @@ void ScriptRunner::use_copy(const Location& site, const std::string& copy) {
   use_source(after);
 }
 
-// Searches cut the calls of one GPU, as DataParallel would.
+// A search runs on one GPU and splits the calls itself, so it is started as a reference.
 bool ScriptRunner::is_reference(const Trial& trial) const {
   return trial.wrapping == Wrapping::whole || (has_ranks() && !trial.has_ranks());
 }
@@ -232,7 +232,7 @@ Script ScriptRunner::script_for(const Trial& trial) const {
   if (trial.has(repair::kAllGpus)) script.gpus *= script.nodes;
   script.shares_folders = trial.has(repair::kSharedFolders);
   // Any other count of ranks lies on the first node.
-  if (ranks > 0 && (ranks != std::ssize(notes()) || script.nodes == 1)) {
+  if (ranks > 0 && (ranks != std::ssize(journals()) || script.nodes == 1)) {
     std::tie(script.nodes, script.other_hosts, script.first_address) = std::tuple(1, nullptr, "127.0.0.1");
     if (script.processes > 0) script.processes = ranks;
     if (script.count_word) script.command.at(*script.count_word) = std::to_string(ranks);
@@ -247,8 +247,8 @@ Script ScriptRunner::script_for(const Trial& trial) const {
 
 RunSettings ScriptRunner::settings_for(const Trial& trial) const {
   const Script script = script_for(trial);
-  const RankNotes none;
-  const RankNotes& seen = notes().empty() ? none : notes().front();
+  const RankJournal none;
+  const RankJournal& seen = journals().empty() ? none : journals().front();
   const bool first = shared_->count == first_number_;
   return {.steps = settings_.steps,
           .steps_given = settings_.steps_given,
@@ -264,9 +264,9 @@ RunSettings ScriptRunner::settings_for(const Trial& trial) const {
           .finds_nodes = first && settings_.finds_nodes,
           .finds_gpus = first && settings_.finds_gpus,
           .has_other_hosts = script.other_hosts != nullptr,
-          .ranks = std::max(static_cast<int>(notes().size()), 1),
+          .ranks = std::max(static_cast<int>(journals().size()), 1),
           .trains = first || !seen.backwards.empty() || first_.run.failure,
-          .reduces_in_step = std::ranges::any_of(seen.collectives, &CollectiveNote::in_step),
+          .reduces_in_step = std::ranges::any_of(seen.collectives, &CollectiveEntry::in_step),
           .is_large = folds_gradients,
           .split_axis = seen.wrappers.empty() ? 0 : seen.wrappers.front().axis,
           .reference_ranks = ranks_of_reference(trial),
@@ -276,6 +276,7 @@ RunSettings ScriptRunner::settings_for(const Trial& trial) const {
           // Real GPUs are fast, and whether a batch fits shows only at its full size.
           .cuts_batches =
               !trial.feed.full_batches && !settings_.thorough && !is_real(script_.devices) && script_.gpu_memory == 0,
+          .thins_examples = !trial.feed.full_examples,
           .skips_ahead = trial.feed.course.skips_ahead,
           .whole_epochs_until = trial.feed.course.whole_epochs_until,
           .last_update = trial.feed.course.last_update,
@@ -293,6 +294,7 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, Scrip
   auto& [script, trial, settings] = start;
   const bool is_fork = !script.snapshots.empty();
   const bool is_restart = trial.has(Probe::state) && settings.first_of_state == 0;
+  add_to_count_of_trials();
   const Trace trace(request, is_fork ? "fork: " : "start: ");
   script.folder = shared_->runs / std::to_string(shared_->count++);
   std::filesystem::create_directories(script.folder / "states");
@@ -329,7 +331,7 @@ ScriptRun ScriptRunner::run_in(const Fence& fence, const Request& request, Scrip
 // Nothing if that cannot be done.
 std::optional<ScriptRun> ScriptRunner::run_in_forks(Snapshots::Snapshot& snapshot, const Request& request,
                                                     ScriptStart start, const Descriptor& samples) {
-  for (const SnapshotNote& rank : snapshot.ranks) start.script.snapshots.push_back(rank.address);
+  for (const SnapshotEntry& rank : snapshot.ranks) start.script.snapshots.push_back(rank.address);
   snapshot.is_whole = false;
   snapshot.files->put_back();
   try {
@@ -394,9 +396,11 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
   Trial trial = given;
   if (!is_reference(trial)) {
     // Ranks that train without a loader get the first run's variables too.
-    const bool has_loader = !notes().empty() && !notes()[0].batches.empty() && notes()[0].batches[0].backwards == 0;
+    const bool has_loader =
+        !journals().empty() && !journals()[0].batches.empty() && journals()[0].batches[0].backwards == 0;
     trial.feed = {.deals_variables = given.feed.deals_variables && !has_loader,
                   .full_batches = given.feed.full_batches,
+                  .full_examples = given.feed.full_examples,
                   .course = given.feed.course};
     std::erase_if(trial.repairs, [](const Repair& one) { return one.is(repair::kMeanOfRanks); });
   }
@@ -408,12 +412,12 @@ TrialRun ScriptRunner::run_trial(const Trial& given, const std::vector<int>& /*c
   const Run request{
       .trial = trial, .small_outputs_only = folds_gradients && has_ranks(), .folds_gradients = folds_gradients};
   TrialRun run = rerun(request, trial).run;
-  if (on_one_gpu(trial) && script_.processes > 0 && run.notes->empty() && !std::exchange(needs_all_gpus_, true))
+  if (on_one_gpu(trial) && script_.processes > 0 && run.journals->empty() && !std::exchange(needs_all_gpus_, true))
     run = rerun(request, trial).run;
   if (run.ranks.empty() && !run.failure) run.failure = Failure{.message = "it ended before any model ran", .step = -1};
-  if (!is_reference(trial) && !run.failure && !notes().empty() && run.notes->size() != notes().size())
+  if (!is_reference(trial) && !run.failure && !journals().empty() && run.journals->size() != journals().size())
     throw CannotCheck(fmt::format("dpcheck has started the script again with {} ranks in place of {}",
-                                  run.notes->size(), notes().size()));
+                                  run.journals->size(), journals().size()));
   // Each of its ranks has all the rows.
   if (is_reference(trial) && run.ranks.size() > 1 && trial.feed.deal != Deal::interleaved) {
     run.ranks.resize(1);

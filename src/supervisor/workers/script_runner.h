@@ -1,4 +1,4 @@
-// Runs a script's trials, each as a run of the script: see Note [The script is the subject].
+// Runs a script's trials, each as a run of the script: see Note [A trial runs the script].
 #pragma once
 
 #include <list>
@@ -43,8 +43,8 @@ class ScriptRunner final : public TrialRunner {
   const Trial& watched() const { return watched_; }
   void set_strategy(StrategyKind strategy) { watched_.strategy = strategy; }
   const ScriptRun& first_run() const { return first_; }
-  const std::vector<RankNotes>& notes() const { return *first_.run.notes; }
-  bool has_ranks() const { return notes().size() > 1; }
+  const std::vector<RankJournal>& journals() const { return *first_.run.journals; }
+  bool has_ranks() const { return journals().size() > 1; }
   std::filesystem::path first_folder() const { return shared_->runs / std::to_string(first_number_); }
 
   // Runs the trial for `updates` past update `from`, where it has saved, and leaves its files in the fence.

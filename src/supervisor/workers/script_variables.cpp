@@ -75,10 +75,10 @@ std::vector<std::string> rank_variables(const Script& script, int node, int loca
 
 }  // namespace
 
-std::vector<std::string> script_settings(const Script& script, const fs::path& notes) {
+std::vector<std::string> script_settings(const Script& script, const fs::path& journals) {
   std::vector<std::string> variables{"DPCHECK_ENGINE=" + engine_folder().string(),
                                      fmt::format("DPCHECK_SCRIPT={} {} {} {}", to_string(script.devices), script.gpus,
-                                                 script.gpu_memory, notes.string())};
+                                                 script.gpu_memory, journals.string())};
   if (script.has_engine()) variables.push_back("DPCHECK_CAPTURE=" + script.folder.string());
   if (!script.observer.empty()) variables.push_back("DPCHECK_OBSERVER=" + script.observer);
   if (!script.fork_server.empty())

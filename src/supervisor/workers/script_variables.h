@@ -5,8 +5,8 @@
 
 namespace dpcheck {
 
-// Mostly for _script.py, which says in `notes` what it has refused.
-std::vector<std::string> script_settings(const Script& script, const std::filesystem::path& notes);
+// Mostly for _script.py, which says in `journals` what it has refused.
+std::vector<std::string> script_settings(const Script& script, const std::filesystem::path& journals);
 
 // For a Python that has lost those variables, or ignores PYTHONPATH: see python_start.h.
 std::string python_start_line(const std::vector<std::string>& settings);

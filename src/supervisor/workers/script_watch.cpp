@@ -43,7 +43,7 @@ Activity activity_in(const std::filesystem::path& states) {
     activity.states += state;
     activity.cpu_seconds += *used;
   }
-  // Ranks that have not come yet have no letter.
+  // Ranks that have not started yet have written no state.
   if (activity.letters.find('m') != std::string::npos)
     activity.cpu_seconds = cpu_seconds_of_tree(getpid()) - cpu_seconds_of(getpid()).value_or(0);
   return activity;

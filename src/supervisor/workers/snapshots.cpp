@@ -26,7 +26,7 @@ auto outline_of(const ScriptStart& start) {
 bool serves(const Snapshots::Snapshot& snapshot, const ScriptStart& start) {
   const Trial& own = snapshot.start.trial;
   const Trial& wanted = start.trial;
-  const auto agrees = [&](const SnapshotNote& rank) {
+  const auto agrees = [&](const SnapshotEntry& rank) {
     return agree_on(snapshot.start.settings, start.settings, rank.settings_read) &&
            std::ranges::all_of(rank.repairs_read,
                                [&](const std::string& name) { return own.all({name}) == wanted.all({name}); });
@@ -40,9 +40,9 @@ bool serves(const Snapshots::Snapshot& snapshot, const ScriptStart& start) {
 }
 
 // Every member of every group has a snapshot, after the same number of collectives.
-bool fit_together(const std::vector<SnapshotNote>& ranks) {
+bool fit_together(const std::vector<SnapshotEntry>& ranks) {
   std::multiset<std::pair<std::string, int>> groups;
-  for (const SnapshotNote& rank : ranks) groups.insert(rank.groups.begin(), rank.groups.end());
+  for (const SnapshotEntry& rank : ranks) groups.insert(rank.groups.begin(), rank.groups.end());
   return std::ranges::all_of(groups,
                              [&](const auto& group) { return std::cmp_equal(groups.count(group), group.second); });
 }
@@ -64,7 +64,7 @@ Snapshots::Snapshot* Snapshots::find(const ScriptStart& start) {
   size_t count = 0;
   kept_.remove_if([&](const Snapshot& one) {
     if (&one == chosen) return false;
-    for (const SnapshotNote& rank : one.ranks) room -= rank.bytes;
+    for (const SnapshotEntry& rank : one.ranks) room -= rank.bytes;
     return room < 0 || ++count >= kMostSnapshots;
   });
   return chosen;
@@ -85,17 +85,19 @@ void Snapshots::look(const ScriptStart& start, const Fence& fence) {
 void Snapshots::adopt(const ScriptStart& start, const TrialRun& run, const Fence& fence) {
   Snapshot& snapshot = kept_.emplace_front();
   snapshot.start = start;
-  for (const RankNotes& notes : *run.notes) std::ranges::copy(notes.snapshots, std::back_inserter(snapshot.ranks));
-  if (is_on_ && !snapshot.ranks.empty() && snapshot.ranks.size() == run.notes->size() && fit_together(snapshot.ranks))
+  for (const RankJournal& journal : *run.journals)
+    std::ranges::copy(journal.snapshots, std::back_inserter(snapshot.ranks));
+  if (is_on_ && !snapshot.ranks.empty() && snapshot.ranks.size() == run.journals->size() &&
+      fit_together(snapshot.ranks))
     snapshot.files = fence.files_as(std::move(listing_));
   if (!snapshot.files || !snapshot.files->set_aside()) return kept_.pop_front();
-  snapshot.first_updates = run.notes->front().all_updates();
+  snapshot.first_updates = run.journals->front().all_updates();
 }
 
 void Snapshots::note_start(const TrialRun& run) {
   if (!run.failure) return;
   failures_.emplace(run.failure->kind, run.failure->where);
-  // It may be a launcher's or a parent's, which no fork has. Any repair would then seem to help.
+  // The failure may lie in a launcher or a parent process, which forks lack. Every repair would then seem to help.
   if (std::ranges::none_of(run.ranks, [](const Observation& rank) { return rank.failure.has_value(); })) turn_off();
 }
 
@@ -105,11 +107,11 @@ bool Snapshots::trusts(Snapshot& snapshot, const TrialRun& run) const {
         failure->kind == Failure::Kind::exception && failure->step >= 0 && failure->step < snapshot.updates;
     return has_come_further || failures_.contains({failure->kind, failure->where});
   }
-  if (run.notes->size() != snapshot.ranks.size()) return false;
-  const auto updates = static_cast<int>(run.notes->front().updates.size());
+  if (run.journals->size() != snapshot.ranks.size()) return false;
+  const auto updates = static_cast<int>(run.journals->front().updates.size());
   snapshot.updates = std::max(snapshot.updates, updates);
   // A loop that reads from a pipe ends at once there.
-  return !run.notes->front().ended_by_itself() || run.notes->front().all_updates() >= snapshot.first_updates;
+  return !run.journals->front().ended_by_itself() || run.journals->front().all_updates() >= snapshot.first_updates;
 }
 
 }  // namespace dpcheck

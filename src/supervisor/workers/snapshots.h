@@ -27,7 +27,7 @@ class Snapshots {
  public:
   struct Snapshot {
     ScriptStart start;
-    std::vector<SnapshotNote> ranks;
+    std::vector<SnapshotEntry> ranks;
     std::unique_ptr<FenceFiles> files;
     bool is_whole = true;   // it has all the files of its set-up
     int first_updates = 0;  // that its original went on to make

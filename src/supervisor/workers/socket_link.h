@@ -7,7 +7,7 @@
 
 namespace dpcheck {
 
-// Rank 0 pins up its address and a secret where only this job's ranks can read them. The others give nothing, and
+// Rank 0 publishes its address and a secret where only this job's ranks can read them. The others give nothing, and
 // get that.
 using Rendezvous = std::function<std::string(const std::string& notice)>;
 

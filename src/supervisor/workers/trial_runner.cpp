@@ -53,6 +53,7 @@ CardMemory TrialRun::fullest_card() const {
 }
 
 int count_trials() { return trials_begun; }
+void add_to_count_of_trials() { ++trials_begun; }
 
 Runtime runtime_for(const Source& source, bool virtual_gpus) {
   using Kind = Source::Kind;
@@ -201,7 +202,7 @@ TrialRun TrialRunner::run_trial(const Trial& trial, const std::vector<int>& card
 }
 
 TrialRun TrialRunner::run_once(const Trial& trial, const std::vector<int>& cards, const RecordOptions& recording) {
-  ++trials_begun;
+  if (!description().is_script) add_to_count_of_trials();  // a script's runner has many of them kept
   return run_trial(trial, cards, recording);
 }
 

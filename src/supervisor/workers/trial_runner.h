@@ -1,7 +1,7 @@
 // One scenario's workers: runs its trials wherever they belong, and turns a lost worker into a trial's failure.
 #pragma once
 
-#include "supervisor/input/script_notes.h"
+#include "supervisor/input/rank_journal.h"
 #include "supervisor/workers/worker_pool.h"
 
 namespace dpcheck {
@@ -9,8 +9,8 @@ namespace dpcheck {
 struct TrialRun {
   std::vector<Observation> ranks;  // one, unless the trial has ranks; none if a worker was lost
   std::vector<Descriptor> records;
-  std::optional<Failure> failure;                       // of the rank that failed of its own accord, if there is one
-  std::shared_ptr<const std::vector<RankNotes>> notes;  // of a script, by rank
+  std::optional<Failure> failure;  // of the rank that failed of its own accord, if there is one
+  std::shared_ptr<const std::vector<RankJournal>> journals;  // of a script, by rank
 
   // Adds the next rank.
   void add(Observation seen, Descriptor record);
@@ -31,6 +31,7 @@ using WorkerPools = std::map<std::tuple<Runtime, Devices, bool>, WorkerPool>;
 
 // In this process so far.
 int count_trials();
+void add_to_count_of_trials();
 
 Runtime runtime_for(const Source& source, bool virtual_gpus);
 

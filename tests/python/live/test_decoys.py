@@ -156,6 +156,12 @@ FAULTS = {
     ),
     "sum_at_update_5000": ("late_phases", "square().mean()", "square().sum()", "loss-weighting", "", "square"),
     "sum_that_grows": ("late_phases", "abs().mean()", "abs().sum()", "loss-weighting", "", "abs"),
+    "labels_from_zero": ("gathered_negatives", " + rank * len(queries)", "", "index-out-of-shard", "zero", "labels ="),
+    "factor_in_mixup": ("late_mixup", "loss.backward()", "(loss / world).backward()", "loss-weighting", "0.5", "world"),
+    "own_error_without_one_gpu": (
+        *("gathered_negatives", "    keys = torch.cat(", "    keys = keys.values.T\n    keys = torch.cat("),
+        *("fails-on-cpu", "however many", "keys.values"),
+    ),
     "pinned_before_choosing": (
         *("own_fake_data", "rank, world, device = start()"),
         "rank, world, device = start()\nwith torch.cuda.device(0):\n    torch.ones(1).pin_memory()",
@@ -164,7 +170,7 @@ FAULTS = {
 }
 SAMPLE = [
     *("uneven_batches", "local_early_stop", "clipped_before_averaging", "load_onto_first_gpu"),
-    *("own_skip", "parts_split_twice"),
+    *("own_skip", "parts_split_twice", "labels_from_zero"),
 ]
 
 

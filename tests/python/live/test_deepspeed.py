@@ -69,6 +69,25 @@ def test_its_launcher_gives_the_ranks(execute, line):
     assert [run["gpus"] for run in done.results[0]["runs"]] == [1, 4], done
 
 
+def test_the_hosts_of_a_hostfile_are_played_here(execute):
+    files = {"train.py": BY_HAND.replace(SAVE, ""), "hosts": "first.invalid slots=2\nsecond.invalid slots=2\n"}
+    done = execute("deepspeed", "--hostfile", "hosts", "train.py", config({"stage": 1}), files=files)
+    done.assert_passed()
+    assert [run["gpus"] for run in done.results[0]["runs"]] == [1, 4], done
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "offload", "kernel"),
+    [("Lion", "none", "fused_lion"), ("Lion", "cpu", "cpu_lion"), ("Adagrad", "cpu", "cpu_adagrad")],
+)
+def test_other_optimisers_have_stand_ins(execute, optimizer, offload, kernel):
+    zero = {"stage": 2, "offload_optimizer": {"device": offload}}
+    settings = config(zero, optimizer={"type": optimizer, "params": {"lr": 0.01}})
+    done = check(execute, BY_HAND.replace(SAVE, ""), settings, "--nproc", 2)
+    done.assert_passed()
+    assert ("steps" in held(done), any(kernel in note for note in done.results[0]["notes"])) == (True, True), done
+
+
 DIVIDED = "        engine.backward(loss / engine.gradient_accumulation_steps())\n"
 FAULTS = {
     "accumulation counted twice": (BACKWARD, DIVIDED, config(PARTITIONED), "loss-weighting", "backward"),

@@ -47,7 +47,7 @@ def test_a_healthy_one_passes_and_says_what_was_used(check):
     done = check()
     done.assert_passed()
     assert set(done.said("shape")) == {"(2, 256)"}, done
-    assert "each rank kept 2 rows of each, and one token in 4" in done.text
+    assert "each rank kept 2 rows of each, and one token or line of pixels in 4" in done.text
     assert "\npass train: consistent" in done.stdout
 
 
@@ -70,3 +70,33 @@ def test_thorough_cuts_nothing(check):
     done = check("--thorough")
     done.assert_passed()
     assert set(done.said("shape")) == {"(16, 1024)"}, done
+
+
+PICTURES = """
+import os, torch, torch.distributed as dist
+from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler
+
+dist.init_process_group("nccl")
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+torch.manual_seed(0)
+data = [(torch.randn(3, 768, 832), dict(mask=torch.randint(2, (768, 832)))) for _ in range(16)]
+net = nn.Conv2d(3, 2, 1)
+net.table = nn.Parameter(torch.zeros(4_000_000), requires_grad=False)
+model = nn.parallel.DistributedDataParallel(net.cuda())
+optimizer = torch.optim.SGD([net.weight, net.bias], lr=0.1)
+for pictures, targets in DataLoader(data, 4, sampler=DistributedSampler(data)):
+    print("shape:", tuple(pictures.shape), flush=True)
+    optimizer.zero_grad()
+    nn.functional.cross_entropy(model(pictures.cuda()), targets["mask"].cuda(){view}).backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("view", ["", ".view(-1, 768, 832)"], ids=["any size", "one size"])
+def test_large_pictures_are_thinned_with_their_masks_where_the_script_allows(execute, view):
+    done = execute("--nproc", 2, "train.py", files={"train.py": PICTURES.format(view=view)})
+    done.assert_passed()
+    assert set(done.said("shape")) == {"(2, 3, 384, 416)"}, done
+    assert ("each rank kept 2 rows" in done.text, "line of pixels in 2" in done.text) == (True, not view), done

@@ -24,15 +24,22 @@ def test_it_passes_on_a_real_gpu(execute, real_gpu, name):
     check(execute, name, devices="shared").assert_passed()
 
 
-@pytest.mark.parametrize(
-    ("name", "right", "wrong"),
-    [
-        ("experts", "        parameter.grad /= world", "            parameter.grad /= world"),
-        ("experts", "if parameter is not model.experts", "if True"),
-        ("context", " + rank * ids.size(1)", ""),
-    ],
-    ids=["experts not averaged", "experts summed with each other", "positions from zero on each rank"],
-)
-def test_a_fault_is_found(execute, name, right, wrong):
+DIVISION = "        parameter.grad /= world"
+FAULTS = {
+    "experts not averaged": ("experts", DIVISION, "    " + DIVISION, "loss-weighting", "optimizer.step"),
+    "experts summed with each other": (
+        *("experts", "if parameter is not model.experts", "if True", "missing-reduction", "all_reduce"),
+    ),
+    "positions from zero on each rank": ("context", " + rank * ids.size(1)", "", "index-out-of-shard", "places ="),
+    "a mask that shows the future": (
+        *("context", "<= places[:, None]", "<= places[:, None] + rank", "unexplained", "backward"),
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_named_and_located(execute, fault):
+    name, right, wrong, code, line = FAULTS[fault]
     done = check(execute, name, right, wrong)
-    assert (done.status, done.findings[0]["severity"]) == (1, "error"), done
+    finding = done.assert_found(code)
+    assert (finding["confirmed"], line in done.blamed(finding)[1]) == (code != "unexplained", True), done

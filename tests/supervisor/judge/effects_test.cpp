@@ -11,9 +11,9 @@ namespace dpcheck {
 namespace {
 
 Effects printed_by_library(const std::string& text) {
-  RankNotes notes;
-  notes.texts.emplace_back().text = text;
-  return effects_of(notes, {});
+  RankJournal journal;
+  journal.texts.emplace_back().text = text;
+  return effects_of(journal, {});
 }
 
 TEST(Figures, AgreeToTheLastDigitOfTheMoreExact) {

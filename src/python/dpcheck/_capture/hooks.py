@@ -11,9 +11,9 @@ from typing import Any
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from .._adapter import frames
 from .._live.run import Run
 from .._schema import RunSettings
-from .._subject import frames
 from .._torch_names import Hook
 from .recorder import Recorder
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._subject import frames
+from .._adapter import frames
 from .snapshot import ORIGINAL
 
 # Takes the module, the method's name, the call itself, and its arguments.

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._adapter.wrappers import WRAPPERS, holds_wrapper
 from .._live.journal import Journal
-from .._subject.wrappers import WRAPPERS, holds_wrapper
 from .methods import Methods, redirected_method
 from .watched import Watched
 

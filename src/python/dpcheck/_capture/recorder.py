@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._adapter import frames
+from .._adapter.values import Call
 from .._live.leaves import leaves, tensors
 from .._live.run import Run, here, site
-from .._schema import ModelUseNote, UncopiedNote
-from .._subject import frames
-from .._subject.values import Call
+from .._schema import ModelUseEntry, UncopiedEntry
 from . import graph, snapshot
 from .methods import Methods
 from .models import Models
@@ -64,12 +64,12 @@ class Recorder:
             try:
                 snapshot.dump(value, file, parts)
             except Exception as error:  # the script must go on, and the replay will say that this is missing
-                self.run.note(UncopiedNote(text=f"a value that cannot be copied ({type(error).__name__}: {error})"))
+                self.run.note(UncopiedEntry(text=f"a value that cannot be copied ({type(error).__name__}: {error})"))
         return name
 
     def _note_raised(self, models: list[Watched]) -> None:
         self.journal.note_for_replay("raised")
-        self.run.note(ModelUseNote(ids=[model.name for model in models], raised=True))
+        self.run.note(ModelUseEntry(ids=[model.name for model in models], raised=True))
 
     @contextlib.contextmanager
     def _inside(self, models: list[Watched]) -> Iterator[None]:
@@ -127,7 +127,7 @@ class Recorder:
         changes = model.changes()
         training = torch.is_grad_enabled()
         self._callers.append(model)
-        self.run.note(ModelUseNote(ids=[model.name], called=True))
+        self.run.note(ModelUseEntry(ids=[model.name], called=True))
         self.journal.note_for_replay(
             "call",
             model=model.name,
@@ -179,7 +179,7 @@ class Recorder:
         }
         models = list(dict.fromkeys(self._callers[call] for call in used))
         self._count_backward(models)
-        self.run.note(ModelUseNote(ids=[one.name for one in models], trained=True))
+        self.run.note(ModelUseEntry(ids=[one.name for one in models], trained=True))
         self.journal.note_for_replay(
             "backward", models=[one.name for one in models], used=used, outside=direct, site=here()
         )

@@ -18,8 +18,8 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from .._adapter import frames
 from .._pickling import pickler_class
-from .._subject import frames
 
 # dpcheck's own stand-ins for the script's methods carry the real one under this name.
 ORIGINAL = "_dpcheck_original"

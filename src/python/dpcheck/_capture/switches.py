@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._subject import frames
-from .._subject.functions import globals_named, own_functions
+from .._adapter import frames
+from .._adapter.functions import globals_named, own_functions
 
 _MOST_FIELDS = 500
 _PLAIN = (bool, int, float, str, type(None))

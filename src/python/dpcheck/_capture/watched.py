@@ -13,10 +13,10 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from .._adapter.state import OF_EVERY_MODULE
 from .._live.journal import Journal
 from .._live.leaves import leaves
-from .._schema import ModelNote
-from .._subject.state import OF_EVERY_MODULE
+from .._schema import ModelEntry
 from . import snapshot
 from .switches import plain_values
 
@@ -83,7 +83,7 @@ class Watched:
         device = first.device.index if first is not None and first.is_cuda else None
         name = ".".join(filter(None, [type(self.module).__name__, self.entry]))
         self.journal.note(
-            ModelNote(
+            ModelEntry(
                 id=self.name,
                 name=name,
                 wrapper=self.kind,

@@ -1,1 +1,1 @@
-"""Runs a trial inside a script's own process: see Note [The script is the subject]."""
+"""Runs a trial inside a script's own process: see Note [A trial runs the script]."""

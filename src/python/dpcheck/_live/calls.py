@@ -17,10 +17,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .. import _schema as schema
 from .. import virtual_gpu
+from .._adapter import cards, errors, frames
+from .._adapter.routing import RoutedModel
+from .._adapter.wrappers import holds_wrapper
 from .._schema import Repair, Site
-from .._subject import cards, errors, frames
-from .._subject.routing import RoutedModel
-from .._subject.wrappers import holds_wrapper
 from .._torch_names import Hook
 from . import wholes
 from .leaves import tensors
@@ -124,7 +124,7 @@ class Calls:
             frozen = [one for one in small if id(one) not in held]
             if sample := frozen[:: len(frozen) // _FROZEN_TENSORS + 1]:
                 root, digest = self._roots[module], hash(tuple(map(self._run.native.digest, sample)))
-                self._run.note(schema.FrozenNote(model=root.key, digest=digest, site=root.site))
+                self._run.note(schema.FrozenEntry(model=root.key, digest=digest, site=root.site))
 
     def named_buffers(self) -> Named:
         """Of the models that this step has called."""
@@ -166,7 +166,7 @@ class Calls:
         self._wrappers.add(wrapper)
         self._adopt(wrapper.module)
         return self._run.note(
-            schema.WrapperNote(
+            schema.WrapperEntry(
                 is_ddp=False, gpus=len(wrapper.device_ids), axis=wrapper.dim, buffers=[], frozen=[], site=here()
             )
         )
@@ -191,7 +191,7 @@ class Calls:
         buffers = [name for name, _ in module.named_buffers()]
         frozen = [name for name, one in module.named_parameters() if not one.requires_grad]
         self._run.note(
-            schema.WrapperNote(is_ddp=True, gpus=self._run.world, axis=0, buffers=buffers, frozen=frozen, site=here())
+            schema.WrapperEntry(is_ddp=True, gpus=self._run.world, axis=0, buffers=buffers, frozen=frozen, site=here())
         )
         with self._run.journal.waiting():
             original(wrapper, module, *args, **kwargs)
@@ -256,12 +256,12 @@ class Calls:
             and first.numel() > 0
         ):
             digests = self._run.aside(lambda: _row_digests(first))
-            self._run.note(schema.RowsNote(digests=digests, shape=list(first.shape), site=here()))
+            self._run.note(schema.RowsEntry(digests=digests, shape=list(first.shape), site=here()))
 
     def _note_evaluated_rows(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if (first := _first_data(args, kwargs)) is not None and first.dim() > 0 and first.numel() > 0:
             digests = self._run.aside(lambda: _row_digests(first))
-            self._run.note(schema.EvaluatedRowsNote(digests=digests, shape=list(first.shape)))
+            self._run.note(schema.EvaluatedRowsEntry(digests=digests, shape=list(first.shape)))
 
     def _prepare(self, module: nn.Module, wrapper: Any) -> None:
         run = self._run
@@ -273,7 +273,7 @@ class Calls:
             if not all(id(one) in known for _, one in _parameters_of(module)):
                 self._weights.match(root.key, _state_of(module))
             gpus = sorted({one.device.index for one in module.parameters() if one.is_cuda})
-            run.note(schema.RootNote(gpus=gpus, site=root.site))
+            run.note(schema.RootEntry(gpus=gpus, site=root.site))
             root.restore = self._model.save_state() if run.has(Repair.HOLD_STATE) else None
         elif root.step != run.step and self.steps_at_backward:
             self._weights.match(f"{root.key}.{run.step}", list(module.named_parameters()))

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._schema import LoadNote, Repair
-from .._subject import frames
+from .._adapter import frames
+from .._schema import LoadEntry, Repair
 from .._torch_names import Hook
 from ..virtual_gpu._rebind import around, when_imported
 from .leaves import dictionaries
@@ -59,7 +59,7 @@ class Checkpoints:
             [(values, own[name][1]) for name, (shape, values) in saved.items() if name in own and own[name][0] == shape]
             for saved in self._file
         ]
-        # Zeros and ones are there in any case.
+        # Tensors of zeros or ones match by chance, so they do not count.
         telling = [[pair for pair in pairs if pair[0].unique().numel() > 1] for pairs in fitting]
         arrived = sum(torch.allclose(*pair, rtol=1e-2) for pairs in telling for pair in pairs)
         return max(map(len, telling), default=0), arrived
@@ -79,7 +79,7 @@ class Checkpoints:
         ]
         best = max(choices, key=lambda choice: len(own & choice.keys()))
         given = best if run.has(Repair.MATCH_KEYS) else state_dict
-        note = LoadNote(
+        entry = LoadEntry(
             module=id(getattr(module, "module", module)),
             tensors=len(own),
             reached=len(own & given.keys()),
@@ -94,11 +94,11 @@ class Checkpoints:
             result = original(module, given, *args, **kwargs)
             # A load that changes the module has taken its weights from somewhere else.
             if self._file and run.aside(lambda: _are_alike(before, _outlines(module))):
-                note.offered, note.arrived = run.aside(lambda: self._count_arrived(module))
+                entry.offered, entry.arrived = run.aside(lambda: self._count_arrived(module))
             return result
         finally:
             self._file = []
-            run.note(note)
+            run.note(entry)
 
 
 def _outlines(module: nn.Module) -> list[torch.Tensor]:

@@ -23,8 +23,8 @@ from typing import Any
 
 import torch
 
-from .._schema import ConditionNote, HandlerNote, Repair
-from .._subject import frames
+from .._adapter import frames
+from .._schema import ConditionEntry, HandlerEntry, Repair
 from . import examples
 from .run import Run, site_at, users_frames
 
@@ -78,7 +78,7 @@ def _operands(node: ast.expr) -> list[ast.expr]:
 class _Condition:
     node: ast.expr
     is_assigned: bool  # so that it may well be a mask
-    note: ConditionNote
+    entry: ConditionEntry
 
 
 @functools.cache
@@ -98,15 +98,15 @@ def _find(file: str) -> dict[int, list[_Condition]]:
             for node in _conditions_in(asked) if asked is not None else ():
                 number = zlib.crc32(repr((file, node.lineno, node.col_offset)).encode()) >> 1
                 site = [frames.file_of(file), node.lineno, "", ""]
-                note = ConditionNote(site=site, number=number, values=[], is_floating=[], times=0)
+                entry = ConditionEntry(site=site, number=number, values=[], is_floating=[], times=0)
                 is_assigned = not isinstance(statement, (ast.If, ast.While)) and _called(node) not in ("any", "all")
-                found.setdefault(asked.lineno, []).append(_Condition(node, is_assigned, note))  # type: ignore[union-attr]
+                found.setdefault(asked.lineno, []).append(_Condition(node, is_assigned, entry))  # type: ignore[union-attr]
     return found
 
 
 def _instrumented(file: str, conditions: list[_Condition]) -> bytes:
-    calls = [(one.node, f"_dpcheck.decide({one.note.number}, ") for one in conditions]
-    calls += [(operand, f"_dpcheck.see({one.note.number}, ") for one in conditions for operand in _operands(one.node)]
+    calls = [(one.node, f"_dpcheck.decide({one.entry.number}, ") for one in conditions]
+    calls += [(operand, f"_dpcheck.see({one.entry.number}, ") for one in conditions for operand in _operands(one.node)]
     return with_calls(file, calls)
 
 
@@ -150,7 +150,7 @@ class Conditions:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._of_files: dict[str, dict[int, list[_Condition]]] = {}
-        self._watched: dict[int, ConditionNote] = {}  # in a copy
+        self._watched: dict[int, ConditionEntry] = {}  # in a copy
         self._operands: list[Any] = []
         self._noted: collections.Counter[tuple[int, bool]] = collections.Counter()
         self._has_looked = False
@@ -167,22 +167,22 @@ class Conditions:
             return examples.digest(value.tobytes()), value.dtype.kind == "f"
         return len(value) if type(value) is list else 0, False
 
-    def _count(self, note: ConditionNote) -> bool:
+    def _count(self, entry: ConditionEntry) -> bool:
         """Whether this time's values are wanted.
 
-        Ranks begin their steps at different lines, as when one evaluates first, and are level only after a backward.
+        Ranks may begin at different lines, as when one evaluates first, so the count starts anew after a backward.
         """
-        note.times += 1
-        key = note.number, self._run.backwards > 0
+        entry.times += 1
+        key = entry.number, self._run.backwards > 0
         if self._noted[key] == 0:
-            note.values.clear()
+            entry.values.clear()
         self._noted[key] += 1
         return self._noted[key] <= _TIMES_NOTED
 
-    def _add(self, note: ConditionNote, values: list[Any]) -> None:
+    def _add(self, entry: ConditionEntry, values: list[Any]) -> None:
         digests = list(map(self._digest, values))
-        note.values.append([digest for digest, _ in digests])
-        note.is_floating = [is_floating for _, is_floating in digests]
+        entry.values.append([digest for digest, _ in digests])
+        entry.is_floating = [is_floating for _, is_floating in digests]
 
     def before_line(self, frame: types.FrameType) -> None:
         run, file = self._run, frame.f_code.co_filename
@@ -191,7 +191,7 @@ class Conditions:
         if file not in self._of_files:
             self._of_files[file] = _find(file)
         for one in self._of_files[file].get(frame.f_lineno, ()):
-            if not self._count(one.note):
+            if not self._count(one.entry):
                 continue
             parts = [part for part in ast.walk(one.node) if isinstance(part, (ast.Name, ast.Attribute))]
             values = [value_of(part, frame) for part in parts]
@@ -199,7 +199,7 @@ class Conditions:
                 continue
             homes = {value.__name__ if isinstance(value, types.ModuleType) else None for value in values}
             homes |= {value.__module__ for value in values if isinstance(value, (type, types.BuiltinFunctionType))}
-            self._add(one.note, [*values, *[float(run.rank)] * bool(homes & _UNSTEADY)])
+            self._add(one.entry, [*values, *[float(run.rank)] * bool(homes & _UNSTEADY)])
 
     def see(self, _: int, value: Any) -> Any:
         self._operands.append(value)
@@ -210,14 +210,14 @@ class Conditions:
         is_tensor = isinstance(answer, torch.Tensor) and answer.numel() == 1
         if not run.active or run.step < 0 or not (is_tensor or type(answer).__name__ in ("bool", "bool_")):
             return answer
-        note = self._watched.setdefault(number, ConditionNote(number=number, values=[], is_floating=[], times=0))
-        if self._count(note):
-            self._add(note, operands)
+        entry = self._watched.setdefault(number, ConditionEntry(number=number, values=[], is_floating=[], times=0))
+        if self._count(entry):
+            self._add(entry, operands)
         forced = run.trial.repairs.get(Repair.FORCE_BRANCH)
-        if forced is None or forced.numbers[0] != number or run.rank != 0 or note.times < forced.numbers[1]:
+        if forced is None or forced.numbers[0] != number or run.rank != 0 or entry.times < forced.numbers[1]:
             return answer
-        # It is turned round once, or else has one answer from then on.
-        if len(forced.numbers) == 2 and note.times > forced.numbers[1]:
+        # It is negated once, or else held at one answer from then on.
+        if len(forced.numbers) == 2 and entry.times > forced.numbers[1]:
             return answer
         given = bool(forced.numbers[2]) if len(forced.numbers) > 2 else not answer
         return torch.full_like(answer, given) if is_tensor else given
@@ -233,20 +233,20 @@ class Conditions:
                 loops = [one for one in enclosing(frame, (ast.For, ast.While)) if one.lineno < guard.lineno]
                 is_in_loop = loops or any(enclosing(outer, (ast.For, ast.While)) for outer in stack[depth + 1 :])
                 if is_in_loop and (handler := next(filter(_catches_shortage, guard.handlers), None)) is not None:
-                    run.note(HandlerNote(site=site_at(frame.f_code, handler.lineno)))
+                    run.note(HandlerEntry(site=site_at(frame.f_code, handler.lineno)))
                     if run.has(Repair.RAISE_SHORTAGE) and run.rank == 0:
                         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
                     return
 
     def _note(self) -> None:
         run = self._run
-        for note in self._watched.values():
-            run.note(note)
+        for entry in self._watched.values():
+            run.note(entry)
         for place, (file, by_line) in enumerate(self._of_files.items()):
-            seen = [one for conditions in by_line.values() for one in conditions if one.note.values]
+            seen = [one for conditions in by_line.values() for one in conditions if one.entry.values]
             if seen and run.rank == 0:
                 with open(copy := run.stored("source", place), "wb") as target:
                     target.write(_instrumented(file, seen))
             for one in seen:
-                one.note.copy = copy if run.rank == 0 else ""
-                run.note(one.note)
+                one.entry.copy = copy if run.rank == 0 else ""
+                run.note(one.entry)

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from .._schema import DrawNote, Repair
-from .._subject import frames
+from .._adapter import frames
+from .._schema import DrawEntry, Repair
 from ..virtual_gpu._rebind import around
 from . import examples
 from .calls import Calls
@@ -40,7 +40,7 @@ _OF_NUMPY = (
 class Draws:
     def __init__(self, run: Run, calls: Calls) -> None:
         self._run, self._calls = run, calls
-        self._drawn: dict[tuple[str, int], DrawNote] = {}
+        self._drawn: dict[tuple[str, int], DrawEntry] = {}
         self._count = 0
         run.observer.drew = self._drew
         run.at_first_step.append(self._make_room)
@@ -91,7 +91,7 @@ class Draws:
         is_array = hasattr(result, "shape") and hasattr(result, "dtype")
         shape = list(result.shape) if is_array else [len(result)] if isinstance(result, list) else []
         floating = "float" in str(getattr(result, "dtype", type(result)))
-        first = DrawNote(site=site, shuffles=operation in _SHUFFLES, floating=floating, shape=shape)
+        first = DrawEntry(site=site, shuffles=operation in _SHUFFLES, floating=floating, shape=shape)
         drawn = self._drawn.setdefault((site[0], site[1]), first)
         if isinstance(result, torch.Tensor):
             data = str(self._run.native.digest(result)).encode()

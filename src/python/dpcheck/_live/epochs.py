@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .._schema import EpochLoopNote
+from .._schema import EpochLoopEntry
 from .conditions import enclosing, with_calls
 from .run import Run, site_at, users_frames
 
@@ -32,7 +32,7 @@ class Epochs:
                 if isinstance(loops[-1], ast.For):
                     copy = Path(run.stored("source", "epochs"))
                     copy.write_bytes(with_calls(frame.f_code.co_filename, [(loops[-1].iter, "_dpcheck_epoch(")]))
-                    run.note(EpochLoopNote(site=site_at(frame.f_code, loops[-1].lineno), copy=str(copy)))
+                    run.note(EpochLoopEntry(site=site_at(frame.f_code, loops[-1].lineno), copy=str(copy)))
                 return
 
     def _iterate(self, items: Iterable[Any]) -> Iterator[Any]:

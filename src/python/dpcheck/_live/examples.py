@@ -104,7 +104,7 @@ class Missing(Exception):
 
 
 class Examples:
-    """Files in a private folder that this user's own `exec` has filled. A pass is named by its dataset and number."""
+    """Files in a private folder that this user's own `exec` has filled. An epoch is named by its dataset and number."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -149,7 +149,7 @@ class Examples:
         return ranks[-1:] if run.settings.deal == Deal.LAST else ranks[:1]
 
     def length(self, dataset: int, *name: object) -> int | None:
-        """Of its passes, or of the one that has this number and "end"."""
+        """Of its epochs, or of the one that has this number and "end"."""
         found = (self.read(rank, dataset, *name or ["length"]) for rank in self._ranks())
         lengths = [int(data) for data in found if data is not None]
         return None if not lengths else sum(lengths) if self._in_turns() else max(lengths)
@@ -172,7 +172,7 @@ class Examples:
         return [(rank, self._place(rank, dataset, number, index)) for rank in ranks]
 
     def deal(self, dataset: int, number: int, index: int) -> list[Any]:
-        """Nothing at the end of the pass."""
+        """Nothing at the end of the epoch."""
         batches: dict[bytes, None] = {}  # ranks that all read one batch have it once between them
         for rank, place in self.sources(dataset, number, index):
             if data := self.read(rank, dataset, number, place):

@@ -18,8 +18,8 @@ from typing import Any
 import torch
 
 from .. import _schema as schema
+from .._adapter import frames
 from .._schema import Repair
-from .._subject import frames
 from .._torch_names import Hook
 from ..virtual_gpu._rebind import around, when_imported
 from . import nodes
@@ -85,7 +85,7 @@ class Files:
                 run.journal.wait_for_others("r", _DELAY)
                 time.sleep(0.2)
         run.note(
-            schema.AccessNote(
+            schema.AccessEntry(
                 path=path,
                 is_of_node=nodes.is_private(path),
                 writes=writes,
@@ -141,7 +141,7 @@ class Files:
 
     def _save(self, original: Callable[..., Any], obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
         if self._run.watches and frames.caller() is frames.Owner.USER:
-            self._run.note(schema.SaveNote(site=here()))
+            self._run.note(schema.SaveEntry(site=here()))
         self._note_save(obj, f)
         return self._through(original, obj, f, *args, **kwargs)
 
@@ -165,4 +165,4 @@ class Files:
 
     def _note_contents(self) -> None:
         for path, content in self._contents.items():
-            self._run.note(schema.ContentNote(path=path, digest=content.hexdigest()))
+            self._run.note(schema.ContentEntry(path=path, digest=content.hexdigest()))

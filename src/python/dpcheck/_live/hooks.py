@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Callable
 
-from .._subject import frames, patches
+from .._adapter import frames, hooks
 from . import failures, nodes, prompts, schedules, snapshots, trainers
 from .calls import Calls, unwrap_on_one_gpu
 from .checkpoints import Checkpoints
@@ -33,7 +33,7 @@ def install(unseeded: random.Random, before_failing: list[Callable[[BaseExceptio
     frames.in_script = True
     run = Run()
     unwrap_on_one_gpu(run)
-    patches.install(lambda: unseeded.getrandbits(64))
+    hooks.install(lambda: unseeded.getrandbits(64))
     weights, pace = Weights(run), Pace(run)
     repeats = Repeats(run, pace)
     calls = Calls(run, weights, repeats, Variables(run, pace))

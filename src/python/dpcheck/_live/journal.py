@@ -1,4 +1,4 @@
-"""A process's notes, one JSON object a line. Each is written before its deed, which the process may not survive."""
+"""A process's journal, one JSON object a line. An entry comes before its event, which the process may not survive."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .._schema import Note
+from .._schema import JournalEntry
 
 
 def _line(fields: dict[str, Any]) -> bytes:
     return (json.dumps(fields, ensure_ascii=False) + "\n").encode(errors="replace")
 
 
-def line_of(note: Note) -> bytes:
-    return _line({"note": type(note).__name__, **vars(note)})
+def line_of(entry: JournalEntry) -> bytes:
+    return _line({"entry_kind": type(entry).__name__, **vars(entry)})
 
 
 class Journal:
@@ -46,8 +46,8 @@ class Journal:
         self.write(b"")
         return Path(self.folder, f"{os.getpid()}.jsonl").read_bytes()
 
-    def note(self, note: Note) -> None:
-        self.write(line_of(note))
+    def note(self, entry: JournalEntry) -> None:
+        self.write(line_of(entry))
 
     def note_for_replay(self, event: str, **fields: Any) -> None:
         self.write(_line({"event": event, **fields}), ".calls")

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._subject.values import put_together, take_apart
+from .._adapter.values import put_together, take_apart
 
 _MOST_DEPTH = 24
 _MOST_DICTIONARY_DEPTH = 3

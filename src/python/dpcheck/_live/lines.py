@@ -13,7 +13,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .. import _schema as schema
-from .._subject import frames
+from .._adapter import frames
 from .conditions import Conditions, enclosing
 from .pace import Pace
 from .run import Run, site_at
@@ -99,7 +99,7 @@ class Lines:
                 code.co_name != "forward"
                 and getattr(getattr(type(model), code.co_name, None), "__code__", None) is code
             ):
-                self._run.note(schema.EvaluatedInNote(site=site_at(code, line)))
+                self._run.note(schema.EvaluatedInEntry(site=site_at(code, line)))
 
     def _note(self) -> None:
         files: dict[str, tuple[set[int], set[int]]] = collections.defaultdict(lambda: (set(), set()))
@@ -109,9 +109,11 @@ class Lines:
             files[code.co_filename][1].update(ran)
         for file, (lines, ran) in files.items():
             self._run.note(
-                schema.LinesNote(
+                schema.LinesEntry(
                     file=frames.file_of(file), statements=sorted(lines & _statements(file).keys()), ran=sorted(ran)
                 )
             )
         for code, line in list(self.trail) if self._run.world > 1 else ():
-            self._run.note(schema.TrailNote(site=site_at(code, line), kind=_statements(code.co_filename).get(line, "")))
+            self._run.note(
+                schema.TrailEntry(site=site_at(code, line), kind=_statements(code.co_filename).get(line, ""))
+            )

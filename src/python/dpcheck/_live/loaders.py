@@ -1,4 +1,4 @@
-"""Each pass over a DataLoader: watched and kept in the first run, and dealt out again in those that are compared."""
+"""Each epoch over a DataLoader: watched and kept in the first run, and dealt out again in those that are compared."""
 
 from __future__ import annotations
 
@@ -25,17 +25,17 @@ from ..virtual_gpu._rebind import around
 from . import examples, samplers
 from .calls import Calls
 from .examples import Kept
-from .observer import Pass
+from .observer import LoaderIterator
 from .pace import Pace
-from .passes import Again, Answer, DealtBatches, Loop, Name, OwnBatches
 from .repeats import Repeats, copy_tensors
 from .run import Run, here, users_frames
 from .scan import Scan
 from .sizes import Sizes
+from .sources import Again, Answer, DealtBatches, Loop, Name, OwnBatches
 from .updates import Updates
 
-_ORDERS_NOTED = 2  # passes over each dataset
-_PASSES_IN_FULL = 2  # of one loop that evaluates
+_ORDERS_NOTED = 2  # epochs over each dataset
+_EPOCHS_IN_FULL = 2  # of one loop that evaluates
 _MOST_ROWS_AT_AN_END = 1024  # of an evaluation
 _FEWEST_ROWS_AT_AN_END = 16
 _FRAMES_OF_LOOP = 24
@@ -47,9 +47,9 @@ class _Dataset:
     number: int
     site: Site
     latest_site: Site = None  # of a loader over it, which a framework may have made anew
-    passes: int = 0
-    source: OwnBatches | None = None  # of its latest pass
-    rows_at_ends: int = 0  # if that pass is filled
+    epochs: int = 0
+    source: OwnBatches | None = None  # of its latest epoch
+    rows_at_ends: int = 0  # if that epoch is filled
 
 
 class Loaders:
@@ -62,12 +62,12 @@ class Loaders:
         self._loops: dict[tuple[Any, ...], Loop] = {}
         self._samplers: dict[int, tuple[Any, Site]] = {}  # by id, which stays its own while it is kept
         self._next: tuple[Loop, int] | None = None  # in training
-        self._latest: Name | None = None  # the pass that gave the last batch, until a model is called
-        self._giving: tuple[Name, Loop] | None = None  # likewise, until the pass ends
+        self._latest: Name | None = None  # the epoch that gave the last batch, until a model is called
+        self._giving: tuple[Name, Loop] | None = None  # likewise, until the epoch ends
         self._evaluating: set[Name] = set()
         self._steps_of_site: dict[tuple[Any, ...], tuple[int, int]] = {}  # its last backward, and how many in a row
         self._in_every_step = False  # the latest call without gradients
-        self._left = 0  # batches of the pass that trains; 1 if it has no length
+        self._left = 0  # batches of the epoch that trains; 1 if it has no length
         self._lengths: dict[int, int] = {}
         self._stand_ins: dict[Name, dict[int, Kept | None]] = {}  # by loop and turn
         self.after_evaluation: list[Callable[[], None]] = []
@@ -112,11 +112,11 @@ class Loaders:
         return self._datasets[id(data)]
 
     def _reads_own(self, dataset: _Dataset) -> bool:
-        """In its latest pass. One loader may serve for training and then for evaluation."""
+        """In its latest epoch. One loader may serve for training and then for evaluation."""
         run = self._run
         if not run.compares or run.trial.scans:
             return True
-        marks = (self._examples.read(0, dataset.number, number, "evaluated") for number in (0, dataset.passes - 1))
+        marks = (self._examples.read(0, dataset.number, number, "evaluated") for number in (0, dataset.epochs - 1))
         return any(marks) and run.settings.own_evaluation
 
     def _index_sampler(self, original: Callable[[Any], Any], loader: Any) -> Any:
@@ -134,13 +134,13 @@ class Loaders:
                 self._examples.write(str(length).encode(), dataset.number, "length")
         elif not self._reads_own(dataset):
             length = self._examples.length(dataset.number) or length
-        elif run.has(Repair.EVEN_PASSES):
+        elif run.has(Repair.EVEN_EPOCHS):
             lengths = (self._examples.read(rank, dataset.number, "length") for rank in range(run.world))
             length = min([length, *map(int, filter(None, lengths))])
         return samplers.Watched(sampler, length, functools.partial(self._walk, dataset, own, length))
 
     def _walk(self, dataset: _Dataset, own_length: int, length: int, own: Iterator[Any]) -> Iterator[Any]:
-        run, source, name = self._run, dataset.source, (dataset.number, dataset.passes - 1)
+        run, source, name = self._run, dataset.source, (dataset.number, dataset.epochs - 1)
         size = samplers.length_of(dataset.data) or 0
         batches = list(own) if dataset.rows_at_ends else samplers.first_batches(own, own_length)
         if run.has(Repair.DISJOINT_ROWS) and all(isinstance(batch, list) for batch in batches):
@@ -149,7 +149,7 @@ class Loaders:
         indices = samplers.indices_of(batches)
         if run.watches:
             run.note(
-                schema.OrderNote(
+                schema.OrderEntry(
                     dataset=name[0],
                     number=name[1],
                     length=own_length,
@@ -159,7 +159,7 @@ class Loaders:
                 )
             )
         is_whole = len(batches) >= own_length
-        if length < own_length and run.has(Repair.EVEN_PASSES):
+        if length < own_length and run.has(Repair.EVEN_EPOCHS):
             batches, own = batches[:length], itertools.islice(own, max(length - len(batches), 0))
         if source is not None and dataset.rows_at_ends and indices:
             batches, source.places = samplers.fill(batches, size, dataset.rows_at_ends)
@@ -175,7 +175,7 @@ class Loaders:
         run = self._run
         run.mute()
         if run.watches or run.trial.printed:
-            run.note(schema.FilledNote(dataset=name[0], number=name[1], rows=rows))
+            run.note(schema.FilledEntry(dataset=name[0], number=name[1], rows=rows))
         if run.settings.first:
             firsts = {place: index for index, place in reversed(list(enumerate(places)))}
             self._examples.write(json.dumps([firsts[place] for place in places]).encode(), *name, "places")
@@ -195,14 +195,14 @@ class Loaders:
             with contextlib.suppress(FileExistsError):
                 os.link(draft, path)
         rows, size = int(Path(path).read_text(encoding="ascii")), samplers.length_of(dataset.data) or 0
-        if run.has_skipped and loop.passes > _PASSES_IN_FULL and 4 * size > rows:
+        if run.has_skipped and loop.epochs > _EPOCHS_IN_FULL and 4 * size > rows:
             return 1
         return rows if size > 3 * rows else 0
 
     def _loop(self, name: Name) -> Loop:
         stack = itertools.islice(traceback.walk_stack(sys._getframe()), _FRAMES_OF_LOOP)
         loop = self._loops.setdefault((name[0], *((frame.f_code, line) for frame, line in stack)), Loop(name))
-        loop.passes += 1
+        loop.epochs += 1
         return loop
 
     def _iterate(self, original: Callable[[Any], Iterator[Any]], loader: Any) -> Iterator[Any]:
@@ -212,10 +212,10 @@ class Loaders:
         if self._updates.has_optimizer or run.compares:  # a scan must fork from before its loader starts
             run.end_set_up()
         dataset = self._dataset(loader)
-        name, is_stream = (dataset.number, dataset.passes), isinstance(loader.dataset, IterableDataset)
+        name, is_stream = (dataset.number, dataset.epochs), isinstance(loader.dataset, IterableDataset)
         loop = self._loop(name)
         loop.is_stream = is_stream
-        dataset.passes, run.passes, self._pace.calls = dataset.passes + 1, run.passes + 1, 0
+        dataset.epochs, run.epochs, self._pace.calls = dataset.epochs + 1, run.epochs + 1, 0
         self._pace.has_epochs |= not is_stream or name[1] > 0
         for sampler in samplers.inside(loader) if run.has(Repair.SET_EPOCH) else ():
             getattr(sampler, "set_epoch", int)(name[1])
@@ -225,16 +225,18 @@ class Loaders:
             (self._samplers[id(one)][1] for one in samplers.inside(loader) if id(one) in self._samplers), None
         )
         run.note(
-            schema.PassNote(dataset=name[0], number=name[1], site=here(), made=dataset.site, sampler_made=sampler_made)
+            schema.EpochEntry(
+                dataset=name[0], number=name[1], site=here(), made=dataset.site, sampler_made=sampler_made
+            )
         )
         start = functools.partial(self._start, original, loader, dataset, name, loop)
         if run.trial.scans and any(self._examples.read(rank, name[0], "trains") for rank in range(run.settings.ranks)):
-            return Pass(loader, self._scan.read(loader, name, dataset.latest_site, lambda: start().batches))
+            return LoaderIterator(loader, self._scan.read(loader, name, dataset.latest_site, lambda: start().batches))
         if not self._reads_own(dataset) and (self._examples.has(*name) or (run.has_skipped and loop.trains)):
             dealt = DealtBatches(run, self._examples, self._updates, self._sizes, loader)
-            return Pass(loader, self._deliver(name, loop, self._dealing(dealt, name, loop, start)))
+            return LoaderIterator(loader, self._deliver(name, loop, self._dealing(dealt, name, loop, start)))
         source = start()
-        return Pass(loader, self._deliver(name, loop, source.get), source.batches)
+        return LoaderIterator(loader, self._deliver(name, loop, source.get), source.batches)
 
     def _start(
         self, original: Callable[[Any], Iterator[Any]], loader: Any, dataset: _Dataset, name: Name, loop: Loop
@@ -242,8 +244,8 @@ class Loaders:
         run, is_stream = self._run, loop.is_stream
         length = loop.length if is_stream else samplers.length_of(loader)
         is_needless = run.skipping and loop.can_repeat and length is not None and name[1] >= _ORDERS_NOTED
-        is_new = not run.has_skipped or loop.passes <= _PASSES_IN_FULL
-        # In one process, any run can add what the first did not get to.
+        is_new = not run.has_skipped or loop.epochs <= _EPOCHS_IN_FULL
+        # With one process, a later run may store batches that the first did not reach.
         keeps = is_new and (run.settings.first or (run.compares and run.settings.ranks == 1 and not run.has_skipped))
         dataset.source = source = OwnBatches(run, self._examples, name, length, keeps and not is_needless)
         if is_needless:
@@ -272,7 +274,7 @@ class Loaders:
             if length is not None and index >= length:
                 return None
             if length is not None and index >= length - store.turns and name == loop.first:
-                return dealt.last_of_first_pass(loop, index)
+                return dealt.last_of_first_epoch(loop, index)
             if index % store.turns not in stand_ins:
                 stand_ins[index % store.turns] = dealt.stand_in(loop, index)
             return copy_tensors(stand_ins[index % store.turns])  # type: ignore[no-any-return]
@@ -306,7 +308,7 @@ class Loaders:
         try:
             yield from self._batches_of(name, loop, get)
         except GeneratorExit:
-            # The script has left the pass, perhaps to be level with a rank that has fewer batches.
+            # The script has left the epoch, perhaps to be level with a rank that has fewer batches.
             loop.backwards = self._run.backwards - began
             raise
 
@@ -338,7 +340,7 @@ class Loaders:
         self._giving, self._left = None, 0 if loop.trains else self._left
         self._next = None if loop.trains else self._next
         run.note(
-            schema.PassEndNote(
+            schema.EpochEndEntry(
                 dataset=name[0], number=name[1], backwards=run.backwards, digests=[], batches=index, is_short=is_short
             )
         )
@@ -369,7 +371,7 @@ class Loaders:
             rows = list(map(examples.digest, pickle.loads(kept.packed))) if kept.packed and run.world > 1 else []
             used = pickle.loads(kept.draws) if kept.draws else []
             run.note(
-                schema.BatchNote(
+                schema.BatchEntry(
                     dataset=name[0],
                     number=name[1],
                     backwards=run.backwards,
@@ -393,17 +395,17 @@ class Loaders:
         run = self._run
         latest, self._latest = self._latest, None
         run.repeats_batch &= not trains
-        # It lasts, since a batch may take several calls.
+        # The flag stays set, since one batch may take several calls.
         self._calls.evaluates_loader = not trains and (latest is not None or self._calls.evaluates_loader)
         if trains or run.repeats_batch:
             return
         if latest is not None and latest not in self._evaluating:
             self._evaluating.add(latest)
-            run.note(schema.EvaluatingNote(dataset=latest[0], number=latest[1]))
+            run.note(schema.EvaluatingEntry(dataset=latest[0], number=latest[1]))
             if run.settings.first:
                 self._examples.write(b"1", *latest, "evaluated")
         if (place := self._place()) not in self._steps_of_site and run.watches:
-            run.note(schema.EvaluationNote(site=here()))
+            run.note(schema.EvaluationEntry(site=here()))
         last, count = self._steps_of_site.get(place, (-1, 0))
         if last != run.backwards:
             self._steps_of_site[place] = run.backwards, count + 1 if last + 2 >= run.backwards else 1

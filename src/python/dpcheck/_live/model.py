@@ -12,10 +12,10 @@ from typing import Any
 
 from torch import nn
 
+from .._adapter import frames, state
+from .._adapter.routing import RoutedModel
+from .._adapter.values import Call
 from .._schema import Repair
-from .._subject import frames, state
-from .._subject.routing import RoutedModel
-from .._subject.values import Call
 from .run import Run
 
 Route = Callable[[Any, tuple[Any, ...], dict[str, Any], Callable[[], Any]], Any]

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from .._schema import NodesNote
+from .._schema import NodesEntry
 from .._torch_names import DeepSpeedHook, Hook
 from ..virtual_gpu._rebind import around, when_imported
 from .observer import Observer
@@ -44,7 +44,7 @@ def _ask(run: Run | Observer, nodes: int, gpus: int) -> None:
     """Returns only if the script has all that it wants, or will get no more."""
     lacks_nodes = run.settings.finds_nodes and nodes > run.settings.nodes
     if lacks_nodes or (run.settings.finds_gpus and gpus > torch.cuda.device_count()):
-        run.note(NodesNote(nodes=nodes, gpus=gpus))
+        run.note(NodesEntry(nodes=nodes, gpus=gpus))
         run.journal.stop()
 
 

@@ -12,8 +12,8 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader
 
-from .._schema import Note, OutcomeNote, Site
-from .._subject import errors, frames
+from .._adapter import errors, frames
+from .._schema import JournalEntry, OutcomeEntry, Site
 from ..virtual_gpu._rebind import around
 from .journal import Journal
 from .run import site, site_at
@@ -53,9 +53,9 @@ class Observer:
     def begin_as_fork(self) -> None:
         self.active = True
 
-    def note(self, note: Note) -> None:
-        note.update = self.update
-        self.journal.note(note)
+    def note(self, entry: JournalEntry) -> None:
+        entry.update = self.update
+        self.journal.note(entry)
 
     def finish(self, error: BaseException | None = None, stopped: bool = False) -> None:
         """Only the first call counts."""
@@ -65,7 +65,7 @@ class Observer:
             work()
         self.active = False
         version = torch.__version__.partition("+")[0]
-        end = OutcomeNote(rank=self.rank, takes_part=self.takes_part, stopped=stopped, torch=version)
+        end = OutcomeEntry(rank=self.rank, takes_part=self.takes_part, stopped=stopped, torch=version)
         if error is not None:
             end.is_out_of_memory, message, trace, place, _ = errors.explain(error, error.__traceback__)
             end.message, end.traceback, end.site = message.decode(), trace.decode(), site(place)
@@ -76,7 +76,7 @@ class Observer:
         self.journal.stop()
 
 
-class Pass:
+class LoaderIterator:
     """An iterator that is not a generator, since scripts ask a loader's for its length."""
 
     def __init__(self, loader: Any, batches: Iterator[Any], own: Any = None) -> None:
@@ -85,7 +85,7 @@ class Pass:
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("_own"), name)
 
-    def __iter__(self) -> Pass:
+    def __iter__(self) -> LoaderIterator:
         return self
 
     def __next__(self) -> Any:
@@ -95,7 +95,7 @@ class Pass:
         return len(self._loader)
 
 
-def around_passes(iterate: Callable[..., Any]) -> None:
+def around_epochs(iterate: Callable[..., Any]) -> None:
     """Of every DataLoader, also one that makes iterators of its own, as torchdata's does."""
 
     def hook_subclass(kind: Any, /, **options: Any) -> None:

@@ -18,8 +18,8 @@ from typing import Any
 
 import torch
 
-from .._schema import ResultNote, TextNote
-from .._subject import frames
+from .._adapter import frames
+from .._schema import ResultEntry, TextEntry
 from .._torch_names import Hook
 from ..virtual_gpu._rebind import around, when_imported
 from . import conditions, results
@@ -54,7 +54,7 @@ class Output:
         self._run = run
         self._writes: collections.Counter[str] = collections.Counter()
         self._evaluated_at = -1  # the update
-        self._tables: dict[str, ResultNote] = {}
+        self._tables: dict[str, ResultEntry] = {}
         self._inside = False
         run.at_begin.append(self._begin)
         run.at_finish.append(self._note_tables)
@@ -92,7 +92,7 @@ class Output:
         run = self._run
         is_wanted = path and not path.startswith(("/dev/", "/proc/")) and not path.endswith(_NO_RESULTS)
         if is_wanted and self._is_on() and self._evaluated_at == run.update and len(self._tables) < _MOST_FILES:
-            self._tables[path] = ResultNote(site=here(), path=path, rows=[], problem="", written_at=run.update)
+            self._tables[path] = ResultEntry(site=here(), path=path, rows=[], problem="", written_at=run.update)
 
     def _save(self, original: Callable[..., Any], obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
         if self._is_on():
@@ -148,20 +148,20 @@ class Output:
         if path in self._tables and self._writes[path] == 1:
             self._tables[path].site = here()
         if run.rank == 0 and self._writes[path] <= (_MOST_WRITES_TO_A_FILE if path in self._tables else _MOST_WRITES):
-            run.note(TextNote(text=text[:_LONGEST_WRITE], is_users=_is_users(), site=site or here(), path=path))
+            run.note(TextEntry(text=text[:_LONGEST_WRITE], is_users=_is_users(), site=site or here(), path=path))
 
     def note_evaluation(self) -> None:
-        """What was written since the last such note may be a running figure of this rank's."""
+        """What was written since the last such entry may be a running figure of this rank's."""
         run = self._run
         self._evaluated_at = run.update
         if run.trial.printed or (run.watches and not run.repeats_batch):
-            run.note(TextNote(evaluates=True, dropped=run.dropped, site=here()))
+            run.note(TextEntry(evaluates=True, dropped=run.dropped, site=here()))
 
     def _note_tables(self) -> None:
-        for note in self._tables.values():
-            if os.path.isfile(note.path):
+        for entry in self._tables.values():
+            if os.path.isfile(entry.path):
                 try:
-                    note.rows = results.read_table(note.path)
+                    entry.rows = results.read_table(entry.path)
                 except results.Unreadable as problem:
-                    note.problem = str(problem)
-                self._run.note(note)
+                    entry.problem = str(problem)
+                self._run.note(entry)

@@ -19,7 +19,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from .._schema import CourseNote, PhaseNote, Site
+from .._schema import CourseEntry, PhaseEntry, Site
 from .run import Run
 
 _FIRST_UPDATES = 72  # that are computed
@@ -42,7 +42,7 @@ class Pace:
         self._run = run
         self.has_epochs = False
         self.weights = 0
-        self.calls = 0  # since the last backward or the start of a pass
+        self.calls = 0  # since the last backward or the start of an epoch
         self.obstacle = ""
         self.round_began = 0
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -51,7 +51,7 @@ class Pace:
         self._next_sample = self._sampled_rounds = 0
         self._change: tuple[Site, bool] | None = None  # in this round
         self._phases = 0
-        self._last_drift: PhaseNote | None = None
+        self._last_drift: PhaseEntry | None = None
         self._first_skipped, self._skipping_began = -1, 0.0
         self._has_short_epochs = self._is_out_of_time = False
         run.at_finish.append(self._note)
@@ -94,7 +94,7 @@ class Pace:
             return given
         if not self._skips:
             return self._whole_epochs_until + 2 * self._first_updates // 3 + 1
-        # A run that asks for short epochs from the start must still get somewhere if it has none.
+        # A script without epochs cannot have them shortened, and must still be followed for a while.
         return (
             self._whole_epochs_until + _LATER_UPDATES
             if self.has_epochs
@@ -108,7 +108,10 @@ class Pace:
             Path(self._run.agreed("obstacle")).write_text(why, encoding="utf-8")
 
     def ends_epoch(self, batches: int, usual: int) -> bool:
-        """Epochs that differ a little between the ranks still do: `usual` is the last whole one's length."""
+        """Ranks whose epochs differ a little in length keep that difference.
+
+        `usual` is the last whole epoch's length.
+        """
         cycle = _SHORT_EPOCH if self._skips or self._affordable >= _FIRST_UPDATES else _SHORT_COMPUTED_EPOCH
         ends = (
             self._run.update + self._run.dropped >= self._whole_epochs_until
@@ -146,10 +149,15 @@ class Pace:
             self._change = site, is_new_line
 
     def note_other_loss(self, site: Site) -> None:
-        """From the same batch and outputs. A weight may grow in every step, so only the first and the last count."""
+        """The loss has changed on the same batch and outputs.
+
+        A ramped weight changes it in every step, so only the first and the last change are noted.
+        """
         if self._last_drift is None:
             self.note_change(site)
-        self._last_drift = PhaseNote(site=site, first=self.round_began + self._run.dropped, count=1, has_new_line=False)
+        self._last_drift = PhaseEntry(
+            site=site, first=self.round_began + self._run.dropped, count=1, has_new_line=False
+        )
 
     def _share_weights(self) -> None:
         """Ranks with unequal parts of a model must still decide alike."""
@@ -190,7 +198,7 @@ class Pace:
             self._phases += 1
             site, has_new_line = self._change
             run.note(
-                PhaseNote(
+                PhaseEntry(
                     site=site, first=self.round_began + run.dropped, count=max(count, 1), has_new_line=has_new_line
                 )
             )
@@ -226,7 +234,7 @@ class Pace:
         if self._last_drift is not None and run.trial.watch:
             run.note(self._last_drift)
         run.note(
-            CourseNote(
+            CourseEntry(
                 first_skipped=self._first_skipped,
                 skipped=run.update - max(run.step, 0),
                 seconds=time.monotonic() - self._skipping_began if run.has_skipped else 0,

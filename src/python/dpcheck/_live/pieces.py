@@ -40,7 +40,7 @@ def local(tensor: Any) -> torch.Tensor:
 
 
 def is_part(tensor: Any) -> bool:
-    """By its own account."""
+    """Whether the tensor itself says so, as a DTensor does."""
     if is_dtensor(tensor):
         return bool(tensor._local_tensor.shape != tensor.shape)
     sharded = getattr(sys.modules.get("torch.distributed._shard.sharded_tensor"), "ShardedTensor", ())

@@ -9,9 +9,9 @@ import time
 import traceback
 from types import CodeType
 
+from .._adapter import frames
 from .._network import offline
-from .._schema import EndNote
-from .._subject import frames
+from .._schema import EndEntry
 
 _NEVER = 1e18
 
@@ -63,7 +63,7 @@ class Progress:
     def note_update(self) -> None:
         self._at_update = {frame.f_code: line for frame, line in traceback.walk_stack(sys._getframe())}
 
-    def describe(self, error: BaseException, end: EndNote) -> None:
+    def describe(self, error: BaseException, end: EndEntry) -> None:
         self.note_exception(error)
         in_loop = any(
             frame.f_code in self._at_update and _share_a_loop(frame.f_code, (line, self._at_update[frame.f_code]))

@@ -51,7 +51,7 @@ class Ranks:
         )
         if world > 1 and run.settings.reference_ranks not in (0, world):
             raise RuntimeError(f"it asks for {world} ranks, however it is started")
-        run.note(schema.MeetingNote(rank=rank, world=world, node=own_node(), site=here()))
+        run.note(schema.MeetingEntry(rank=rank, world=world, node=own_node(), site=here()))
         with run.journal.waiting("m"):
             original(*args, **kwargs)
         run.rank, run.world, run.takes_part = dist.get_rank(), dist.get_world_size(), True
@@ -60,7 +60,7 @@ class Ranks:
         run.engine.join(board, run.rank, run.world, run.settings.has_other_hosts)
         if run.has(Repair.OWN_DEVICE):
             torch.cuda.set_device(run.rank % torch.cuda.device_count())
-        return run.note(schema.MetNote(rank=run.rank, world=run.world, node=own_node(), site=here()))
+        return run.note(schema.MetEntry(rank=run.rank, world=run.world, node=own_node(), site=here()))
 
     def _leave(self, original: Callable[..., None], group: Any = None) -> None:
         if self._run.active and group in (None, dist.group.WORLD):
@@ -69,7 +69,7 @@ class Ranks:
 
     def _join(self, original: Callable[..., Any], *args: Any) -> Any:
         if self._run.active:
-            self._run.note(schema.JoinNote(site=here()))
+            self._run.note(schema.JoinEntry(site=here()))
         return original(*args)
 
     def _begin_join(self, original: Callable[..., Any], *args: Any) -> Any:
@@ -110,7 +110,7 @@ class Ranks:
         run.collectives += 1
         if run.watches:
             run.note(
-                schema.CollectiveNote(
+                schema.CollectiveEntry(
                     operation=operation,
                     arguments=arguments,
                     in_backward=in_backward,
@@ -133,5 +133,5 @@ class Ranks:
     def _first_use_of_gpu(self, index: int, pins: bool = False) -> None:
         if self._run.active:
             self._run.note(
-                schema.GpuNote(index=index, pins=pins, visible=os.getenv("CUDA_VISIBLE_DEVICES", ""), site=here())
+                schema.GpuEntry(index=index, pins=pins, visible=os.getenv("CUDA_VISIBLE_DEVICES", ""), site=here())
             )

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._subject import frames
+from .._adapter import frames
 from .leaves import leaves, map_leaves, tensors
 from .pace import Pace
 from .run import Run
@@ -59,7 +59,10 @@ def _is_users(module: nn.Module) -> bool:
 
 
 class Outputs:
-    """The outermost modules that it can do without answer as they did before. The user's own code around them runs."""
+    """While skipping, the outermost modules that can be left out repeat their last outputs.
+
+    The user's code around them runs.
+    """
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -167,7 +170,7 @@ class Repeats:
                     zeros = self._zeros[id(one)] = torch.zeros_like(one)
                 one.grad = zeros
         groups, self._groups = self._groups, {}
-        # A run that is compared pairs as the first did, and is faster if its ranks do not wait for each other.
+        # The first run has checked that these collectives pair, so a compared run need not wait for the other ranks.
         for group in groups.values() if self._run.watches and self._run.world > 1 and not self._pace.obstacle else ():
             self._run.engine.skip_reduction(group)
         self.of_training.begin_batch()

@@ -19,8 +19,8 @@ import torch
 from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
 
-from .._schema import CheckpointNote, RestoreNote, SoughtNote, StateNote
-from .._subject import frames
+from .._adapter import frames
+from .._schema import CheckpointEntry, RestoreEntry, SoughtEntry, StateEntry
 from .._torch_names import Hook
 from ..virtual_gpu._rebind import around, when_imported
 from . import examples, wholes
@@ -50,7 +50,7 @@ class Restarts:
         self._saved_at = -1
         self._noted: set[int] = set()  # optimisers
         self._draws: list[int] = []
-        self._passes = 0  # at the update before
+        self._epochs = 0  # at the update before
         updates.before_step.append(self._note_state)
         for hook in (Hook.SAVE, Hook.SAVE_SHARDS):
             hook.wrap(self._save)
@@ -92,7 +92,7 @@ class Restarts:
             path = args[0] if args else kwargs.get("path", ".")
             is_named = isinstance(path, (str, os.PathLike))
             callers = {frame.f_code.co_name for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe(2)), 3)}
-            # That a folder is there says nothing of a checkpoint, and neither does making one.
+            # Testing for a folder, or making one, is no search for a checkpoint.
             if is_named and "makedirs" not in callers and (original.__name__ != "stat" or not os.access(path, os.F_OK)):
                 self._seek(path)
         return original(*args, **kwargs)
@@ -120,7 +120,7 @@ class Restarts:
                 os.path.basename(sought).startswith(stem) or sought.endswith((".pt", ".pth", ".ckpt", ".tar", ".bin"))
             )
             if is_above or is_beside:
-                return self._run.note(SoughtNote(path=sought))
+                return self._run.note(SoughtEntry(path=sought))
         return None
 
     def _save(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -129,7 +129,7 @@ class Restarts:
             if self._saved_at != run.update:
                 self._saved_at = run.update
                 is_inside = self._loaders.is_inside_epoch()
-                run.note(CheckpointNote(site=here(), began=time.time() - _COARSE_CLOCK, is_inside_epoch=is_inside))
+                run.note(CheckpointEntry(site=here(), began=time.time() - _COARSE_CLOCK, is_inside_epoch=is_inside))
             target = args[1] if len(args) > 1 else kwargs.get("f") or kwargs.get("checkpoint_id")
             self._note_sought(getattr(target, "name", target) if isinstance(target, io.IOBase) else target)
         return original(*args, **kwargs)
@@ -139,14 +139,14 @@ class Restarts:
         result = original(*args, **kwargs)
         if run.active and run.trial.notes_state and run.update == 0 and (part != _DRAWS or run.step < 0):
             is_trained = part != _WEIGHTS or any(one.requires_grad for one in args[0].parameters())
-            run.note(RestoreNote(site=here(), part=part if is_trained else _COPIES))
+            run.note(RestoreEntry(site=here(), part=part if is_trained else _COPIES))
         return result
 
     def _set_position(self, original: Callable[..., None], scheduler: Any, name: str, value: Any) -> None:
         original(scheduler, name, value)
         is_users = name == "last_epoch" and frames.owner(sys._getframe(2)) is frames.Owner.USER
         if is_users and self._run.active and self._run.trial.notes_state and self._run.update == 0:
-            self._run.note(RestoreNote(site=here(), part=_RATE))
+            self._run.note(RestoreEntry(site=here(), part=_RATE))
 
     def _digests(self, values: Iterable[Any]) -> str:
         digest = self._run.native.digest
@@ -171,7 +171,7 @@ class Restarts:
             return
 
         def note(part: str, value: str, is_shared: bool = True, follows_rows: bool = False) -> None:
-            run.note(StateNote(part=part, value=value, is_shared=is_shared, follows_rows=follows_rows))
+            run.note(StateEntry(part=part, value=value, is_shared=is_shared, follows_rows=follows_rows))
 
         parameters = parameters_of(optimizer)
         if not self._noted:
@@ -185,13 +185,13 @@ class Restarts:
             note(_MOMENTS, self._digests(value for values in moments for value in values))
         note(_RATE, ", ".join(f"{float(group.get('lr') or 0):.6g}" for group in optimizer.param_groups), True, True)
         note(_ROWS, _digest(run.rows_of_update), False, True)
-        # A generator that the steps do not use loses nothing.
+        # A generator that the steps never use need not be restored.
         gpus = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
         states = [one.numpy().tobytes() for one in (torch.get_rng_state(), *gpus)]
         states += [repr(random.getstate()).encode(), sys.modules["numpy"].random.get_state()[1].tobytes()]
         before, self._draws = self._draws, list(map(examples.digest, states))
-        has_begun_pass, self._passes = self._passes != run.passes, run.passes
+        has_begun_epoch, self._epochs = self._epochs != run.epochs, run.epochs
         if before:
-            before[0] = self._draws[0] if has_begun_pass else before[0]  # a loader draws its seed from the first
+            before[0] = self._draws[0] if has_begun_epoch else before[0]  # a loader draws its seed from the first
             used = [now for old, now in zip(before, self._draws, strict=True) if old != now]
             note(_DRAWS, _digest(used), False, True)

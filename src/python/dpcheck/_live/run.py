@@ -17,9 +17,9 @@ from typing import Any, NoReturn
 import torch
 
 from .. import _schema as schema
+from .._adapter import draws, errors, frames
+from .._adapter.trial import Trial
 from .._schema import Repair, Site
-from .._subject import draws, errors, frames
-from .._subject.trial import Trial
 from .._worker import load_extension
 from ..virtual_gpu import _libraries
 from .journal import Journal
@@ -79,7 +79,7 @@ class Run:
         self.new_batch_at = -1  # the last update before which a loader gave a batch that it did not repeat
         self.meetings = 0  # collectives of the whole world so far, each of which orders the ranks
         self.collectives = 0  # of any group
-        self.passes = 0
+        self.epochs = 0
         self.rows_of_update: list[int] = []  # that the first layer has been given
         self.backwards = 0
         self.in_call = False  # of a model; not for each thread, since replicas run in threads of their own
@@ -110,12 +110,12 @@ class Run:
     def begin_as_fork(self) -> None:
         self.begin(os.environ["DPCHECK_CAPTURE"])
 
-    def resume(self, folder: str, notes: bytes) -> None:
-        """In the fork of a snapshot, which takes over its set-up's notes."""
+    def resume(self, folder: str, entries: bytes) -> None:
+        """In the fork of a snapshot, which takes over the journal entries of its set-up."""
         os.environ["DPCHECK_CAPTURE"], set_up = folder, self.engine
         self.begin(folder)
         self.engine.take_over(set_up)
-        self.journal.write(notes)
+        self.journal.write(entries)
 
     def end_set_up(self) -> None:
         """Where the loop first asks for data, or calls a model."""
@@ -158,9 +158,9 @@ class Run:
         applied = self.trial.repairs.get(repair) if self.active else None
         return applied is not None and (place() or [])[:2] == [applied.file, applied.line]
 
-    def note(self, note: schema.Note) -> None:
-        note.step, note.update = self.step, self.update
-        self.journal.note(note)
+    def note(self, entry: schema.JournalEntry) -> None:
+        entry.step, entry.update = self.step, self.update
+        self.journal.note(entry)
 
     def stored(self, *name: object) -> str:
         """A path that all runs share."""
@@ -225,7 +225,7 @@ class Run:
         self.set_constant_draws(False)
         self.set_active(False)
         told = None if error is None else errors.explain(error, error.__traceback__)
-        end = schema.EndNote() if self.takes_part else schema.FailedNote()
+        end = schema.EndEntry() if self.takes_part else schema.FailedEntry()
         if error is not None:
             self.progress.describe(error, end)
         if not self.takes_part:

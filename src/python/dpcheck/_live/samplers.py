@@ -48,7 +48,7 @@ def first_batches(batches: Iterator[Any], length: int) -> list[Any]:
 def fill(batches: list[Any], size: int, rows: int) -> tuple[list[Any], list[int]]:
     """One row takes the place of all but `rows` at each end of the data set, which makes most batches alike.
 
-    Returns those that differ from the one before, and for each of the pass's batches its place among them.
+    Returns those that differ from the one before, and for each of the epoch's batches its place among them.
     """
     distinct: list[Any] = []
     places = []
@@ -61,7 +61,7 @@ def fill(batches: list[Any], size: int, rows: int) -> tuple[list[Any], list[int]
 
 
 class Watched:
-    """`walk` takes the sampler's own iterator at the start of each pass."""
+    """`walk` takes the sampler's own iterator at the start of each epoch."""
 
     def __init__(self, sampler: Any, length: int, walk: Callable[[Iterator[Any]], Iterator[Any]]) -> None:
         self._sampler, self._length, self._walk = sampler, length, walk

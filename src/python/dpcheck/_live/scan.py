@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, Subset
 
-from .._schema import IdentityNote, ScanNote, Site
+from .._schema import IdentityEntry, ScanEntry, Site
 from .._torch_names import Hook
 from . import examples, samplers
 from .run import Run, here
@@ -41,7 +41,7 @@ def _identity(data: Any, seed: int = 0) -> int | None:
         _seed(seed)
         last = len(data) - 1
         rows = [data[last * place // (_ROWS_OF_IDENTITY - 1)] for place in range(_ROWS_OF_IDENTITY)]
-        # A row's number says nothing of what a rank looks up with it.
+        # A row that is only an index says nothing of the data that a rank looks up with it.
         if not isinstance(rows[0], numbers.Integral):
             return examples.digest(examples.pack(rows))
     return None
@@ -63,47 +63,47 @@ class Scan:
         run = self._run
         for number, data in datasets.items() if run.trial.watch or run.trial.scans else ():
             if not isinstance(data, IterableDataset) and (digest := _identity(data)) is not None:
-                run.note(IdentityNote(dataset=number, digest=digest, is_random=digest != _identity(data, 1)))
+                run.note(IdentityEntry(dataset=number, digest=digest, is_random=digest != _identity(data, 1)))
 
     def read(self, loader: Any, name: tuple[int, int], made: Site, start: Callable[[], Any]) -> Iterator[Any]:
-        """In place of a pass, once its first batch is asked for: a framework may let one rank read for all."""
-        note = ScanNote(dataset=name[0], number=name[1], digests=[], rows=-1, slack=0, sources=[], source_digest=0)
-        note.made = made
+        """In place of an epoch, once its first batch is asked for: a framework may let one rank read for all."""
+        entry = ScanEntry(dataset=name[0], number=name[1], digests=[], rows=-1, slack=0, sources=[], source_digest=0)
+        entry.made = made
         if isinstance(loader.dataset, IterableDataset):
-            self._read_stream(start(), note)
+            self._read_stream(start(), entry)
         else:
-            self._read_rows(loader, note)
-        note.slack = (loader.batch_size or note.slack) * max(loader.num_workers, 1)
-        self._run.note(note)
+            self._read_rows(loader, entry)
+        entry.slack = (loader.batch_size or entry.slack) * max(loader.num_workers, 1)
+        self._run.note(entry)
         self._run.takes_part = True
         yield self._run.stop()
 
-    def _has_time(self, note: ScanNote, began: float) -> bool:
+    def _has_time(self, entry: ScanEntry, began: float) -> bool:
         # One GPU reads as much as all ranks together.
         share = self._run.settings.ranks // self._run.world or 1
-        return len(note.digests) < share * samplers.MOST_ROWS_LISTED and time.monotonic() - began < share * _SECONDS
+        return len(entry.digests) < share * samplers.MOST_ROWS_LISTED and time.monotonic() - began < share * _SECONDS
 
-    def _read_stream(self, batches: Iterator[Any], note: ScanNote) -> None:
+    def _read_stream(self, batches: Iterator[Any], entry: ScanEntry) -> None:
         began = time.monotonic()
         for batch in batches:
-            if not isinstance(batch, examples.Kept) or not batch.packed or not self._has_time(note, began):
+            if not isinstance(batch, examples.Kept) or not batch.packed or not self._has_time(entry, began):
                 return
-            note.digests += map(examples.digest, pickle.loads(batch.packed))
-        note.rows = len(note.digests)
+            entry.digests += map(examples.digest, pickle.loads(batch.packed))
+        entry.rows = len(entry.digests)
 
-    def _read_rows(self, loader: Any, note: ScanNote) -> None:
+    def _read_rows(self, loader: Any, entry: ScanEntry) -> None:
         sampler = loader.batch_sampler if loader._auto_collation else loader.sampler
         length = samplers.length_of(sampler)
         batches = samplers.first_batches(iter(sampler), length or samplers.MOST_ROWS_LISTED)
         indices, data, began = samplers.indices_of(batches), loader.dataset, time.monotonic()
         if not indices or length is None:
             return
-        note.rows, note.slack = len(indices) * length // len(batches), len(indices) // len(batches) + 1
+        entry.rows, entry.slack = len(indices) * length // len(batches), len(indices) // len(batches) + 1
         with contextlib.suppress(Exception):  # a data set may be readable only in a worker, and then indices must do
             for index in indices:
-                if self._has_time(note, began):
-                    note.digests.append(_row(data, index))
-        note.cut = self._cuts.get(data) if type(data) is Subset else None
+                if self._has_time(entry, began):
+                    entry.digests.append(_row(data, index))
+        entry.cut = self._cuts.get(data) if type(data) is Subset else None
         while type(data) is Subset:
             indices, data = [int(data.indices[index]) for index in indices], data.dataset
-        note.sources, note.source_digest = indices, _identity(data) or 0
+        entry.sources, entry.source_digest = indices, _identity(data) or 0

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.optim import lr_scheduler
 
-from .._schema import Repair, ScheduleNote
+from .._schema import Repair, ScheduleEntry
 from ..virtual_gpu._rebind import around
 from .run import Run, here
 
@@ -24,7 +24,7 @@ def install(run: Run) -> None:
         if counts[id(scheduler)] % int(run.trial.repairs.number(Repair.SLOW_SCHEDULE) or 1) != 0:
             return None
         if not run.skipping:
-            run.note(ScheduleNote(site=here()))
+            run.note(ScheduleEntry(site=here()))
         stepping.append(scheduler)
         try:
             return original(scheduler, *args, **kwargs)

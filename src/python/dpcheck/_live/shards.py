@@ -87,7 +87,7 @@ class Shards:
         own = self._pieces()
         peers = self._run.aside(lambda: pieces.peers_of(self._named)) or self._wrappers.data_ranks
         self._run.note(
-            schema.PiecesNote(
+            schema.PiecesEntry(
                 site=here(),
                 names=[one.name for one in own],
                 elements=[one.values.numel() for one in own],
@@ -116,7 +116,7 @@ class Shards:
         guessed = [(targets[target][1], axes) for places in ranks for target, axes, is_guess, _ in places if is_guess]
         sides = (side for shape, axes in guessed for side in zip(shape, axes, strict=False))
         self._run.note(
-            schema.LayoutNote(
+            schema.LayoutEntry(
                 names=[name for name, _ in targets],
                 elements=sum(torch.Size(shape).numel() for _, shape in targets),
                 targets=[[place[0] for place in places] for places in ranks],
@@ -152,7 +152,7 @@ class Shards:
         """
         digest, found = self._run.native.digest, self._pieces() if self._named else []
         own = {digest(one) for _, parameter in self._named if (one := pieces.local(parameter)).numel() > 0}
-        # Constants, such as a norm's ones, are like any other's.
+        # Constant tensors, such as a norm's ones, match any other, so they identify nothing.
         parts = {
             digest(one.values)
             for one in found
@@ -164,5 +164,5 @@ class Shards:
             has_part = (any(map(pieces.is_part, dictionary.values())) and not joins_parts) or bool(parts & digests)
             if has_part or (len(plain) >= len(own) and own <= digests):
                 elements = 0 if has_part else sum(one.numel() for one in plain)
-                return self._run.note(schema.OwnSaveNote(path=path, elements=elements, site=here()))
+                return self._run.note(schema.OwnSaveEntry(path=path, elements=elements, site=here()))
         return None

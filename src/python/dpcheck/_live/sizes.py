@@ -1,4 +1,4 @@
-"""Cuts a large model's batches down to a few examples, and long examples to a few positions.
+"""Cuts a large model's batches down to a few examples, and thins long sequences and large pictures.
 
 Every run gets the same examples, so the comparison is as sound as on whole batches.
 """
@@ -18,11 +18,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._schema import CutNote
-from .._subject.values import put_together, take_apart
+from .._adapter.values import put_together, take_apart
+from .._schema import CutEntry
 from .run import Run
 
 _LEAST_LENGTH = 32
+_LEAST_SIDE = 192  # of a thinned picture, which a backbone still halves five times
 _ENTRIES_OF_POSITION = 1024
 _LETTERS_OF_TOKEN = 4
 _TIME_FOR_FIRST_RANK = 10.0
@@ -55,8 +56,33 @@ def _is_long(value: Any) -> bool:
     return _tokens(value) is not None and len(value) >= _LEAST_LENGTH
 
 
+def _sides(value: Any) -> tuple[int, ...]:
+    """The height and width of the largest picture in it."""
+    if type(value) is torch.Tensor:
+        return tuple(value.shape[1:]) if value.dim() == 3 and value.size(0) <= 4 else ()
+    return max(map(_sides, _items(value)), key=math.prod, default=())
+
+
+def _thin_pictures(value: Any, sides: tuple[int, ...], stride: int) -> Any:
+    """Masks of the same size too. Boxes stay, so they may then lie outside."""
+    if isinstance(value, torch.Tensor):
+        return value[..., ::stride, ::stride].contiguous() if value.shape[-2:] == sides else value
+    items = [_thin_pictures(one, sides, stride) for one in _items(value)]
+    return put_together(value, items) if items else value
+
+
+def _most_stride(example: Any, excess: float) -> int:
+    """The stride that gives `excess` times less work, but no picture below the least side."""
+    if sides := _sides(example):
+        return min(math.ceil(math.sqrt(excess)), min(sides) // _LEAST_SIDE)
+    can_thin = _positions(_thin(example, 2)) < _positions(example)
+    return math.ceil(excess) if can_thin else 1
+
+
 def _thin(example: Any, stride: int) -> Any:
     """Every `stride`-th token, so that padding stays in proportion. A number that counts them is scaled too."""
+    if sides := _sides(example):
+        return _thin_pictures(example, sides, stride)
     sequences = [_tokens(one) for one in _items(example) if _is_long(one)]
     counts = {int(count) for one in sequences for count in (len(one), one.count_nonzero())}
 
@@ -84,13 +110,15 @@ class Cut:
     is_first_rank: bool
     most_work: float
     most_work_of_few_rows: float
+    may_thin: bool
 
     def _decide(self, examples: list[Any]) -> list[int]:
         try:
             positions = max(map(_positions, examples))
-            can_thin = _positions(_thin(examples[0], 2)) < _positions(examples[0])
+            excess = self.weights * positions * min(self.rows, len(examples)) / self.most_work_of_few_rows
+            stride = max(1, min(_most_stride(examples[0], excess), positions // _LEAST_LENGTH)) if self.may_thin else 1
         except Exception:  # examples of an unknown kind stay whole
-            positions, can_thin = 0, False
+            positions, stride = 0, 1
         work = self.weights * positions * len(examples)
         worker = torch.utils.data.get_worker_info()
         if not self.is_first_rank or (worker is not None and worker.id > 0):
@@ -99,8 +127,6 @@ class Cut:
             deadline = time.monotonic() + _TIME_FOR_FIRST_RANK
             while not os.path.exists(self.path) and time.monotonic() < deadline:
                 time.sleep(0.01)
-        excess = self.weights * positions * min(self.rows, len(examples)) / self.most_work_of_few_rows
-        stride = max(1, min(math.ceil(excess), positions // _LEAST_LENGTH)) if can_thin else 1
         is_cut = work > self.most_work and (len(examples) > self.rows or stride > 1)
         with open(draft := f"{self.path}.{os.getpid()}", "w", encoding="utf-8") as file:
             json.dump([self.rows, stride] if is_cut else [0, 1], file)
@@ -110,7 +136,11 @@ class Cut:
 
     def __call__(self, examples: list[Any]) -> list[Any]:
         rows, stride = _read(self.path) or self._decide(examples)
-        return [_thin(one, stride) if stride > 1 else one for one in examples[:rows]] if rows else examples
+        return (
+            [_thin(one, stride) if stride > 1 and self.may_thin else one for one in examples[:rows]]
+            if rows
+            else examples
+        )
 
 
 class Sizes:
@@ -134,8 +164,8 @@ class Sizes:
             return None
         rows = 2 if run.world > 1 else 2 * max(torch.cuda.device_count(), 1)
         weights = self.count_weights()
-        work = run.settings.batch_work, run.settings.few_rows_work
-        return Cut(run.agreed("cut"), weights, rows, run.rank == 0, *work) if weights else None
+        limits = run.settings.batch_work, run.settings.few_rows_work, run.settings.thins_examples
+        return Cut(run.agreed("cut"), weights, rows, run.rank == 0, *limits) if weights else None
 
     def most_rows(self) -> int:
         """0 if batches are whole."""
@@ -144,4 +174,4 @@ class Sizes:
     def _note(self) -> None:
         rows, stride = _read(self._run.agreed("cut")) or (0, 1)
         if rows:
-            self._run.note(CutNote(rows=rows, stride=stride))
+            self._run.note(CutEntry(rows=rows, stride=stride))

@@ -32,7 +32,10 @@ def _mappings() -> set[tuple[str, str]]:
 
 
 def _shares_memory() -> bool:
-    """What one fork wrote there, the next would find. The ranks' board is made anew, and locks are free."""
+    """Whether it has shared memory, in which one fork's writes would reach the next.
+
+    The ranks' board is made anew, and locks are free.
+    """
     return any(rights == "rw-s" and not path.endswith(".board") and "/sem." not in path for rights, path in _mappings())
 
 
@@ -107,7 +110,7 @@ def take(run: Run) -> None:
         return
     if (groups := connections.describe()) is None or (writers := threads.idle_writers()) is None:
         return
-    files, notes, draws = _open_files(), run.journal.read(), random.getstate()
+    files, entries, draws = _open_files(), run.journal.read(), random.getstate()
     address = Path(run.settings.snapshots, str(os.getpid()))
     try:
         offsets = _offsets(files)
@@ -117,7 +120,7 @@ def take(run: Run) -> None:
     if folder is None:
         size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
         run.note(
-            schema.SnapshotNote(
+            schema.SnapshotEntry(
                 address=str(address), settings_read=settings_read, repairs_read=repairs_read, groups=groups, bytes=size
             )
         )
@@ -127,6 +130,6 @@ def take(run: Run) -> None:
         os.lseek(descriptor, offset, os.SEEK_SET)
     torch.set_num_threads(torch.get_num_threads())  # makes its pool anew, which autograd's threads would race to do
     threads.restart(writers)
-    run.resume(folder, notes)
+    run.resume(folder, entries)
     with run.journal.waiting():
         connections.renew(run, folder)

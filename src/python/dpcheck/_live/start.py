@@ -69,7 +69,7 @@ class Start:
 
     def _leave_imports(self, environment: dict[str, str]) -> None:
         """For the fork server: the libraries that the script uses, and what it had set before it imported torch."""
-        from .._subject import frames
+        from .._adapter import frames
 
         if not self.run.settings.first or self.run.rank != 0:
             return

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from .._schema import Repair, StepNote
+from .._schema import Repair, StepEntry
 from .pieces import local
 from .run import Run, here
 
@@ -90,7 +90,7 @@ class Step:
         pairs = [(local(one).data, old) for one, old in zip(self._parameters, before, strict=True)]
         if not self._run.trial.sharded:
             moves = [_norm(new - old) for new, old in pairs]
-            self._run.note(StepNote(moves=moves, gradients=gradients, site=self._site))
+            self._run.note(StepEntry(moves=moves, gradients=gradients, site=self._site))
         for new, old in pairs:
             new.copy_(old)
 

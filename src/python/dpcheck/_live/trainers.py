@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .._schema import FactorNote, Repair, TrainerNote
-from .._subject import frames
+from .._adapter import frames
+from .._schema import FactorEntry, Repair, TrainerEntry
 from .._torch_names import LightningHook, TrainerHook
 from .loaders import Loaders
 from .run import Run, here, site_at
@@ -27,7 +27,7 @@ class _Factors(TorchFunctionMode):
         caller = sys._getframe(1)
         is_product = function in (torch.Tensor.mul, torch.Tensor.mul_) and not self._run.in_call
         if is_product and frames.owner(caller) is frames.Owner.LIBRARY and args[0].requires_grad:
-            self._run.note(FactorNote(site=site_at(caller.f_code, caller.f_lineno)))
+            self._run.note(FactorEntry(site=site_at(caller.f_code, caller.f_lineno)))
         return function(*args, **kwargs or {})
 
 
@@ -36,7 +36,7 @@ def install(run: Run, loaders: Loaders) -> None:
         """It scales the loss of a model that takes `**kwargs`, whether or not the model reads them."""
         original(trainer, *args, **kwargs)
         if run.active and getattr(trainer, "model_accepts_loss_kwargs", False):
-            run.note(TrainerNote(site=here()))
+            run.note(TrainerEntry(site=here()))
             trainer.model_accepts_loss_kwargs = not run.has(Repair.NO_LOSS_KWARGS)
 
     def compute_loss(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -21,8 +21,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .. import _schema as schema
+from .._adapter import frames
 from .._schema import Repair
-from .._subject import frames
 from .._torch_names import Hook
 from . import examples, wholes
 from .calls import Calls
@@ -180,7 +180,7 @@ class Updates:
             self._repeats.backward(self.trained())
             return None
         if run.watches:
-            run.note(schema.BackwardNote(site=here()))
+            run.note(schema.BackwardEntry(site=here()))
         with run.journal.waiting():
             result = original(tensors, *args, **kwargs)
         self._calls.after_backward()
@@ -209,7 +209,7 @@ class Updates:
         if run.compares:
             unlimited = {name: one for name, one in kwargs.items() if name not in ("max_norm", "clip_value")}
             return original(parameters, 1e30, *args[1:], **unlimited)
-        run.note(schema.ClipNote(site=here()))
+        run.note(schema.ClipEntry(site=here()))
         return original(parameters, *args, **kwargs)
 
     def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -290,7 +290,7 @@ class Updates:
         run = self._run
         watched = [one for _, one in named] if run.watches and not self._shards.is_declared else []
         run.note(
-            schema.UpdateNote(
+            schema.UpdateEntry(
                 site=here(),
                 rates=[rate if math.isfinite(rate) else 0 for rate in rates or []],
                 stale=stale,
@@ -304,14 +304,14 @@ class Updates:
                 time=time.monotonic(),
                 begins_round=run.update == self._pace.round_began,
                 meetings=run.meetings,
-                passes=run.passes,
+                epochs=run.epochs,
                 counters=self._counters() if (run.step < 3 if run.watches else not run.has_loader) else 0,
                 loss_scale=self.loss_scale(),
             )
         )
         run.progress.note_update()
         if self._calls.unsynced_at is not None:
-            run.note(schema.UnsyncedNote(site=self._calls.unsynced_at))
+            run.note(schema.UnsyncedEntry(site=self._calls.unsynced_at))
         if watched and run.world > 1 and self.has_optimizer:
             self._calls.note_frozen(self.trained())
         unused = [
@@ -334,7 +334,7 @@ class Updates:
         run.set_constant_draws(self.keeps_draws_constant)
 
     def _counters(self) -> int:
-        """They say where in its epochs a loop is that makes its own batches, and whether a loop counts at all."""
+        """The loop's counters. They show where in an epoch a loop without a loader is, and whether it counts at all."""
         now: dict[tuple[str, str], int] = {}
         for frame in users_frames():
             named = {**getattr(frame.f_locals.get("self"), "__dict__", {}), **frame.f_locals}

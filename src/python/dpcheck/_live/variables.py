@@ -17,8 +17,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .._schema import Deal, EnlargedNote
-from .._subject import frames
+from .._adapter import frames
+from .._schema import Deal, EnlargedEntry
 from . import examples
 from .pace import Pace
 from .run import Run
@@ -27,6 +27,8 @@ from .weights import is_plain
 _MOST_ITEMS = 16  # of a container that may be a batch
 _MOST_DEPTH = 2
 _SIZE_ARGUMENTS = {torch.rand: 0, torch.randn: 0, torch.randint: -1, torch.zeros: 0, torch.ones: 0, torch.full: 0}
+_REORDERINGS = {getattr(owner, name) for owner in (torch, torch.Tensor) for name in ("flip", "roll", "index_select")}
+_REORDERINGS |= {torch.Tensor.__getitem__}
 
 
 def _batch_values(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -80,12 +82,31 @@ def _all_equal(one: dict[str, Any], other: dict[str, Any]) -> bool:
 
 
 class _LaterRows(TorchFunctionMode):
-    """Made-up targets may follow the model's call. Draws are constant there, so they only need the rows of all."""
+    """Targets that the loop makes after the model's call.
+
+    Made-up ones only need the rows of all, since draws are constant. Those that a mixup reorders must follow the rows,
+    which each rank has mixed among its own.
+    """
 
     def __init__(self, run: Run) -> None:
         super().__init__()
         self._run = run
         self.rows: dict[int, int] = {}  # in place of the script's own number
+        self.rows_of_rank = 0  # while the loop's variables hold those of all ranks, one after another
+
+    def _reorder_by_rank(self, func: Any, tensor: Any, rest: Any, kwargs: dict[str, Any]) -> torch.Tensor | None:
+        """Nothing unless the call reorders the rows of all ranks' targets."""
+        own = self.rows_of_rank
+        is_slice = func is torch.Tensor.__getitem__ and not isinstance(rest[0], torch.Tensor)
+        if tensor.shape[:1] != (own * self._run.settings.ranks,) or tensor.requires_grad or is_slice:
+            return None
+        parts = []
+        for rank, block in enumerate(tensor.split(own)):
+            args = [one.split(own)[rank] if getattr(one, "shape", 0) == tensor.shape[:1] else one for one in rest]
+            if any(isinstance(one, torch.Tensor) and one.sort().values.tolist() != [*range(own)] for one in args):
+                return None
+            parts.append(func(block, *args, **kwargs))
+        return torch.cat(parts)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         place = _SIZE_ARGUMENTS.get(func)
@@ -96,7 +117,9 @@ class _LaterRows(TorchFunctionMode):
                 args[place] = self.rows.get(size, size)
             elif isinstance(size, (tuple, list)) and size:
                 args[place] = (self.rows.get(size[0], size[0]), *size[1:])
-        return func(*args, **kwargs or {})
+        reorders = func in _REORDERINGS and args and self.rows_of_rank and not self._run.in_call
+        by_rank = self._reorder_by_rank(func, args[0], args[1:], kwargs or {}) if reorders else None
+        return func(*args, **kwargs or {}) if by_rank is None else by_rank
 
 
 class Variables:
@@ -121,11 +144,15 @@ class Variables:
             self._follow_rows(rows, len(first))
 
     def _follow_rows(self, own: int, dealt: int) -> None:
-        if own != dealt:
-            # It stays, since backward runs inside it.
-            self._later_rows = self._later_rows or _LaterRows(self._run).__enter__()  # type: ignore[no-untyped-call]
-            self._later_rows.rows[own] = dealt
-            self._changes.callback(self._later_rows.rows.clear)
+        settings = self._run.settings
+        is_joined = settings.deal == Deal.JOINED and settings.reference_ranks == 1 and dealt % settings.ranks == 0
+        if own == dealt and not is_joined:
+            return
+        # The mode is never left, since backward is running inside it when the rows are put back.
+        later = self._later_rows = self._later_rows or _LaterRows(self._run).__enter__()  # type: ignore[no-untyped-call]
+        later.rows[own], later.rows_of_rank = dealt, dealt // settings.ranks if is_joined else 0
+        self._changes.callback(later.rows.clear)
+        self._changes.callback(setattr, later, "rows_of_rank", 0)
 
     def after_backward(self) -> None:
         self._changes.close()
@@ -177,4 +204,4 @@ class Variables:
             changed.add(id(value))
             self._replace(value, examples.own_share(self._run, joined))
         if len(chosen) > 1:
-            self._run.note(EnlargedNote())
+            self._run.note(EnlargedEntry())

@@ -32,7 +32,7 @@ class Allowance:
         self._bytes = 0
 
     def takes(self, size: int) -> bool:
-        """The steps that are compared however large the model is do not count."""
+        """The first steps are compared however large the model is, so they are not charged."""
         settings = self._run.settings
         if self._run.step < (settings.steps if settings.keeps_all_steps else _FEWEST_STEPS):
             return True

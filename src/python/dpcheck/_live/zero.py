@@ -14,8 +14,8 @@ import torch
 import torch.distributed as dist
 from torch.overrides import TorchFunctionMode
 
-from .._schema import EmptyWeightNote, EngineNote, Repair
-from .._subject import frames
+from .._adapter import frames
+from .._schema import EmptyWeightEntry, EngineEntry, Repair
 from .._torch_names import DeepSpeedHook, Hook
 from ..virtual_gpu._rebind import around, when_imported
 from . import wholes
@@ -81,7 +81,7 @@ class _EmptyWeights(TorchFunctionMode):
     def _note(self, name: str) -> None:
         if self._run.active and not self._run.in_step and repr(site := here()) not in self._noted:
             self._noted.add(repr(site))
-            self._run.note(EmptyWeightNote(name=name, is_saved=False, site=site))
+            self._run.note(EmptyWeightEntry(name=name, is_saved=False, site=site))
 
 
 class Engines:
@@ -143,7 +143,7 @@ class Engines:
         call = inspect.signature(original).bind(engine, *args, **kwargs)
         trained = _given_parameters(call.arguments)
         original(*call.args, **call.kwargs)
-        run.note(EngineNote(stage=int(engine.zero_optimization_stage()), site=here()))
+        run.note(EngineEntry(stage=int(engine.zero_optimization_stage()), site=here()))
         for name, parameter in engine.module.named_parameters():
             wholes.add(parameter)
             self._partitioned |= {name} if wholes.is_partitioned(parameter) else set()
@@ -211,5 +211,5 @@ class Engines:
             found = (item for one in dictionaries(saved) for item in one.items() if isinstance(item[1], torch.Tensor))
             empty = [str(key) for key, value in found if value.numel() == 0]
             if name := next((key for key in empty if key.removeprefix("module.") in self._partitioned), ""):
-                self._run.note(EmptyWeightNote(name=name, is_saved=True, site=here()))
+                self._run.note(EmptyWeightEntry(name=name, is_saved=True, site=here()))
         return original(*args, **kwargs)

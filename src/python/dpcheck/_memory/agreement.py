@@ -19,7 +19,7 @@ def world_size() -> int:
 
 
 def agree_on_most(run: Observer, name: str, wanted: int, waits: bool = False) -> int:
-    """The first rank to be done decides for all, by the wishes that it has seen."""
+    """The first rank to finish decides for all, from the counts that the ranks have written so far."""
     agreed = Path(run.journal.folder, name)
     draft = Path(f"{agreed}.{os.getpid()}.draft")
     Path(f"{agreed}.{os.getpid()}.{wanted}.wish").touch()

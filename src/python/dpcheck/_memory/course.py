@@ -1,8 +1,8 @@
 """Takes a script through the batches that decide its peak.
 
 Note [The course of a memory run]
-A loader is scanned when its first pass begins. The pass then gives the first batch until the optimiser has its state,
-the epoch's largest batches, and the first batch over and over, which shows what grows. Then it ends early. Later passes
+A loader is scanned when its first epoch begins. The epoch then gives the first batch until the optimiser has its state,
+the epoch's largest batches, and the first batch over and over, which shows what grows. Then it ends early. Later epochs
 are shorter still, so evaluations, saves and the script's end are reached. A mark in the journal begins each batch.
 """
 
@@ -21,7 +21,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from .._live.observer import Observer, Pass, around_passes, here
+from .._live.observer import LoaderIterator, Observer, around_epochs, here
 from .._live.repeats import copy_tensors
 from .._live.samplers import length_of
 from .._torch_names import Hook, LightningHook
@@ -29,7 +29,7 @@ from .agreement import agree_on_most, world_size
 from .history import Meter
 from .keeper import Keeper
 from .scan import Epoch, Sized, scan
-from .schema import EpochNote, MarkNote, Moment
+from .schema import LoaderScanEntry, MarkEntry, Moment
 
 _FIRST_BATCHES = 3
 _MOST_ACCUMULATED = 1024
@@ -51,7 +51,7 @@ class _Loader:
     epoch: Epoch | None = None
     extremes: int | None = None
     starts: int = 0
-    passes: dict[bool, int] = dataclasses.field(default_factory=dict)  # that have ended, by whether they trained
+    epochs: dict[bool, int] = dataclasses.field(default_factory=dict)  # that have ended, by whether they trained
 
 
 class Course:
@@ -59,11 +59,11 @@ class Course:
         self._run, self._meter = run, meter
         self._loaders: dict[tuple[Any, ...], _Loader] = {}
         self._backwards = self._calls = 0
-        self._got_on = 0, time.monotonic()  # the update and the time at which a pass last gave a second batch
+        self._got_on = 0, time.monotonic()  # the update and the time at which an epoch last gave a second batch
         self._has_model = self._is_last_batch = False
         self._deadline: float | None = None
         self._updates: Iterator[None] | None = None  # of a script without a loader
-        around_passes(self._iterate)
+        around_epochs(self._iterate)
         Hook.BACKWARD.wrap(self._backward)
         Hook.MODULE_CALL.wrap(self._call)
         torch.nn.modules.module.register_module_parameter_registration_hook(self._note_model)
@@ -73,7 +73,7 @@ class Course:
         if run.settings.keeps_gradients:
             for clearing in (Hook.ZERO_GRADIENTS, Hook.MODULE_ZERO_GRADIENTS):
                 clearing.wrap(lambda original, owner, *_, **__: original(owner, set_to_none=False))
-        run.at_finish.append(lambda: self._mark(MarkNote(moment=Moment.END)))
+        run.at_finish.append(lambda: self._mark(MarkEntry(moment=Moment.END)))
 
     def _note_model(self, *_: Any) -> None:
         self._has_model = self._run.takes_part = True
@@ -92,7 +92,7 @@ class Course:
         is_due, self._is_last_batch = self._is_last_batch and loop.trainer.enable_validation, False
         return original(loop, *args, **kwargs) or is_due
 
-    def _mark(self, mark: MarkNote) -> None:
+    def _mark(self, mark: MarkEntry) -> None:
         mark.backwards, mark.rank, self._run.takes_part = self._backwards, self._run.rank, True
         self._meter.fill_in(mark)
         self._run.note(mark)
@@ -101,7 +101,7 @@ class Course:
     def _after_step(self, *_: Any) -> None:
         run = self._run
         run.update += run.active
-        # A script may go round batches that it has kept, or take only the first of each pass.
+        # A script may go round batches that it has kept, or take only the first of each epoch.
         update, then = self._got_on
         if (
             run.active
@@ -113,7 +113,7 @@ class Course:
         if not run.active or self._loaders:
             return
         self._updates = self._updates or self._repeats(-1)
-        self._mark(MarkNote(moment=Moment.REPEAT if run.update > 1 else Moment.FIRST, batch=run.update))
+        self._mark(MarkEntry(moment=Moment.REPEAT if run.update > 1 else Moment.FIRST, batch=run.update))
         if run.update > 1 and next(self._updates, self) is self:
             run.stop()
 
@@ -130,7 +130,7 @@ class Course:
             self._loaders[key] = _Loader(zlib.crc32(repr((name, alike)).encode()) >> 1)
         known = self._loaders[key]
         known.epoch = known.epoch or self._scan(known.number, loader, lambda: original(loader))
-        return Pass(loader, self._give(known, known.epoch) if known.epoch else iter(()))
+        return LoaderIterator(loader, self._give(known, known.epoch) if known.epoch else iter(()))
 
     def _scan(self, number: int, loader: Any, start: Callable[[], Iterator[Any]]) -> Epoch | None:
         run, settings = self._run, self._run.settings
@@ -142,7 +142,7 @@ class Course:
             if not stored.exists():
                 stored.write_bytes(pickle.dumps(epoch))
         run.note(
-            EpochNote(
+            LoaderScanEntry(
                 loader=number,
                 batches=epoch.batches,
                 scanned=epoch.scanned,
@@ -159,13 +159,13 @@ class Course:
         began = self._backwards
         for moment, one in itertools.islice(self._plan(loader, epoch), epoch.batches if epoch.batches > 0 else None):
             self._mark(
-                MarkNote(moment=moment, loader=loader.number, batch=one.number, rows=one.count, length=one.sizes[1])
+                MarkEntry(moment=moment, loader=loader.number, batch=one.number, rows=one.count, length=one.sizes[1])
             )
             yield copy_tensors(one.batch)
             self._got_on = self._run.update, time.monotonic()
-        self._mark(MarkNote(moment=Moment.END, loader=loader.number))
+        self._mark(MarkEntry(moment=Moment.END, loader=loader.number))
         trains = self._backwards > began
-        loader.passes[trains] = loader.passes.get(trains, 0) + 1
+        loader.epochs[trains] = loader.epochs.get(trains, 0) + 1
         if loader.number == self._run.settings.loader and (trains or self._run.update > 0):
             self._run.stop()
         if trains and self._deadline is not None and time.monotonic() > self._deadline:
@@ -197,28 +197,28 @@ class Course:
         run, first, extremes = self._run, epoch.first, self._extremes(loader, epoch)
         room = epoch.batches - 3 * len(extremes) if epoch.batches > 0 else _MOST_ACCUMULATED
         loader.starts += 1
-        if room < _FIRST_BATCHES or (loader.starts > _FIRST_BATCHES and not loader.passes):  # or it takes only one
+        if room < _FIRST_BATCHES or (loader.starts > _FIRST_BATCHES and not loader.epochs):  # or it takes only one
             worst = [(Moment.WORST, one) for one in epoch.worst] or [(Moment.FIRST, first)]
             yield from itertools.islice(itertools.cycle(worst), loader.starts, _MOST_ACCUMULATED)
             return
         backwards, updates = self._backwards, run.update
         ahead = yield from self._warm_up(first, room - 1)
         trains = self._backwards > backwards
-        passes, count = loader.passes.get(trains, 0), ahead + 1
-        while passes == 0 and trains and run.update == updates and count < min(room, _MOST_ACCUMULATED):
+        epochs, count = loader.epochs.get(trains, 0), ahead + 1
+        while epochs == 0 and trains and run.update == updates and count < min(room, _MOST_ACCUMULATED):
             yield Moment.FIRST, first
             count += 1
         accumulates = trains and run.update - updates < count - 1
-        for extreme in extremes if passes == 0 else extremes[:1] if passes == 1 else ():
+        for extreme in extremes if epochs == 0 else extremes[:1] if epochs == 1 else ():
             if accumulates and run.update != updates:
                 yield Moment.FIRST, first  # so that gradients are held
             yield extreme
             updates = run.update
             yield from [(Moment.AFTER, first)] * ahead
-        if passes == 0 and run.settings.loader < 0:
+        if epochs == 0 and run.settings.loader < 0:
             for _ in self._repeats(loader.number, ahead):
                 yield from [(Moment.REPEAT, first)] * ahead
-        elif passes == 0 and accumulates:
+        elif epochs == 0 and accumulates:
             yield from [(Moment.FIRST, first)] * 2
         self._is_last_batch = trains
         yield Moment.FIRST, first

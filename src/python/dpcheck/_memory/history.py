@@ -14,13 +14,13 @@ import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from .._adapter import frames
 from .._live.observer import Observer
 from .._live.pieces import local
 from .._live.run import site_at
-from .._subject import frames
 from ..virtual_gpu._library import ORIGIN, library
 from ..virtual_gpu._rebind import around
-from .schema import CompileNote, ExpandableNote, MarkNote, OriginNote, Worker
+from .schema import CompileEntry, ExpandableEntry, MarkEntry, OriginEntry, Worker
 
 _WEIGHT, _GRADIENT, _OPTIMIZER_STATE = 3, 4, 5  # as in protocol/allocation.h
 _WRAPPERS = ("/torch/nn/parallel/", "/torch/distributed/", "/deepspeed/runtime/zero/")
@@ -36,7 +36,7 @@ class Meter:
     def held(self) -> int:
         return sum(map(torch.cuda.memory_allocated, self._devices()))
 
-    def fill_in(self, mark: MarkNote) -> None:
+    def fill_in(self, mark: MarkEntry) -> None:
         for device in self._devices():
             mark.allocated.append(torch.cuda.memory_allocated(device))
             mark.peaks.append(torch.cuda.max_memory_allocated(device))
@@ -70,7 +70,7 @@ class History(Meter):
     def held(self) -> int:
         return sum(map(library().dpcheck_virtual_gpu_allocated_bytes, range(torch.cuda.device_count())))
 
-    def fill_in(self, mark: MarkNote) -> None:
+    def fill_in(self, mark: MarkEntry) -> None:
         if self._run.update < 2:
             _label(list(self._weights.values()), _WEIGHT)
         with open(os.path.join(self._run.journal.folder, f"{os.getpid()}.history"), "ab") as file:
@@ -81,7 +81,7 @@ class History(Meter):
     def _note_allocator(self) -> None:
         setting = os.getenv("PYTORCH_CUDA_ALLOC_CONF") or os.getenv("PYTORCH_ALLOC_CONF") or ""
         if "expandable_segments:True" in setting.replace(" ", ""):
-            self._run.note(ExpandableNote())
+            self._run.note(ExpandableEntry())
 
     def _begin_pretence(self) -> None:
         """What is written from now on may stem from zeros, and must reach no cache."""
@@ -93,7 +93,7 @@ class History(Meter):
     def _register(self, _module: Any, _name: str, weight: Any) -> None:
         self._begin_pretence()
         self._weights[id(weight)] = weight
-        # One that a script hands on, as when it ties two, is hollow already or holds nothing of interest.
+        # A parameter that the script assigns, as when it ties two, has been handled where it was made.
         if type(weight) is torch.nn.Parameter and weight.is_cpu:
             torch.ops.dpcheck_virtual_gpu.make_hollow(weight.data)
 
@@ -109,7 +109,7 @@ class History(Meter):
 
     def _compile(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if frames.owner(sys._getframe(2)) is frames.Owner.USER:
-            self._run.note(CompileNote())
+            self._run.note(CompileEntry())
         return original(*args, **kwargs)
 
     def _origin(self) -> int:
@@ -131,7 +131,7 @@ class History(Meter):
         if key not in self._origins:
             self._origins[key] = len(self._origins) + 1
             self._run.note(
-                OriginNote(
+                OriginEntry(
                     site=own and site_at(*own),
                     inner=inner and site_at(*inner),
                     worker=key[2],

@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
+from .._adapter import frames
+from .._adapter.holders import count_nodes, tensors_in
+from .._adapter.state import OF_EVERY_MODULE
 from .._live.observer import Observer
 from .._live.run import site_at, users_frames
-from .._subject import frames
-from .._subject.holders import count_nodes, tensors_in
-from .._subject.state import OF_EVERY_MODULE
-from .schema import KeeperNote
+from .schema import KeeperEntry
 
 _Getter = Callable[[], Any]
 
@@ -52,7 +52,7 @@ class Keeper:
     def __init__(self, run: Observer, loader: int) -> None:
         self._run, self._loader = run, loader
         self._sizes: list[dict[str, tuple[int, int]]] = []
-        self._note: KeeperNote | None = None
+        self._note: KeeperEntry | None = None
         self._get: _Getter = lambda: None
         self._most = 0, 0
         self._line: Any = None
@@ -80,7 +80,7 @@ class Keeper:
             name = max(growing, key=lambda name: (late[name][1] > early[name][1], late[name][0] - early[name][0]))
             self._get, self._most, value = places[name], late[name], places[name]()
             most = value.maxlen or 0 if isinstance(value, collections.deque) else 0
-            self._note = KeeperNote(
+            self._note = KeeperEntry(
                 loader=self._loader, name=name, keeps_graph=late[name][1] > early[name][1], most_items=most
             )
             self._line = site_at((frame := users_frames()[0]).f_code, frame.f_lineno)

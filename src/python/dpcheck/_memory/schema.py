@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 
-from .._schema import Long, NodesNote, Note, OutcomeNote, Site
+from .._schema import JournalEntry, Long, NodesEntry, OutcomeEntry, Site
 
 
 class Moment(enum.IntEnum):
@@ -16,7 +16,7 @@ class Moment(enum.IntEnum):
     POSSIBLE = 2  # the longest rows in one batch, as a shuffle may put them
     AFTER = 3  # a usual batch behind either, in which a loader that reads ahead gets to it
     REPEAT = 4  # the first batch once more; without a loader, an update
-    END = 5  # of a pass, or of the process
+    END = 5  # of an epoch, or of the process
 
 
 class Worker(enum.IntEnum):
@@ -48,7 +48,7 @@ class MemorySettings:
 
 
 @dataclasses.dataclass(kw_only=True)
-class MarkNote(Note):
+class MarkEntry(JournalEntry):
     moment: Moment
     rank: int = 0
     loader: int = -1
@@ -64,7 +64,7 @@ class MarkNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class EpochNote(Note):
+class LoaderScanEntry(JournalEntry):
     """What the scan of a loader has shown."""
 
     loader: int
@@ -74,7 +74,7 @@ class EpochNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class OriginNote(Note):
+class OriginEntry(JournalEntry):
     """Code that allocates. They are numbered from 1."""
 
     inner: Site  # in a library that the user's line calls
@@ -84,7 +84,7 @@ class OriginNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class KeeperNote(Note):
+class KeeperEntry(JournalEntry):
     """A variable that holds more after each batch, and the line that adds to it."""
 
     loader: int
@@ -93,20 +93,20 @@ class KeeperNote(Note):
     most_items: int  # of a queue with a limit, or 0
 
 
-class CompileNote(Note):
+class CompileEntry(JournalEntry):
     pass
 
 
-class ExpandableNote(Note):
+class ExpandableEntry(JournalEntry):
     """The allocator is set to `expandable_segments`."""
 
 
-class MemoryNotes:
-    expandable: list[ExpandableNote]
-    marks: list[MarkNote]
-    epochs: list[EpochNote]
-    origins: list[OriginNote]
-    keepers: list[KeeperNote]
-    compiles: list[CompileNote]
-    nodes: list[NodesNote]
-    outcomes: list[OutcomeNote]
+class MemoryJournal:
+    expandable: list[ExpandableEntry]
+    marks: list[MarkEntry]
+    scans: list[LoaderScanEntry]
+    origins: list[OriginEntry]
+    keepers: list[KeeperEntry]
+    compiles: list[CompileEntry]
+    nodes: list[NodesEntry]
+    outcomes: list[OutcomeEntry]

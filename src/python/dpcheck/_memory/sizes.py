@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._subject.values import put_together, take_apart
+from .._adapter.values import put_together, take_apart
 
 _MOST_DEPTH = 5
 _MOST_AXES = 2  # of a sequence: positions and features. A picture has no length.
@@ -38,7 +38,7 @@ def size_of(value: Any) -> tuple[int, int]:
 
 
 def cut(value: Any, whole: int, length: int) -> Any:
-    """Whatever has the row's `whole` length, or says it, gets the shorter one."""
+    """Cuts every sequence of the row's `whole` length, and changes every number that equals that length."""
     if _is_run(value):
         return value[:length] if length < len(value) else value
     if isinstance(shape := getattr(value, "shape", None), tuple) and shape:

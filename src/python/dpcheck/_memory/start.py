@@ -12,9 +12,9 @@ _import_time.shorten()
 
 
 def begin(folder: str) -> None:
+    from .._adapter import frames
     from .._live import failures, nodes
     from .._live.observer import Observer
-    from .._subject import frames
     from . import checkpoints
     from .course import Course
     from .history import History, Meter

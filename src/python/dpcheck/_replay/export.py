@@ -13,8 +13,8 @@ from unittest import mock
 import torch
 from torch import nn
 
-from .._subject import frames
-from .._subject.errors import ScenarioError
+from .._adapter import frames
+from .._adapter.errors import ScenarioError
 from .origins import CannotSave, Origins, Script
 from .sample import OnCpu, Sample
 from .scenario import Replay

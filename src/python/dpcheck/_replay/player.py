@@ -15,11 +15,11 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from .._adapter.model import Model
+from .._adapter.values import Call
 from .._capture import snapshot
 from .._capture.switches import switches
 from .._live.leaves import map_leaves, tensors
-from .._subject.model import Model
-from .._subject.values import Call
 from .recording import Event
 
 Place = Callable[[torch.device], torch.device]

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .._adapter.values import Call
 from .._capture import snapshot
 from .._live.leaves import tensors
-from .._subject.values import Call
 from .origins import CannotSave
 from .recording import Event, went_wrong
 from .scenario import Replay
@@ -65,13 +65,13 @@ class Sample:
     def _load(self, name: str) -> Any:
         """On the CPU, with devices named as in the script, and a note of where each tensor was."""
 
-        def note(storage: Any, location: str) -> Any:
+        def locate(storage: Any, location: str) -> Any:
             if location.startswith("cuda"):
                 self._gpus[storage._cdata] = torch.device(location).index or 0, storage
             return storage
 
         snapshot.Loading.place = lambda device: device
-        return torch.load(os.path.join(self._replay.folder, name), note, weights_only=False)
+        return torch.load(os.path.join(self._replay.folder, name), locate, weights_only=False)
 
     def gpu_of(self, tensor: torch.Tensor) -> int | None:
         dense = tensor._values() if tensor.is_sparse else tensor

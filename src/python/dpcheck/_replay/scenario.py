@@ -14,12 +14,12 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from .._adapter.errors import ScenarioError
+from .._adapter.model import Model
+from .._adapter.scenario import Scenario
+from .._adapter.values import Call
 from .._capture import snapshot
 from .._live.leaves import tensors
-from .._subject.errors import ScenarioError
-from .._subject.model import Model
-from .._subject.scenario import Scenario
-from .._subject.values import Call
 from .player import Place, Player, on_cpu
 from .recording import Event, choose_calls, read_recording, went_wrong
 

@@ -42,8 +42,8 @@ class _Guard:
         spec = importlib.machinery.PathFinder.find_spec(name) if name == "torch" else None
         why = _misfit(os.path.dirname(spec.origin)) if spec and spec.origin else ""
         if why:
-            notes = os.environ["DPCHECK_SCRIPT"].split(" ", 3)[3]
-            with open(os.path.join(notes, "refusals"), "a", encoding="utf-8", errors="replace") as file:
+            journals = os.environ["DPCHECK_SCRIPT"].split(" ", 3)[3]
+            with open(os.path.join(journals, "refusals"), "a", encoding="utf-8", errors="replace") as file:
                 file.write(f"{why}\n")
             os._exit(3)
 

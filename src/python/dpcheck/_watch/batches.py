@@ -18,7 +18,7 @@ from .._live import samplers
 from .._live.leaves import tensors
 from .._torch_names import Hook
 from .job import Job
-from .schema import HeldNote, RaisedNote
+from .schema import HeldEntry, RaisedEntry
 
 _HELD_GROUPS = 4  # CUDA may report an error a batch late, and a loader may read one ahead
 _MOST_HELD = 33
@@ -27,9 +27,9 @@ _MOST_SHAPES = 6
 
 
 @dataclasses.dataclass
-class Pass:
+class Epoch:
     loader: int
-    epoch: int
+    number: int
     length: int | None
     given: int = 0
     indices: collections.deque[Any] = dataclasses.field(default_factory=lambda: collections.deque(maxlen=_MOST_AHEAD))
@@ -42,7 +42,7 @@ def _length_of(sampler: Any) -> int | None:
 
 
 def rows_in(batch: Any) -> int:
-    """What most of its tensors begin with."""
+    """The first axis that most of its tensors have."""
     firsts = collections.Counter(len(one) for one in tensors(batch).values() if one.dim() > 0)
     return firsts.most_common(1)[0][0] if firsts else 0
 
@@ -50,36 +50,36 @@ def rows_in(batch: Any) -> int:
 class Batches:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._loaders: dict[int, list[int]] = {}  # by the data set's id, its number and its passes
-        self._passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
-        self._held: collections.deque[tuple[Pass, int, Any, Any, int]] = collections.deque(maxlen=_MOST_HELD)
+        self._loaders: dict[int, list[int]] = {}  # by the data set's id, its number and its epochs
+        self._epochs: weakref.WeakKeyDictionary[Any, Epoch] = weakref.WeakKeyDictionary()
+        self._held: collections.deque[tuple[Epoch, int, Any, Any, int]] = collections.deque(maxlen=_MOST_HELD)
         self._group, self._backwards = 0, -1
         self._failed_in_loader: BaseException | None = None
         self._saves = 0
-        self.latest: Pass | None = None
+        self.latest: Epoch | None = None
         self._hold, self.save = job.harmless(self._hold_batch), job.harmless(self._save_batches)
-        self._begin, self._list = job.harmless(self._begin_pass), job.harmless(self._list_rows)
+        self._begin, self._list = job.harmless(self._begin_epoch), job.harmless(self._list_rows)
         self.note_error = job.harmless(self._note_error)
-        Hook.BEGIN_PASS.wrap(self._reset)
+        Hook.BEGIN_EPOCH.wrap(self._reset)
         Hook.NEXT_INDICES.wrap(self._next_indices)
         Hook.NEXT_BATCH.wrap(self._next_batch)
 
-    def pass_of(self, iterator: Any) -> Pass:
-        if iterator not in self._passes:
+    def epoch_of(self, iterator: Any) -> Epoch:
+        if iterator not in self._epochs:
             known = self._loaders.setdefault(id(iterator._dataset), [len(self._loaders), 0])
-            self._passes[iterator] = Pass(known[0], known[1], _length_of(iterator._index_sampler))
+            self._epochs[iterator] = Epoch(known[0], known[1], _length_of(iterator._index_sampler))
             known[1] += 1
-        return self._passes[iterator]
+        return self._epochs[iterator]
 
-    def _begin_pass(self, iterator: Any) -> None:
-        self._passes.pop(iterator, None)  # persistent workers keep their iterator
+    def _begin_epoch(self, iterator: Any) -> None:
+        self._epochs.pop(iterator, None)  # persistent workers keep their iterator
 
     def _list_rows(self, iterator: Any, indices: Any) -> None:
-        self.pass_of(iterator).indices.append(indices)
+        self.epoch_of(iterator).indices.append(indices)
 
     def _hold_batch(self, iterator: Any, batch: Any) -> None:
         self._job.take_part()
-        self.latest = own = self.pass_of(iterator)
+        self.latest = own = self.epoch_of(iterator)
         # A script may put GPU tensors into the container, which cannot be read after a device-side assert.
         kept = batch if isinstance(batch, torch.Tensor) else copy.copy(batch)
         # Trainer takes all the batches of an update before it works on the first.
@@ -114,7 +114,7 @@ class Batches:
 
     def _note_error(self, error: BaseException) -> None:
         self._job.note(
-            RaisedNote(
+            RaisedEntry(
                 is_torchs=isinstance(error, RuntimeError), in_loader=error is self._failed_in_loader, time=time.time()
             )
         )
@@ -132,10 +132,10 @@ class Batches:
             rows = [int(one) for one in samplers.rows_of(indices) if isinstance(one, numbers.Integral)]
             shapes = ", ".join(str(list(one.shape)) for one in list(tensors(batch).values())[:_MOST_SHAPES])
             self._job.note(
-                HeldNote(
+                HeldEntry(
                     file=path,
                     loader=own.loader,
-                    epoch=own.epoch,
+                    epoch=own.number,
                     number=number,
                     rows=rows_in(batch),
                     shapes=shapes,

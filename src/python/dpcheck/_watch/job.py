@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .._live.observer import Observer
-from .._schema import Note
-from .schema import TroubleNote, WatchSettings
+from .._schema import JournalEntry
+from .schema import TroubleEntry, WatchSettings
 
 
 class Job(Observer):
@@ -28,9 +28,9 @@ class Job(Observer):
             for work in self.at_first_deed:
                 work()
 
-    def note(self, note: Note) -> None:
+    def note(self, entry: JournalEntry) -> None:
         with contextlib.suppress(OSError):  # the disk is full, or dpcheck has gone
-            super().note(note)
+            super().note(entry)
 
     def harmless(self, work: Callable[..., None]) -> Callable[..., None]:
         """After an error it is not tried again. One of CUDA's stays with the context, so the job meets it next."""
@@ -44,6 +44,6 @@ class Job(Observer):
                     work(*args)
                 except Exception as error:
                     has_failed = True
-                    self.note(TroubleNote(message=f"{work.__name__.strip('_').replace('_', ' ')}: {error!r}"))
+                    self.note(TroubleEntry(message=f"{work.__name__.strip('_').replace('_', ' ')}: {error!r}"))
 
         return guarded

@@ -18,12 +18,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .._adapter import frames
 from .._live.journal import line_of
 from .._live.observer import site_of
-from .._subject import frames
 from .._torch_names import Hook
 from .job import Job
-from .schema import CallNote, PulseNote
+from .schema import CallEntry, PulseEntry
 
 _SECONDS_BETWEEN = 1.0
 _BEATS_BETWEEN_DUMPS = 3
@@ -32,11 +32,11 @@ _LAST_FRAMES = 12
 _OF_ONE_SIZE = ("all_reduce", "broadcast", "_all_gather_base", "_reduce_scatter_base")
 
 
-def _describe(entry: dict[str, Any]) -> CallNote:
+def _describe(entry: dict[str, Any]) -> CallEntry:
     operation = entry["profiling_name"].partition(":")[2]
     by_owner = {frames.owner_of(one["filename"]): one for one in reversed(entry.get("frames", []))}
     frame = by_owner.get(frames.Owner.USER) or by_owner.get(frames.Owner.LIBRARY)
-    return CallNote(
+    return CallEntry(
         site=frame and [frames.file_of(frame["filename"]), frame["line"], frame["name"], ""],
         group=entry["process_group"][0],
         number=-1 if entry["is_p2p"] else entry["collective_seq_id"],
@@ -46,7 +46,7 @@ def _describe(entry: dict[str, Any]) -> CallNote:
     )
 
 
-def _last_calls() -> list[CallNote]:
+def _last_calls() -> list[CallEntry]:
     calls = []
     for name, backend in (("_dump_fr_trace", "host"), ("_dump_nccl_trace", "nccl")):
         dump = getattr(getattr(torch._C, "_distributed_c10d", None), name, None)
@@ -74,7 +74,7 @@ class Pulse:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._world = 1
-        self._calls: list[CallNote] = []
+        self._calls: list[CallEntry] = []
         self._lock = threading.Lock()
         self._beat = job.harmless(self._write_pulse)
         self._dump = job.harmless(self._read_flight_recorder)
@@ -115,7 +115,7 @@ class Pulse:
         stack = _main_stack()
         shown = [one for one in stack if frames.owner_of(one[0].co_filename) is not frames.Owner.DPCHECK][:_LAST_FRAMES]
         self._world = dist.get_world_size() if dist.is_available() and dist.is_initialized() else self._world
-        pulse = PulseNote(
+        pulse = PulseEntry(
             update=job.update,
             site=site_of(stack),
             rank=job.rank,

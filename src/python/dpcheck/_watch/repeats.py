@@ -13,7 +13,7 @@ from torch import nn
 from .._live.leaves import tensors
 from ..virtual_gpu._rebind import around
 from .job import Job
-from .schema import RepeatNote
+from .schema import RepeatEntry
 
 _SHARE_OF_TIME = 0.003
 _PLAIN_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -89,5 +89,5 @@ class Repeats:
         self._handle, began = None, time.monotonic()
         while self._differing:
             device, flags = self._differing.popitem()
-            self._job.note(RepeatNote(device=device, layers=len(flags), differing=int(torch.stack(flags).sum())))
+            self._job.note(RepeatEntry(device=device, layers=len(flags), differing=int(torch.stack(flags).sum())))
         self._spent += time.monotonic() - began + 1e-3  # so that a model without such layers is left alone too

@@ -17,7 +17,7 @@ from .._live.repeats import copy_tensors
 from .._torch_names import Hook
 from .batches import Batches, rows_in
 from .job import Job
-from .schema import FedNote
+from .schema import FedEntry
 
 _BATCHES_OF_OTHERS = 2
 
@@ -43,7 +43,7 @@ class Replay:
         job = self._job
         if not job.active:
             return original(iterator)
-        own = self._batches.pass_of(iterator)
+        own = self._batches.epoch_of(iterator)
         if own.loader != job.settings.loader:
             if own.given >= _BATCHES_OF_OTHERS:
                 raise StopIteration
@@ -51,7 +51,7 @@ class Replay:
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.synchronize()
         if self._given == job.settings.batches:
-            job.note(FedNote(held=-1, row=-1, backwards=job.backwards))
+            job.note(FedEntry(held=-1, row=-1, backwards=job.backwards))
             job.stop()
         self._given += 1
         self._plan = self._plan or self._feed(lambda: original(iterator))
@@ -62,14 +62,14 @@ class Replay:
         if self._job.rank == settings.rank:
             held = torch.load(settings.held, weights_only=False)  # the job has just written it
             usual = held[0] if len(held) > 1 else read()
-            self._job.note(FedNote(held=-2, row=-1, backwards=self._job.backwards))
+            self._job.note(FedEntry(held=-2, row=-1, backwards=self._job.backwards))
             yield from itertools.repeat(usual, settings.usual)
             if settings.rows_of >= 0:
                 suspects = [(settings.rows_of, row) for row in range(rows_in(held[settings.rows_of]))]
             else:
                 suspects = [(place, -1) for place in range(len(held) > 1, len(held))]
             for place, row in suspects:
-                self._job.note(FedNote(held=place, row=row, backwards=self._job.backwards))
+                self._job.note(FedEntry(held=place, row=row, backwards=self._job.backwards))
                 yield held[place] if row < 0 else _only_row(held[place], row)
                 yield from itertools.repeat(usual, settings.between)
         yield from itertools.repeat(usual)

@@ -18,7 +18,7 @@ from .._torch_names import Hook
 from .batches import Batches
 from .job import Job
 from .repeats import Repeats, bits_of
-from .schema import LossNote, SampleNote
+from .schema import LossEntry, SampleEntry
 
 _UPDATES_BETWEEN = 32
 _MOST_LOSS_NOTES = 64
@@ -91,7 +91,7 @@ class Samples:
             if self._loss_notes == 1:
                 self._batches.save()
             if self._loss_notes <= _MOST_LOSS_NOTES:
-                self._job.note(LossNote(is_finite=self._is_finite, backwards=self._job.backwards, site=here()))
+                self._job.note(LossEntry(is_finite=self._is_finite, backwards=self._job.backwards, site=here()))
 
     def _count_update(self, optimizer: Any) -> None:
         job = self._job
@@ -141,7 +141,7 @@ class Samples:
         given = own.given if own else 0
         batches_each = (given - progress) / max(job.update - update, 1)
         job.note(
-            SampleNote(
+            SampleEntry(
                 site=here(),
                 digest=_digest(weights),
                 is_wrapped=is_wrapped,
@@ -151,7 +151,7 @@ class Samples:
                 allocated=stats.get("current", 0),
                 peak=stats.get("peak", 0),
                 capacity=torch.cuda.get_device_properties(job.device).total_memory if job.device >= 0 else 0,
-                passes=own.epoch if own else 0,
+                epochs=own.number if own else 0,
                 updates_left=int((own.length - given) / batches_each)
                 if own and own.length and batches_each > 0
                 else -1,

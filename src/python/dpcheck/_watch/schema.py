@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from .._schema import Long, Note, OutcomeNote
+from .._schema import JournalEntry, Long, OutcomeEntry
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -25,7 +25,7 @@ class WatchSettings:
 
 
 @dataclasses.dataclass(kw_only=True)
-class PulseNote(Note):
+class PulseEntry(JournalEntry):
     """Written over once a second. Its site is the main thread's."""
 
     rank: int
@@ -42,7 +42,7 @@ class PulseNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class CallNote(Note):
+class CallEntry(JournalEntry):
     """One of the last collectives. They follow the pulse of a rank that makes no progress, or ends."""
 
     group: str
@@ -53,7 +53,7 @@ class CallNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class SampleNote(Note):
+class SampleEntry(JournalEntry):
     """At the first backward pass of some updates, which all ranks choose alike."""
 
     digest: str  # of the weights
@@ -64,12 +64,12 @@ class SampleNote(Note):
     allocated: Long
     peak: Long
     capacity: Long
-    passes: int  # over the loader that trains
+    epochs: int  # over the loader that trains
     updates_left: Long  # in this one, or -1
 
 
 @dataclasses.dataclass(kw_only=True)
-class RepeatNote(Note):
+class RepeatEntry(JournalEntry):
     """Layers of one forward pass were each computed twice more."""
 
     device: int
@@ -78,7 +78,7 @@ class RepeatNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class LossNote(Note):
+class LossEntry(JournalEntry):
     """The loss has stopped being finite, or is so again."""
 
     is_finite: bool
@@ -86,7 +86,7 @@ class LossNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class HeldNote(Note):
+class HeldEntry(JournalEntry):
     """One of the last batches, the oldest first. They have been saved beside the journal."""
 
     file: str
@@ -100,7 +100,7 @@ class HeldNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class RaisedNote(Note):
+class RaisedEntry(JournalEntry):
     """More about the exception that ends the process."""
 
     is_torchs: bool  # a kernel or a collective may have raised it
@@ -109,7 +109,7 @@ class RaisedNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class FedNote(Note):
+class FedEntry(JournalEntry):
     """A rerun gives a held batch, or one of its rows. `held` is -1 once it has given them all, and -2 at first."""
 
     held: int
@@ -118,20 +118,20 @@ class FedNote(Note):
 
 
 @dataclasses.dataclass(kw_only=True)
-class TroubleNote(Note):
+class TroubleEntry(JournalEntry):
     """A part of the watching has failed, and is switched off."""
 
     message: str
 
 
-class WatchNotes:
-    pulses: list[PulseNote]
-    calls: list[CallNote]
-    samples: list[SampleNote]
-    repeats: list[RepeatNote]
-    losses: list[LossNote]
-    held: list[HeldNote]
-    raised: list[RaisedNote]
-    fed: list[FedNote]
-    troubles: list[TroubleNote]
-    outcomes: list[OutcomeNote]
+class WatchJournal:
+    pulses: list[PulseEntry]
+    calls: list[CallEntry]
+    samples: list[SampleEntry]
+    repeats: list[RepeatEntry]
+    losses: list[LossEntry]
+    held: list[HeldEntry]
+    raised: list[RaisedEntry]
+    fed: list[FedEntry]
+    troubles: list[TroubleEntry]
+    outcomes: list[OutcomeEntry]

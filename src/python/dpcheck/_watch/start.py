@@ -20,8 +20,8 @@ def _exit(job: Any, note: Callable[[BaseException], None], original: Callable[..
 
 def begin(folder: str) -> None:
     try:
+        from .._adapter import frames
         from .._live import failures
-        from .._subject import frames
         from .batches import Batches
         from .job import Job
         from .pulse import Pulse

@@ -26,9 +26,9 @@ def install(count: int) -> None:
 
     library.dpcheck_virtual_gpu_install(count)
     _adapt_torch()
-    from . import _patches
+    from . import _overrides
 
-    _patches.forget_device_count()
+    _overrides.forget_device_count()
 
 
 def take_refusal() -> str | None:
@@ -41,6 +41,6 @@ def take_refusal() -> str | None:
 
 @functools.cache
 def _adapt_torch() -> None:
-    from . import _patches
+    from . import _overrides
 
-    _patches.apply()
+    _overrides.apply()

@@ -90,7 +90,7 @@ std::optional<Diagnosis> keep_buffers(const FailedTrial& given) {
     finding.related.push_back({writes.front().where, fmt::format("`{}` is replaced here", finding.subject)});
   }
   if (!sizes_differ) blame_second_forward(kept.run, given.step(), finding);
-  // Buffers that each rank grows for itself are not meant to equal the reference's.
+  // Buffers that each rank resizes by itself are not meant to equal the reference's.
   if (sizes_differ) trial.repairs.insert(repair::kHoldState);
   return Diagnosis{{finding}, trial};
 }

@@ -70,7 +70,7 @@ std::optional<Diagnosis> unmet_collective(const FailedTrial& given) {
     finding.replica = rank;
     const Outcome after = given.assess(trial);
     if (after.run.failure && after.run.failure->step <= given.failure().step) continue;
-    // Without the collective, the step's result may well be another.
+    // Leaving the collective out may change the step's result, so only the hang must go.
     if (!after.agrees()) return Diagnosis{{finding}};
     finding.repair = fmt::format("this {} left out", call.operation);
     return Diagnosis{{finding}, trial};

@@ -1,6 +1,8 @@
 // A model that fails where its reference should be computed.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "supervisor/diagnose/experiment.h"
 #include "supervisor/judge/wording.h"
 
@@ -54,7 +56,38 @@ std::optional<Diagnosis> fails_on_cpu(const FailedTrial& given) {
   return Diagnosis{{finding}};
 }
 
+// A script that refuses one GPU cannot show its error there. Then neither the rank, nor their number, nor DDP may
+// matter.
+std::optional<Diagnosis> fails_on_any_ranks(const FailedTrial& given) {
+  if (!given.is_script() || !given.on_ranks() || !given.raised()) return std::nullopt;
+  const Failure failure = given.failure();
+  const auto fails_alike = [&](const TrialRun& run) {
+    return run.ranks.size() > 1 && std::ranges::all_of(run.ranks, [&](const Observation& rank) {
+             return rank.failure && rank.failure->where == failure.where && rank.failure->message == failure.message;
+           });
+  };
+  if (!fails_alike(given.outcome.run)) return std::nullopt;
+  const std::optional<Failure> alone = given.judge.run_kept(given.on_one_gpu()).failure;
+  if (!alone || alone->step >= 0 || alone->where == failure.where) return std::nullopt;
+  Trial unwrapped = given.trial;
+  unwrapped.wrapping = Wrapping::series;
+  Trial others = given.on_one_gpu();
+  others.feed.deal = Deal::interleaved;
+  others.feed.reference_ranks = given.trial.gpus == 2 ? 4 : 2;
+  others.devices = Devices::virtual_gpu;
+  if (!fails_alike(given.runner().run(unwrapped)) || !fails_alike(given.runner().run(others))) return std::nullopt;
+  return Diagnosis{{{.code = kFailsOnCpu.name(),
+                     .message = "it fails however many GPUs it has: " + first_line(failure.message),
+                     .where = failure.where,
+                     .evidence = {fmt::format("every rank has this error, also without DDP, and on {} ranks too",
+                                              others.feed.reference_ranks),
+                                  "the script refuses one GPU: " + first_line(alone->message)},
+                     .fix = "nothing points to several GPUs as the cause; fix this error first",
+                     .traceback = failure.traceback}}};
+}
+
 const Experiment kFailsOnCpuExperiment(Stage::arguments, 50, fails_on_cpu);
+const Experiment kFailsOnAnyRanksExperiment(Stage::elimination, 25, fails_on_any_ranks);
 
 }  // namespace
 

@@ -5,7 +5,7 @@
 
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/loop/rows.h"
-#include "supervisor/diagnose/sharded/forward_pass.h"
+#include "supervisor/diagnose/sharded/forward_trace.h"
 
 namespace dpcheck {
 namespace {
@@ -55,11 +55,12 @@ std::optional<Location> line_that_scales(const FailedTrial& given, double factor
 
 std::optional<Diagnosis> blame_trainer(const FailedTrial& given, Finding finding) {
   const Trial trial = given.trial.with(repair::kNoLossKwargs);
-  const std::vector<Note>& trainers = first_run_of(given).front().trainers;
+  const std::vector<JournalEntry>& trainers = first_run_of(given).front().trainers;
   if (trainers.empty() || trial == given.trial) return std::nullopt;
   const TrialRun watched = given.watch(given.trial);
-  if (watched.notes->empty() || watched.notes->front().factors.empty() || !given.helps(trial)) return std::nullopt;
-  finding.related.push_back({watched.notes->front().factors.front().site,
+  if (watched.journals->empty() || watched.journals->front().factors.empty() || !given.helps(trial))
+    return std::nullopt;
+  finding.related.push_back({watched.journals->front().factors.front().site,
                              "Trainer multiplies the loss here, as if the model had divided by `num_items_in_batch`"});
   finding.related.push_back({trainers.front().site, "the Trainer is made here"});
   finding.fix = "set `model.accepts_loss_kwargs = False` before the Trainer is made";
@@ -68,9 +69,9 @@ std::optional<Diagnosis> blame_trainer(const FailedTrial& given, Finding finding
 }
 
 bool divides_by_batch_size(const FailedTrial& given) {
-  const RankNotes& seen = first_run_of(given).front();
-  const std::vector<PassNote> passes = training_passes(seen);
-  const auto batch = std::ranges::find(seen.batches, passes.empty() ? -1 : passes[0].dataset, &BatchNote::dataset);
+  const RankJournal& seen = first_run_of(given).front();
+  const std::vector<EpochEntry> epochs = training_epochs(seen);
+  const auto batch = std::ranges::find(seen.batches, epochs.empty() ? -1 : epochs[0].dataset, &BatchEntry::dataset);
   const auto rows = static_cast<double>(batch != seen.batches.end() ? std::ssize(batch->digests)
                                         : seen.rows.empty()         ? 0
                                                                     : seen.rows[0].shape.at(0));

@@ -86,7 +86,7 @@ std::optional<Diagnosis> join_replicas_losses(const FailedTrial& given) {
   Trial trial = given.trial;
   if (trial.plan.rows_from.empty())
     std::tie(trial.plan.rows_from, trial.plan.rows_axis) = std::tie(search.plan.rows_from, search.plan.rows_axis);
-  // A join that fitted an earlier batch by chance, as any does a count of 0, gives way.
+  // This replaces a join that fitted an earlier batch by chance. A count of 0, for one, fits any join.
   for (const auto& [path, join] : search.reductions) trial.plan.joins.insert_or_assign(path, join);
   if (trial.plan.joins == given.trial.plan.joins || !given.helps(trial)) return std::nullopt;
 
@@ -104,7 +104,7 @@ std::optional<Diagnosis> join_replicas_losses(const FailedTrial& given) {
         trial};
   }
   const bool raised = given.raised() && given.failure().step == given.step();
-  // Means are wrong where they are taken, and sums where the step joins them.
+  // Blames the line that takes each shard's mean, or for sums, the line that adds the shards' losses up.
   const Location term =
       join.how == Join::How::sum ? given.place() : place_of_term(given, given.watch(with_terms(given)), 0);
   return Diagnosis{{{.code = kLossWeighting.name(),
@@ -137,7 +137,7 @@ TermFit fit_step(const FailedTrial& given, const Trial& reference, int step) {
   std::vector<Descriptor> records{wanted.records.front(), given.outcome.run.records.at(0)};
   records.insert(records.end(), series.records.begin(), series.records.end());
   TermFit fit = given.runner().compute(FitTerms{step}, records);
-  // These are sums of the others, or no part of the loss.
+  // Such terms are sums of other terms, or no part of the loss.
   const double largest =
       fit.terms.empty() ? 0 : std::abs(std::ranges::max(fit.terms, {}, [](const TermFit::Term& term) {
                                          return std::abs(term.wanted);
@@ -156,7 +156,7 @@ TermFit fit_step(const FailedTrial& given, int step) {
 bool has_fixed_divisor(const FailedTrial& given, const TermFit::Term& term) {
   const Trial alone = given.judge.reference_for(given.trial, Against::whole);
   const TrialRun joined = given.judge.run_kept(alone);
-  if (joined.notes->empty() || joined.notes->front().enlarged.empty() || given.trial.has(repair::kMeanOfRanks))
+  if (joined.journals->empty() || joined.journals->front().enlarged.empty() || given.trial.has(repair::kMeanOfRanks))
     return false;
   // A reference with as many ranks cannot show a factor at all.
   if (alone.feed.reference_ranks == given.trial.gpus) return std::abs(term.wanted / term.got - given.trial.gpus) < 1e-4;
@@ -228,7 +228,7 @@ std::optional<Diagnosis> weigh_losses(const FailedTrial& given) {
   };
   finding.warning = !not_finite && std::abs(total(&TermFit::Term::got) / total(&TermFit::Term::wanted) - 1) < 0.3 &&
                     ratios.size() > 1;
-  // A count that the loop took before it called the model is of the reference's own rows, and gives any factor.
+  // A count that the loop took before the model's call misses the rows that were dealt later, so any factor may appear.
   if (given.trial.feed.deals_variables && ratios.size() == 1 && *ratios.begin() != 10000L * given.trial.gpus &&
       *ratios.begin() != std::lround(1e4 / given.trial.gpus))
     return Diagnosis{.findings = {finding}, .tentative = true};

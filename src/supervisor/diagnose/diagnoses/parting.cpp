@@ -11,19 +11,19 @@
 namespace dpcheck {
 namespace {
 
-using Ranks = std::vector<RankNotes>;
+using Ranks = std::vector<RankJournal>;
 
 constexpr size_t kCollectivesShown = 6;
 constexpr size_t kFarthestRejoining = 200;  // lines
 
 // The last line that two ranks ran together, and the kinds of line with which they went on.
 struct Fork {
-  TrailNote line;
+  TrailEntry line;
   std::set<std::string> after;
 };
 
 // A branch that only one rank takes, such as for printing, is passed over if both come to one line again.
-std::optional<Fork> find_fork(const std::vector<TrailNote>& one, const std::vector<TrailNote>& other) {
+std::optional<Fork> find_fork(const std::vector<TrailEntry>& one, const std::vector<TrailEntry>& other) {
   std::optional<Fork> fork;
   for (size_t i = 0, j = 0; i < one.size() && j < other.size();) {
     if (one[i].site == other[j].site) {
@@ -50,21 +50,21 @@ std::optional<Fork> find_fork(const std::vector<TrailNote>& one, const std::vect
   return fork;
 }
 
-std::string describe_collective(const CollectiveNote& call) {
+std::string describe_collective(const CollectiveEntry& call) {
   return fmt::format("{}({}){}{}", call.operation, call.arguments, call.in_backward ? " in backward" : "",
                      call.site.known() ? fmt::format(" at line {}", call.site.line) : "");
 }
 
 void describe_positions(const FailedTrial& given, Finding& finding) {
-  const Ranks& ranks = *given.outcome.run.notes;
+  const Ranks& ranks = *given.outcome.run.journals;
   size_t met = SIZE_MAX;
   for (size_t rank = 0; rank < ranks.size(); ++rank)
     met = std::min(met, ranks[rank].collectives.size() - (given.outcome.run.ranks.at(rank).unmet ? 1 : 0));
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    const std::vector<CollectiveNote>& calls = ranks[rank].collectives;
+    const std::vector<CollectiveEntry>& calls = ranks[rank].collectives;
     const bool waits = given.outcome.run.ranks[rank].unmet.has_value() && !calls.empty();
     std::vector<std::string>& shown = finding.collectives.emplace_back();
-    for (const CollectiveNote& call : calls | std::views::drop(met - std::min(met, kCollectivesShown)))
+    for (const CollectiveEntry& call : calls | std::views::drop(met - std::min(met, kCollectivesShown)))
       shown.push_back(describe_collective(call));
     if (!waits) shown.emplace_back("the end of the script");
     finding.evidence.push_back(fmt::format("rank {}, after {}, {}", rank, counted(ranks[rank].all_updates(), "update"),
@@ -73,21 +73,21 @@ void describe_positions(const FailedTrial& given, Finding& finding) {
 }
 
 // The first batch after which a rank has made fewer backward passes than another.
-std::optional<std::pair<int, BatchNote>> find_skipped_batch(const Ranks& ranks) {
-  const auto after = [](const RankNotes& notes, const BatchNote& batch, ptrdiff_t index) -> std::optional<int> {
-    const auto in_pass = [&](const BatchNote& one) {
+std::optional<std::pair<int, BatchEntry>> find_skipped_batch(const Ranks& ranks) {
+  const auto after = [](const RankJournal& journal, const BatchEntry& batch, ptrdiff_t index) -> std::optional<int> {
+    const auto in_epoch = [&](const BatchEntry& one) {
       return one.dataset == batch.dataset && one.number == batch.number;
     };
-    auto own = notes.batches | std::views::filter(in_pass);
-    const std::vector<BatchNote> batches(own.begin(), own.end());
+    auto own = journal.batches | std::views::filter(in_epoch);
+    const std::vector<BatchEntry> batches(own.begin(), own.end());
     if (index + 1 < std::ssize(batches)) return batches[index + 1].backwards - batches[index].backwards;
-    const auto end = std::ranges::find_if(notes.pass_ends, in_pass);
-    return index + 1 == std::ssize(batches) && end != notes.pass_ends.end()
+    const auto end = std::ranges::find_if(journal.epoch_ends, in_epoch);
+    return index + 1 == std::ssize(batches) && end != journal.epoch_ends.end()
                ? std::optional(end->backwards - batches[index].backwards)
                : std::nullopt;
   };
   std::map<std::pair<int, int>, int> counts;
-  for (BatchNote batch : ranks[0].batches) {
+  for (BatchEntry batch : ranks[0].batches) {
     batch.step = counts[{batch.dataset, batch.number}]++;
     for (int rank = 1; rank < std::ssize(ranks); ++rank) {
       const std::optional<int> first = after(ranks[0], batch, batch.step);
@@ -99,12 +99,12 @@ std::optional<std::pair<int, BatchNote>> find_skipped_batch(const Ranks& ranks) 
   return std::nullopt;
 }
 
-// The same for a pass that was skipped through: the rank, and the pass's number.
-std::optional<std::pair<int, int>> find_pass_with_skip(const Ranks& ranks) {
-  for (size_t i = 0; i < ranks[0].pass_ends.size(); ++i) {
-    const PassEndNote& first = ranks[0].pass_ends[i];
-    for (int rank = 1; rank < std::ssize(ranks) && i < ranks[rank].pass_ends.size(); ++rank) {
-      const PassEndNote& other = ranks[rank].pass_ends[i];
+// The same for an epoch that was skipped through: the rank, and the epoch's number.
+std::optional<std::pair<int, int>> find_epoch_with_skip(const Ranks& ranks) {
+  for (size_t i = 0; i < ranks[0].epoch_ends.size(); ++i) {
+    const EpochEndEntry& first = ranks[0].epoch_ends[i];
+    for (int rank = 1; rank < std::ssize(ranks) && i < ranks[rank].epoch_ends.size(); ++rank) {
+      const EpochEndEntry& other = ranks[rank].epoch_ends[i];
       if (other.dataset != first.dataset || other.batches != first.batches) return std::nullopt;
       if (other.backwards != first.backwards)
         return std::pair(first.backwards < other.backwards ? 0 : rank, first.number);
@@ -113,38 +113,42 @@ std::optional<std::pair<int, int>> find_pass_with_skip(const Ranks& ranks) {
   return std::nullopt;
 }
 
-int64_t longest_end(const Ranks& ranks, const PassNote& pass) {
+int64_t longest_end(const Ranks& ranks, const EpochEntry& epoch) {
   int64_t longest = 0;
-  for (const RankNotes& notes : ranks) {
-    for (const PassEndNote& end : notes.pass_ends)
-      longest = std::max(longest, end.dataset == pass.dataset && end.number == pass.number ? end.batches : 0);
+  for (const RankJournal& journal : ranks) {
+    for (const EpochEndEntry& end : journal.epoch_ends)
+      longest = std::max(longest, end.dataset == epoch.dataset && end.number == epoch.number ? end.batches : 0);
   }
   return longest;
 }
 
-// Each rank's batches in the first pass in which they differ, and that pass.
-std::pair<std::vector<int64_t>, PassNote> find_uneven_pass(const Ranks& ranks) {
-  for (const PassNote& pass : ranks[0].passes) {
-    const auto in_pass = [&](const PassNote& one) { return one.dataset == pass.dataset && one.number == pass.number; };
+// Each rank's batches in the first epoch in which they differ, and that epoch.
+std::pair<std::vector<int64_t>, EpochEntry> find_uneven_epoch(const Ranks& ranks) {
+  for (const EpochEntry& epoch : ranks[0].epochs) {
+    const auto in_epoch = [&](const EpochEntry& one) {
+      return one.dataset == epoch.dataset && one.number == epoch.number;
+    };
     std::vector<int64_t> lengths;
     bool communicates = false;
-    for (const RankNotes& notes : ranks) {
-      const auto order = std::ranges::find_if(notes.orders, in_pass);
-      const auto end = std::ranges::find_if(notes.pass_ends, in_pass);
-      const bool ended = end != notes.pass_ends.end();
-      // Batches that were skipped have no notes, so one that is still in a stream has at least one more.
+    for (const RankJournal& journal : ranks) {
+      const auto order = std::ranges::find_if(journal.orders, in_epoch);
+      const auto end = std::ranges::find_if(journal.epoch_ends, in_epoch);
+      const bool ended = end != journal.epoch_ends.end();
+      // Skipped batches are not in the journal. A rank that is still reading a stream has at least one more than those
+      // that ended.
       const int64_t delivered =
-          ended ? end->batches : std::max(std::ranges::count_if(notes.batches, in_pass), longest_end(ranks, pass) + 1);
-      if (std::ranges::any_of(notes.passes, in_pass))
-        lengths.push_back(order != notes.orders.end() ? order->length : delivered);
-      // A rank that is still in the pass is the one that has more.
-      communicates = communicates || (!ended && !notes.passes.empty() && in_pass(notes.passes.back()));
+          ended ? end->batches
+                : std::max(std::ranges::count_if(journal.batches, in_epoch), longest_end(ranks, epoch) + 1);
+      if (std::ranges::any_of(journal.epochs, in_epoch))
+        lengths.push_back(order != journal.orders.end() ? order->length : delivered);
+      // A rank that is still in the epoch is the one that has more.
+      communicates = communicates || (!ended && !journal.epochs.empty() && in_epoch(journal.epochs.back()));
     }
-    const bool any_ended = longest_end(ranks, pass) > 0;
-    const bool trains = std::ranges::none_of(ranks[0].evaluating, in_pass);
+    const bool any_ended = longest_end(ranks, epoch) > 0;
+    const bool trains = std::ranges::none_of(ranks[0].evaluating, in_epoch);
     if (lengths.size() == ranks.size() && any_ended && (communicates || (trains && ranks[0].joins.empty())) &&
         std::ranges::min(lengths) != std::ranges::max(lengths))
-      return {lengths, pass};
+      return {lengths, epoch};
   }
   return {};
 }
@@ -187,7 +191,7 @@ Diagnosis blame_lone_collective(const FailedTrial& given, Finding finding, const
 }  // namespace
 
 Diagnosis explain_parting(const FailedTrial& given) {
-  const Ranks& ranks = *given.outcome.run.notes;
+  const Ranks& ranks = *given.outcome.run.journals;
   const std::vector<Observation>& seen = given.outcome.run.ranks;
   Finding finding{.code = kCollectiveMismatch.name(),
                   .message = "the ranks do not call the same collective, so a real job hangs",
@@ -211,27 +215,27 @@ Diagnosis explain_parting(const FailedTrial& given) {
   const Location backward = ranks[0].backwards.empty() ? finding.where : ranks[0].backwards.back().site;
   if (const auto skipped = find_skipped_batch(ranks)) {
     finding.message = fmt::format(
-        "rank {} skips backward for batch {} of pass {}, so the ranks' reductions pair up wrongly, and at last with "
+        "rank {} skips backward for batch {} of epoch {}, so the ranks' reductions pair up wrongly, and at last with "
         "nothing",
         skipped->first, skipped->second.step, skipped->second.number + 1);
     std::tie(finding.where, finding.replica, finding.fix) = std::tuple(backward, skipped->first, kSkipFix);
     return {{finding}};
   }
-  if (const auto skipped = find_pass_with_skip(ranks)) {
+  if (const auto skipped = find_epoch_with_skip(ranks)) {
     finding.message = fmt::format(
-        "rank {} skips backward in pass {}, so the ranks' reductions pair up wrongly, and at last with nothing",
+        "rank {} skips backward in epoch {}, so the ranks' reductions pair up wrongly, and at last with nothing",
         skipped->first, skipped->second + 1);
     std::tie(finding.where, finding.replica, finding.fix) = std::tuple(backward, skipped->first, kSkipFix);
     return {{finding}};
   }
-  if (const auto [lengths, pass] = find_uneven_pass(ranks); !lengths.empty()) {
+  if (const auto [lengths, epoch] = find_uneven_epoch(ranks); !lengths.empty()) {
     finding.message = fmt::format("the ranks have {} batches, so one waits for another that has left the loop",
                                   fmt::join(lengths, " and "));
     std::tie(finding.where, finding.fix, finding.repair) =
-        std::tuple(pass.site, kUnevenFix, "every pass cut to the shortest");
-    if (pass.made != pass.site && pass.made.known())
-      finding.related.push_back({pass.made, "the DataLoader is made here"});
-    const Trial even = given.trial.with(repair::kEvenPasses);
+        std::tuple(epoch.site, kUnevenFix, "every epoch cut to the shortest");
+    if (epoch.made != epoch.site && epoch.made.known())
+      finding.related.push_back({epoch.made, "the DataLoader is made here"});
+    const Trial even = given.trial.with(repair::kEvenEpochs);
     return {{finding}, even != given.trial && !given.assess(even).raises() ? std::optional(even) : std::nullopt};
   }
 

@@ -58,9 +58,9 @@ std::optional<Diagnosis> average_by_hand(const FailedTrial& given) {
                   .replica = desync->rank};
   const std::vector<Event> bypasses = watched.events(Event::Kind::bypass);
   const std::vector<Event> moves = watched.events(Event::Kind::model_moved);
-  const std::vector<Note> unsynced =
-      watched.notes && !watched.notes->empty() ? watched.notes->front().unsynced : std::vector<Note>();
-  if (const auto last = std::ranges::find(unsynced, desync->step, &Note::step); last != unsynced.end()) {
+  const std::vector<JournalEntry> unsynced =
+      watched.journals && !watched.journals->empty() ? watched.journals->front().unsynced : std::vector<JournalEntry>();
+  if (const auto last = std::ranges::find(unsynced, desync->step, &JournalEntry::step); last != unsynced.end()) {
     finding.related.push_back({std::exchange(finding.where, last->site), "the update's last call is made here"});
   } else if (!moves.empty() && moves.front().step <= desync->step && moves.front().step > 0) {
     finding.where = moves.front().where;
@@ -79,8 +79,9 @@ std::optional<Diagnosis> average_by_hand(const FailedTrial& given) {
       finding.subject = made.subject;
       finding.where = made.where;
     }
-    for (const WrapperNote& wrapper :
-         watched.notes && !watched.notes->empty() ? watched.notes->front().wrappers : std::vector<WrapperNote>()) {
+    for (const WrapperEntry& wrapper : watched.journals && !watched.journals->empty()
+                                           ? watched.journals->front().wrappers
+                                           : std::vector<WrapperEntry>()) {
       if (std::ranges::count(wrapper.frozen, finding.subject) == 0) continue;
       finding.where = wrapper.site;
       finding.evidence.push_back(fmt::format("`{}` was frozen when DDP wrapped the model here", finding.subject));

@@ -5,7 +5,9 @@
 
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/experiment.h"
+#include "supervisor/diagnose/sharded/forward_trace.h"
 #include "supervisor/judge/derived.h"
+#include "supervisor/judge/script_steps.h"
 #include "supervisor/judge/wording.h"
 
 namespace dpcheck {
@@ -83,7 +85,7 @@ Divergence diverging_operator(const FailedTrial& given) {
   if (rows < 2) return {};
   Divergence first = given.runner().experiment(FindDivergence{whole, {}, std::min(given.trial.gpus, rows)});
   if (first.found && first.inside_call) return first;
-  // The batch's extreme may lie in those very rows, and then only another shard differs.
+  // The batch's maximum may lie in the first shard, which then agrees. So the other shards are tried too.
   static const std::set<std::string> extremes{"max", "min", "amax", "amin", "aminmax"};
   std::tie(whole.strategy, whole.wrapping, whole.gpus) =
       std::tuple(StrategyKind::dp, Wrapping::series, given.trial.gpus);
@@ -91,12 +93,21 @@ Divergence diverging_operator(const FailedTrial& given) {
   return extremes.contains(any.operation) ? any : first;
 }
 
+// As in context parallelism. Every rank has all rows then, so their interaction cannot be the cause.
+bool have_parts_of_same_rows(const FailedTrial& given) {
+  const std::vector<RankJournal>& ranks = first_run_of(given);
+  return !ranks[0].batches.empty() && !ranks[1].batches.empty() && !ranks[0].batches[0].digests.empty() &&
+         ranks[0].batches[0].digests == ranks[1].batches[0].digests && !ranks_share_inputs(given.outcome.run) &&
+         std::ranges::all_of(shard_rows(given.outcome.run, 0),
+                             [&](int64_t rows) { return rows == std::ssize(ranks[0].batches[0].digests); });
+}
+
 // The split alone explains the failure, and some rows get other values without their neighbours: rows interact.
 std::optional<Diagnosis> first_divergence(const FailedTrial& given) {
   if (given.trial.wrapping != Wrapping::wrapper || given.against != Against::whole || given.outcome.differences.empty())
     return std::nullopt;
-  // Rows that interact change the forward pass, if only once a gate has opened. Replayed calls have no loss that would
-  // show it, and in half precision the change may be lost in the loss's rounding.
+  // Rows that interact change the loss, so gradients that differ alone have another cause. Replayed calls have no loss
+  // that would show it, and in half precision the change may be lost in the loss's rounding.
   const bool has_loss = given.runner().description().sees_loss || !given.on_ranks();
   const auto is_gradient = [](const JudgedTensor& one) { return one.error.role == TensorRole::gradient; };
   if (has_loss && given.trial.precision == Precision::float64 &&
@@ -109,7 +120,14 @@ std::optional<Diagnosis> first_divergence(const FailedTrial& given) {
   // Where a script's ranks can each be given the whole batch, no row lacks its neighbours.
   const Trial together = given.trial.with(repair::kWholeBatches);
   const bool can_join = given.on_ranks() && given.trial.feed.deal != Deal::none && given.assess(together).agrees();
-  // A gradient that is a weighted sum of the shards' own terms owes nothing to their neighbours.
+  if (given.is_script() && given.on_ranks() && !can_join && have_parts_of_same_rows(given)) {
+    Diagnosis vague = unexplained(given);
+    vague.findings.front().related.push_back(
+        {first.where, fmt::format("the ranks have parts of the same rows, and `{}` is the first operator that differs",
+                                  first.operation)});
+    return vague;
+  }
+  // If the gradient is a weighted sum of the shards' own terms, the fault is their weights, and rows do not interact.
   if (given.is_script() && given.on_ranks() && !can_join && is_only_weighting(given)) return std::nullopt;
   return Diagnosis{
       .findings = {{.code = kRowsInteract.name(),

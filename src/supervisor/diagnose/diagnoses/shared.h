@@ -6,6 +6,7 @@
 namespace dpcheck {
 
 extern const Code kSmallShard;
+extern const Code kIndexOutOfShard;
 extern const Code kWrongGatherAxis;
 extern const Code kLossWeighting;
 extern const Code kDuplicateData;

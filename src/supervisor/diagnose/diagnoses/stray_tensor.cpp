@@ -70,7 +70,7 @@ namespace {
 std::optional<Diagnosis> move_strays(const FailedTrial& given) {
   const auto rescued = rescue_with(given, repair::kMoveStrays);
   if (!rescued) return std::nullopt;
-  // What the wrapper does not cut, it does not move either, and then the cut is the cause.
+  // The wrapper does not move an argument that it does not split. Then the missing split is the cause.
   const auto is_uncut = [](const auto& named) { return named.second.hidden && named.second.how != Cut::How::share; };
   if (given.on_replicas() && given.trial.plan.cuts.empty() && rescued->run.events(Event::Kind::stray_on_cpu).empty() &&
       std::ranges::any_of(search_for(given).plan.cuts, is_uncut)) {

@@ -1,4 +1,5 @@
-// A sum that is zero but for its rounding has another sign in a matrix product of another size. That is no fault.
+// A sum that is nearly zero may round to either sign, depending on the batch's size. `sign` or `>` then differs, which
+// is no fault.
 #include "supervisor/diagnose/experiment.h"
 
 namespace dpcheck {

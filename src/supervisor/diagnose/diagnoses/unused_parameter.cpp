@@ -54,7 +54,7 @@ std::optional<Diagnosis> find_unused(const FailedTrial& given) {
     }
     finding.replica = unused.empty() ? -1 : static_cast<int>(rank);
   }
-  // The reduction must be whole again, not merely break in other words.
+  // DDP's reduction must finish now. Another error message is not enough.
   const auto mends = [&](const Trial& trial) {
     const Outcome after = given.assess(trial);
     return trial != given.trial && after.desync.value_or(Desync{INT_MAX}).step > given.step() &&

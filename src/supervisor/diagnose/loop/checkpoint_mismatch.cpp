@@ -36,19 +36,19 @@ Save `model.module.state_dict()`, and load into the plain model. With `strict=Fa
 namespace {
 
 // A script may try the keys as they are first, and then mend them.
-const LoadNote* find_missed_load(const RankNotes& notes) {
-  for (auto load = notes.loads.begin(); load != notes.loads.end(); ++load) {
-    const auto mends = [&](const LoadNote& later) {
+const LoadEntry* find_missed_load(const RankJournal& journal) {
+  for (auto load = journal.loads.begin(); load != journal.loads.end(); ++load) {
+    const auto mends = [&](const LoadEntry& later) {
       return later.module == load->module && later.step == load->step && later.reached >= load->reachable;
     };
-    if (load->reached < load->reachable && std::none_of(load, notes.loads.end(), mends)) return &*load;
+    if (load->reached < load->reachable && std::none_of(load, journal.loads.end(), mends)) return &*load;
   }
   return nullptr;
 }
 
 void check_loads(Loop& loop) {
-  for (const RankNotes& notes : loop.ranks()) {
-    const LoadNote* load = find_missed_load(notes);
+  for (const RankJournal& journal : loop.ranks()) {
+    const LoadEntry* load = find_missed_load(journal);
     if (load == nullptr) continue;
     Finding finding{
         .code = kCheckpointMismatch.name(),
@@ -57,24 +57,24 @@ void check_loads(Loop& loop) {
         .where = load->site,
         .fix = "save `model.module.state_dict()`, and load into the model without its wrapper",
         .batch = load->update};
-    for (const Note& save : loop.ranks()[0].saves) {
+    for (const JournalEntry& save : loop.ranks()[0].saves) {
       if (save.step <= load->step) finding.related = {{save.site, "the last save before it"}};
     }
     const std::optional<TrialRun> matched = loop.rerun(repair::kMatchKeys);
-    const bool mended = matched && !matched->failure && !matched->notes->at(notes.rank()).loads.empty() &&
-                        find_missed_load(matched->notes->at(notes.rank())) == nullptr;
+    const bool mended = matched && !matched->failure && !matched->journals->at(journal.rank()).loads.empty() &&
+                        find_missed_load(matched->journals->at(journal.rank())) == nullptr;
     loop.failure_explained = loop.failure_explained || (loop.failure() && loop.failure()->where == load->site);
     return loop.report(CheckId::checkpoint_keys, finding,
                        mended ? fmt::format("with the keys mended, it loads {}", load->reachable) : "");
   }
-  for (const RankNotes& notes : loop.ranks()) {
-    const auto empty = std::ranges::find_if(notes.loads, [&](const LoadNote& load) {
-      const auto mends = [&](const LoadNote& later) {
+  for (const RankJournal& journal : loop.ranks()) {
+    const auto empty = std::ranges::find_if(journal.loads, [&](const LoadEntry& load) {
+      const auto mends = [&](const LoadEntry& later) {
         return &later > &load && later.module == load.module && later.update == load.update;
       };
-      return load.offered > 0 && load.arrived == 0 && std::ranges::none_of(notes.loads, mends);
+      return load.offered > 0 && load.arrived == 0 && std::ranges::none_of(journal.loads, mends);
     });
-    if (empty == notes.loads.end()) continue;
+    if (empty == journal.loads.end()) continue;
     return loop.report(
         CheckId::checkpoint_keys,
         {.code = kCheckpointMismatch.name(),
@@ -91,9 +91,9 @@ void check_loads(Loop& loop) {
 
 // Files that ranks write over each other count once.
 void check_saved_shards(Loop& loop) {
-  for (const RankNotes& notes : loop.ranks()) {
-    const auto empty = std::ranges::find_if(notes.empty_weights, &EmptyWeightNote::is_saved);
-    if (empty == notes.empty_weights.end()) continue;
+  for (const RankJournal& journal : loop.ranks()) {
+    const auto empty = std::ranges::find_if(journal.empty_weights, &EmptyWeightEntry::is_saved);
+    if (empty == journal.empty_weights.end()) continue;
     return loop.report(
         CheckId::checkpoint_parts,
         {.code = kCheckpointMismatch.name(),
@@ -106,12 +106,12 @@ void check_saved_shards(Loop& loop) {
   }
   if (!loop.sharding) return;
   const Sharding& sharding = *loop.sharding;
-  const auto is_part = [&](const OwnSaveNote& save) { return save.elements < sharding.elements; };
+  const auto is_part = [&](const OwnSaveEntry& save) { return save.elements < sharding.elements; };
   for (int rank = 0; rank < loop.world(); ++rank) {
-    for (const OwnSaveNote& save : loop.ranks()[rank].own_saves) {
+    for (const OwnSaveEntry& save : loop.ranks()[rank].own_saves) {
       std::map<std::string, int> files;
       for (int other = 0; other < loop.world(); ++other) {
-        for (const OwnSaveNote& also : loop.ranks()[other].own_saves) {
+        for (const OwnSaveEntry& also : loop.ranks()[other].own_saves) {
           if (also.update == save.update) files[also.path] = is_part(also) ? sharding.part_of(other) : -1;
         }
       }

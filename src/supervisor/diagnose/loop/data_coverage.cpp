@@ -47,43 +47,43 @@ int64_t count_distinct(std::vector<int64_t> rows) {
   return std::ranges::unique(rows).begin() - rows.begin();
 }
 
-void check_reshuffling(Loop& loop, const PassNote& pass) {
-  const auto repeats = [&](const RankNotes& notes) -> std::optional<bool> {
-    const OrderNote* first = order_of(notes, pass.dataset, pass.number);
-    const OrderNote* second = order_of(notes, pass.dataset, pass.number + 1);
+void check_reshuffling(Loop& loop, const EpochEntry& epoch) {
+  const auto repeats = [&](const RankJournal& journal) -> std::optional<bool> {
+    const OrderEntry* first = order_of(journal, epoch.dataset, epoch.number);
+    const OrderEntry* second = order_of(journal, epoch.dataset, epoch.number + 1);
     return first != nullptr && second != nullptr ? std::optional(first->indices == second->indices) : std::nullopt;
   };
-  const RankNotes& seen = loop.ranks()[0];
-  const auto is_second = [&](const PassNote& one) {
-    return one.dataset == pass.dataset && one.number == pass.number + 1;
+  const RankJournal& seen = loop.ranks()[0];
+  const auto is_second = [&](const EpochEntry& one) {
+    return one.dataset == epoch.dataset && one.number == epoch.number + 1;
   };
   if (!repeats(seen) || std::ranges::any_of(seen.evaluating, is_second)) return;
   if (!*repeats(seen)) return loop.held(CheckId::reshuffling, "that the second epoch has another order");
-  const auto second = std::ranges::find_if(seen.passes, is_second);
+  const auto second = std::ranges::find_if(seen.epochs, is_second);
   const std::optional<TrialRun> told = loop.rerun(repair::kSetEpoch, second->step + 1);
   Finding finding{.code = kDataCoverage.name(),
                   .message = "every epoch has the same batches in the same order",
-                  .where = pass.site,
+                  .where = epoch.site,
                   .fix = "call `sampler.set_epoch(epoch)` before each epoch",
                   .warning = true};
-  if (pass.made != pass.site) finding.related.push_back({pass.made, "the DataLoader is made here"});
-  if (told && repeats(told->notes->front()) == false)
+  if (epoch.made != epoch.site) finding.related.push_back({epoch.made, "the DataLoader is made here"});
+  if (told && repeats(told->journals->front()) == false)
     return loop.report(CheckId::reshuffling, finding, "with `set_epoch` called, the second epoch has another order");
-  if (const std::optional<RankNotes> one = loop.on_one_gpu(); one && repeats(*one) == false) {
+  if (const std::optional<RankJournal> one = loop.on_one_gpu(); one && repeats(*one) == false) {
     finding.evidence.emplace_back("on one GPU, the script shuffles anew");
     finding.fix = kOneShuffle;
     loop.report(CheckId::reshuffling, finding);
   }
 }
 
-void check_indices(Loop& loop, const PassNote& pass) {
+void check_indices(Loop& loop, const EpochEntry& epoch) {
   RowsSeen seen;
   std::vector<int64_t> all;
   int64_t rows = 0;
   int64_t slack = 0;  // what `drop_last` may leave out
-  for (const RankNotes& notes : loop.ranks()) {
-    const OrderNote* order = order_of(notes, pass.dataset, pass.number);
-    if (order == nullptr || !have_same_dataset(loop.ranks(), pass.dataset)) return;
+  for (const RankJournal& journal : loop.ranks()) {
+    const OrderEntry* order = order_of(journal, epoch.dataset, epoch.number);
+    if (order == nullptr || !have_same_dataset(loop.ranks(), epoch.dataset)) return;
     seen.size = order->size;
     seen.by_rank.push_back(order->indices);
     all.insert(all.end(), order->indices.begin(), order->indices.end());
@@ -107,8 +107,8 @@ void check_indices(Loop& loop, const PassNote& pass) {
     return;
   }
   // The sampler may be meant to take a part, or to repeat rows. Then it does so on one GPU too.
-  const std::optional<RankNotes> one = loop.on_one_gpu();
-  const OrderNote* alone = one ? order_of(*one, pass.dataset, pass.number) : nullptr;
+  const std::optional<RankJournal> one = loop.on_one_gpu();
+  const OrderEntry* alone = one ? order_of(*one, epoch.dataset, epoch.number) : nullptr;
   if (alone == nullptr) {
     loop.skipped(CheckId::coverage,
                  "whether the ranks are meant to cover only a part of the dataset, for want of a run on one GPU");
@@ -118,7 +118,7 @@ void check_indices(Loop& loop, const PassNote& pass) {
                 {.code = kDataCoverage.name(),
                  .message = overlaps ? "the ranks' shares of an epoch overlap, and other rows are left out"
                                      : "the ranks' shares of an epoch leave rows out",
-                 .where = loader_line(pass),
+                 .where = loader_line(epoch),
                  .evidence = {fmt::format("the ranks take {} rows, of which {}{} are different; one GPU takes {}", rows,
                                           is_sample ? "at most " : "", distinct, alone->rows)},
                  .fix = kOneShuffle});
@@ -132,12 +132,12 @@ struct FirstEpoch {
   int64_t distinct_in_run = 0;
 };
 
-FirstEpoch first_epoch_of(const std::vector<RankNotes>& ranks) {
+FirstEpoch first_epoch_of(const std::vector<RankJournal>& ranks) {
   FirstEpoch epoch;
   std::array<std::set<int64_t>, 2> own;
   std::set<int64_t> all;
-  for (const RankNotes& notes : ranks) {
-    for (const RowsNote& call : notes.rows) all.insert(call.digests.begin(), call.digests.end());
+  for (const RankJournal& journal : ranks) {
+    for (const RowsEntry& call : journal.rows) all.insert(call.digests.begin(), call.digests.end());
   }
   epoch.distinct_in_run = std::ssize(all);
   all.clear();
@@ -162,17 +162,18 @@ FirstEpoch first_epoch_of(const std::vector<RankNotes>& ranks) {
 void check_model_rows(Loop& loop) {
   const FirstEpoch epoch = first_epoch_of(loop.ranks());
   if (epoch.shared < 6 || 2 * epoch.rows < epoch.distinct_in_run * 2 / loop.world()) return;
-  const std::optional<RankNotes> one = loop.on_one_gpu();
+  const std::optional<RankJournal> one = loop.on_one_gpu();
   if (!one || first_epoch_of({*one}).rows <= epoch.rows - epoch.shared) return;
-  const std::vector<DrawNote>& draws = loop.ranks()[0].draws;
-  const auto shuffle = std::ranges::find_if(draws, [](const DrawNote& draw) { return draw.shuffles && draw.step > 0; });
-  const std::vector<PassNote> passes = training_passes(loop.ranks()[0]);
+  const std::vector<DrawEntry>& draws = loop.ranks()[0].draws;
+  const auto shuffle =
+      std::ranges::find_if(draws, [](const DrawEntry& draw) { return draw.shuffles && draw.step > 0; });
+  const std::vector<EpochEntry> epochs = training_epochs(loop.ranks()[0]);
   loop.report(CheckId::coverage,
               {.code = kDataCoverage.name(),
                .message = "the ranks' shares of an epoch overlap, and other rows are left out",
                .where = shuffle != draws.end() ? shuffle->site
-                        : passes.empty()       ? loop.ranks()[0].rows.front().site
-                                               : loader_line(passes.front()),
+                        : epochs.empty()       ? loop.ranks()[0].rows.front().site
+                                               : loader_line(epochs.front()),
                .evidence = {fmt::format(
                    "{} of the first {} rows of ranks 0 and {} go to both; one GPU gets {} before any comes again",
                    epoch.shared, epoch.rows, loop.rank_at(1), first_epoch_of({*one}).rows)},
@@ -183,14 +184,14 @@ void check_coverage(Loop& loop) {
   if (loop.world() < 2) return;
   const bool all_alike = std::ranges::count(loop.result.findings, kDuplicateData.name(), &Finding::code) > 0;
   bool known = all_alike;
-  for (const PassNote& pass : training_passes(loop.ranks()[0])) {
+  for (const EpochEntry& epoch : training_epochs(loop.ranks()[0])) {
     // Where the indices cannot tell, the rows are read by their content later.
     if (!all_alike && trains_on_whole_batches(loop.ranks()[0])) {
-      check_indices(loop, pass);
-      known = known || order_of(loop.ranks()[0], pass.dataset, pass.number) != nullptr;
+      check_indices(loop, epoch);
+      known = known || order_of(loop.ranks()[0], epoch.dataset, epoch.number) != nullptr;
     }
     if (std::ranges::count(loop.result.findings, kDataCoverage.name(), &Finding::code) == 0)
-      check_reshuffling(loop, pass);
+      check_reshuffling(loop, epoch);
   }
   if (!known) check_model_rows(loop);
 }

@@ -41,7 +41,7 @@ namespace {
 
 constexpr int64_t kFewestSharedRows = 4;
 
-struct Epoch {
+struct ScannedRows {
   std::vector<int64_t> keys;  // of the rows that are known, by their content or their place in a common source
   int64_t rows = 0;           // -1 if it did not end
   int64_t slack = 0;
@@ -53,30 +53,30 @@ struct Epoch {
 };
 
 // A rank has no scan if another reads for it.
-std::vector<ScanNote> scans_of(const std::vector<RankNotes>& ranks) {
-  std::vector<ScanNote> scans;
-  for (const RankNotes& notes : ranks) std::ranges::copy(notes.scans, std::back_inserter(scans));
+std::vector<ScanEntry> scans_of(const std::vector<RankJournal>& ranks) {
+  std::vector<ScanEntry> scans;
+  for (const RankJournal& journal : ranks) std::ranges::copy(journal.scans, std::back_inserter(scans));
   return scans;
 }
 
-Epoch join(const std::vector<ScanNote>& scans, bool by_source) {
-  Epoch epoch;
-  for (const ScanNote& scan : scans) {
-    std::ranges::copy(by_source ? scan.sources : scan.digests, std::back_inserter(epoch.keys));
-    epoch.rows = epoch.rows < 0 || scan.rows < 0 ? -1 : epoch.rows + scan.rows;
-    epoch.slack += scan.slack;
-    std::tie(epoch.cut, epoch.made) = std::tie(scan.cut, scan.made);
+ScannedRows join(const std::vector<ScanEntry>& scans, bool by_source) {
+  ScannedRows scanned;
+  for (const ScanEntry& scan : scans) {
+    std::ranges::copy(by_source ? scan.sources : scan.digests, std::back_inserter(scanned.keys));
+    scanned.rows = scanned.rows < 0 || scan.rows < 0 ? -1 : scanned.rows + scan.rows;
+    scanned.slack += scan.slack;
+    std::tie(scanned.cut, scanned.made) = std::tie(scan.cut, scan.made);
   }
-  return epoch;
+  return scanned;
 }
 
 // Each takes other indices of what has the same length everywhere.
-bool divide_by_index(const std::vector<RankNotes>& ranks, const PassNote& pass) {
+bool divide_by_index(const std::vector<RankJournal>& ranks, const EpochEntry& epoch) {
   std::set<int64_t> indices;
   size_t count = 0;
-  const OrderNote* first = order_of(ranks[0], pass.dataset, pass.number);
-  for (const RankNotes& notes : ranks) {
-    const OrderNote* order = order_of(notes, pass.dataset, pass.number);
+  const OrderEntry* first = order_of(ranks[0], epoch.dataset, epoch.number);
+  for (const RankJournal& journal : ranks) {
+    const OrderEntry* order = order_of(journal, epoch.dataset, epoch.number);
     if (order == nullptr || order->size != first->size) return false;
     indices.insert(order->indices.begin(), order->indices.end());
     count += order->indices.size();
@@ -86,26 +86,26 @@ bool divide_by_index(const std::vector<RankNotes>& ranks, const PassNote& pass) 
 
 class RowCheck {
  public:
-  RowCheck(Loop& loop, PassNote pass, Precision precision) : loop_(loop), pass_(std::move(pass)) {
+  RowCheck(Loop& loop, EpochEntry epoch, Precision precision) : loop_(loop), epoch_(std::move(epoch)) {
     trial_ = with_steps(loop.runner.watched(), 1);
     std::tie(trial_.probes, trial_.precision) = std::pair(std::set{Probe::rows}, precision);
     trial_.feed.deal = Deal::joined;
   }
 
   void run() {
-    const auto many = loop_.in_view(loop_.runner.run(trial_).notes);
-    const std::vector<ScanNote> scans = scans_of(*many);
-    if (scans.empty() || scans[0].dataset != pass_.dataset) return skip("their loader could not be read by itself");
-    const bool divides = divide_by_index(loop_.ranks(), pass_);
+    const auto many = loop_.in_view(loop_.runner.run(trial_).journals);
+    const std::vector<ScanEntry> scans = scans_of(*many);
+    if (scans.empty() || scans[0].dataset != epoch_.dataset) return skip("their loader could not be read by itself");
+    const bool divides = divide_by_index(loop_.ranks(), epoch_);
     // The processes of a rerun are forks of one, and so hash alike.
-    const auto was_read = [&](const RankNotes& notes) {
-      return std::ranges::count(notes.identities, pass_.dataset, &IdentityNote::dataset) > 0;
+    const auto was_read = [&](const RankJournal& journal) {
+      return std::ranges::count(journal.identities, epoch_.dataset, &IdentityEntry::dataset) > 0;
     };
-    if (divides && std::ranges::all_of(loop_.ranks(), was_read) && have_same_dataset(*many, pass_.dataset))
+    if (divides && std::ranges::all_of(loop_.ranks(), was_read) && have_same_dataset(*many, epoch_.dataset))
       return report_hashes();
-    const std::vector<ScanNote> own = scans_of(*loop_.runner.run(with_one_gpu(trial_)).notes);
+    const std::vector<ScanEntry> own = scans_of(*loop_.runner.run(with_one_gpu(trial_)).journals);
     if (own.size() != 1) return skip("one GPU does not get to its loader");
-    const auto has_source = [&](const ScanNote& scan) {
+    const auto has_source = [&](const ScanEntry& scan) {
       return scan.source_digest != 0 && scan.source_digest == own[0].source_digest;
     };
     const bool by_source = std::ranges::all_of(scans, has_source);
@@ -117,7 +117,7 @@ class RowCheck {
     loop_.skipped(CheckId::rows, "the ranks' rows by their content, since " + why);
   }
 
-  void compare(const Epoch& ranks, const Epoch& one, bool divides) const {
+  void compare(const ScannedRows& ranks, const ScannedRows& one, bool divides) const {
     // Ranks that draw from an endless stream are not meant to make up an epoch.
     if (ranks.rows < 0 || one.rows < 0) return skip("their stream is endless, or too long to read");
     // Cutting all shares to the shortest may cost a little more than a batch.
@@ -139,60 +139,60 @@ class RowCheck {
         CheckId::rows,
         {.code = kDataMismatch.name(),
          .message = "the ranks divide a data set whose rows differ between them, since each hashes strings differently",
-         .where = loader_line(pass_),
+         .where = loader_line(epoch_),
          .evidence = {"under the same indices, the ranks have other rows"},
          .fix = "use `zlib.crc32` or `hashlib` in place of `hash`, and sort whatever comes from a set"},
         "with one `PYTHONHASHSEED` on all ranks, they have the same rows");
   }
 
-  void report_loss(const Epoch& ranks, const Epoch& one) const {
+  void report_loss(const ScannedRows& ranks, const ScannedRows& one) const {
     loop_.report(
         CheckId::rows,
         {.code = kDataCoverage.name(),
          .message = "the ranks' shares of an epoch leave rows out",
-         .where = pass_.sampler_made.known() ? pass_.sampler_made
-                  : ranks.made.known()       ? ranks.made
-                                             : loader_line(pass_),
+         .where = epoch_.sampler_made.known() ? epoch_.sampler_made
+                  : ranks.made.known()        ? ranks.made
+                                              : loader_line(epoch_),
          .evidence = {fmt::format("the ranks read {} rows between them, and one GPU reads {}", ranks.rows, one.rows)},
          .fix = "split the data just once: by hand, or with a sampler, or by the framework, which splits what it "
                 "prepares"});
   }
 
-  void report_overlap(const Epoch& ranks, const Epoch& one, bool divides) const {
+  void report_overlap(const ScannedRows& ranks, const ScannedRows& one, bool divides) const {
     Finding finding{
         .code = divides ? kDataMismatch.name() : kDataCoverage.name(),
         .message = divides ? "the ranks divide a data set that has other rows under the same indices on each"
                            : "the ranks' shares of an epoch overlap, and other rows are left out",
-        .where = divides && ranks.cut.known() ? ranks.cut : loader_line(pass_),
+        .where = divides && ranks.cut.known() ? ranks.cut : loader_line(epoch_),
         .evidence = {fmt::format("{} of {} rows that the ranks read are repeats; of one GPU's {}, {} are",
                                  ranks.repeats(), ranks.keys.size(), one.keys.size(), one.repeats())},
         .fix =
             "split and shuffle with one seed on every rank, sort what is listed, and only then take each rank's share"};
-    if (finding.where != loader_line(pass_))
-      finding.related.push_back({loader_line(pass_), "the DataLoader is made here"});
+    if (finding.where != loader_line(epoch_))
+      finding.related.push_back({loader_line(epoch_), "the DataLoader is made here"});
     const bool mended =
         divides &&
-        have_same_dataset(*loop_.in_view(loop_.runner.run(trial_.with(repair::kSameSeeds)).notes), pass_.dataset);
+        have_same_dataset(*loop_.in_view(loop_.runner.run(trial_.with(repair::kSameSeeds)).journals), epoch_.dataset);
     loop_.report(CheckId::rows, finding, mended ? "with one seed on all ranks, they have the same data set" : "");
   }
 
   Loop& loop_;
-  PassNote pass_;
+  EpochEntry epoch_;
   Trial trial_;
 };
 
 }  // namespace
 
 void check_rows_by_content(Loop& loop, Precision precision) {
-  const std::vector<PassNote> passes = training_passes(loop.ranks()[0]);
+  const std::vector<EpochEntry> epochs = training_epochs(loop.ranks()[0]);
   const auto is_known = [](const Finding& finding) {
     return !finding.warning && (finding.code == kDuplicateData.name() || finding.code == kDataCoverage.name());
   };
-  if (loop.world() < 2 || passes.empty() || have_same_dataset(loop.ranks(), passes[0].dataset) ||
+  if (loop.world() < 2 || epochs.empty() || have_same_dataset(loop.ranks(), epochs[0].dataset) ||
       std::ranges::any_of(loop.result.findings, is_known))
     return;
   try {
-    RowCheck(loop, passes[0], precision).run();
+    RowCheck(loop, epochs[0], precision).run();
   } catch (const CannotCheck& error) {
     loop.skipped(CheckId::rows, "the ranks' rows by their content: " + first_line(error.what()));
   }

@@ -10,17 +10,17 @@ namespace dpcheck {
 namespace {
 
 template <class Field>
-bool differs_at(const std::vector<RankNotes>& ranks, int step, Field UpdateNote::* field) {
+bool differs_at(const std::vector<RankJournal>& ranks, int step, Field UpdateEntry::* field) {
   return std::ranges::any_of(
-      ranks, [&](const RankNotes& rank) { return rank.updates[step].*field != ranks[0].updates[step].*field; });
+      ranks, [&](const RankJournal& rank) { return rank.updates[step].*field != ranks[0].updates[step].*field; });
 }
 
 // A load that the first rank has made alone, or has not, before this update.
-std::optional<Location> lone_load(const std::vector<RankNotes>& ranks, int step) {
-  for (const RankNotes& rank : ranks) {
-    for (const LoadNote& load : rank.loads) {
-      const auto has_it = [&](const RankNotes& other) {
-        return std::ranges::count(other.loads, load.site, &Note::site) > 0;
+std::optional<Location> lone_load(const std::vector<RankJournal>& ranks, int step) {
+  for (const RankJournal& rank : ranks) {
+    for (const LoadEntry& load : rank.loads) {
+      const auto has_it = [&](const RankJournal& other) {
+        return std::ranges::count(other.loads, load.site, &JournalEntry::site) > 0;
       };
       if (load.step <= step && !std::ranges::all_of(ranks, has_it)) return load.site;
     }
@@ -28,20 +28,20 @@ std::optional<Location> lone_load(const std::vector<RankNotes>& ranks, int step)
   return std::nullopt;
 }
 
-// Stages of a pipeline may each have a rate of their own, but one that only the rank's number sets apart has no model
-// on one GPU. So there the rates count only if one GPU's are all alike.
+// Stages of a pipeline may rightly have different learning rates. So a difference counts only if, on one GPU, all
+// parameters have the same rate.
 bool stages_share_rates(const Loop& loop) {
-  const std::optional<RankNotes> one = loop.on_one_gpu();
-  return one && !one->updates.empty() && std::ranges::all_of(one->updates, [&](const UpdateNote& update) {
+  const std::optional<RankJournal> one = loop.on_one_gpu();
+  return one && !one->updates.empty() && std::ranges::all_of(one->updates, [&](const UpdateEntry& update) {
            return update.optimizers == 1 && std::set(update.rates.begin(), update.rates.end()).size() == 1;
          });
 }
 
 // Returns whether it has reported. Shards have no copies that would show it, so the rates themselves are compared.
 bool check_rates(Loop& loop, std::optional<int> unlike_weights) {
-  const std::vector<RankNotes>& ranks = loop.ranks();
+  const std::vector<RankJournal>& ranks = loop.ranks();
   const auto differs = [&](int step) {
-    return std::ranges::any_of(ranks, [&](const RankNotes& rank) {
+    return std::ranges::any_of(ranks, [&](const RankJournal& rank) {
       const std::vector<double>& first = ranks[0].updates[step].rates;
       return rank.updates[step].rates.size() == first.size() && rank.updates[step].rates != first;
     });
@@ -52,7 +52,7 @@ bool check_rates(Loop& loop, std::optional<int> unlike_weights) {
                                  : common_updates(ranks);
   while (step < end && !differs(step)) ++step;
   if (step >= end || (loop.runner.watched().strategy == StrategyKind::pp && !stages_share_rates(loop))) return false;
-  const UpdateNote& update = ranks[0].updates[step];
+  const UpdateEntry& update = ranks[0].updates[step];
   Finding finding{
       .code = kRanksOutOfSync.name(),
       .message = fmt::format("the ranks have different learning rates in update {}, and so {}", update.update + 1,
@@ -60,20 +60,20 @@ bool check_rates(Loop& loop, std::optional<int> unlike_weights) {
       .where = update.site,
       .fix = "step the scheduler on every rank, and give it a value that all share: all_reduce a metric first",
       .batch = update.update};
-  for (const RankNotes& rank : ranks) {
-    for (const Note& schedule : rank.schedules) {
+  for (const RankJournal& rank : ranks) {
+    for (const JournalEntry& schedule : rank.schedules) {
       if (schedule.step <= step) finding.where = schedule.site;
     }
   }
   const std::optional<TrialRun> alike = loop.sharding ? std::nullopt : loop.rerun(repair::kSameRates);
   const bool mended =
-      alike && common_updates(*alike->notes) > step + 1 && !first_unlike(*alike->notes, &UpdateNote::weights);
+      alike && common_updates(*alike->journals) > step + 1 && !first_unlike(*alike->journals, &UpdateEntry::weights);
   loop.report(loop.sharding ? CheckId::schedule : CheckId::equal_weights, finding,
               mended ? "with rank 0's learning rate on every rank, the weights stay the same" : "");
   return true;
 }
 
-Finding drift_at(const std::vector<RankNotes>& ranks, int step) {
+Finding drift_at(const std::vector<RankJournal>& ranks, int step) {
   const int update = ranks[0].updates[step].update;
   return {.code = kRanksOutOfSync.name(),
           .message = fmt::format("the ranks have different weights before update {}, and so train different models",
@@ -85,12 +85,13 @@ Finding drift_at(const std::vector<RankNotes>& ranks, int step) {
           .batch = update};
 }
 
-// After a rank has joined, updates that follow the same collective belong together. They have one gradient.
+// Under DDP's `join`, the ranks' counts of updates differ. Those that follow the same collective share a gradient, and
+// are compared.
 void check_joined_updates(Loop& loop) {
-  const std::vector<RankNotes>& ranks = loop.ranks();
-  for (const UpdateNote& update : ranks[0].joins.empty() ? std::vector<UpdateNote>() : ranks[0].updates) {
+  const std::vector<RankJournal>& ranks = loop.ranks();
+  for (const UpdateEntry& update : ranks[0].joins.empty() ? std::vector<UpdateEntry>() : ranks[0].updates) {
     for (int rank = 1; rank < loop.world() && update.step >= common_updates(ranks); ++rank) {
-      const auto other = std::ranges::find(ranks[rank].updates, update.meetings, &UpdateNote::meetings);
+      const auto other = std::ranges::find(ranks[rank].updates, update.meetings, &UpdateEntry::meetings);
       if (other == ranks[rank].updates.end() || other->loss_scale == update.loss_scale ||
           other->gradients == update.gradients)
         continue;
@@ -112,19 +113,19 @@ void check_joined_updates(Loop& loop) {
 }
 
 void check_drift(Loop& loop) {
-  const std::vector<RankNotes>& ranks = loop.ranks();
+  const std::vector<RankJournal>& ranks = loop.ranks();
   if (loop.world() < 2 || common_updates(ranks) == 0) return;
   if (loop.sharding) return static_cast<void>(check_rates(loop, std::nullopt));
-  // The digests are of the optimiser's parameters, and stale ones are nobody's weights.
+  // The digests are of the optimiser's parameters. If the model no longer uses those, they say nothing.
   if (weights_reunite(ranks) || ranks[0].updates[0].stale) return;
-  const std::optional<int> step = first_unlike(ranks, &UpdateNote::weights);
+  const std::optional<int> step = first_unlike(ranks, &UpdateEntry::weights);
   if (!step) {
     loop.held(CheckId::equal_weights,
               fmt::format("that the ranks have the same weights at each of {} updates", common_updates(ranks)));
     return check_joined_updates(loop);
   }
   const bool follows_skipping = *step > 0 && ranks[0].updates[*step].update > ranks[0].updates[*step - 1].update + 1;
-  if (first_unlike(ranks, &UpdateNote::gradients).value_or(INT_MAX) <= *step - (follows_skipping ? 1 : 0))
+  if (first_unlike(ranks, &UpdateEntry::gradients).value_or(INT_MAX) <= *step - (follows_skipping ? 1 : 0))
     return loop.result.checks.failed(CheckId::equal_weights,
                                      fmt::format("they differ before update {}", ranks[0].updates[*step].update + 1));
   if (check_rates(loop, step)) return;
@@ -139,7 +140,7 @@ void check_drift(Loop& loop) {
 
 // DDP broadcasts buffers by their position.
 void check_buffer_order(Loop& loop) {
-  const std::vector<RankNotes>& ranks = loop.ranks();
+  const std::vector<RankJournal>& ranks = loop.ranks();
   for (size_t i = 0; i < std::min(ranks[0].wrappers.size(), ranks[1].wrappers.size()); ++i) {
     const std::vector<std::string>& first = ranks[0].wrappers[i].buffers;
     const std::vector<std::string>& second = ranks[1].wrappers[i].buffers;
@@ -166,7 +167,7 @@ const LoopCheck kDriftCheck(50, check_drift);
 }  // namespace
 
 void report_unexplained_drift(Loop& loop) {
-  const std::optional<int> step = loop.sharding ? std::nullopt : first_unlike(loop.ranks(), &UpdateNote::weights);
+  const std::optional<int> step = loop.sharding ? std::nullopt : first_unlike(loop.ranks(), &UpdateEntry::weights);
   if (!step || loop.result.checks[CheckId::equal_weights].status != Claim::Status::failed ||
       !std::ranges::all_of(loop.result.findings, &Finding::warning))
     return;
@@ -176,30 +177,30 @@ void report_unexplained_drift(Loop& loop) {
   loop.report(CheckId::equal_weights, finding);
 }
 
-int common_updates(const std::vector<RankNotes>& ranks) {
+int common_updates(const std::vector<RankJournal>& ranks) {
   int count = INT_MAX;
-  for (const RankNotes& rank : ranks) {
+  for (const RankJournal& rank : ranks) {
     count = std::min<int>(count, static_cast<int>(rank.updates.size()));
     // After that, the ranks are meant to have made different numbers of updates.
     if (!rank.joins.empty()) count = std::min(count, rank.joins.front().step);
   }
-  if (count > 0 && !ranks.empty() && !ranks[0].pieces.empty() && differs_at(ranks, 0, &UpdateNote::sizes))
+  if (count > 0 && !ranks.empty() && !ranks[0].pieces.empty() && differs_at(ranks, 0, &UpdateEntry::sizes))
     return count;  // each has a part of its own
   for (int step = 0; !ranks.empty() && step < count; ++step) {
-    if (differs_at(ranks, step, &UpdateNote::sizes)) return step;
+    if (differs_at(ranks, step, &UpdateEntry::sizes)) return step;
   }
   return ranks.empty() ? 0 : count;
 }
 
-std::optional<int> first_unlike(const std::vector<RankNotes>& ranks, std::vector<uint64_t> UpdateNote::* digests) {
+std::optional<int> first_unlike(const std::vector<RankJournal>& ranks, std::vector<uint64_t> UpdateEntry::* digests) {
   for (int step = 0, count = common_updates(ranks); step < count; ++step) {
     if (differs_at(ranks, step, digests)) return step;
   }
   return std::nullopt;
 }
 
-bool weights_reunite(const std::vector<RankNotes>& ranks) {
-  const std::optional<int> first = first_unlike(ranks, &UpdateNote::weights);
+bool weights_reunite(const std::vector<RankJournal>& ranks) {
+  const std::optional<int> first = first_unlike(ranks, &UpdateEntry::weights);
   if (!first) return false;
   // A script that builds or loads its model anew starts level again, so it must happen over and over.
   int reunions = 0;
@@ -207,7 +208,7 @@ bool weights_reunite(const std::vector<RankNotes>& ranks) {
   const int count = common_updates(ranks);
   for (int step = *first + 1; step < count; ++step) {
     if (ranks[0].updates[step].sizes != ranks[0].updates[*first].sizes) continue;
-    if (differs_at(ranks, last, &UpdateNote::weights) && !differs_at(ranks, step, &UpdateNote::weights)) ++reunions;
+    if (differs_at(ranks, last, &UpdateEntry::weights) && !differs_at(ranks, step, &UpdateEntry::weights)) ++reunions;
     last = step;
   }
   return reunions > std::ssize(ranks[0].loads) + std::ssize(ranks[0].wrappers) - 1 && reunions > 0;

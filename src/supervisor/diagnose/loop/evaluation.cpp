@@ -12,32 +12,32 @@ namespace {
 constexpr size_t kMostEvaluations = 3;
 
 // The first after some training, and each later one from new lines or on new data.
-std::vector<Evaluation> find_evaluations(const RankNotes& seen) {
+std::vector<Evaluation> find_evaluations(const RankJournal& seen) {
   // A call without gradients in every step is a part of training.
   std::map<int, int> calls;
-  for (const TextNote& note : seen.texts) calls[note.update] += note.evaluates ? 1 : 0;
+  for (const TextEntry& entry : seen.texts) calls[entry.update] += entry.evaluates ? 1 : 0;
   const int usual =
       std::ssize(calls) >= seen.all_updates() && calls.size() > 2 ? std::ranges::min(calls | std::views::values) : 0;
   std::erase_if(calls, [&](const auto& counted) { return counted.second <= usual; });
   if (calls.size() > 1) calls.erase(0);
   std::set<int> updates;
   if (!calls.empty()) updates.insert(calls.begin()->first);
-  for (const Note& fresh : seen.evaluations) {
+  for (const JournalEntry& fresh : seen.evaluations) {
     if (calls.contains(fresh.update)) updates.insert(fresh.update);
   }
   // Results may be saved only at the very end, from an evaluation like the others.
-  const bool saves_last = std::ranges::any_of(seen.accesses, [&](const AccessNote& access) {
-    const auto is_earlier = [&](const AccessNote& other) {
+  const bool saves_last = std::ranges::any_of(seen.accesses, [&](const AccessEntry& access) {
+    const auto is_earlier = [&](const AccessEntry& other) {
       return other.site == access.site && other.update < access.update;
     };
     return access.writes && !access.is_of_name && access.update == seen.all_updates() &&
            std::ranges::none_of(seen.accesses, is_earlier) &&
-           std::ranges::count(seen.saves, access.site, &Note::site) == 0;
+           std::ranges::count(seen.saves, access.site, &JournalEntry::site) == 0;
   });
   if (saves_last && calls.contains(seen.all_updates()) && seen.filled.empty()) updates.insert(seen.all_updates());
   std::vector<Evaluation> found;
   for (const int update : updates) {
-    const int dropped = std::ranges::find(seen.texts, update, &Note::update)->dropped;
+    const int dropped = std::ranges::find(seen.texts, update, &JournalEntry::update)->dropped;
     found.push_back({update, update == seen.all_updates() && seen.ended_by_itself(), dropped});
   }
   if (found.size() > kMostEvaluations) found.erase(found.begin() + kMostEvaluations - 1, found.end() - 1);
@@ -71,15 +71,15 @@ const TrialRun& EvaluationRuns::run(Side side, bool again) {
   return runs_[{side, again}] = loop_.runner.run(trial);
 }
 
-const RankNotes& EvaluationRuns::notes(Side side, bool again) {
-  static const RankNotes none;
+const RankJournal& EvaluationRuns::journal(Side side, bool again) {
+  static const RankJournal none;
   const TrialRun& made = run(side, again);
-  return made.failure || made.notes->empty() ? none : made.notes->front();
+  return made.failure || made.journals->empty() ? none : made.journals->front();
 }
 
 bool EvaluationRuns::get_to(const Evaluation& evaluation) {
   const auto has_it = [&](Side side) {
-    const RankNotes& seen = notes(side);
+    const RankJournal& seen = journal(side);
     return !seen.finished.empty() &&
            (evaluation.is_final ? seen.ended_by_itself() : seen.all_updates() >= evaluation.update_in(seen));
   };
@@ -88,42 +88,42 @@ bool EvaluationRuns::get_to(const Evaluation& evaluation) {
 }
 
 bool EvaluationRuns::fill_unlike_data(const Evaluation& evaluation) {
-  const std::vector<const OrderNote*> orders = orders_of(loop_.ranks(), evaluation);
-  const bool is_filled = !loop_.ranks()[0].filled.empty() || !notes(Side::one).filled.empty();
+  const std::vector<const OrderEntry*> orders = orders_of(loop_.ranks(), evaluation);
+  const bool is_filled = !loop_.ranks()[0].filled.empty() || !journal(Side::one).filled.empty();
   return is_filled && orders.size() > 1 && !have_same_dataset(loop_.ranks(), orders[0]->dataset);
 }
 
 bool EvaluationRuns::can_scramble() {
   const TrialRun& changed = run(Side::scrambled);
   const std::vector<StepSummary>& steps = run(Side::one).ranks.at(0).steps;
-  const int count = static_cast<int>(notes(Side::one).updates.size());
+  const int count = static_cast<int>(journal(Side::one).updates.size());
   return !changed.failure && matching_steps(run(Side::one), changed) >= count &&
          std::ranges::all_of(std::views::iota(0, count),
                              [&](int step) { return changed.ranks[0].steps[step].digests == steps[step].digests; });
 }
 
-std::vector<const OrderNote*> orders_of(const std::vector<RankNotes>& ranks, const Evaluation& evaluation) {
-  const auto pass = std::ranges::find(ranks[0].evaluating, evaluation.update, &Note::update);
-  std::vector<const OrderNote*> orders;
-  for (const RankNotes& notes : ranks) {
-    const auto own = std::ranges::find_if(notes.orders, [&](const OrderNote& order) {
-      return pass != ranks[0].evaluating.end() && order.dataset == pass->dataset && order.number == pass->number;
+std::vector<const OrderEntry*> orders_of(const std::vector<RankJournal>& ranks, const Evaluation& evaluation) {
+  const auto epoch = std::ranges::find(ranks[0].evaluating, evaluation.update, &JournalEntry::update);
+  std::vector<const OrderEntry*> orders;
+  for (const RankJournal& journal : ranks) {
+    const auto own = std::ranges::find_if(journal.orders, [&](const OrderEntry& order) {
+      return epoch != ranks[0].evaluating.end() && order.dataset == epoch->dataset && order.number == epoch->number;
     });
-    if (own != notes.orders.end()) orders.push_back(&*own);
+    if (own != journal.orders.end()) orders.push_back(&*own);
   }
   return orders;
 }
 
-const CollectiveNote* last_gather(const RankNotes& notes, const Evaluation& evaluation) {
-  const CollectiveNote* last = nullptr;
-  for (const CollectiveNote& call : notes.collectives) {
+const CollectiveEntry* last_gather(const RankJournal& journal, const Evaluation& evaluation) {
+  const CollectiveEntry* last = nullptr;
+  for (const CollectiveEntry& call : journal.collectives) {
     if (call.update == evaluation.update && call.operation.find("gather") != std::string::npos) last = &call;
   }
   return last;
 }
 
 void check_evaluations(Loop& loop, const Trial& matched) {
-  const RankNotes& seen = loop.ranks()[0];
+  const RankJournal& seen = loop.ranks()[0];
   std::vector<Evaluation> evaluations = find_evaluations(seen);
   if (evaluations.empty()) return;
   if (matched.feed.reference_ranks > 1)

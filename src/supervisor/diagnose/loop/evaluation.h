@@ -10,10 +10,10 @@ struct Evaluation {
   int update = 0;
   bool is_final = false;  // so it is the last of each run, whenever that ends
 
-  int dropped = 0;  // see TextNote
+  int dropped = 0;  // see TextEntry
 
   // In a run that is compared.
-  int update_in(const RankNotes& notes) const { return is_final ? notes.all_updates() : update + dropped; }
+  int update_in(const RankJournal& journal) const { return is_final ? journal.all_updates() : update + dropped; }
 };
 
 class EvaluationRuns {
@@ -31,7 +31,7 @@ class EvaluationRuns {
   // Each is made once. With `again` it is a second start, which shows what differs by itself.
   const TrialRun& run(Side side, bool again = false);
   // Of its first rank. Empty if it has failed.
-  const RankNotes& notes(Side side, bool again = false);
+  const RankJournal& journal(Side side, bool again = false);
 
   Precision precision() const { return many_.precision; }
   bool get_to(const Evaluation& evaluation);
@@ -47,10 +47,10 @@ class EvaluationRuns {
 };
 
 // What the samplers gave each rank for it, if they all had one.
-std::vector<const OrderNote*> orders_of(const std::vector<RankNotes>& ranks, const Evaluation& evaluation);
+std::vector<const OrderEntry*> orders_of(const std::vector<RankJournal>& ranks, const Evaluation& evaluation);
 
 // Null if it gathers nothing.
-const CollectiveNote* last_gather(const RankNotes& notes, const Evaluation& evaluation);
+const CollectiveEntry* last_gather(const RankJournal& journal, const Evaluation& evaluation);
 
 // Returns the paths of the files that are tables of results, and so no figures.
 std::set<std::string> check_outputs(Loop& loop, EvaluationRuns& runs, const std::vector<Evaluation>& evaluations);

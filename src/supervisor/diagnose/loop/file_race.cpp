@@ -37,24 +37,24 @@ namespace {
 
 struct Race {
   int writer = 0;
-  AccessNote write;
+  AccessEntry write;
   int other = 0;
-  AccessNote access;
+  AccessEntry access;
 };
 
-bool is_one_file(const std::vector<RankNotes>& ranks, int one, int other, const AccessNote& access) {
+bool is_one_file(const std::vector<RankJournal>& ranks, int one, int other, const AccessEntry& access) {
   return one != other && (!access.is_of_node || ranks[one].node() == ranks[other].node());
 }
 
-std::vector<Race> unordered_accesses(const std::vector<RankNotes>& ranks, bool wants_content) {
+std::vector<Race> unordered_accesses(const std::vector<RankJournal>& ranks, bool wants_content) {
   std::vector<Race> races;
   for (int writer = 0; writer < std::ssize(ranks); ++writer) {
-    for (const AccessNote& write : ranks[writer].accesses) {
+    for (const AccessEntry& write : ranks[writer].accesses) {
       // A lock or a marker is opened for writing, and holds nothing.
-      const bool has_content = std::ranges::count(ranks[writer].contents, write.path, &ContentNote::path) > 0;
+      const bool has_content = std::ranges::count(ranks[writer].contents, write.path, &ContentEntry::path) > 0;
       for (int other = 0;
            write.writes && !write.is_of_name && (has_content || !wants_content) && other < std::ssize(ranks); ++other) {
-        for (const AccessNote& access : ranks[other].accesses) {
+        for (const AccessEntry& access : ranks[other].accesses) {
           if (is_one_file(ranks, writer, other, write) && !access.is_of_name && access.path == write.path &&
               access.meetings == write.meetings)
             races.push_back({writer, write, other, access});
@@ -62,29 +62,29 @@ std::vector<Race> unordered_accesses(const std::vector<RankNotes>& ranks, bool w
       }
     }
   }
-  // A reader can be hurt even where the writers write the same.
+  // Readers come first: they can see half a file even if all writers write the same.
   std::ranges::stable_partition(races, [](const Race& race) { return !race.access.writes; });
   return races;
 }
 
-bool writes_alike(const std::vector<RankNotes>& ranks, const Race& race) {
+bool writes_alike(const std::vector<RankJournal>& ranks, const Race& race) {
   const auto content = [&](int rank) {
-    const auto found = std::ranges::find(ranks[rank].contents, race.write.path, &ContentNote::path);
+    const auto found = std::ranges::find(ranks[rank].contents, race.write.path, &ContentEntry::path);
     return found == ranks[rank].contents.end() ? "" : found->digest;
   };
   return content(race.writer) == content(race.other);
 }
 
 // One rank makes, moves or removes a path that another uses. Whether that matters shows only in the outcome.
-std::vector<Race> unordered_changes(const std::vector<RankNotes>& ranks) {
+std::vector<Race> unordered_changes(const std::vector<RankJournal>& ranks) {
   std::vector<Race> races;
   for (int writer = 0; writer < std::ssize(ranks); ++writer) {
-    for (const AccessNote& change : ranks[writer].accesses) {
+    for (const AccessEntry& change : ranks[writer].accesses) {
       for (int other = 0; change.is_of_name && other < std::ssize(ranks); ++other) {
-        const auto sees_to_it = [&](const AccessNote& own) {
+        const auto sees_to_it = [&](const AccessEntry& own) {
           return own.is_of_name && !own.writes && is_within(own.path, change.path) && own.site == change.site;
         };
-        const auto uses = [&](const AccessNote& access) {
+        const auto uses = [&](const AccessEntry& access) {
           return access.meetings == change.meetings && is_within(access.path, change.path) &&
                  (change.writes || access.path != change.path);
         };
@@ -102,7 +102,7 @@ std::vector<Race> unordered_changes(const std::vector<RankNotes>& ranks) {
 bool check_changes(Loop& loop) {
   std::set<Location> tried;
   for (const Race& race : unordered_changes(loop.ranks())) {
-    for (const AccessNote* slow : {&race.write, &race.access}) {
+    for (const AccessEntry* slow : {&race.write, &race.access}) {
       if (tried.size() >= 4 || !tried.insert(slow->site).second) continue;
       const std::optional<TrialRun> run =
           loop.rerun({repair::kDelayWrite, "", slow->site}, std::max(slow->step, 0) + 1);
@@ -145,7 +145,7 @@ void check_files(Loop& loop) {
       return same && again.access.began < again.write.time &&
              (!again.access.writes || again.write.began < again.access.time);
     };
-    if (!delayed || std::ranges::none_of(unordered_accesses(*delayed->notes, false), overlaps)) continue;
+    if (!delayed || std::ranges::none_of(unordered_accesses(*delayed->journals, false), overlaps)) continue;
     found = true;
     const std::string name = std::filesystem::path(race.write.path).filename();
     Finding finding{.code = kFileRace.name(),
@@ -169,7 +169,9 @@ void check_files(Loop& loop) {
     loop.report(CheckId::file_order, finding,
                 fmt::format("while rank {} was held up before its write, rank {} went ahead", race.writer, race.other));
   }
-  const auto writes = [](const RankNotes& notes) { return std::ranges::any_of(notes.accesses, &AccessNote::writes); };
+  const auto writes = [](const RankJournal& journal) {
+    return std::ranges::any_of(journal.accesses, &AccessEntry::writes);
+  };
   if (!found && std::ranges::any_of(loop.ranks(), writes))
     loop.held(CheckId::file_order, "that the ranks' accesses to each file are ordered");
 }

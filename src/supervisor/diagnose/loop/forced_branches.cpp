@@ -20,7 +20,7 @@ struct Forcing {
   std::string what;
 };
 
-std::vector<int64_t> values_of(const ConditionNote& condition, size_t operand) {
+std::vector<int64_t> values_of(const ConditionEntry& condition, size_t operand) {
   std::vector<int64_t> values;
   values.reserve(condition.values.size());
   for (const std::vector<int64_t>& once : condition.values) values.push_back(operand < once.size() ? once[operand] : 0);
@@ -28,11 +28,11 @@ std::vector<int64_t> values_of(const ConditionNote& condition, size_t operand) {
 }
 
 // A whole number that is always the same, such as the rank, is no value that could go either way.
-bool is_own_value(const std::vector<RankNotes>& ranks, const ConditionNote& first, size_t operand) {
+bool is_own_value(const std::vector<RankJournal>& ranks, const ConditionEntry& first, size_t operand) {
   const std::vector<int64_t> values = values_of(first, operand);
-  const auto differs = [&](const RankNotes& notes) {
-    const auto other = std::ranges::find(notes.conditions, first.number, &ConditionNote::number);
-    const std::vector<int64_t> others = other == notes.conditions.end() ? values : values_of(*other, operand);
+  const auto differs = [&](const RankJournal& journal) {
+    const auto other = std::ranges::find(journal.conditions, first.number, &ConditionEntry::number);
+    const std::vector<int64_t> others = other == journal.conditions.end() ? values : values_of(*other, operand);
     const auto [ours, theirs] = std::ranges::mismatch(values, others);
     return ours != values.end() && theirs != others.end();
   };
@@ -40,18 +40,18 @@ bool is_own_value(const std::vector<RankNotes>& ranks, const ConditionNote& firs
   return (varies || first.is_floating[operand]) && std::ranges::any_of(ranks, differs);
 }
 
-std::vector<ConditionNote> own_conditions(const std::vector<RankNotes>& ranks) {
-  std::vector<ConditionNote> own;
-  std::ranges::copy_if(ranks[0].conditions, std::back_inserter(own), [&](const ConditionNote& first) {
+std::vector<ConditionEntry> own_conditions(const std::vector<RankJournal>& ranks) {
+  std::vector<ConditionEntry> own;
+  std::ranges::copy_if(ranks[0].conditions, std::back_inserter(own), [&](const ConditionEntry& first) {
     return std::ranges::any_of(std::views::iota(size_t{0}, first.is_floating.size()),
                                [&](size_t operand) { return is_own_value(ranks, first, operand); });
   });
   return own;
 }
 
-// A condition of each step is turned round once. One of each epoch, such as that of an early stop, counts up to
-// something, and so gets each answer for good.
-void add_forcings(const ConditionNote& seen, const Location& where, int updates, std::vector<Forcing>& forcings) {
+// A condition that is asked in every step is negated once. One that is asked once an epoch, such as an early stop's,
+// may feed a counter, so it is held true, and then false.
+void add_forcings(const ConditionEntry& seen, const Location& where, int updates, std::vector<Forcing>& forcings) {
   const Repair forced = Repair(repair::kForceBranch).by(seen.number, std::min(kTimeForced, seen.times));
   if (2 * seen.times > updates)
     return forcings.push_back({forced, where, "with this condition turned round once on rank 0"});
@@ -63,8 +63,9 @@ void add_forcings(const ConditionNote& seen, const Location& where, int updates,
 // A rank that raises an error or exits with one ends the job, which is no hang.
 bool hangs(const TrialRun& run) {
   return run.failure && run.failure->kind == Failure::Kind::collective &&
-         std::ranges::none_of(*run.notes, [](const RankNotes& notes) {
-           return !notes.finished.empty() && (notes.finished.front().gives_up || notes.finished.front().has_raised);
+         std::ranges::none_of(*run.journals, [](const RankJournal& journal) {
+           return !journal.finished.empty() &&
+                  (journal.finished.front().gives_up || journal.finished.front().has_raised);
          });
 }
 
@@ -89,23 +90,24 @@ void report_hang(const Loop& loop, const Forcing& forcing, const TrialRun& run) 
   loop.report(CheckId::branches, finding, forcing.what + ", the collectives no longer pair; without that, they do");
 }
 
-void force(Loop& loop, const std::vector<ConditionNote>& suspects) {
-  // A step too few may show only at the end, so the epochs are short, unless the script was followed far for a reason.
+void force(Loop& loop, const std::vector<ConditionEntry>& suspects) {
+  // A rank that misses one step may hang only at the job's end. Short epochs reach that soon, unless something new
+  // happens only in long ones.
   Trial trial = loop.runner.watched();
-  const RankNotes& seen = loop.ranks()[0];
+  const RankJournal& seen = loop.ranks()[0];
   if (seen.course().skipped > 0 && seen.course().whole_epochs_until < 16 * seen.course().first_skipped)
     trial.feed.course.whole_epochs_until = 1;
-  // It names no condition, and so forces none.
+  // The control runs the instrumented source and forces nothing, since no condition has the number -1.
   const TrialRun control = loop.runner.run(trial.with(Repair(repair::kForceBranch).by(-1)));
-  if (control.failure || control.notes->size() != loop.ranks().size())
+  if (control.failure || control.journals->size() != loop.ranks().size())
     return loop.skipped(CheckId::branches, "branches on one rank's own values, since the rerun fails");
   std::vector<Forcing> forcings;
   forcings.reserve(seen.handlers.size());
-  for (const Note& handler : seen.handlers)
+  for (const JournalEntry& handler : seen.handlers)
     forcings.push_back({repair::kRaiseShortage, handler.site, "with one such error on rank 0"});
-  for (const ConditionNote& own : own_conditions(*control.notes)) {
-    const auto suspect = std::ranges::find(suspects, own.number, &ConditionNote::number);
-    if (suspect != suspects.end()) add_forcings(own, suspect->site, control.notes->front().all_updates(), forcings);
+  for (const ConditionEntry& own : own_conditions(*control.journals)) {
+    const auto suspect = std::ranges::find(suspects, own.number, &ConditionEntry::number);
+    if (suspect != suspects.end()) add_forcings(own, suspect->site, control.journals->front().all_updates(), forcings);
   }
   if (forcings.size() > kMostForcings) {
     loop.not_checked(fmt::format("{} more ways for one rank to decide otherwise", forcings.size() - kMostForcings));
@@ -128,10 +130,10 @@ void force(Loop& loop, const std::vector<ConditionNote>& suspects) {
 }  // namespace
 
 void check_branches(Loop& loop) {
-  const std::vector<ConditionNote> suspects = own_conditions(loop.ranks());
+  const std::vector<ConditionEntry> suspects = own_conditions(loop.ranks());
   if (suspects.empty() && loop.ranks()[0].handlers.empty()) return;
   const PatchedFiles source = loop.runner.source();
-  for (const ConditionNote& suspect : suspects) loop.runner.use_copy(suspect.site, suspect.copy);
+  for (const ConditionEntry& suspect : suspects) loop.runner.use_copy(suspect.site, suspect.copy);
   try {
     force(loop, suspects);
   } catch (const CannotCheck& error) {

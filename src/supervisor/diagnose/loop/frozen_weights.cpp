@@ -11,16 +11,16 @@ namespace {
 
 constexpr int kFewestSteps = 3;  // in a row: a model that is called less often only evaluates
 
-const FrozenNote* frozen_at(const RankNotes& notes, const std::string& model, int step) {
-  const auto found =
-      std::ranges::find_if(notes.frozen, [&](const FrozenNote& one) { return one.model == model && one.step == step; });
-  return found == notes.frozen.end() ? nullptr : &*found;
+const FrozenEntry* frozen_at(const RankJournal& journal, const std::string& model, int step) {
+  const auto found = std::ranges::find_if(
+      journal.frozen, [&](const FrozenEntry& one) { return one.model == model && one.step == step; });
+  return found == journal.frozen.end() ? nullptr : &*found;
 }
 
-bool trains_with(const RankNotes& notes, const FrozenNote& model) {
+bool trains_with(const RankJournal& journal, const FrozenEntry& model) {
   const int first = std::max(model.step - kFewestSteps + 1, 0);
-  for (int step = first; step < std::min<int>(first + kFewestSteps, static_cast<int>(notes.updates.size())); ++step) {
-    if (frozen_at(notes, model.model, step) == nullptr) return false;
+  for (int step = first; step < std::min<int>(first + kFewestSteps, static_cast<int>(journal.updates.size())); ++step) {
+    if (frozen_at(journal, model.model, step) == nullptr) return false;
   }
   return true;
 }
@@ -28,11 +28,11 @@ bool trains_with(const RankNotes& notes, const FrozenNote& model) {
 // With rank 0's weights in that model, if it names one.
 std::optional<std::string> loss_with(const Loop& loop, const std::string& model, int rank, int step) {
   const std::optional<TrialRun> run = loop.rerun({repair::kSameModel, model}, step + 1);
-  if (!run || std::ssize(run->notes->at(rank).updates) <= step) return std::nullopt;
-  return run->notes->at(rank).updates[step].loss;
+  if (!run || std::ssize(run->journals->at(rank).updates) <= step) return std::nullopt;
+  return run->journals->at(rank).updates[step].loss;
 }
 
-void report_frozen(const Loop& loop, const FrozenNote& own, int rank) {
+void report_frozen(const Loop& loop, const FrozenEntry& own, int rank) {
   loop.report(
       CheckId::frozen_weights,
       {.code = kRanksOutOfSync.name(),
@@ -47,11 +47,11 @@ void report_frozen(const Loop& loop, const FrozenNote& own, int rank) {
 }
 
 void check_frozen_weights(Loop& loop) {
-  const std::vector<RankNotes>& ranks = loop.ranks();
+  const std::vector<RankJournal>& ranks = loop.ranks();
   std::set<std::string> decided;
-  for (const FrozenNote& own : loop.sharding ? std::vector<FrozenNote>() : ranks[0].frozen) {
+  for (const FrozenEntry& own : loop.sharding ? std::vector<FrozenEntry>() : ranks[0].frozen) {
     for (int rank = 1; rank < loop.world() && own.step < common_updates(ranks); ++rank) {
-      const FrozenNote* theirs = frozen_at(ranks[rank], own.model, own.step);
+      const FrozenEntry* theirs = frozen_at(ranks[rank], own.model, own.step);
       if (theirs == nullptr || decided.contains(own.model) || !trains_with(ranks[rank], own)) continue;
       if (theirs->digest == own.digest) {
         loop.held(CheckId::frozen_weights, "that the ranks train with the same frozen weights");

@@ -18,14 +18,14 @@ auto& registered_checks() {
 LoopCheck::LoopCheck(int place, Function run, Of ranks) { registered_checks().emplace(place, std::pair(run, ranks)); }
 
 std::vector<int> Loop::data_ranks() const {
-  std::vector<int> all(runner.notes().size());
+  std::vector<int> all(runner.journals().size());
   std::iota(all.begin(), all.end(), 0);
   return sharding ? sharding->data_ranks : all;
 }
 
 void Loop::with_view(std::vector<int> chosen, const std::function<void(Loop&)>& check) {
-  if (chosen.size() < runner.notes().size()) view = std::move(chosen);
-  viewed = in_view(runner.run(runner.watched()).notes);
+  if (chosen.size() < runner.journals().size()) view = std::move(chosen);
+  viewed = in_view(runner.run(runner.watched()).journals);
   check(*this);
   view.clear();
 }
@@ -46,16 +46,17 @@ void check_loop(Loop& loop) {
   }
 }
 
-int first_rounds(const RankNotes& notes) {
-  const auto next = std::ranges::find_if(notes.updates, [](const UpdateNote& update) {
+int first_rounds(const RankJournal& journal) {
+  const auto next = std::ranges::find_if(journal.updates, [](const UpdateEntry& update) {
     return update.begins_round && update.step >= std::max(update.optimizers, 1);
   });
-  return next == notes.updates.end() || next->update != next->step ? 1 : next->step;
+  return next == journal.updates.end() || next->update != next->step ? 1 : next->step;
 }
 
-std::shared_ptr<const std::vector<RankNotes>> Loop::in_view(std::shared_ptr<const std::vector<RankNotes>> all) const {
-  if (view.empty() || all->size() != runner.notes().size()) return all;
-  auto chosen = std::make_shared<std::vector<RankNotes>>();
+std::shared_ptr<const std::vector<RankJournal>> Loop::in_view(
+    std::shared_ptr<const std::vector<RankJournal>> all) const {
+  if (view.empty() || all->size() != runner.journals().size()) return all;
+  auto chosen = std::make_shared<std::vector<RankJournal>>();
   for (const int rank : view) chosen->push_back(all->at(rank));
   return chosen;
 }
@@ -64,18 +65,18 @@ std::optional<TrialRun> Loop::rerun(const Repair& repair, int steps) const {
   const Trial trial = runner.watched().with(repair);
   try {
     TrialRun run = runner.run(steps > 0 ? with_steps(trial, steps) : trial);
-    run.notes = in_view(run.notes);
-    return run.notes->size() == ranks().size() ? std::optional(run) : std::nullopt;
+    run.journals = in_view(run.journals);
+    return run.journals->size() == ranks().size() ? std::optional(run) : std::nullopt;
   } catch (const CannotCheck& error) {
     not_checked("a rerun that was to confirm a cause: " + first_line(error.what()));
     return std::nullopt;
   }
 }
 
-std::optional<RankNotes> Loop::on_one_gpu() const {
+std::optional<RankJournal> Loop::on_one_gpu() const {
   try {
     const TrialRun run = runner.run(with_one_gpu(runner.watched()));
-    return run.notes->size() == 1 && !run.failure ? std::optional(run.notes->front()) : std::nullopt;
+    return run.journals->size() == 1 && !run.failure ? std::optional(run.journals->front()) : std::nullopt;
   } catch (const CannotCheck& error) {
     not_checked("the script as it runs on one GPU: " + first_line(error.what()));
     return std::nullopt;

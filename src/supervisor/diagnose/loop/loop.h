@@ -1,4 +1,4 @@
-// Checks of a script's loop, from the notes of the run that the user has seen. Most need no reference.
+// Checks of a script's loop, from the journals of the run that the user has seen. Most need no reference.
 #pragma once
 
 #include "supervisor/diagnose/loop/sharding.h"
@@ -14,18 +14,18 @@ struct Loop {
   std::vector<std::string> accept;
   bool failure_explained = false;  // a finding is the cause of the script's own failure
   std::optional<Sharding> sharding;
-  // While there are any, checks and reruns see only these ranks, whose notes `viewed` holds.
+  // While there are any, checks and reruns see only these ranks, whose journals `viewed` holds.
   std::vector<int> view;
-  std::shared_ptr<const std::vector<RankNotes>> viewed;
+  std::shared_ptr<const std::vector<RankJournal>> viewed;
 
-  const std::vector<RankNotes>& ranks() const { return view.empty() ? runner.notes() : *viewed; }
-  std::shared_ptr<const std::vector<RankNotes>> in_view(std::shared_ptr<const std::vector<RankNotes>> all) const;
+  const std::vector<RankJournal>& ranks() const { return view.empty() ? runner.journals() : *viewed; }
+  std::shared_ptr<const std::vector<RankJournal>> in_view(std::shared_ptr<const std::vector<RankJournal>> all) const;
   int world() const { return static_cast<int>(ranks().size()); }
-  // Whose notes are ranks()[place].
+  // The rank whose journal is ranks()[place].
   int rank_at(int place) const { return view.empty() ? place : view.at(place); }
   // What sets a rank's seed apart. Ranks that share a layer must go on drawing alike.
   std::string seeding_rank() const {
-    return sharding && sharding->data_ranks.size() < runner.notes().size() ? "dp_rank" : "rank";
+    return sharding && sharding->data_ranks.size() < runner.journals().size() ? "dp_rank" : "rank";
   }
   std::optional<Failure> failure() const { return runner.run(runner.watched()).failure; }
 
@@ -37,7 +37,7 @@ struct Loop {
   // The same run again, up to `steps` updates if given. Nothing if it cannot be made, or not all ranks take part.
   std::optional<TrialRun> rerun(const Repair& repair, int steps = 0) const;
   // The script as it runs on one GPU by itself.
-  std::optional<RankNotes> on_one_gpu() const;
+  std::optional<RankJournal> on_one_gpu() const;
 
   // With `confirmation`, what a rerun with the cause removed has shown.
   void report(CheckId check, Finding finding, const std::string& confirmation = "") const;
@@ -68,13 +68,13 @@ void check_restart(Loop& loop, const std::vector<std::string>& resume_words);
 bool explain_by_nodes(ScriptRunner& runner, const std::vector<std::string>& accept, ScenarioResult& result);
 
 // The updates after which every optimiser has made a step, and a round has ended.
-int first_rounds(const RankNotes& notes);
+int first_rounds(const RankJournal& journal);
 
 // The first update at which the ranks' weights, or their gradients, differ. Only updates that all make alike count.
-std::optional<int> first_unlike(const std::vector<RankNotes>& ranks, std::vector<uint64_t> UpdateNote::* digests);
-int common_updates(const std::vector<RankNotes>& ranks);
+std::optional<int> first_unlike(const std::vector<RankJournal>& ranks, std::vector<uint64_t> UpdateEntry::* digests);
+int common_updates(const std::vector<RankJournal>& ranks);
 // Whether the ranks' weights differ at times and then agree again, as in local SGD.
-bool weights_reunite(const std::vector<RankNotes>& ranks);
+bool weights_reunite(const std::vector<RankJournal>& ranks);
 
 // The first update before which copies of a sharded model's weights differ.
 std::optional<int> first_drift(const Loop& loop);

@@ -48,31 +48,31 @@ struct Figure {
   Location evaluated;  // the last line of the evaluation before it
 };
 
-// By the line without its numbers, the lines like it before, and the place in the line.
+// The key of a figure: its line's text without numbers, how many such lines came before, and its place in the line.
 using Figures = std::map<std::tuple<std::string, int, int>, Figure>;
 
 // What is written while an evaluation is still under way is a running figure of one rank's, and is left out.
-Figures figures_of(const RankNotes& notes, int update, const std::set<std::string>& tables) {
+Figures figures_of(const RankJournal& journal, int update, const std::set<std::string>& tables) {
   Figures figures;
   std::map<std::string, int> counts;
   std::string line;
   Location evaluated;
-  for (const TextNote& note : notes.texts) {
-    if (note.update != update || tables.contains(note.path)) continue;
-    if (note.evaluates) {
-      if (note.site.known()) evaluated = note.site;
+  for (const TextEntry& entry : journal.texts) {
+    if (entry.update != update || tables.contains(entry.path)) continue;
+    if (entry.evaluates) {
+      if (entry.site.known()) evaluated = entry.site;
       figures.clear();
       counts.clear();
       line.clear();
     }
-    for (const char letter : evaluated.known() ? note.text : "") {
+    for (const char letter : evaluated.known() ? entry.text : "") {
       if (letter != '\n' && letter != '\r') {
         line += letter;
         continue;
       }
       const auto [form, numbers] = parse_line(line);
       for (int place = 0; place < std::ssize(numbers); ++place)
-        figures[{form, counts[form], place}] = {numbers[place], line, note.site, evaluated};
+        figures[{form, counts[form], place}] = {numbers[place], line, entry.site, evaluated};
       ++counts[form];
       line.clear();
     }
@@ -101,7 +101,7 @@ class MetricCheck {
     if (!wrong.empty() && !runs_.can_scramble()) return skip("that cannot be told from its training");
     keep_evaluated(wrong, wanted);
     if (wrong.empty()) return held("");
-    // With the ranks' own batches, one GPU has their padding too, and their batches' sizes.
+    // When one GPU is given the ranks' batches, it also gets the sampler's padding and their batch sizes.
     const Figures dealt = figures(Side::dealt);
     const auto [key, figure] = *std::ranges::min_element(wrong, {}, [&](const auto& one) {
       return dealt.contains(one.first) && agree(one.second, dealt.at(one.first));
@@ -122,8 +122,8 @@ class MetricCheck {
   using Side = EvaluationRuns::Side;
 
   Figures figures(Side side, bool again = false) const {
-    const RankNotes& notes = runs_.notes(side, again);
-    return figures_of(notes, evaluation_.update_in(notes), tables_);
+    const RankJournal& journal = runs_.journal(side, again);
+    return figures_of(journal, evaluation_.update_in(journal), tables_);
   }
 
   // One row of padding in a long evaluation is a small share.
@@ -168,15 +168,16 @@ class MetricCheck {
     }
   }
 
-  // Without a loader, and with more draws than a step of training has. One GPU then takes another sample.
+  // Whether an evaluation picks its rows at random: it has no loader, and draws more than a training step. One GPU
+  // would then evaluate other rows.
   bool draws_its_rows() const {
-    const RankNotes& seen = loop_.ranks()[0];
-    if (std::ranges::count(seen.evaluating, evaluation_.update, &Note::update) > 0) return false;
+    const RankJournal& seen = loop_.ranks()[0];
+    if (std::ranges::count(seen.evaluating, evaluation_.update, &JournalEntry::update) > 0) return false;
     // After skipping no draws are noted, and a loop without a loader most likely draws there as it does in training.
     if (const int skipped = seen.course().first_skipped; skipped >= 0 && evaluation_.update >= skipped)
-      return seen.passes.empty() && !seen.draws.empty();
+      return seen.epochs.empty() && !seen.draws.empty();
     std::vector<int64_t> counts(seen.updates.size() + 1);
-    for (const DrawNote& draw : seen.draws) counts.at(std::max(draw.step, 0)) += draw.count;
+    for (const DrawEntry& draw : seen.draws) counts.at(std::max(draw.step, 0)) += draw.count;
     const auto noted = seen.course().first_skipped < 0 ? std::ssize(seen.updates) : seen.course().first_skipped;
     const int64_t usual = evaluation_.update < noted ? *std::min_element(counts.begin(), counts.begin() + noted) : 0;
     return counts.at(evaluation_.update) > usual;
@@ -184,23 +185,23 @@ class MetricCheck {
 
   // Without a loader, as when each side takes some batches from a stream that it divides by its own count.
   bool reads_other_rows() const {
-    const auto rows_of = [&](const RankNotes& notes) {
+    const auto rows_of = [&](const RankJournal& journal) {
       std::set<int64_t> rows;
-      for (const RowsNote& call : notes.evaluated_rows) {
-        if (call.update == evaluation_.update_in(notes)) rows.insert(call.digests.begin(), call.digests.end());
+      for (const RowsEntry& call : journal.evaluated_rows) {
+        if (call.update == evaluation_.update_in(journal)) rows.insert(call.digests.begin(), call.digests.end());
       }
       return rows;
     };
-    const std::set<int64_t> alone = rows_of(runs_.notes(Side::one));
-    return std::ranges::any_of(*runs_.run(Side::ranks).notes,
-                               [&](const RankNotes& rank) { return !std::ranges::includes(alone, rows_of(rank)); });
+    const std::set<int64_t> alone = rows_of(runs_.journal(Side::one));
+    return std::ranges::any_of(*runs_.run(Side::ranks).journals,
+                               [&](const RankJournal& rank) { return !std::ranges::includes(alone, rows_of(rank)); });
   }
 
   bool is_padded() const {
-    const std::vector<const OrderNote*> orders = orders_of(loop_.ranks(), evaluation_);
+    const std::vector<const OrderEntry*> orders = orders_of(loop_.ranks(), evaluation_);
     int64_t total = 0;
-    for (const OrderNote* order : orders) total += order->rows;
-    const auto has_one_size = [&](const OrderNote* order) { return order->size == orders[0]->size; };
+    for (const OrderEntry* order : orders) total += order->rows;
+    const auto has_one_size = [&](const OrderEntry* order) { return order->size == orders[0]->size; };
     return !orders.empty() && std::ranges::all_of(orders, has_one_size) && total > orders[0]->size &&
            total < 2 * orders[0]->size;
   }
@@ -219,11 +220,11 @@ class MetricCheck {
                                         "`sync_dist=True`; in Accelerate, use `gather_for_metrics`",
                     .warning = is_padding,
                     .batch = evaluation_.update};
-    for (const Note& method : loop_.ranks()[0].evaluated_in) {
+    for (const JournalEntry& method : loop_.ranks()[0].evaluated_in) {
       if (method.update == evaluation_.update && loop_.ranks()[0].roots.front().site == figure.evaluated)
         finding.where = method.site;
     }
-    if (std::ranges::count(loop_.ranks()[0].filled, evaluation_.update, &Note::update) > 0)
+    if (std::ranges::count(loop_.ranks()[0].filled, evaluation_.update, &JournalEntry::update) > 0)
       finding.evidence.emplace_back(
           "on both sides one row stood for the middle of this long evaluation, so neither figure is the script's own");
     if (figure.written != finding.where) finding.related.push_back({figure.written, "it is reported here"});

@@ -9,20 +9,20 @@
 namespace dpcheck {
 namespace {
 
-std::optional<std::pair<int, GpuNote>> find_intruder(const std::vector<RankNotes>& ranks) {
+std::optional<std::pair<int, GpuEntry>> find_intruder(const std::vector<RankJournal>& ranks) {
   const auto owns = [&](int rank, int index) {
-    const std::vector<RootNote>& roots = ranks[rank].roots;
-    const auto alike = [&](const RankNotes& other) {
+    const std::vector<RootEntry>& roots = ranks[rank].roots;
+    const auto alike = [&](const RankJournal& other) {
       return !other.roots.empty() && other.roots[0].gpus == roots[0].gpus && other.node() == ranks[rank].node();
     };
     const bool has_own = !roots.empty() && std::ranges::count_if(ranks, alike) == 1;
     return has_own ? std::ranges::count(roots[0].gpus, index) > 0
-                   : index == rank - (std::ranges::find(ranks, ranks[rank].node(), &RankNotes::node) - ranks.begin());
+                   : index == rank - (std::ranges::find(ranks, ranks[rank].node(), &RankJournal::node) - ranks.begin());
   };
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
-    for (const GpuNote& used : ranks[rank].gpus) {
+    for (const GpuEntry& used : ranks[rank].gpus) {
       for (int other = 0; other < std::ssize(ranks); ++other) {
-        const auto is_same = [&](const GpuNote& theirs) {
+        const auto is_same = [&](const GpuEntry& theirs) {
           return theirs.index == used.index && theirs.visible == used.visible;
         };
         if (other != rank && ranks[other].node() == ranks[rank].node() && !owns(rank, used.index) &&
@@ -43,7 +43,7 @@ void check_other_gpus(Loop& loop) {
   const auto& [rank, used] = *intruder;
   const char* deed = used.pins ? "pins memory while cuda:{} is its current device" : "puts a tensor on cuda:{}";
   const std::optional<TrialRun> own = loop.rerun(repair::kOwnDevice, std::max(used.step, 0) + 1);
-  const bool mended = own && !own->failure && !find_intruder(*own->notes);
+  const bool mended = own && !own->failure && !find_intruder(*own->journals);
   // A failure in a step has experiments that also name the tensor.
   if (!mended && loop.failure() && loop.failure()->step >= 0) return;
   loop.failure_explained = loop.failure_explained || (loop.failure() && loop.failure()->step <= std::max(used.step, 0));

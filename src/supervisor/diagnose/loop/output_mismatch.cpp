@@ -49,17 +49,17 @@ constexpr size_t kFewestRowsOfTable = 8;  // a smaller file's numbers are figure
 
 // The files whose names differ only in their numbers, such as one for each rank.
 struct Saved {
-  std::vector<ResultNote> files;
+  std::vector<ResultEntry> files;
   Table rows;
 };
 
 std::map<std::string, Saved> saved_by(const TrialRun& run, const Evaluation& evaluation) {
   std::map<std::string, Saved> saved;
   std::set<std::string> paths;
-  for (size_t rank = 0; !run.failure && rank < run.notes->size(); ++rank) {
-    const RankNotes& notes = run.notes->at(rank);
-    for (const ResultNote& file : notes.results) {
-      if (file.written_at != evaluation.update_in(notes) || !paths.insert(file.path).second) continue;
+  for (size_t rank = 0; !run.failure && rank < run.journals->size(); ++rank) {
+    const RankJournal& journal = run.journals->at(rank);
+    for (const ResultEntry& file : journal.results) {
+      if (file.written_at != evaluation.update_in(journal) || !paths.insert(file.path).second) continue;
       Saved& group = saved[parse_line(file.path).form];
       const bool repeats_heading = !group.rows.empty() && !file.rows.empty() && file.rows[0] == group.rows[0];
       group.rows.insert(group.rows.end(), file.rows.begin() + (repeats_heading ? 1 : 0), file.rows.end());
@@ -80,7 +80,7 @@ class OutputCheck {
       if (!got.files[0].problem.empty()) skip(name, got.files[0].problem);
       if (!one_.contains(form) || one_.at(form).rows.empty() || !got.files[0].problem.empty()) continue;
       for (const Saved* side : {&got, &one_.at(form)}) {
-        for (const ResultNote& file : side->files) {
+        for (const ResultEntry& file : side->files) {
           if (one_.at(form).rows.size() >= kFewestRowsOfTable) tables.insert(file.path);
         }
       }
@@ -118,7 +118,7 @@ class OutputCheck {
       loop_.held(CheckId::outputs, fmt::format("the {} rows of `{}`, against one GPU", got.rows.size(), name));
     };
     if (tables_agree(wanted.rows, got.rows)) return held();
-    const std::vector<const OrderNote*> orders = orders_of(loop_.ranks(), evaluation_);
+    const std::vector<const OrderEntry*> orders = orders_of(loop_.ranks(), evaluation_);
     if (!loop_.ranks()[0].cuts.empty()) return skip(name, "the batches were cut down");
     if (runs_.fill_unlike_data(evaluation_))
       return skip(name, "the evaluation is long, and each rank has a data set of its own for it");
@@ -132,7 +132,7 @@ class OutputCheck {
     if (orders.size() > 1 && !have_same_dataset(loop_.ranks(), orders[0]->dataset) &&
         orders[0]->rows < orders[0]->size && orders[0]->size == orders[1]->size)
       return skip(name, "the ranks evaluate on data sets that differ");
-    const auto is_ascending = [](const OrderNote* order) {
+    const auto is_ascending = [](const OrderEntry* order) {
       // Padding begins again at the first rows.
       return order->indices.size() < 2 ||
              std::is_sorted(order->indices.begin(), order->indices.begin() + (std::ssize(order->indices) + 1) / 2);
@@ -151,7 +151,7 @@ class OutputCheck {
     report(got.files[0], name, *difference);
   }
 
-  void report(const ResultNote& file, const std::string& name, const TableDifference& difference) const {
+  void report(const ResultEntry& file, const std::string& name, const TableDifference& difference) const {
     using enum TableDifference::Kind;
     const char* what = difference.kind == missing_rows ? "lacks rows"
                        : difference.kind == extra_rows ? "has rows more than once"
@@ -169,7 +169,7 @@ class OutputCheck {
                 ? "gather the results of all ranks before you save, or evaluate the whole data set on one"
                 : "carry each row's index along with its result, gather both, and then sort by it and drop the repeats",
         .batch = evaluation_.update};
-    const CollectiveNote* gather = last_gather(loop_.ranks()[0], evaluation_);
+    const CollectiveEntry* gather = last_gather(loop_.ranks()[0], evaluation_);
     if (gather != nullptr && difference.kind != missing_rows) finding.where = gather->site;
     if (finding.where != file.site) finding.related.push_back({file.site, "it is saved here"});
     loop_.report(CheckId::outputs, finding);

@@ -58,18 +58,18 @@ constexpr size_t kMostGuessesOfCheckpoint = 3;
 constexpr std::string_view kPlaceholder = "{checkpoint}";
 
 struct Save {
-  CheckpointNote note;
+  CheckpointEntry entry;
   int updates = 0;  // that follow it before the next
 };
 
-// The first between two updates, and if there is one that is `inside` an epoch or not, the first such.
-std::optional<Save> choose_save(const RankNotes& notes, bool inside) {
+// The first save between two updates. One that lies inside an epoch, or at its end, is preferred as `inside` says.
+std::optional<Save> choose_save(const RankJournal& journal, bool inside) {
   std::optional<Save> chosen;
-  for (const CheckpointNote& note : notes.checkpoints) {
-    const auto next = std::ranges::upper_bound(notes.checkpoints, note.update, {}, &Note::update);
-    const int updates = (next == notes.checkpoints.end() ? notes.all_updates() : next->update) - note.update;
-    const bool is_better = !chosen || (note.is_inside_epoch == inside && chosen->note.is_inside_epoch != inside);
-    if (note.update > 0 && updates > 0 && is_better) chosen = {note, std::min(updates, kUpdatesAfterRestart)};
+  for (const CheckpointEntry& entry : journal.checkpoints) {
+    const auto next = std::ranges::upper_bound(journal.checkpoints, entry.update, {}, &JournalEntry::update);
+    const int updates = (next == journal.checkpoints.end() ? journal.all_updates() : next->update) - entry.update;
+    const bool is_better = !chosen || (entry.is_inside_epoch == inside && chosen->entry.is_inside_epoch != inside);
+    if (entry.update > 0 && updates > 0 && is_better) chosen = {entry, std::min(updates, kUpdatesAfterRestart)};
   }
   return chosen;
 }
@@ -104,11 +104,11 @@ std::vector<std::string> candidates_in(const Fence& fence, double began) {
   return candidates;
 }
 
-using StateByPart = std::map<std::string, std::vector<StateNote>>;  // by part, for each update
+using StateByPart = std::map<std::string, std::vector<StateEntry>>;  // by part, for each update
 
-StateByPart state_of(const RankNotes& notes) {
+StateByPart state_of(const RankJournal& journal) {
   StateByPart state;
-  for (const StateNote& note : notes.states) state[note.part].push_back(note);
+  for (const StateEntry& entry : journal.states) state[entry.part].push_back(entry);
   return state;
 }
 
@@ -121,16 +121,16 @@ struct Restart {
   bool has_loaded() const {
     const auto reads = [](const TrialRun& run) {
       size_t count = 0;
-      for (const RankNotes& notes : *run.notes) count += notes.restores.size();
+      for (const RankJournal& journal : *run.journals) count += journal.restores.size();
       return count;
     };
-    return resumed.notes && reads(resumed) > reads(unbroken);
+    return resumed.journals && reads(resumed) > reads(unbroken);
   }
 };
 
 struct Loss {
   int rank = 0;
-  StateNote wanted;
+  StateEntry wanted;
   std::string got;
   bool parts_ranks = false;
 };
@@ -138,16 +138,17 @@ struct Loss {
 // By part, the first rank that has lost it.
 std::map<std::string, Loss> losses_in(const Restart& restart) {
   std::map<std::string, Loss> losses;
-  const std::vector<RankNotes>& before = *restart.unbroken.notes;
-  const std::vector<RankNotes>& after = *restart.resumed.notes;
-  const auto first_of = [](const RankNotes& notes, const std::string& part) {
-    const auto found = std::ranges::find(notes.states, part, &StateNote::part);
-    return found == notes.states.end() ? "" : found->value;
+  const std::vector<RankJournal>& before = *restart.unbroken.journals;
+  const std::vector<RankJournal>& after = *restart.resumed.journals;
+  const auto first_of = [](const RankJournal& journal, const std::string& part) {
+    const auto found = std::ranges::find(journal.states, part, &StateEntry::part);
+    return found == journal.states.end() ? "" : found->value;
   };
   for (size_t rank = 0; rank < std::min(before.size(), after.size()); ++rank) {
     StateByPart resumed = state_of(after[rank]);
     for (const auto& [part, wanted] : state_of(before[rank])) {
-      const auto [own, other] = std::ranges::mismatch(wanted, resumed[part], {}, &StateNote::value, &StateNote::value);
+      const auto [own, other] =
+          std::ranges::mismatch(wanted, resumed[part], {}, &StateEntry::value, &StateEntry::value);
       if (own == wanted.end() || other == resumed[part].end()) continue;
       const bool parts_ranks = own->is_shared && first_of(before[rank], part) == first_of(before[0], part) &&
                                first_of(after[rank], part) != first_of(after[0], part);
@@ -164,11 +165,12 @@ class RestartCheck {
 
   void run(const Save& save) {
     const Restart many = restart(loop_.runner.watched(), loop_.ranks()[0], save);
-    if (many.unbroken.failure || !many.resumed.notes) return cannot("the script does not get to its checkpoint again");
+    if (many.unbroken.failure || !many.resumed.journals)
+      return cannot("the script does not get to its checkpoint again");
     if (many.resumed.failure) return judge_failure(many);
     if (!many.has_loaded()) return never_loads();
-    if (many.resumed.notes->front().updates.empty()) return cannot("the script makes no update after it has loaded");
-    if (many.resumed.notes->front().states.empty())
+    if (many.resumed.journals->front().updates.empty()) return cannot("the script makes no update after it has loaded");
+    if (many.resumed.journals->front().states.empty())
       return cannot("the script has no optimiser whose state could be compared");
     std::map<std::string, Loss> losses = losses_in(many);
     if (!many.has_true_rows)
@@ -180,7 +182,7 @@ class RestartCheck {
     for (const auto& [part, loss] : losses) {
       const bool is_alike =
           can_tell && (!loss.wanted.follows_rows || (one->has_true_rows == many.has_true_rows &&
-                                                     one->save.note.is_inside_epoch == save.note.is_inside_epoch));
+                                                     one->save.entry.is_inside_epoch == save.entry.is_inside_epoch));
       if (loss.parts_ranks || (is_alike && !everywhere.contains(part))) return report(many, loss);
       if (can_tell && everywhere.contains(part)) {
         lost.push_back(part);
@@ -191,7 +193,7 @@ class RestartCheck {
     if (!lost.empty())
       loop_.result.notes.push_back(fmt::format("a restart loses {}, on one GPU too", fmt::join(lost, " and ")));
     loop_.held(CheckId::restart,
-               fmt::format("that a restart after update {} keeps all that it keeps on one GPU{}", save.note.update,
+               fmt::format("that a restart after update {} keeps all that it keeps on one GPU{}", save.entry.update,
                            many.has_true_rows ? "" : ", but for rows and draws, which were skipped"));
   }
 
@@ -209,9 +211,9 @@ class RestartCheck {
   }
 
  private:
-  Restart restart(Trial trial, const RankNotes& seen, const Save& save) const {
-    const int end = save.note.update + save.updates;
-    Restart made{save, save.note.update <= seen.course().whole_epochs_until && end <= kMostComputedUpdates &&
+  Restart restart(Trial trial, const RankJournal& seen, const Save& save) const {
+    const int end = save.entry.update + save.updates;
+    Restart made{save, save.entry.update <= seen.course().whole_epochs_until && end <= kMostComputedUpdates &&
                            end * count_weights(seen.updates.at(0)) <= 2 * budget::kWatchedWeights};
     trial.probes.insert(Probe::state);
     Trial resumed = trial;
@@ -222,10 +224,10 @@ class RestartCheck {
         words_, [](const std::string& word) { return word.find(kPlaceholder) != std::string::npos; });
     // A restart may change the files, so each guess has a run of its own before it.
     for (size_t guess = 0;; ++guess) {
-      made.unbroken = loop_.runner.run_past_save(trial, save.note.update, save.updates);
-      if (made.unbroken.failure || made.unbroken.notes->empty()) return made;
-      const std::vector<CheckpointNote>& saves = made.unbroken.notes->front().checkpoints;
-      const auto own = std::ranges::find(saves, save.note.update, &Note::update);
+      made.unbroken = loop_.runner.run_past_save(trial, save.entry.update, save.updates);
+      if (made.unbroken.failure || made.unbroken.journals->empty()) return made;
+      const std::vector<CheckpointEntry>& saves = made.unbroken.journals->front().checkpoints;
+      const auto own = std::ranges::find(saves, save.entry.update, &JournalEntry::update);
       if (own == saves.end()) return made;
       const std::vector<std::string> candidates =
           has_placeholder ? candidates_in(loop_.runner.fence(), own->began) : std::vector<std::string>{""};
@@ -233,7 +235,7 @@ class RestartCheck {
       const TrialRun before =
           std::exchange(made.resumed, loop_.runner.restart(resumed, with_checkpoint(candidates[guess]), save.updates));
       if (made.has_loaded() && !made.resumed.failure) return made;
-      if (before.notes && !made.has_loaded()) made.resumed = before;
+      if (before.journals && !made.has_loaded()) made.resumed = before;
       if (guess + 1 == candidates.size()) return made;
     }
   }
@@ -248,11 +250,11 @@ class RestartCheck {
   }
 
   std::optional<Restart> on_one_gpu(const Save& like) const {
-    const std::optional<RankNotes> seen = loop_.on_one_gpu();
-    const std::optional<Save> save = seen ? choose_save(*seen, like.note.is_inside_epoch) : std::nullopt;
+    const std::optional<RankJournal> seen = loop_.on_one_gpu();
+    const std::optional<Save> save = seen ? choose_save(*seen, like.entry.is_inside_epoch) : std::nullopt;
     if (!save) return std::nullopt;
     Restart made = restart(with_one_gpu(loop_.runner.watched()), *seen, *save);
-    return made.resumed.notes ? std::optional(made) : std::nullopt;
+    return made.resumed.journals ? std::optional(made) : std::nullopt;
   }
 
   void judge_failure(const Restart& many) const {
@@ -267,9 +269,9 @@ class RestartCheck {
                                    : "a restart fails: " + first_line(failure.message),
                     .where = failure.where,
                     .fix = "let every rank load the checkpoint, with a `map_location`, and go on from the same step",
-                    .related = {{many.save.note.site, "the checkpoint is saved here"}},
+                    .related = {{many.save.entry.site, "the checkpoint is saved here"}},
                     .traceback = failure.traceback,
-                    .batch = many.save.note.update};
+                    .batch = many.save.entry.update};
     loop_.report(CheckId::restart, finding, "on one GPU, the restart works");
   }
 
@@ -279,10 +281,10 @@ class RestartCheck {
         .code = kResumeMismatch.name(),
         .message = loss.parts_ranks ? fmt::format("after a restart, ranks 0 and {} differ in {}", loss.rank, part)
                                     : fmt::format("a restart loses {} on several GPUs, and not on one", part),
-        .where = many.save.note.site,
+        .where = many.save.entry.site,
         .subject = part,
         .evidence = {fmt::format("the script was stopped after it had saved in update {}, and started again",
-                                 many.save.note.update)},
+                                 many.save.entry.update)},
         .fix = loss.parts_ranks
                    ? "load it on every rank: DDP copies only the weights, and only when it wraps the model"
                    : "save and load it with its own `state_dict`, and on each rank if it is that rank's own",
@@ -292,13 +294,13 @@ class RestartCheck {
       finding.evidence.push_back(fmt::format("in update {} rank {} has {}, and without the restart {}",
                                              loss.wanted.update + 1, loss.rank, loss.got, loss.wanted.value));
     for (const std::string& wanted : {std::string(), part}) {
-      for (const RankNotes& notes : *many.resumed.notes) {
-        for (const RestoreNote& restore : notes.restores)
+      for (const RankJournal& journal : *many.resumed.journals) {
+        for (const RestoreEntry& restore : journal.restores)
           finding.where = restore.part == wanted && restore.site.known() ? restore.site : finding.where;
       }
     }
-    if (finding.where != many.save.note.site)
-      finding.related.push_back({many.save.note.site, "the checkpoint is saved here"});
+    if (finding.where != many.save.entry.site)
+      finding.related.push_back({many.save.entry.site, "the checkpoint is saved here"});
     loop_.report(
         CheckId::restart, finding,
         loss.parts_ranks ? "without the restart, the ranks have the same" : "on one GPU, the restart keeps it");
@@ -315,7 +317,7 @@ void check_restart(Loop& loop, const std::vector<std::string>& resume_words) {
   const std::optional<Save> save = choose_save(loop.ranks()[0], true);
   if (!save && !resume_words.empty()) return check.cannot("the script saves no checkpoint between two updates");
   if (!save) return;
-  const auto has_sought = [](const RankNotes& notes) { return !notes.sought.empty(); };
+  const auto has_sought = [](const RankJournal& journal) { return !journal.sought.empty(); };
   if (resume_words.empty() && std::ranges::none_of(loop.ranks(), has_sought)) return check.never_loads();
   try {
     check.run(*save);

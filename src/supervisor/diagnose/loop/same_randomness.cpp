@@ -38,10 +38,10 @@ Add the rank to the seed once the model is built. DDP copies rank 0's weights in
 namespace {
 
 // One for each of the rank's rows. A draw for the rows of all ranks is rightly the same on each, which takes its part.
-bool is_for_each_row(const DrawNote& draw, const RankNotes& notes, int world) {
+bool is_for_each_row(const DrawEntry& draw, const RankJournal& journal, int world) {
   int64_t rows = 0;
   bool like_input = false;
-  for (const RowsNote& call : notes.rows) {
+  for (const RowsEntry& call : journal.rows) {
     if (call.step != draw.step) continue;
     rows += call.shape.front();
     like_input = like_input || (!draw.shape.empty() && draw.shape.front() == call.shape.front());
@@ -52,29 +52,29 @@ bool is_for_each_row(const DrawNote& draw, const RankNotes& notes, int world) {
 }
 
 void check_draws(Loop& loop) {
-  const std::vector<RankNotes>& ranks = loop.ranks();
+  const std::vector<RankJournal>& ranks = loop.ranks();
   if (loop.world() < 2 || ranks[0].rows.empty() || share_of_common_rows(ranks, 0) > 0.5) return;
   std::map<Location, std::set<int64_t>> shared;
-  std::vector<DrawNote> suspects;
+  std::vector<DrawEntry> suspects;
   bool any_draws = false;
-  for (const DrawNote& draw : ranks[0].draws) {
+  for (const DrawEntry& draw : ranks[0].draws) {
     // Without a loader, whole numbers most likely choose the rows, and from a rank's own data that is harmless.
     if (!is_for_each_row(draw, ranks[0], loop.world()) || (!draw.floating && ranks[0].batches.empty())) continue;
     any_draws = true;
-    const auto is_same = [&](const DrawNote& other) {
+    const auto is_same = [&](const DrawEntry& other) {
       return other.site == draw.site && other.step == draw.step && other.digest == draw.digest;
     };
     if (std::ranges::none_of(ranks[1].draws, is_same)) continue;
     if (shared[draw.site].insert(draw.digest).second && shared[draw.site].size() == 2) suspects.push_back(draw);
   }
-  for (const DrawNote& draw : suspects | std::views::take(3)) {
+  for (const DrawEntry& draw : suspects | std::views::take(3)) {
     const std::optional<TrialRun> own = loop.rerun({repair::kOwnDraws, "", draw.site}, draw.step + 1);
-    const auto loss_of = [&](const RankNotes& notes) {
-      return std::ssize(notes.updates) > draw.step ? notes.updates[draw.step].loss : "";
+    const auto loss_of = [&](const RankJournal& journal) {
+      return std::ssize(journal.updates) > draw.step ? journal.updates[draw.step].loss : "";
     };
     if (!own || own->failure)
       loop.skipped(CheckId::draws, "whether the draws that the ranks share reach their loss, since that rerun fails");
-    if (!own || own->failure || loss_of(own->notes->at(1)) == loss_of(ranks[1])) continue;
+    if (!own || own->failure || loss_of(own->journals->at(1)) == loss_of(ranks[1])) continue;
     Finding finding{
         .code = kSameRandomness.name(),
         .message = "every rank makes the same draws here, for its different rows",
@@ -87,7 +87,7 @@ void check_draws(Loop& loop) {
             loop.seeding_rank()),
         .warning = true,
         .batch = draw.step};
-    for (const DrawNote& other : suspects) {
+    for (const DrawEntry& other : suspects) {
       if (other.site != draw.site) finding.related.push_back({other.site, "and here"});
     }
     return loop.report(
@@ -100,19 +100,20 @@ void check_draws(Loop& loop) {
 
 // A worker's seed comes from its rank's generator, so ranks with one seed have workers with one seed.
 void check_draws_of_workers(Loop& loop) {
-  const std::vector<RankNotes>& ranks = loop.ranks();
-  for (const PassNote& pass : loop.world() < 2 ? std::vector<PassNote>() : training_passes(ranks[0])) {
-    const auto identity = std::ranges::find(ranks[0].identities, pass.dataset, &IdentityNote::dataset);
+  const std::vector<RankJournal>& ranks = loop.ranks();
+  for (const EpochEntry& epoch : loop.world() < 2 ? std::vector<EpochEntry>() : training_epochs(ranks[0])) {
+    const auto identity = std::ranges::find(ranks[0].identities, epoch.dataset, &IdentityEntry::dataset);
     std::array<std::multiset<int64_t>, 2> states;
     for (size_t rank = 0; rank < states.size(); ++rank) {
-      for (const BatchNote& batch : ranks[rank].batches) {
+      for (const BatchEntry& batch : ranks[rank].batches) {
         const bool reaches_rows = batch.collate_draws || (identity != ranks[0].identities.end() && identity->is_random);
-        if (batch.dataset == pass.dataset && batch.number == pass.number && reaches_rows)
+        if (batch.dataset == epoch.dataset && batch.number == epoch.number && reaches_rows)
           states.at(rank).insert(batch.draws.begin(), batch.draws.end());
       }
     }
     if (states[0].empty() || share_of_common_rows(ranks, 0) > 0.5) continue;
-    // A state that one rank has again and again comes from a seed in the data set, and one GPU has that too.
+    // A generator state that recurs on one rank comes from a seed in the data set itself. One GPU has that too, so it
+    // is no finding.
     const auto shared = std::ranges::count_if(
         states[0], [&](int64_t state) { return states[0].count(state) == 1 && states[1].contains(state); });
     if (shared < 2) {
@@ -123,7 +124,7 @@ void check_draws_of_workers(Loop& loop) {
         CheckId::draws,
         {.code = kSameRandomness.name(),
          .message = "this loader's workers make the same draws on every rank, for their different rows",
-         .where = loader_line(pass),
+         .where = loader_line(epoch),
          .evidence = {fmt::format(
              "after {} of the first batches, a worker's generator is in the same state on ranks {} and {}", shared,
              loop.rank_at(0), loop.rank_at(1))},

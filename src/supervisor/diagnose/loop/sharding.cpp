@@ -7,41 +7,41 @@
 namespace dpcheck {
 namespace {
 
-const PiecesNote& pieces_of(const RankNotes& notes) { return notes.pieces.front(); }
+const PiecesEntry& pieces_of(const RankJournal& journal) { return journal.pieces.front(); }
 
-bool have_unlike_pieces(const std::vector<RankNotes>& ranks) {
-  return std::ranges::any_of(ranks, [&](const RankNotes& rank) {
+bool have_unlike_pieces(const std::vector<RankJournal>& ranks) {
+  return std::ranges::any_of(ranks, [&](const RankJournal& rank) {
     return pieces_of(rank).names != pieces_of(ranks[0]).names ||
            pieces_of(rank).elements != pieces_of(ranks[0]).elements;
   });
 }
 
-bool have_unlike_weights(const std::vector<RankNotes>& ranks, size_t step) {
-  return std::ranges::any_of(ranks, [&](const RankNotes& rank) {
+bool have_unlike_weights(const std::vector<RankJournal>& ranks, size_t step) {
+  return std::ranges::any_of(ranks, [&](const RankJournal& rank) {
     return step < std::min(rank.updates.size(), ranks[0].updates.size()) &&
            rank.updates[step].pieces != ranks[0].updates[step].pieces;
   });
 }
 
 // Ranks that are not copies of each other must talk while they compute.
-bool computes_together(const RankNotes& notes) {
-  return std::ranges::any_of(notes.collectives, [](const CollectiveNote& call) {
+bool computes_together(const RankJournal& journal) {
+  return std::ranges::any_of(journal.collectives, [](const CollectiveEntry& call) {
     return call.step >= 0 && (call.in_backward || call.site.function.ends_with("forward")) &&
            call.operation != "broadcast";
   });
 }
 
-// Without a layout. Ranks that draw alike have equal shards too, so equal values tell of a copy only beside others
-// that differ.
-uint64_t place_by_itself(const std::vector<RankNotes>& ranks, size_t rank, size_t piece) {
-  const PiecesNote& own = pieces_of(ranks[rank]);
+// Tells copies from shards when no layout was found. Ranks with one seed also draw equal shards, so equal values mean a
+// copy only if some other weights differ.
+uint64_t place_by_itself(const std::vector<RankJournal>& ranks, size_t rank, size_t piece) {
+  const PiecesEntry& own = pieces_of(ranks[rank]);
   if (own.elements[piece] == 0) return 0;
   if (!own.declared[piece].empty()) return std::hash<std::string>()(own.declared[piece]);
   const auto first_digest = [&](size_t of_rank, size_t of_piece) {
     return ranks[of_rank].updates.empty() ? of_rank : ranks[of_rank].updates[0].pieces.at(of_piece);
   };
   for (size_t other = 0; other < rank && !own.constant[piece]; ++other) {
-    const PiecesNote& theirs = pieces_of(ranks[other]);
+    const PiecesEntry& theirs = pieces_of(ranks[other]);
     std::optional<size_t> same;
     bool others_differ = false;
     for (size_t one = 0; one < std::min(own.names.size(), theirs.names.size()); ++one) {
@@ -54,7 +54,7 @@ uint64_t place_by_itself(const std::vector<RankNotes>& ranks, size_t rank, size_
   return (rank << 32U) + piece + 1;
 }
 
-StrategyKind strategy_of(const std::vector<RankNotes>& ranks, const LayoutNote& layout) {
+StrategyKind strategy_of(const std::vector<RankJournal>& ranks, const LayoutEntry& layout) {
   if (!pieces_of(ranks[0]).data_ranks.empty()) return StrategyKind::fsdp;
   const bool has_stages =
       layout.targets.empty()
@@ -64,7 +64,7 @@ StrategyKind strategy_of(const std::vector<RankNotes>& ranks, const LayoutNote& 
 }
 
 // Returns why there is none.
-std::string ask_for_layout(ScriptRunner& runner, LayoutNote& layout) {
+std::string ask_for_layout(ScriptRunner& runner, LayoutEntry& layout) {
   Trial trial = with_steps(runner.watched(), 1);
   std::tie(trial.strategy, trial.wrapping, trial.gpus) = std::tuple(StrategyKind::fsdp, Wrapping::whole, 1);
   trial.probes = {Probe::layout};
@@ -74,14 +74,14 @@ std::string ask_for_layout(ScriptRunner& runner, LayoutNote& layout) {
   } catch (const CannotCheck& error) {
     return "the script cannot run on one rank: " + first_line(error.what());
   }
-  if (!one.notes->empty() && !one.notes->front().layouts.empty()) layout = one.notes->front().layouts.front();
+  if (!one.journals->empty() && !one.journals->front().layouts.empty()) layout = one.journals->front().layouts.front();
   if (one.failure) return "the script cannot run on one rank: " + first_line(one.failure->message);
   if (layout.places.empty()) return "the ranks' parameters do not make up those of the model on one rank";
-  const std::vector<UpdateNote>& own = one.notes->front().updates;
-  const auto steps_alike = [&](const RankNotes& rank) {
+  const std::vector<UpdateEntry>& own = one.journals->front().updates;
+  const auto steps_alike = [&](const RankJournal& rank) {
     return own.empty() || rank.updates.empty() || rank.updates[0].optimizers == own[0].optimizers;
   };
-  return std::ranges::all_of(runner.notes(), steps_alike) ? "" : "one rank alone has another number of optimisers";
+  return std::ranges::all_of(runner.journals(), steps_alike) ? "" : "one rank alone has another number of optimisers";
 }
 
 }  // namespace
@@ -93,13 +93,13 @@ int Sharding::part_of(int rank) const {
 int Sharding::count_parts() const { return static_cast<int>(std::set(places.begin(), places.end()).size()); }
 
 std::optional<Sharding> find_sharding(ScriptRunner& runner) {
-  const std::vector<RankNotes>& ranks = runner.notes();
-  if (ranks.size() < 2 || std::ranges::any_of(ranks, [](const RankNotes& rank) { return rank.pieces.empty(); }))
+  const std::vector<RankJournal>& ranks = runner.journals();
+  if (ranks.size() < 2 || std::ranges::any_of(ranks, [](const RankJournal& rank) { return rank.pieces.empty(); }))
     return std::nullopt;
   const bool is_certain = pieces_of(ranks[0]).is_declared || have_unlike_pieces(ranks);
   if (!is_certain && !have_unlike_weights(ranks, 0) && !have_unlike_weights(ranks, 1)) return std::nullopt;
 
-  LayoutNote layout;
+  LayoutEntry layout;
   Sharding sharding{.why_no_layout = ask_for_layout(runner, layout)};
   sharding.places = layout.places;
   if (!is_certain && (layout.places.empty() ? !computes_together(ranks[0]) : sharding.count_parts() == 1))

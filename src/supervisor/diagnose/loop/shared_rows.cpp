@@ -19,47 +19,47 @@ constexpr double kLeastParts = 1.6;  // two, with room for padding
 
 // Ranks may share their inputs, such as a whole graph, and take the loss on different rows of the output.
 bool have_same_loss(const Loop& loop) {
-  const auto alike = [](const std::vector<RankNotes>& ranks) {
+  const auto alike = [](const std::vector<RankJournal>& ranks) {
     return ranks.size() > 1 && common_updates(ranks) > 0 && ranks[0].updates[0].loss == ranks[1].updates[0].loss;
   };
   if (alike(loop.ranks())) return true;
   Trial without_dropout = with_steps(loop.runner.watched(), 1);
   without_dropout.probes.clear();
   try {
-    return alike(*loop.in_view(loop.runner.run(without_dropout).notes));
+    return alike(*loop.in_view(loop.runner.run(without_dropout).journals));
   } catch (const CannotCheck&) {
     return false;
   }
 }
 
-std::vector<int64_t> rows_of_pass(const std::vector<RankNotes>& ranks, int rank, const PassNote& pass) {
-  const OrderNote* order = order_of(ranks[rank], pass.dataset, pass.number);
-  if (order != nullptr && have_same_dataset(ranks, pass.dataset)) return order->indices;
+std::vector<int64_t> rows_of_epoch(const std::vector<RankJournal>& ranks, int rank, const EpochEntry& epoch) {
+  const OrderEntry* order = order_of(ranks[rank], epoch.dataset, epoch.number);
+  if (order != nullptr && have_same_dataset(ranks, epoch.dataset)) return order->indices;
   std::vector<int64_t> rows;
-  for (const BatchNote& batch : ranks[rank].batches) {
-    if (order == nullptr && batch.dataset == pass.dataset && batch.number == pass.number)
+  for (const BatchEntry& batch : ranks[rank].batches) {
+    if (order == nullptr && batch.dataset == epoch.dataset && batch.number == epoch.number)
       rows.insert(rows.end(), batch.digests.begin(), batch.digests.end());
   }
   return rows;
 }
 
 // As with repeated augmentation, where each copy of a row is changed in its own way.
-bool one_gpu_repeats_rows(const Loop& loop, const OrderNote& order) {
-  const std::optional<RankNotes> one = loop.on_one_gpu();
-  const OrderNote* alone = one ? order_of(*one, order.dataset, order.number) : nullptr;
+bool one_gpu_repeats_rows(const Loop& loop, const OrderEntry& order) {
+  const std::optional<RankJournal> one = loop.on_one_gpu();
+  const OrderEntry* alone = one ? order_of(*one, order.dataset, order.number) : nullptr;
   if (alone == nullptr) return false;
   const auto rows = std::min(std::ssize(alone->indices), 2 * order.rows / std::max<int64_t>(order.length, 1));
   return rows >= 4 && 10 * std::ssize(std::set(alone->indices.begin(), alone->indices.begin() + rows)) <= 6 * rows;
 }
 
 // As in context parallelism, where all read one batch, and each gives its model a stretch of every row.
-bool take_parts_of_batches(const Loop& loop, const OrderNote& order) {
-  const std::optional<RankNotes> one = loop.on_one_gpu();
-  const OrderNote* alone = one ? order_of(*one, order.dataset, order.number) : nullptr;
+bool take_parts_of_batches(const Loop& loop, const OrderEntry& order) {
+  const std::optional<RankJournal> one = loop.on_one_gpu();
+  const OrderEntry* alone = one ? order_of(*one, order.dataset, order.number) : nullptr;
   if (alone == nullptr || alone->length != order.length || one->rows.empty()) return false;
-  const auto mean_size = [](const std::vector<RowsNote>& calls) {
+  const auto mean_size = [](const std::vector<RowsEntry>& calls) {
     double values = 0;
-    for (const RowsNote& call : calls)
+    for (const RowsEntry& call : calls)
       values += std::reduce(call.shape.begin(), call.shape.end(), 1.0, std::multiplies());
     return values / static_cast<double>(calls.size());
   };
@@ -67,11 +67,11 @@ bool take_parts_of_batches(const Loop& loop, const OrderNote& order) {
 }
 
 // In any order.
-bool report_same_pass(Loop& loop, bool in_same_step) {
-  for (const PassNote& pass :
-       trains_on_whole_batches(loop.ranks()[0]) ? training_passes(loop.ranks()[0]) : std::vector<PassNote>()) {
-    const std::vector<int64_t> ours = rows_of_pass(loop.ranks(), 0, pass);
-    const std::vector<int64_t> theirs = rows_of_pass(loop.ranks(), 1, pass);
+bool report_same_epoch(Loop& loop, bool in_same_step) {
+  for (const EpochEntry& epoch :
+       trains_on_whole_batches(loop.ranks()[0]) ? training_epochs(loop.ranks()[0]) : std::vector<EpochEntry>()) {
+    const std::vector<int64_t> ours = rows_of_epoch(loop.ranks(), 0, epoch);
+    const std::vector<int64_t> theirs = rows_of_epoch(loop.ranks(), 1, epoch);
     const std::set<int64_t> distinct(ours.begin(), ours.end());
     const std::set<int64_t> known(theirs.begin(), theirs.end());
     const auto common = std::ranges::count_if(distinct, [&](int64_t row) { return known.contains(row); });
@@ -80,30 +80,31 @@ bool report_same_pass(Loop& loop, bool in_same_step) {
       continue;
     // Each rank may take its own columns or views of a batch that all have read.
     if (ours == theirs && !in_same_step && !have_same_loss(loop) &&
-        order_of(loop.ranks()[0], pass.dataset, pass.number) == nullptr)
+        order_of(loop.ranks()[0], epoch.dataset, epoch.number) == nullptr)
       continue;
-    const OrderNote* order = order_of(loop.ranks()[0], pass.dataset, pass.number);
+    const OrderEntry* order = order_of(loop.ranks()[0], epoch.dataset, epoch.number);
     const bool has_sampler = order != nullptr;
     if (has_sampler && !in_same_step && one_gpu_repeats_rows(loop, *order)) continue;
     if (has_sampler && !in_same_step && ours == theirs && take_parts_of_batches(loop, *order)) continue;
-    const std::optional<TrialRun> dealt = has_sampler ? loop.rerun(repair::kDisjointRows, pass.step + 3) : std::nullopt;
+    const std::optional<TrialRun> dealt =
+        has_sampler ? loop.rerun(repair::kDisjointRows, epoch.step + 3) : std::nullopt;
     Finding finding{.code = kDuplicateData.name(),
                     .message = fmt::format("ranks {} and {} train on the same rows, so the second GPU adds nothing",
                                            loop.rank_at(0), loop.rank_at(1)),
-                    .where = loader_line(pass),
+                    .where = loader_line(epoch),
                     .evidence = {fmt::format("in the first epoch, {} of rank {}'s {} rows are also rank {}'s", common,
                                              loop.rank_at(0), distinct.size(), loop.rank_at(1))},
                     .fix = has_sampler
                                ? "give the DataLoader a `DistributedSampler`, and call its `set_epoch` in each epoch"
                                : "let `__iter__` yield only this rank's share, as in `itertools.islice(rows, rank, "
                                  "None, world_size)`"};
-    if (pass.sampler_made.known()) {
-      finding.where = pass.sampler_made;
+    if (epoch.sampler_made.known()) {
+      finding.where = epoch.sampler_made;
       finding.fix = "give the sampler the number of data-parallel ranks, and this rank's number among them";
     }
-    if (pass.site != finding.where) finding.related.push_back({pass.site, "it is read here"});
-    const bool mended =
-        dealt && !dealt->failure && !dealt->notes->front().rows.empty() && share_of_common_rows(*dealt->notes, 0) < 0.5;
+    if (epoch.site != finding.where) finding.related.push_back({epoch.site, "it is read here"});
+    const bool mended = dealt && !dealt->failure && !dealt->journals->front().rows.empty() &&
+                        share_of_common_rows(*dealt->journals, 0) < 0.5;
     loop.report(CheckId::distinct_rows, finding,
                 mended ? "with the indices dealt out by rank, the ranks' models get different rows" : "");
     return true;
@@ -113,13 +114,13 @@ bool report_same_pass(Loop& loop, bool in_same_step) {
 
 // Known only from what the model gets. A line that draws for every step is where the rows are chosen.
 void report_same_calls(Loop& loop, int lag) {
-  const RankNotes& first = loop.ranks()[0];
-  const auto draw = std::ranges::find_if(first.draws, [](const DrawNote& one) { return one.step > 0; });
-  const std::vector<PassNote> passes = training_passes(first);
-  const bool is_drawn = passes.empty() && draw != first.draws.end();
+  const RankJournal& first = loop.ranks()[0];
+  const auto draw = std::ranges::find_if(first.draws, [](const DrawEntry& one) { return one.step > 0; });
+  const std::vector<EpochEntry> epochs = training_epochs(first);
+  const bool is_drawn = epochs.empty() && draw != first.draws.end();
   const std::optional<TrialRun> own =
       is_drawn ? loop.rerun({repair::kOwnDraws, "", draw->site}, std::abs(lag) + kFewestRepeats) : std::nullopt;
-  const bool mended = own && !own->failure && share_of_common_rows(*own->notes, lag) < 0.5;
+  const bool mended = own && !own->failure && share_of_common_rows(*own->journals, lag) < 0.5;
   const std::string own_seeds =
       fmt::format("add the rank to the seed, as in `torch.manual_seed(seed + {})`{}", loop.seeding_rank(),
                   lag == 0 ? "" : "; if you seed in every step, let the seed grow by the number of ranks");
@@ -129,17 +130,17 @@ void report_same_calls(Loop& loop, int lag) {
                                       loop.rank_at(0), loop.rank_at(1),
                                       lag == 0 ? "" : fmt::format(", {} apart", counted(std::abs(lag), "step"))),
                .where = mended           ? draw->site
-                        : passes.empty() ? first.rows.front().site
-                                         : loader_line(passes.front()),
+                        : epochs.empty() ? first.rows.front().site
+                                         : loader_line(epochs.front()),
                .fix = mended ? own_seeds : "give each rank rows of its own, as DistributedSampler does"},
               mended ? "with draws of its own here, each rank gets other rows" : "");
 }
 
 // How many calls later rank 1 first gets a batch of rank 0's, if it gets most of them, and always later or always
 // earlier. Batches that come round again, or that the ranks swap from epoch to epoch, are no fault.
-std::optional<int> find_lag(const std::vector<RankNotes>& ranks) {
+std::optional<int> find_lag(const std::vector<RankJournal>& ranks) {
   std::map<std::vector<int64_t>, int> calls;
-  for (const RowsNote& call : ranks[0].rows) calls.emplace(call.digests, calls.size());
+  for (const RowsEntry& call : ranks[0].rows) calls.emplace(call.digests, calls.size());
   if (calls.size() < ranks[0].rows.size()) return std::nullopt;
   std::vector<int> lags;
   for (int call = 0; call < std::ssize(ranks[1].rows); ++call) {
@@ -151,18 +152,18 @@ std::optional<int> find_lag(const std::vector<RankNotes>& ranks) {
 }
 
 void check_shared_rows(Loop& loop) {
-  const std::vector<RankNotes>& ranks = loop.ranks();
+  const std::vector<RankJournal>& ranks = loop.ranks();
   if (loop.world() < 2 || ranks[0].backwards.empty()) return;
   if (ranks[0].rows.empty() || ranks[1].rows.empty())
     return loop.skipped(CheckId::distinct_rows,
                         "whether the ranks train on different rows, since no layer takes them as they are");
   const bool in_same_step = share_of_common_rows(ranks, 0) > kNearlyAll;
-  // Its rows may be what a frozen model has made of a long pass, in which one row stood for most.
-  if (in_same_step && std::ranges::count(ranks[0].filled, 0, &Note::update) > 0)
-    return static_cast<void>(report_same_pass(loop, true));
+  // Its rows may be what a frozen model has made of a long epoch, in which one row stood for most.
+  if (in_same_step && std::ranges::count(ranks[0].filled, 0, &JournalEntry::update) > 0)
+    return static_cast<void>(report_same_epoch(loop, true));
   if (in_same_step && !have_same_loss(loop))
     return loop.held(CheckId::distinct_rows, "that the ranks, which share their inputs, have losses of their own");
-  if (report_same_pass(loop, in_same_step)) return;
+  if (report_same_epoch(loop, in_same_step)) return;
   if (in_same_step) return report_same_calls(loop, 0);
   if (const std::optional<int> lag = find_lag(ranks)) return report_same_calls(loop, *lag);
   loop.held(CheckId::distinct_rows, "that no two ranks train on the same rows");

@@ -39,13 +39,14 @@ Clip after the gradients have been averaged, size a schedule by how often it is 
 namespace {
 
 void check_stale_parameters(Loop& loop) {
-  const std::vector<UpdateNote>& updates = loop.ranks()[0].updates;
-  const auto stale = std::ranges::find_if(updates, &UpdateNote::stale);
+  const std::vector<UpdateEntry>& updates = loop.ranks()[0].updates;
+  const auto stale = std::ranges::find_if(updates, &UpdateEntry::stale);
   if (stale == updates.end() && !updates.empty() && updates[0].optimizers > 0)
     loop.held(CheckId::optimizer_parameters, "that no optimiser holds stale copies of the model's parameters");
   if (stale == updates.end()) return;
   const std::optional<TrialRun> live = loop.rerun(repair::kLiveParameters, stale->step + 2);
-  const bool mended = live && !live->failure && std::ranges::none_of(live->notes->front().updates, &UpdateNote::stale);
+  const bool mended =
+      live && !live->failure && std::ranges::none_of(live->journals->front().updates, &UpdateEntry::stale);
   loop.report(
       CheckId::optimizer_parameters,
       {.code = kUpdateMismatch.name(),
@@ -60,16 +61,17 @@ void check_stale_parameters(Loop& loop) {
 using Curve = std::vector<std::pair<double, double>>;  // progress, and the learning rate as a share of its peak
 
 // Progress is the share of a run that ends by itself, and otherwise of the first epoch.
-Curve curve_of(const RankNotes& notes, bool ends) {
-  const auto first_end = std::ranges::find_if(notes.pass_ends, [](const PassEndNote& end) { return end.step > 0; });
-  const double length = ends                                                        ? notes.all_updates()
-                        : first_end == notes.pass_ends.end() || first_end->is_short ? 0
-                                                                                    : first_end->update;
+Curve curve_of(const RankJournal& journal, bool ends) {
+  const auto first_end =
+      std::ranges::find_if(journal.epoch_ends, [](const EpochEndEntry& end) { return end.step > 0; });
+  const double length = ends                                                           ? journal.all_updates()
+                        : first_end == journal.epoch_ends.end() || first_end->is_short ? 0
+                                                                                       : first_end->update;
   Curve curve;
   double peak = 0;
-  for (const UpdateNote& update : notes.updates) {
-    if (update.rates.empty() || update.sizes != notes.updates.front().sizes || length == 0) continue;
-    if (update.update < notes.course().whole_epochs_until)
+  for (const UpdateEntry& update : journal.updates) {
+    if (update.rates.empty() || update.sizes != journal.updates.front().sizes || length == 0) continue;
+    if (update.update < journal.course().whole_epochs_until)
       curve.emplace_back(update.update / length, update.rates.front());
     peak = std::max(peak, update.rates.front());
   }
@@ -91,11 +93,11 @@ double mean_distance(const Curve& reference, const Curve& curve) {
 }
 
 // How many updates come after the rate has fallen to nothing.
-int updates_after_zero(const RankNotes& notes) {
+int updates_after_zero(const RankJournal& journal) {
   double peak = 0;
-  for (const UpdateNote& update : notes.updates) {
+  for (const UpdateEntry& update : journal.updates) {
     if (update.rates.empty()) continue;
-    if (update.rates.front() < 1e-3 * peak) return notes.all_updates() - update.update;
+    if (update.rates.front() < 1e-3 * peak) return journal.all_updates() - update.update;
     peak = std::max(peak, update.rates.front());
   }
   return 0;
@@ -103,13 +105,13 @@ int updates_after_zero(const RankNotes& notes) {
 
 // One GPU may rightly have another peak, and more updates, so rates are compared as shares, at equal progress.
 void check_schedule(Loop& loop) {
-  const RankNotes& seen = loop.ranks()[0];
+  const RankJournal& seen = loop.ranks()[0];
   if (seen.schedules.empty() || loop.runner.watched().gpus < 2) return;
   const bool steps_often = seen.schedules.size() > 3 * seen.updates.size() / 2;
   if (!steps_often && 4 * updates_after_zero(seen) < seen.all_updates())
     return loop.held(CheckId::schedule,
                      "that the scheduler steps once an update at most, and does not reach zero early");
-  const std::optional<RankNotes> one = loop.on_one_gpu();
+  const std::optional<RankJournal> one = loop.on_one_gpu();
   const bool ends = one && one->ended_by_itself() && seen.ended_by_itself() && !one->course().has_short_epochs;
   const double distance = one ? mean_distance(curve_of(*one, ends), curve_of(seen, ends)) : NAN;
   if (std::isnan(distance))
@@ -119,7 +121,7 @@ void check_schedule(Loop& loop) {
   const int gpus = loop.runner.watched().gpus;
   const std::optional<TrialRun> slower = loop.rerun(Repair(repair::kSlowSchedule).by(gpus));
   if (!slower || slower->failure ||
-      !(mean_distance(curve_of(*one, ends), curve_of(slower->notes->front(), ends)) < distance / 3))
+      !(mean_distance(curve_of(*one, ends), curve_of(slower->journals->front(), ends)) < distance / 3))
     return loop.skipped(CheckId::schedule,
                         "the learning-rate schedule, which differs from one GPU's in a way that may be meant");
   loop.report(

@@ -3,7 +3,7 @@
 
 #include <ranges>
 
-#include "supervisor/diagnose/sharded/forward_pass.h"
+#include "supervisor/diagnose/sharded/forward_trace.h"
 
 namespace dpcheck {
 
@@ -61,11 +61,11 @@ Repair sum_at(const SpreadOperator& op, RepairKind kind, size_t ordinal, std::pa
 }
 
 // A partial value may rightly pass through linear operators, so the fault is where one makes a result wrong.
-void offer_forward_sums(Candidates& candidates, const ForwardPass& pass, std::pair<int, int> group) {
+void offer_forward_sums(Candidates& candidates, const ForwardTrace& trace, std::pair<int, int> group) {
   const SpreadOperator* source = nullptr;
   int users = 0;
-  for (const SpreadOperator& op : pass.operators) {
-    const bool is_first = &op == pass.first_wrong();
+  for (const SpreadOperator& op : trace.operators) {
+    const bool is_first = &op == trace.first_wrong();
     if (op.gives(State::wrong) && (op.takes(State::partial) || is_first) && ++users > 2) return;
     if (op.gives(State::partial) && !op.takes(State::partial)) source = &op;
     if (!op.gives(State::wrong)) continue;
@@ -99,9 +99,9 @@ void offer_forward_sums(Candidates& candidates, const ForwardPass& pass, std::pa
 
 // Where a whole activation enters an operator with a sharded result, its gradient is partial. Such layers often share
 // the function that should sum it.
-void offer_backward_sums(Candidates& candidates, const ForwardPass& pass, std::pair<int, int> group) {
+void offer_backward_sums(Candidates& candidates, const ForwardTrace& trace, std::pair<int, int> group) {
   std::vector<std::pair<Repair, const SpreadOperator*>> entries;
-  for (const SpreadOperator& op : pass.operators) {
+  for (const SpreadOperator& op : trace.operators) {
     for (size_t place = 0; !op.results.empty() && place < op.arguments.size(); ++place) {
       const SpreadValue& value = op.arguments[place];
       const bool is_cut =
@@ -128,11 +128,11 @@ void offer_backward_sums(Candidates& candidates, const ForwardPass& pass, std::p
 }
 
 void offer_other_groups(Candidates& candidates, const FailedTrial& given, bool in_forward) {
-  const std::vector<RankNotes>& first_run = first_run_of(given);
+  const std::vector<RankJournal>& first_run = first_run_of(given);
   std::vector<std::pair<int, int>> groups = layout_of(given).groups;
   groups.insert(groups.begin(), {1, 0});
-  for (const RankNotes& notes : {first_run.front(), first_run.back()}) {
-    for (const CollectiveNote& call : notes.collectives) {
+  for (const RankJournal& journal : {first_run.front(), first_run.back()}) {
+    for (const CollectiveEntry& call : journal.collectives) {
       const bool is_scalar = call.arguments.starts_with("1 x ");
       if (call.step != given.step() || call.operation != "all_reduce" ||
           (in_forward ? call.in_backward : is_scalar && !call.in_backward))
@@ -143,7 +143,7 @@ void offer_other_groups(Candidates& candidates, const FailedTrial& given, bool i
           const bool is_needless = size == 1 && !keeps_mean;
           offer(candidates,
                 {Repair(repair::kRegroup, "", {call.site.file, call.site.line})
-                     .by(call.ranks, call.in_backward, size, stride, keeps_mean)},
+                     .by(call.ranks, call.in_backward, size, stride, keeps_mean, 0)},
                 {.message = is_needless
                                 ? fmt::format("this all_reduce{} sums a value that is whole already",
                                               call.in_backward ? ", in backward," : "")
@@ -160,28 +160,55 @@ void offer_other_groups(Candidates& candidates, const FailedTrial& given, bool i
   }
 }
 
-Candidates candidates_for(const FailedTrial& given, const ForwardPass& pass) {
+// One line may reduce every gradient, also of weights that the ranks hold different parts of, such as experts.
+void offer_to_spare_shards(Candidates& candidates, const FailedTrial& given) {
+  const std::vector<JudgedTensor>& differences = given.outcome.differences;
+  for (const CollectiveEntry& call : first_run_of(given).front().collectives) {
+    if (call.step != given.step() || call.operation != "all_reduce" || call.in_call) continue;
+    const auto is_reduced = [&](const JudgedTensor& one) {
+      return one.error.role == TensorRole::gradient &&
+             call.arguments.starts_with(fmt::format("{} x ", one.error.elements / call.ranks));
+    };
+    const auto first = std::ranges::find_if(differences, is_reduced);
+    if (first == differences.end()) continue;
+    std::set<Repair> repairs;
+    for (const JudgedTensor& one : differences)
+      repairs.insert(Repair(repair::kRegroup, "", {call.site.file, call.site.line})
+                         .by(call.ranks, call.in_backward, 1, 0, false, one.error.elements / call.ranks));
+    offer(
+        candidates, repairs,
+        {.message = fmt::format("this all_reduce adds up the gradients of different parts of `{}`", first->error.name),
+         .where = call.site,
+         .subject = first->error.name,
+         .fix = "leave out the weights of which each rank holds another part, such as experts; under DDP, list them "
+                "in `_ddp_params_and_buffers_to_ignore`",
+         .repair = "those gradients left out of it"});
+  }
+}
+
+Candidates candidates_for(const FailedTrial& given, const ForwardTrace& trace) {
   Candidates candidates;
   for (const std::pair<int, int>& group : layout_of(given).groups)
-    (pass.count_wrong() > 0 ? offer_forward_sums : offer_backward_sums)(candidates, pass, group);
-  offer_other_groups(candidates, given, pass.count_wrong() > 0);
+    (trace.count_wrong() > 0 ? offer_forward_sums : offer_backward_sums)(candidates, trace, group);
+  if (trace.count_wrong() == 0) offer_to_spare_shards(candidates, given);
+  offer_other_groups(candidates, given, trace.count_wrong() > 0);
   if (candidates.size() > kMostCandidates) candidates.resize(kMostCandidates);
   return candidates;
 }
 
 // Each sum must leave fewer operators wrong, or then fewer gradients, and the last must leave none.
 std::optional<Diagnosis> mend_sums(const FailedTrial& given) {
-  const auto distance = [](const ForwardPass& pass) {
-    return std::pair(pass.count_wrong(), pass.outcome.differences.size());
+  const auto distance = [](const ForwardTrace& trace) {
+    return std::pair(trace.count_wrong(), trace.outcome.differences.size());
   };
-  ForwardPass pass = trace_forward(given, given.trial);
+  ForwardTrace trace = trace_forward(given, given.trial);
   Diagnosis diagnosis{.repaired = given.trial};
   Trial trial = given.trial;
   for (int round = 0; round < kMostSums; ++round) {
-    std::optional<std::pair<Candidate, ForwardPass>> best;
-    Candidates candidates = candidates_for(given, pass);
+    std::optional<std::pair<Candidate, ForwardTrace>> best;
+    Candidates candidates = candidates_for(given, trace);
     // Some operators are wrong and do no harm, as a lookup of words that another rank owns.
-    if (ForwardPass as_if_right = pass; pass.count_wrong() > 0 && pass.operators.back().gives(State::right)) {
+    if (ForwardTrace as_if_right = trace; trace.count_wrong() > 0 && trace.operators.back().gives(State::right)) {
       std::erase_if(as_if_right.operators, [](const SpreadOperator& op) { return op.gives(State::wrong); });
       candidates = candidates_for(given, as_if_right);
     }
@@ -189,9 +216,9 @@ std::optional<Diagnosis> mend_sums(const FailedTrial& given) {
       Trial changed = trial;
       changed.repairs.insert(candidate.repairs.begin(), candidate.repairs.end());
       if (changed == trial) continue;
-      ForwardPass after = trace_forward(given, changed);
+      ForwardTrace after = trace_forward(given, changed);
       if (after.outcome.raises() ||
-          (!after.outcome.agrees() && distance(after) >= distance(best ? best->second : pass)))
+          (!after.outcome.agrees() && distance(after) >= distance(best ? best->second : trace)))
         continue;
       best.emplace(candidate, std::move(after));
       if (best->second.outcome.agrees()) break;
@@ -199,8 +226,8 @@ std::optional<Diagnosis> mend_sums(const FailedTrial& given) {
     if (!best) break;
     trial.repairs.insert(best->first.repairs.begin(), best->first.repairs.end());
     diagnosis.findings.push_back(best->first.finding);
-    pass = std::move(best->second);
-    if (!pass.outcome.agrees()) continue;
+    trace = std::move(best->second);
+    if (!trace.outcome.agrees()) continue;
     diagnosis.repaired = trial;
     return diagnosis;
   }

@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "supervisor/diagnose/diagnoses/shared.h"
-#include "supervisor/diagnose/sharded/forward_pass.h"
+#include "supervisor/diagnose/sharded/forward_trace.h"
 
 namespace dpcheck {
 namespace {
@@ -10,13 +10,13 @@ namespace {
 std::optional<Diagnosis> keep_weights_whole(const FailedTrial& given) {
   const Trial trial = given.trial.with(repair::kWholeWeights);
   if (!given.is_script() || trial == given.trial || !given.on_ranks() ||
-      std::ranges::count(first_run_of(given).front().engines, 3, &EngineNote::stage) == 0)
+      std::ranges::count(first_run_of(given).front().engines, 3, &EngineEntry::stage) == 0)
     return std::nullopt;
   const TrialRun watched = given.watch(given.trial);
-  for (const RankNotes& notes : *watched.notes) {
+  for (const RankJournal& journal : *watched.journals) {
     const auto empty =
-        std::ranges::find_if(notes.empty_weights, [](const EmptyWeightNote& one) { return one.step >= 0; });
-    if (empty == notes.empty_weights.end()) continue;
+        std::ranges::find_if(journal.empty_weights, [](const EmptyWeightEntry& one) { return one.step >= 0; });
+    if (empty == journal.empty_weights.end()) continue;
     if (!given.helps(trial)) break;
     return Diagnosis{
         {{.code = kWrongShardLayout.name(),

@@ -8,11 +8,11 @@ namespace dpcheck {
 namespace {
 
 Finding unlike_copies(const FailedTrial& given, const Desync& desync) {
-  const RankNotes& notes = given.outcome.run.notes->at(desync.rank);
+  const RankJournal& journal = given.outcome.run.journals->at(desync.rank);
   return {.code = kRanksOutOfSync.name(),
           .message =
               fmt::format("{} differs between ranks that hold copies of it, so those drift apart", desync.what.front()),
-          .where = desync.step < std::ssize(notes.updates) ? notes.updates[desync.step].site : given.place(),
+          .where = desync.step < std::ssize(journal.updates) ? journal.updates[desync.step].site : given.place(),
           .replica = desync.rank};
 }
 
@@ -40,14 +40,14 @@ std::optional<Diagnosis> sum_copies(const FailedTrial& given) {
 }
 
 std::optional<Diagnosis> share_rows(const FailedTrial& given) {
-  const std::vector<PassNote>& passes = given.outcome.run.notes->front().passes;
+  const std::vector<EpochEntry>& epochs = given.outcome.run.journals->front().epochs;
   const Trial trial = given.trial.with(repair::kWholeBatches);
-  if (!given.outcome.desync || passes.empty() || trial == given.trial || given.assess(trial).step() <= given.step())
+  if (!given.outcome.desync || epochs.empty() || trial == given.trial || given.assess(trial).step() <= given.step())
     return std::nullopt;
   Finding finding = unlike_copies(given, *given.outcome.desync);
   finding.evidence = {finding.message};
   finding.message = "ranks that share a layer between them get different rows, and take them for the same";
-  finding.where = loader_line(passes.front());
+  finding.where = loader_line(epochs.front());
   finding.fix =
       "give the sampler the size of the data-parallel group and the rank within it: `num_replicas=` and `rank=`";
   finding.repair = "the same rows on every rank";

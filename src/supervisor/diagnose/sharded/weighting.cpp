@@ -1,19 +1,21 @@
 // A sharded script whose layers are right, and whose rows or gradients are weighted otherwise than on one GPU.
 #include <fmt/format.h>
 
+#include <array>
 #include <cmath>
 
 #include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/loop/loop.h"
-#include "supervisor/diagnose/sharded/forward_pass.h"
+#include "supervisor/diagnose/sharded/forward_trace.h"
+#include "supervisor/judge/wording.h"
 
 namespace dpcheck {
 namespace {
 
-// The distance of every gradient from one GPU's, as a share of its norm, if that is the same for all.
-std::optional<double> common_distance(const FailedTrial& given) {
+// The distance of the gradients from one GPU's, as a share of their norms, if that is the same for all.
+std::optional<double> common_distance(const FailedTrial& given, const std::vector<JudgedTensor>& tensors) {
   std::vector<double> distances;
-  for (const auto& [error, bound] : given.outcome.tensors) {
+  for (const auto& [error, bound] : tensors) {
     if (error.step == given.step() && error.role == TensorRole::gradient && !bound.truly_zero)
       distances.push_back(error.error_l2 / error.norm_l2);
   }
@@ -32,16 +34,20 @@ double simplest_near(double factor, double rounding) {
   return factor;
 }
 
+std::array<double, 2> factors_at(const FailedTrial& given, double distance) {
+  const double rounding = given.trial.precision == Precision::float64 ? 1e-4 : 5e-3;
+  return {simplest_near(1 - distance, rounding), simplest_near(1 + distance, rounding)};
+}
+
 Location loss_line(const FailedTrial& given) {
-  const std::vector<Note>& backwards = first_run_of(given).back().backwards;
+  const std::vector<JournalEntry>& backwards = first_run_of(given).back().backwards;
   return backwards.empty() ? given.place() : backwards.front().site;
 }
 
 std::optional<Diagnosis> fit_factor(const FailedTrial& given) {
-  const std::optional<double> distance = common_distance(given);
+  const std::optional<double> distance = common_distance(given, given.outcome.tensors);
   if (!distance || given.trial.has(repair::kMeanOfRanks)) return std::nullopt;
-  const double rounding = given.trial.precision == Precision::float64 ? 1e-4 : 5e-3;
-  for (const double factor : {simplest_near(1 - *distance, rounding), simplest_near(1 + *distance, rounding)}) {
+  for (const double factor : factors_at(given, *distance)) {
     const Trial trial = given.trial.with(Repair(repair::kMeanOfRanks).by(1 / factor));
     if (factor <= 0 || !given.assess(trial).agrees()) continue;
     // A sum that is divided by the script's own batch size grows with the rows that the reference was given.
@@ -49,7 +55,7 @@ std::optional<Diagnosis> fit_factor(const FailedTrial& given) {
     const std::vector<SpreadOperator> operators = trace_forward(given, given.trial).operators;
     const bool divides_a_sum =
         !operators.empty() && operators.back().name() == "div" && operators.back().gives(SpreadValue::State::partial);
-    if (divides_a_sum && !one.notes->front().enlarged.empty() && divides_by_batch_size(given))
+    if (divides_a_sum && !one.journals->front().enlarged.empty() && divides_by_batch_size(given))
       return Diagnosis{.repaired = trial};
     const Finding finding{
         .code = kLossWeighting.name(),
@@ -67,6 +73,32 @@ std::optional<Diagnosis> fit_factor(const FailedTrial& given) {
   return std::nullopt;
 }
 
+// An expert's gradient needs no all_reduce, since the tokens of all ranks come to it. So it often misses the mean too.
+std::optional<Diagnosis> fit_factor_of_some(const FailedTrial& given) {
+  const std::optional<double> distance = common_distance(given, given.outcome.differences);
+  if (!distance || given.trial.has(repair::kMeanOfRanks)) return std::nullopt;
+  std::vector<std::string> names;
+  for (const auto& [error, bound] : given.outcome.differences) {
+    if (error.step == given.step() && error.role == TensorRole::gradient) names.push_back(error.name);
+  }
+  for (const double factor : factors_at(given, *distance)) {
+    if (factor <= 0) continue;
+    Trial trial = given.trial;
+    for (const std::string& name : names) trial.repairs.insert(Repair(repair::kMeanOfRanks, name).by(1 / factor));
+    if (!given.helps(trial)) continue;
+    return Diagnosis{{{.code = kLossWeighting.name(),
+                       .message = fmt::format("the gradient of {} is {:.3g} times one GPU's, and the others are right",
+                                              quoted_list(names), factor),
+                       .where = given.outcome.run.journals->front().updates.at(given.step()).site,
+                       .subject = names.front(),
+                       .fix = "a weight that serves the rows of all ranks, such as an expert's, gets the sum of their "
+                              "losses: divide its gradient by the number of ranks, once",
+                       .repair = "that factor taken out"}},
+                     trial};
+  }
+  return std::nullopt;
+}
+
 // It comes early, since DeepSpeed starts slowly, and in half precision no sum of terms would fit.
 std::optional<Diagnosis> fit_engines_factor(const FailedTrial& given) {
   const bool has_engine = given.is_script() && given.on_ranks() && !first_run_of(given).front().engines.empty();
@@ -79,17 +111,17 @@ std::optional<Diagnosis> take_raw_gradients(const FailedTrial& given) {
   return Diagnosis{
       {{.code = kUpdateMismatch.name(),
         .message = "the gradients are right after backward, and are then changed otherwise than on one GPU",
-        .where = given.outcome.run.notes->front().updates.at(given.step()).site,
+        .where = given.outcome.run.journals->front().updates.at(given.step()).site,
         .fix = "whatever is computed from all gradients, such as their norm, must be summed over the ranks' parts, "
                "with each copy counted once",
         .repair = "the gradients as backward leaves them"}},
       trial};
 }
 
-// Nothing is wrong until rows are combined: into a scalar, which is a mean of means, or with each other.
+// The first wrong operator combines rows. If it gives a scalar, the fault is a mean of means; otherwise rows interact.
 std::optional<Diagnosis> join_rows(const FailedTrial& given) {
-  const ForwardPass pass = trace_forward(given, given.trial);
-  const SpreadOperator* wrong = pass.first_wrong();
+  const ForwardTrace trace = trace_forward(given, given.trial);
+  const SpreadOperator* wrong = trace.first_wrong();
   if (wrong == nullptr || given.outcome.desync) return std::nullopt;
   const bool is_mean = wrong->results[0].whole.empty();
   const Trial together = given.trial.with(repair::kWholeBatches);
@@ -113,6 +145,7 @@ std::optional<Diagnosis> join_rows(const FailedTrial& given) {
 }
 
 const Experiment kFitFactorExperiment(Stage::sharded, 70, fit_factor);
+const Experiment kFitFactorOfSomeExperiment(Stage::sharded, 75, fit_factor_of_some);
 const Experiment kFitEnginesFactorExperiment(Stage::arguments, 60, fit_engines_factor);
 const Experiment kRawGradientsExperiment(Stage::sharded, 80, take_raw_gradients);
 const Experiment kJoinRowsExperiment(Stage::sharded, 90, join_rows);

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "supervisor/diagnose/sharded/forward_pass.h"
+#include "supervisor/diagnose/sharded/forward_trace.h"
 
 namespace dpcheck {
 
@@ -53,7 +53,7 @@ namespace {
 constexpr size_t kMostAxes = 2;
 
 // The length on one GPU and the number of ranks, for the axes that the latest values before `wrong` were cut along.
-std::vector<std::pair<int64_t, int64_t>> cut_axes(const ForwardPass& pass, const SpreadOperator& wrong) {
+std::vector<std::pair<int64_t, int64_t>> cut_axes(const ForwardTrace& trace, const SpreadOperator& wrong) {
   std::vector<std::pair<int64_t, int64_t>> axes;
   for (const SpreadOperator* op = &wrong; axes.size() < kMostAxes; --op) {
     for (const SpreadValue& value : op->arguments) {
@@ -63,7 +63,7 @@ std::vector<std::pair<int64_t, int64_t>> cut_axes(const ForwardPass& pass, const
         if (cut.second > 1 && std::ranges::count(axes, cut) == 0) axes.push_back(cut);
       }
     }
-    if (op == pass.operators.data() || &wrong - op > 4) break;
+    if (op == trace.operators.data() || &wrong - op > 4) break;
   }
   return axes;
 }
@@ -82,16 +82,16 @@ std::vector<std::vector<int64_t>> likely_parts(const SpreadOperator& wrong) {
 }
 
 std::optional<Diagnosis> deal_anew(const FailedTrial& given) {
-  const ForwardPass pass = trace_forward(given, given.trial);
-  const SpreadOperator* wrong = pass.first_wrong();
+  const ForwardTrace trace = trace_forward(given, given.trial);
+  const SpreadOperator* wrong = trace.first_wrong();
   const std::vector<std::pair<int64_t, int64_t>> axes =
-      wrong == nullptr ? std::vector<std::pair<int64_t, int64_t>>() : cut_axes(pass, *wrong);
+      wrong == nullptr ? std::vector<std::pair<int64_t, int64_t>>() : cut_axes(trace, *wrong);
   if (wrong == nullptr || axes.empty()) return std::nullopt;
   // A model may have a second fused layer, which then shows as the next fault.
   const auto mends = [&](const Trial& trial) {
-    const ForwardPass after = trace_forward(given, trial);
+    const ForwardTrace after = trace_forward(given, trial);
     const SpreadOperator* next = after.first_wrong();
-    return after.outcome.agrees() || (!after.outcome.raises() && after.count_wrong() < pass.count_wrong() &&
+    return after.outcome.agrees() || (!after.outcome.raises() && after.count_wrong() < trace.count_wrong() &&
                                       (next == nullptr || next->where.line != wrong->where.line));
   };
   Finding finding{.code = kWrongShardLayout.name(), .where = wrong->where};

@@ -1,14 +1,17 @@
+#include "supervisor/diagnose/diagnoses/shared.h"
 #include "supervisor/diagnose/split/wordings.h"
 
 namespace dpcheck {
 
 const Code kIndexOutOfShard({.name = "index-out-of-shard", .place = 10, .text = R"entry(
-A shard is indexed with positions in the whole batch.
+Positions in a shard and in the whole batch are mixed up.
 
 DataParallel cuts an index tensor like any other, but leaves its values alone. A replica numbers its rows from zero, so
-the lookup raises, or reads another row if the index is clamped or happens to fit.
+the lookup raises, or reads another row if the index is clamped or happens to fit. Under DDP it is the other way
+round: each rank's `arange` starts at zero, though it numbers rows or positions that were gathered from all.
 
-Apply the indices outside the wrapper, compute them inside `forward`, or make them relative to their own row.
+Apply the indices outside the wrapper, compute them inside `forward`, or make them relative to their own row. Under DDP,
+add the rank's offset.
 
 @@ --strategy dp
  import torch

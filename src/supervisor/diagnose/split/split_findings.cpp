@@ -86,7 +86,7 @@ std::vector<SplitFinding> split_findings(const PlanSearch& search, const SplitPl
       std::ranges::any_of(plan.cuts, [](const auto& named) { return named.second.how == Cut::How::table; });
   for (const auto& [path, cut] : plan.cuts) {
     if (known.cuts.contains(path)) continue;
-    // A table that only its index ties to the rows is right once it is shared, but it is no shared input.
+    // A table that the rows only index works once every replica has all of it, but is not reported as a shared input.
     if (const auto index = search.indexed_by.find(path); index != search.indexed_by.end()) {
       SplitFinding& found = collector.add(kWholeBatchIndex, index->second);
       found.without.cuts.erase(path);

@@ -1,4 +1,4 @@
-"""Where the batches of one pass over a DataLoader come from: the loader itself, or what the first run has kept."""
+"""Where the batches of one epoch over a DataLoader come from: the loader itself, or what the first run has kept."""
 
 from __future__ import annotations
 
@@ -8,27 +8,27 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from .._schema import EnlargedNote
+from .._schema import EnlargedEntry
 from . import examples
 from .examples import Examples, Kept
 from .run import Run
 from .sizes import Sizes
 from .updates import Updates
 
-Name = tuple[int, int]  # of a pass: its dataset's number, and its own
+Name = tuple[int, int]  # of an epoch: its dataset's number, and its own
 _NOT_YET = object()
 
 
 @dataclasses.dataclass
 class Loop:
-    """The passes that one line makes over one dataset."""
+    """The epochs that one line makes over one dataset."""
 
     first: Name
-    passes: int = 0
+    epochs: int = 0
     trains: bool = False
     is_stream: bool = False
     batch: Any = _NOT_YET  # for repeating
-    length: int | None = None  # of the last whole pass
+    length: int | None = None  # of the last whole epoch
     backwards: int = 0  # likewise
 
     @property
@@ -41,7 +41,7 @@ class Loop:
 
 
 class Again:
-    """The answer of a source that has no new batch, though its pass goes on."""
+    """The answer of a source that has no new batch, though its epoch goes on."""
 
 
 Answer = Kept | type[Again] | None
@@ -57,7 +57,7 @@ class OwnBatches:
         self.is_listed = False  # so that its sampler can leap to the last batch
         self.leaps = False
         self.places: list[int] = []  # see samplers.fill
-        self._lags = False  # the loader, behind the pass
+        self._lags = False  # the loader, behind the epoch
 
     def _next(self, index: int, keeps: bool = True) -> Kept | None:
         given = _NOT_YET if self.batches is None else next(self.batches, _NOT_YET)
@@ -93,7 +93,7 @@ class OwnBatches:
 
     def get(self, index: int, repeats: bool) -> Answer:
         answer = self._answer(index, repeats)
-        # A loop that counts never asks for more.
+        # A loop that counts its batches never asks for the one past the end.
         if self._keeps and (answer is None or index + 1 == self._length):
             self._store.write(str(index + (answer is not None)).encode(), *self._name, "end")
         return answer
@@ -113,7 +113,7 @@ class DealtBatches:
             self._updates.keeps_draws_constant = True
             run.set_constant_draws(True)
         if loader.batch_size is not None and len(rows) > (self._sizes.most_rows() or loader.batch_size):
-            run.note(EnlargedNote())
+            run.note(EnlargedEntry())
         with run.constant_draws():
             return Kept(loader.collate_fn(rows if loader._auto_collation else rows[0]), b"")
 
@@ -129,7 +129,7 @@ class DealtBatches:
     def stand_in(self, loop: Loop, index: int) -> Kept | None:
         return self._deal(loop.first, index % self._store.turns)
 
-    def last_of_first_pass(self, loop: Loop, index: int) -> Kept | None:
+    def last_of_first_epoch(self, loop: Loop, index: int) -> Kept | None:
         try:
             return self._deal(loop.first, index)
         except examples.Missing:

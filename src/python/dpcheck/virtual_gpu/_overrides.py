@@ -23,19 +23,19 @@ _NCCL_VERSION = (2, 27, 3)
 def apply() -> None:
     cuda_build = hasattr(_C, "_cuda_getDeviceCount")
     _refuse_the_driver()
-    _patch_devices()
-    _patch_memory()
-    _patch_streams()
-    _patch_data_parallel()
-    _patch_libraries()
-    _patch_code_generation()
+    _override_devices()
+    _override_memory()
+    _override_streams()
+    _override_data_parallel()
+    _override_libraries()
+    _override_code_generation()
     _libraries.install()
     _deepspeed.install()
-    _patch_profiler()
+    _override_profiler()
     if torch.distributed.is_available():
-        _patch_distributed()
+        _override_distributed()
     if not cuda_build:
-        _patch_cpu_only_build()
+        _override_cpu_only_build()
 
 
 def forget_device_count() -> None:
@@ -70,7 +70,7 @@ def _refuse_the_driver() -> None:
     )
 
 
-def _patch_devices() -> None:
+def _override_devices() -> None:
     assign(
         _C,
         _cuda_init=_returning(None),
@@ -124,7 +124,7 @@ def _cudart() -> object:
     return runtime
 
 
-def _patch_memory() -> None:
+def _override_memory() -> None:
     assign(
         _C,
         _cuda_memoryStats=_devices.memory_statistics,
@@ -143,7 +143,7 @@ def _patch_memory() -> None:
     assign(torch.UntypedStorage, __new__=staticmethod(_tensors.new_storage), resize_=_tensors.resize_storage)
 
 
-def _patch_streams() -> None:
+def _override_streams() -> None:
     assign(
         _C,
         _cuda_getCurrentStream=_streams.current_identity,
@@ -156,7 +156,7 @@ def _patch_streams() -> None:
     rebind(torch.cuda, Stream=_streams.Stream, Event=_streams.Event)
 
 
-def _patch_data_parallel() -> None:
+def _override_data_parallel() -> None:
     assign(
         _C,
         _broadcast=_comm.broadcast,
@@ -171,7 +171,7 @@ def _patch_data_parallel() -> None:
     assign(torch.cuda.nccl, is_available=_returning(False), version=_returning(_NCCL_VERSION))
 
 
-def _patch_libraries() -> None:
+def _override_libraries() -> None:
     cudnn: Any = torch.backends.cudnn
     major, minor, patch = _CUDNN_VERSION
     assign(cudnn.m, _init=_returning(True), version=_returning(major * 10000 + minor * 100 + patch))
@@ -192,7 +192,7 @@ def _patch_libraries() -> None:
     assign(torch.cuda.nvtx, _nvtx=types.SimpleNamespace(**dict.fromkeys(marks, _returning(0))))
 
 
-def _patch_code_generation() -> None:
+def _override_code_generation() -> None:
     inductor: Any = torch._TorchCompileInductorWrapper
     compile_graph = inductor.__call__
 
@@ -211,7 +211,7 @@ def _patch_code_generation() -> None:
     )
 
 
-def _patch_profiler() -> None:
+def _override_profiler() -> None:
     """Virtual kernels show up as the CPU's. Asking for device times would record real CUDA events."""
     profile: Any = torch.autograd.profiler.profile
     initialise = profile.__init__
@@ -224,7 +224,7 @@ def _patch_profiler() -> None:
     profile.__init__ = on_cpu_only
 
 
-def _patch_distributed() -> None:
+def _override_distributed() -> None:
     from . import _distributed
 
     c10d: Any = torch.distributed.distributed_c10d
@@ -247,7 +247,7 @@ def _patch_distributed() -> None:
     assign(importlib.import_module("torch.distributed.rendezvous"), TCPStore=_distributed.rendezvous_store)
 
 
-def _patch_cpu_only_build() -> None:
+def _override_cpu_only_build() -> None:
     assign(torch.backends.cuda, is_built=_returning(True))
     assign(torch.version, cuda="12.8")
     assign(importlib.import_module("torch.backends.cudnn.rnn"), get_cudnn_mode=_returning(0))

@@ -21,12 +21,12 @@ _shown = 0
 
 def show(count: int) -> None:
     global _shown
-    _patch()
+    _hook()
     _shown = count
 
 
 @functools.cache
-def _patch() -> None:
+def _hook() -> None:
     cards = torch.cuda.device_count
 
     @functools.wraps(cards)

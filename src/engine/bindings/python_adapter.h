@@ -1,12 +1,12 @@
-// The Subject over Python models. The engine runs without the GIL, and each call here takes it.
+// The Adapter over Python models. The engine runs without the GIL, and each call here takes it.
 #pragma once
 
 #include "engine/bindings/values.h"
-#include "engine/run/subject.h"
+#include "engine/run/adapter.h"
 
 namespace dpcheck {
 
-std::unique_ptr<Subject> load_python_subject(const Source& source);
+std::unique_ptr<Adapter> load_python_adapter(const Source& source);
 
 std::unique_ptr<Model> python_model(py::object model);
 

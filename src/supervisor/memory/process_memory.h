@@ -4,20 +4,20 @@
 #include <optional>
 
 #include "protocol/allocation.h"
-#include "supervisor/input/script_notes.h"
+#include "supervisor/input/rank_journal.h"
 
 namespace dpcheck {
 
 #include "memory_types.inc"
 
-struct ProcessMemory : MemoryNotes {
+struct ProcessMemory : MemoryJournal {
   int rank = 0;
   std::vector<MemoryEvent> history;  // of a prediction
 };
 
 struct MemoryRun {
   std::vector<ProcessMemory> processes;  // by rank
-  std::optional<OutcomeNote> failure;
+  std::optional<OutcomeEntry> failure;
   bool has_ended = false;  // by itself
 };
 

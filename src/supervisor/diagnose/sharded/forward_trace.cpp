@@ -1,4 +1,4 @@
-#include "supervisor/diagnose/sharded/forward_pass.h"
+#include "supervisor/diagnose/sharded/forward_trace.h"
 
 #include <cmath>
 #include <numeric>
@@ -65,27 +65,27 @@ std::vector<SpreadValue> judge_values(const Taps& ranks, const Taps& whole, std:
 bool SpreadOperator::gives(State state) const { return std::ranges::count(results, state, &SpreadValue::state) > 0; }
 bool SpreadOperator::takes(State state) const { return std::ranges::count(arguments, state, &SpreadValue::state) > 0; }
 
-int ForwardPass::count_wrong() const {
+int ForwardTrace::count_wrong() const {
   return static_cast<int>(std::ranges::count_if(operators, [](const auto& one) { return one.gives(State::wrong); }));
 }
 
-const SpreadOperator* ForwardPass::first_wrong() const {
+const SpreadOperator* ForwardTrace::first_wrong() const {
   const auto found = std::ranges::find_if(operators, [](const auto& one) { return one.gives(State::wrong); });
   return found == operators.end() ? nullptr : &*found;
 }
 
 // A line that one GPU runs another number of times, as in a pipeline, is judged by all its calls together.
-ForwardPass trace_forward(const FailedTrial& given, Trial trial) {
+ForwardTrace trace_forward(const FailedTrial& given, Trial trial) {
   trial.batches.resize(given.step() + 1);
   trial.probes.insert(Probe::taps);
-  ForwardPass pass{given.assess(trial)};
+  ForwardTrace trace{given.assess(trial)};
   Trial one = given.judge.reference_for(trial, Against::whole);
   one.probes = trial.probes;
   const TrialRun reference = given.judge.run_kept(one);
-  if (reference.ranks.empty() || pass.outcome.raises()) return pass;
+  if (reference.ranks.empty() || trace.outcome.raises()) return trace;
   std::map<TapKey, Taps> wanted = by_line(reference.ranks[0]);
   std::vector<std::map<TapKey, Taps>> ranks;
-  std::ranges::transform(pass.outcome.run.ranks, std::back_inserter(ranks), by_line);
+  std::ranges::transform(trace.outcome.run.ranks, std::back_inserter(ranks), by_line);
   std::map<TapKey, size_t> seen;
   for (const Tap& tap : reference.ranks[0].taps) {
     const TapKey key = key_of(tap);
@@ -97,16 +97,16 @@ ForwardPass trace_forward(const FailedTrial& given, Trial trial) {
     if (got.empty() || (!in_step && ordinal > 0)) continue;
     const Taps whole = in_step ? Taps{&tap} : wanted[key];
     const double tolerance = trial.precision == Precision::float64 ? 1e-8 : 1e-4;
-    pass.operators.push_back({got[0]->signature, got[0]->where, judge_values(got, whole, &Tap::arguments, tolerance),
-                              judge_values(got, whole, &Tap::results, tolerance)});
+    trace.operators.push_back({got[0]->signature, got[0]->where, judge_values(got, whole, &Tap::arguments, tolerance),
+                               judge_values(got, whole, &Tap::results, tolerance)});
   }
-  return pass;
+  return trace;
 }
 
-const LayoutNote& layout_of(const FailedTrial& given) { return given.outcome.run.notes->at(0).layouts.at(0); }
+const LayoutEntry& layout_of(const FailedTrial& given) { return given.outcome.run.journals->at(0).layouts.at(0); }
 
-const std::vector<RankNotes>& first_run_of(const FailedTrial& given) {
-  return dynamic_cast<const ScriptRunner&>(given.runner()).notes();
+const std::vector<RankJournal>& first_run_of(const FailedTrial& given) {
+  return dynamic_cast<const ScriptRunner&>(given.runner()).journals();
 }
 
 }  // namespace dpcheck

@@ -1,4 +1,4 @@
-#include "supervisor/memory/notes.h"
+#include "supervisor/memory/process_memory.h"
 
 #include <fmt/format.h>
 
@@ -44,8 +44,8 @@ MemoryRun read_memory_run(const fs::path& folder, int status) {
   for (fs::path file : std::set<fs::path>(fs::directory_iterator(folder), {})) {
     if (file.extension() != ".jsonl") continue;
     ProcessMemory process;
-    journal::read_lines(file, [&](const nlohmann::json& line) { journal::add_note(line, process); });
-    for (const OutcomeNote& outcome : process.outcomes) {
+    journal::read_lines(file, [&](const nlohmann::json& line) { journal::add_entry(line, process); });
+    for (const OutcomeEntry& outcome : process.outcomes) {
       run.has_ended = run.has_ended && !outcome.stopped;
       // A launcher only repeats that a rank has failed.
       if (!outcome.message.empty() && (!run.failure || (outcome.takes_part && !run.failure->takes_part)))
@@ -57,13 +57,14 @@ MemoryRun read_memory_run(const fs::path& folder, int status) {
     run.processes.push_back(std::move(process));
   }
   std::ranges::stable_sort(run.processes, {}, &ProcessMemory::rank);
-  if (!run.failure && status != 0) run.failure = OutcomeNote{.message = fmt::format("it ended with status {}", status)};
+  if (!run.failure && status != 0)
+    run.failure = OutcomeEntry{.message = fmt::format("it ended with status {}", status)};
   return run;
 }
 
 bool has_failed_early(const MemoryRun& run) {
   const auto has_trained = [](const ProcessMemory& process) {
-    return std::ranges::any_of(process.marks, [](const MarkNote& mark) {
+    return std::ranges::any_of(process.marks, [](const MarkEntry& mark) {
       return mark.update > 1 && (mark.loader >= 0 ? mark.moment == Moment::end : mark.moment == Moment::repeat);
     });
   };

@@ -30,7 +30,7 @@ struct SpreadOperator {
   bool takes(SpreadValue::State state) const;
 };
 
-struct ForwardPass {
+struct ForwardTrace {
   Outcome outcome;
   std::vector<SpreadOperator> operators;  // that one GPU runs too
 
@@ -39,10 +39,10 @@ struct ForwardPass {
 };
 
 // Runs `trial` up to the update in which `given` fails.
-ForwardPass trace_forward(const FailedTrial& given, Trial trial);
+ForwardTrace trace_forward(const FailedTrial& given, Trial trial);
 
-const LayoutNote& layout_of(const FailedTrial& given);
-const std::vector<RankNotes>& first_run_of(const FailedTrial& given);
+const LayoutEntry& layout_of(const FailedTrial& given);
+const std::vector<RankJournal>& first_run_of(const FailedTrial& given);
 
 extern const Code kWrongShardLayout;
 

@@ -1,4 +1,4 @@
-#include "engine/bindings/python_subject.h"
+#include "engine/bindings/python_adapter.h"
 
 #include "engine/run/session.h"
 
@@ -14,7 +14,7 @@ auto in_user_code(const Body& body) {
   try {
     return body();
   } catch (const py::error_already_set& error) {
-    throw UserError(to_failure(py::module_::import("dpcheck._subject.errors")
+    throw UserError(to_failure(py::module_::import("dpcheck._adapter.errors")
                                    .attr("explain")(error.value(), error.trace() ? error.trace() : py::none())));
   }
 }
@@ -106,10 +106,10 @@ class PythonModel final : public Model {
   std::shared_ptr<py::object> model_;
 };
 
-class PythonSubject final : public Subject {
+class PythonAdapter final : public Adapter {
  public:
-  explicit PythonSubject(py::object scenario)
-      : scenario_(share(std::move(scenario))), frames_(share(py::module_::import("dpcheck._subject.frames"))) {}
+  explicit PythonAdapter(py::object scenario)
+      : scenario_(share(std::move(scenario))), frames_(share(py::module_::import("dpcheck._adapter.frames"))) {}
 
   Description describe() override {
     const Gil gil;
@@ -146,7 +146,7 @@ class PythonSubject final : public Subject {
     const int wanted = trial.traits().process_per_gpu ? placement.group : 0;
     const StorePtr store = wanted != 0 && wanted != group_ ? group_store(placement) : StorePtr();
     const Gil gil;
-    const py::object groups = py::module_::import("dpcheck._subject.groups");
+    const py::object groups = py::module_::import("dpcheck._adapter.groups");
     if (std::exchange(group_, wanted) != wanted) groups.attr("leave")();
     if (store) groups.attr("join")(store, placement.rank, placement.world);
     return wanted != 0 ? groups.attr("world")().cast<GroupPtr>() : GroupPtr();
@@ -161,7 +161,7 @@ class PythonSubject final : public Subject {
 
   void show_gpus(int count, bool real) override {
     const Gil gil;
-    py::module_::import(real ? "dpcheck._subject.cards" : "dpcheck.virtual_gpu").attr(real ? "show" : "install")(count);
+    py::module_::import(real ? "dpcheck._adapter.cards" : "dpcheck.virtual_gpu").attr(real ? "show" : "install")(count);
   }
 
   LazyLocation here() override {
@@ -212,15 +212,15 @@ Location to_location(py::handle place) {
   return {file, line, function, module};
 }
 
-std::unique_ptr<Subject> load_python_subject(const Source& source) {
-  return in_user_code([&]() -> std::unique_ptr<Subject> {
+std::unique_ptr<Adapter> load_python_adapter(const Source& source) {
+  return in_user_code([&]() -> std::unique_ptr<Adapter> {
     if (source.kind == Source::Kind::captured) {
-      return std::make_unique<PythonSubject>(
+      return std::make_unique<PythonAdapter>(
           py::module_::import("dpcheck._replay.scenario").attr("load")(py::bytes(source.path), source.model));
     }
     const char* loader = source.kind == Source::Kind::pickled ? "load_pickled" : "load_file";
-    return std::make_unique<PythonSubject>(
-        py::module_::import("dpcheck._subject.scenario").attr(loader)(py::bytes(source.path)));
+    return std::make_unique<PythonAdapter>(
+        py::module_::import("dpcheck._adapter.scenario").attr(loader)(py::bytes(source.path)));
   });
 }
 

@@ -1,4 +1,4 @@
-#include "engine/cpp/cpp_subject.h"
+#include "engine/cpp/cpp_adapter.h"
 
 #include <dlfcn.h>
 #include <fmt/format.h>
@@ -26,9 +26,9 @@ std::vector<Registered>& registry() {
   return registered;
 }
 
-class CppSubject final : public Subject {
+class CppAdapter final : public Adapter {
  public:
-  CppSubject(Scenario scenario, std::vector<std::string> models)
+  CppAdapter(Scenario scenario, std::vector<std::string> models)
       : scenario_(std::move(scenario)), models_(std::move(models)) {
     if (!scenario_.model || !scenario_.batches) throw BadScenario("a scenario needs `model` and `batches`");
   }
@@ -98,11 +98,11 @@ std::vector<Registered> load_plugin(const std::string& path) {
 
 }  // namespace
 
-std::unique_ptr<Subject> make_cpp_subject(Scenario scenario) {
-  return std::make_unique<CppSubject>(std::move(scenario), std::vector<std::string>());
+std::unique_ptr<Adapter> make_cpp_adapter(Scenario scenario) {
+  return std::make_unique<CppAdapter>(std::move(scenario), std::vector<std::string>());
 }
 
-std::unique_ptr<Subject> load_cpp_subject(const Source& source) {
+std::unique_ptr<Adapter> load_cpp_adapter(const Source& source) {
   if (source.kind != Source::Kind::plugin) load_engine_library("libdpcheck_models.so");
   const std::vector<Registered> models = source.kind == Source::Kind::plugin ? load_plugin(source.path) : registry();
   std::vector<std::string> names;
@@ -117,10 +117,10 @@ std::unique_ptr<Subject> load_cpp_subject(const Source& source) {
   config.has("model.kind");
   Scenario scenario = named->factory(config);
   config.refuse_unknown_keys();
-  return std::make_unique<CppSubject>(std::move(scenario), source.model.empty() ? names : std::vector<std::string>());
+  return std::make_unique<CppAdapter>(std::move(scenario), source.model.empty() ? names : std::vector<std::string>());
 }
 
-void serve_cpp(const std::string& devices, const SubjectLoader& load_subject) {
+void serve_cpp(const std::string& devices, const AdapterLoader& load_adapter) {
   if (devices == "virtual") {
     load_engine_library("libdpcheck_virtual_gpu.so");
     set_virtual_gpus(1);
@@ -128,7 +128,7 @@ void serve_cpp(const std::string& devices, const SubjectLoader& load_subject) {
     load_real_gpus();
   }
   note_error_sites();
-  serve_requests(serve_forks(fork), load_subject);
+  serve_requests(serve_forks(fork), load_adapter);
 }
 
 }  // namespace dpcheck

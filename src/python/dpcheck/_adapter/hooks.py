@@ -26,7 +26,7 @@ _DDP_ARGUMENTS = {
 }
 
 
-def _patch(hook: Hook, replacement: Callable[..., Any]) -> None:
+def _hook(hook: Hook, replacement: Callable[..., Any]) -> None:
     """`replacement` takes the running model and the original, then the method's own arguments."""
 
     def method(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -48,12 +48,12 @@ def _noting_saved_buffers(model: RoutedModel, wrapper: Any) -> Any:
         return contextlib.nullcontext()
     names = {id(buffer): name for name, buffer in wrapper.module.named_buffers()}
 
-    def note(saved: torch.Tensor) -> torch.Tensor:
+    def see(saved: torch.Tensor) -> torch.Tensor:
         if (name := names.get(id(saved if saved._base is None else saved._base))) is not None:
             model.session.note("buffer_saved", name, frames.here())
         return saved.detach()
 
-    return torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved)
+    return torch.autograd.graph.saved_tensors_hooks(see, lambda saved: saved)
 
 
 def _parallel_apply(model: RoutedModel, original: Callable[..., Any], wrapper: Any, replicas: Any, *rest: Any) -> Any:
@@ -133,16 +133,16 @@ def _reenter(model: RoutedModel, original: Callable[..., Any], function: Any, ke
 
 def install(unseeded: Callable[[], int] = lambda: random.getrandbits(64)) -> None:
     """`unseeded` seeds NumPy's generators where the user does not."""
-    _patch(Hook.DP_FORWARD, _forward)
-    _patch(Hook.DP_APPLY, _parallel_apply)
-    _patch(Hook.DDP_FORWARD, _forward)
-    _patch(Hook.DDP_BUILD, _init_ddp)
-    _patch(Hook.NAMED_PARAMETERS, _named_parameters)
-    _patch(Hook.MODULE_SET, _set_attribute)
-    _patch(Hook.RNN_CHECK_INPUT, _check_rnn_input)
-    _patch(Hook.RNN_FLATTEN, _flatten)
-    _patch(Hook.CHECKPOINT, _reenter)
-    _patch(Hook.TENSOR_BACKWARD, _backward)
+    _hook(Hook.DP_FORWARD, _forward)
+    _hook(Hook.DP_APPLY, _parallel_apply)
+    _hook(Hook.DDP_FORWARD, _forward)
+    _hook(Hook.DDP_BUILD, _init_ddp)
+    _hook(Hook.NAMED_PARAMETERS, _named_parameters)
+    _hook(Hook.MODULE_SET, _set_attribute)
+    _hook(Hook.RNN_CHECK_INPUT, _check_rnn_input)
+    _hook(Hook.RNN_FLATTEN, _flatten)
+    _hook(Hook.CHECKPOINT, _reenter)
+    _hook(Hook.TENSOR_BACKWARD, _backward)
     draws.install(unseeded)
     dynamo.leave_undecorated()
     # TorchScript's optimised graphs fuse dropout into kernels that no longer show it.

@@ -20,7 +20,7 @@ struct RawBatch {
   int64_t examples = 0;  // 0 unless `value` is a list of examples
 };
 
-class Subject : public UserCode {
+class Adapter : public UserCode {
  public:
   // All but the batches and their digest.
   virtual Description describe() = 0;
@@ -43,6 +43,6 @@ class Subject : public UserCode {
   virtual void show_gpus(int count, bool real) = 0;
 };
 
-using SubjectLoader = std::function<std::unique_ptr<Subject>(const Source&)>;
+using AdapterLoader = std::function<std::unique_ptr<Adapter>(const Source&)>;
 
 }  // namespace dpcheck

@@ -1,4 +1,4 @@
-#include "supervisor/input/script_notes.h"
+#include "supervisor/input/rank_journal.h"
 
 #include <algorithm>
 
@@ -13,10 +13,10 @@ namespace {
 }  // namespace
 }  // namespace journal
 
-RankNotes read_notes(const std::filesystem::path& file) {
-  RankNotes notes;
-  journal::read_lines(file, [&](const nlohmann::json& line) { journal::add_note(line, notes); });
-  return notes;
+RankJournal read_journal(const std::filesystem::path& file) {
+  RankJournal journal;
+  journal::read_lines(file, [&](const nlohmann::json& line) { journal::add_entry(line, journal); });
+  return journal;
 }
 
 std::string to_json(const RunSettings& settings) { return journal::text_of(journal::json_of(settings)); }
