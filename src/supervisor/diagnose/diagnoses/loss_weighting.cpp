@@ -183,6 +183,11 @@ Diagnosis weigh_again(const FailedTrial& given, const Finding& finding) {
                               after.step() > given.step());
   };
   if (trial != given.trial && is_mended(given.assess(trial))) return {{finding}, trial};
+  // Terms that are alike, as a mixup's under constant draws, share their weights at random. A common factor still fits.
+  for (const double divisor : {1.0 * given.trial.gpus, 1.0 / given.trial.gpus}) {
+    const Trial scaled = given.trial.with(Repair(repair::kMeanOfRanks).by(divisor));
+    if (given.on_ranks() && !finding.warning && given.assess(scaled).agrees()) return {{finding}, scaled};
+  }
   return {.findings = {finding}, .repaired = given.trial, .against_series = true, .tentative = true};
 }
 

@@ -11,16 +11,17 @@ namespace {
 
 constexpr size_t kMostRanges = 4;
 
-// The ranks' ranges whose length follows the number of ranks: the reference's ranks together have as many entries.
+// The ranks' ranges that number their rows or positions: in the reference, each is as long as the rows that it gets.
 std::vector<Event> shared_ranges(const FailedTrial& given) {
   const std::vector<Event> own = given.watch(given.trial).events(Event::Kind::range);
   if (own.empty()) return {};
   const std::vector<Event> wanted = given.watch(given.on_one_gpu()).events(Event::Kind::range);
+  const int sharers = given.trial.feed.deal == Deal::interleaved ? given.trial.feed.reference_ranks : 1;
   std::vector<Event> shared;
   for (const Event& range : own) {
     const auto is_as_long = [&](const Event& one) {
       return one.where == range.where &&
-             std::stoll(one.detail) * given.trial.feed.reference_ranks == std::stoll(range.detail) * given.trial.gpus;
+             std::stoll(one.detail) * sharers == std::stoll(range.detail) * given.trial.gpus;
     };
     if (std::ranges::any_of(wanted, is_as_long) && std::ranges::count(shared, range.where, &Event::where) == 0)
       shared.push_back(range);
@@ -32,9 +33,9 @@ std::vector<Event> shared_ranges(const FailedTrial& given) {
 std::optional<Diagnosis> add_rank_offset(const FailedTrial& given) {
   if (!given.is_script() || !given.on_ranks() || given.against != Against::whole || given.outcome.differences.empty())
     return std::nullopt;
-  const auto exchanges_parts = [](const CollectiveEntry& call) {
-    return call.step >= 0 && (call.in_call || call.of_activations) && call.operation != "all_reduce" &&
-           call.operation != "broadcast";
+  const auto exchanges_parts = [&](const CollectiveEntry& call) {
+    return call.step == given.step() && !call.in_backward && !call.in_step && call.operation != "all_reduce" &&
+           call.operation != "broadcast" && call.operation != "barrier";
   };
   if (std::ranges::none_of(first_run_of(given).front().collectives, exchanges_parts)) return std::nullopt;
   for (const Event& range : shared_ranges(given)) {
