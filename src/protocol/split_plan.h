@@ -61,6 +61,7 @@ struct Join {
   Weights weights = Weights::rows;
   std::string guide;       // the argument that the weights are counted in
   bool gatherable = true;  // the wrapper would have joined it somehow
+  int64_t dims = -1;  // of the tensor that a reduction is for: another kind of call may return rows at the same path
 
   bool reduces() const { return how == How::same || how == How::sum || how == How::mean; }
   bool operator==(const Join&) const = default;

@@ -166,7 +166,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Feed, deal, reference_ranks, deals_variables,
                                    full_examples, course)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numbering, kind, guide, dims)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, how, axis, table, rebase, target, hidden)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Join, how, axis, weights, guide, gatherable)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Join, how, axis, weights, guide, gatherable, dims)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SplitPlan, rows_from, rows_axis, cuts, joins, filler, whole_widths)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchRecipe, index, rows, max_length, derived, stride)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, strategy, wrapping, devices, gpus, precision, nudge, batches, repairs, plan,

@@ -54,7 +54,10 @@ Value reduce(const std::vector<Value>& outputs, const Split& split, const Join& 
 Value join_at(const std::vector<Value>& outputs, const std::string& path, const Split& split, const SplitPlan& plan,
               c10::Device device, int64_t axis) {
   const Value& first = outputs.front();
-  const auto named = plan.joins.find(path);
+  auto named = plan.joins.find(path);
+  if (named != plan.joins.end() && named->second.dims >= 0 && first.has_tensor() &&
+      first.tensor.dim() != named->second.dims)
+    named = plan.joins.end();
   if (named != plan.joins.end() && named->second.how != Join::How::fields) {
     return join_one(outputs, split, named->second, device);
   }

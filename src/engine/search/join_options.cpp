@@ -50,10 +50,11 @@ class Finder {
       }
       return worst;
     }
-    for (const Join& join : options(whole)) {
+    for (Join join : options(whole)) {
       if (!rebuilds(whole, outputs, join)) continue;
       // The wrapper joins only tensors, and only on GPUs.
       const bool gatherable = whole.kind == Kind::tensor && (device_.is_cpu() || !whole.tensor.is_cpu());
+      if (join.reduces() && outputs.front().has_tensor()) join.dims = outputs.front().tensor.dim();
       if (!gatherable || join != Join{Join::How::rows, static_cast<int>(axis_)}) joins[path] = join;
       return Match::exact;
     }

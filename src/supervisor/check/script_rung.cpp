@@ -261,8 +261,9 @@ void ScriptRung::compare() {
   if (!matched) return compare_without_reference(*trial);
   if (!repeats(*matched, *outcome)) return;
   run_.shard_rows = shard_rows(outcome->run, 0);
-  if (!outcome->differences.empty() && outcome->step() == 0 && affordable_updates(runner_.journals()[0].updates) < 2 &&
-      !check_.options.thorough) {
+  // A slow script's experiments need only the update that differs.
+  if (!outcome->differences.empty() && outcome->step() == 0 && !check_.declared.steps &&
+      affordable_updates(runner_.journals()[0].updates) < steps_ && !check_.options.thorough) {
     matched = with_steps(*matched, 1);
     outcome = assess(*matched);
   }

@@ -178,7 +178,9 @@ std::vector<JudgedTensor> Judge::judge_errors(const std::vector<TensorError>& er
     const bool certain = std::ranges::any_of(differences, [&](const JudgedTensor& one) {
       const bool in_first_step = one.error.step == differences.front().error.step;
       if (one.error.mismatch != TensorError::Mismatch::none) return in_first_step;
-      return in_first_step && trial.precision == Precision::float64 && known.samples() > 0 &&
+      // Each sample of a script is a run of it, and rounding does not change a tensor by a quarter.
+      const bool is_gross = is_script() && known.samples() > 1 && one.error.error_l2 > one.error.norm_l2 / 4;
+      return in_first_step && (trial.precision == Precision::float64 || is_gross) && known.samples() > 0 &&
              one.bound.excess(one.error) > kBeyondDoubt;
     });
     if (differences.empty() || certain || known.samples() >= kMostSamples) return judged;

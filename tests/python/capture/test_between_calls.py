@@ -24,3 +24,7 @@ def test_ranks_that_update_differently_are_out_of_sync(execute):
 def test_a_batch_that_fits_only_on_several_gpus_passes_and_a_larger_one_does_not(execute):
     execute("--gpu-memory", "184MiB", "wide.py", 1024).assert_passed()
     execute("--gpu-memory", "184MiB", "wide.py", 2048).assert_found("out-of-memory")
+
+
+def test_a_loss_that_is_summed_is_not_taken_for_the_rows_of_another_kind_of_call(execute):
+    execute("two_kinds_of_call.py").assert_passed()
