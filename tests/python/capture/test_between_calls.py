@@ -28,3 +28,8 @@ def test_a_batch_that_fits_only_on_several_gpus_passes_and_a_larger_one_does_not
 
 def test_a_loss_that_is_summed_is_not_taken_for_the_rows_of_another_kind_of_call(execute):
     execute("two_kinds_of_call.py").assert_passed()
+
+
+@pytest.mark.corpus
+def test_the_third_call_of_an_evaluation_is_checked_if_its_line_is_new(execute):
+    assert execute("two_kinds_of_call.py", "decode").assert_found("wrong-gather-axis")["confirmed"]

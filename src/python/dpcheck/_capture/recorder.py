@@ -23,6 +23,7 @@ from .models import Models
 from .watched import Watched
 
 _EVALUATIONS = 2  # of each model between two steps
+_EVALUATIONS_FOR_NEW_LINES = 8  # as when a decoder's first step follows a loss and an encoding
 _STEPS_OF_RANKS = 3
 _STEPS_SCANNED = 2  # times those that are checked
 
@@ -87,7 +88,8 @@ class Recorder:
         steps = self.run.settings.steps
         model.evaluations = 0 if training else model.evaluations + 1
         if model.evaluations > (_EVALUATIONS if model.backwards else steps):
-            return False
+            is_near = model.evaluations <= _EVALUATIONS_FOR_NEW_LINES and model.kind != "ddp"
+            return is_near and repr(here()) not in model.lines
         if model.kind == "ddp":
             return model.backwards < min(steps, _STEPS_OF_RANKS)
         return kind() not in model.kinds or model.backwards < _STEPS_SCANNED * steps
@@ -104,6 +106,7 @@ class Recorder:
         kind = functools.cache(lambda: repr([here(), _kind_of(call), model.choices(), training, model.module.training]))
         if noted := self._wants(model, training, kind):
             model.kinds.add(kind())
+            model.lines.add(repr(here()))
         inputs = graph.edges(leaves(call).values()) if training else []
         number = self._note_call(model, direct, call) if noted else -1
         with self._inside([model]):

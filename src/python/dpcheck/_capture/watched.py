@@ -62,6 +62,7 @@ class Watched:
         self.built_with = built_with
         self.backwards = self.evaluations = 0
         self.kinds: set[str] = set()  # of the calls that were noted
+        self.lines: set[str] = set()  # of those calls
         self._plain: dict[str, Any] = {}
         self._switched: dict[str, Any] = {}
         self._saved: dict[str, Any] | None = None
@@ -71,7 +72,7 @@ class Watched:
         """The same model, for the calls that go to this method."""
         other = copy.copy(self)
         other.name, other.entry = f"{self.name}.{entry}", entry
-        other.backwards, other.evaluations, other.kinds = 0, 0, set()
+        other.backwards, other.evaluations, other.kinds, other.lines = 0, 0, set(), set()
         other.announce()
         return other
 

@@ -1,5 +1,7 @@
 """One forward that returns a summed loss in training, and at the same place each row's states when it decodes."""
 
+import sys
+
 import torch
 from torch import nn
 
@@ -13,6 +15,8 @@ class Tagger(nn.Module):
         states = self.embed(words).tanh()
         if task == "encode":
             return states, None
+        if task == "decode":
+            return None, states.transpose(0, 1)[-1:]
         return nn.functional.cross_entropy(self.head(states).mT, words, reduction="sum"), None
 
 
@@ -24,4 +28,7 @@ for words in torch.randint(20, (3, 6, 5)).cuda():
     model("loss", words)[0].sum().backward()
     optimizer.step()
 with torch.no_grad():
+    model("loss", words)
     model("encode", words)
+    if len(sys.argv) > 1:
+        model("decode", words)
