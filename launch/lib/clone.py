@@ -58,7 +58,9 @@ class Tree:
     def build(self, target: str, with_tests: bool = False) -> None:
         sources = self._sources()  # first, so that an edit during the build makes it stale
         self.configure(with_tests)
-        cache.say(f"building for torch {self.torch.version}; a first build takes some minutes")
+        is_first = not (self.folder / "built-from").exists()
+        what = "a first build takes some minutes" if is_first else "only what has changed, or was not needed before"
+        cache.say(f"building for torch {self.torch.version}; {what}")
         (self.folder / "built-from").unlink(missing_ok=True)
         compiler.build(self.folder, target)
         (self.folder / "built-from").write_text(f"{sources} {target}")

@@ -35,6 +35,7 @@ class Hook(_Hook):
     MODULE_SET = "torch.nn:Module.__setattr__"
     NAMED_PARAMETERS = "torch.nn:Module.named_parameters"
     LOAD_STATE = "torch.nn:Module.load_state_dict"
+    SYNC_NORM_FORWARD = "torch.nn:SyncBatchNorm.forward"
     RNN_CHECK_INPUT = "torch.nn:RNNBase.check_input"
     RNN_FLATTEN = "torch.nn:RNNBase.flatten_parameters"
     CHECKPOINT = "torch.utils.checkpoint:CheckpointFunction.apply"

@@ -62,7 +62,7 @@ Investigation RungLog::examine(const Trial& trial, Against against, const Outcom
     return check_.options.shrink && trial.reseed == 0 && !check_.result.has(finding);
   };
   if (!outcome.agrees() && before_diagnosis) before_diagnosis(trial, outcome);
-  if (!outcome.agrees()) check_.progress("finding the cause");
+  if (!outcome.agrees()) check_.progress("the runs differ; finding the cause");
   Investigation found;
   try {
     found = investigate({check_.judge, trial, against, outcome}, {check_.declared.accept, wants_shrunk});

@@ -294,6 +294,8 @@ ScenarioResult check_script(ScriptCheck check, const Options& options, Cluster& 
   } else if (interrupted()) {
     add_once(result.doubts, kInterruptedEarly);
   }
+  if (interrupted() && !result.findings.empty() && result.blocked.empty())
+    result.blocked = "the check ended early, so what lies behind this was not checked";
   result.announce = nullptr;
   finish_findings(result);
   try {

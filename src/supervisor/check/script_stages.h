@@ -1,4 +1,4 @@
-// The checks of a script in their order, for the progress line.
+// The stages of a script's check in their order, for the progress line.
 #pragma once
 
 #include <fmt/format.h>
@@ -19,7 +19,7 @@ inline std::string describe_stage(ScriptStage stage) {
                               "the rows by their content",
                               "branches of one rank alone"};
   const auto place = static_cast<size_t>(stage);
-  return fmt::format("check {} of {}, {}", place + 1, kNames.size(), kNames.at(place));
+  return fmt::format("stage {} of {}, {}", place + 1, kNames.size(), kNames.at(place));
 }
 
 }  // namespace dpcheck

@@ -41,7 +41,10 @@ class Adviser {
       rows = (worst.rows + batches - 1) / batches;
       const std::string what =
           fmt::format("{}, with gradients accumulated over {} batches", counted(rows, "row"), batches);
-      if (add_if_it_fits(what, need_of({.loader = worst.loader, .rows = rows, .keeps_gradients = true}, what))) return;
+      if (add_if_it_fits(what, need_of({.loader = worst.loader, .rows = rows, .keeps_gradients = true}, what)))
+        return profile_.job->advice.emplace_back(
+                   "  that changes the training where rows interact, as in BatchNorm or a contrastive loss"),
+               void();
     }
   }
 

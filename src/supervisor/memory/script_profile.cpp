@@ -131,7 +131,9 @@ void describe_scope(const MemoryRun& run, const ProcessMemory& process, ScriptMe
   for (const LoaderScanEntry& epoch : process.scans) {
     const std::string loader = "the loader at " + place_of(epoch.site);
     memory.batches_scanned += epoch.scanned;
-    memory.scope.push_back(fmt::format("the largest of {} of {}", counted(epoch.scanned, "batch"), loader));
+    memory.scope.push_back(
+        fmt::format("{}: {}, and the largest was run", loader,
+                    counted(epoch.scanned, "batch") + (epoch.scanned == 1 ? " was read" : " were read")));
     if (epoch.scanned != epoch.batches)
       memory.not_checked.push_back(fmt::format(
           "{} of {}, which took too long to read",

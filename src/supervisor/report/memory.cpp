@@ -88,8 +88,9 @@ std::string format_profile(const MemoryProfile& profile) {
   std::string text = "\n" + printable(describe_peak(profile)) + "\n" + format_parts(profile);
   if (profile.job) text += format_job(profile);
   if (profile.most_rows)
-    text += fmt::format("  the largest batch that fits {}: {}\n", format_bytes(profile.capacity),
-                        counted(*profile.most_rows, "row"));
+    text += fmt::format("  the largest batch that fits {}: {}{}\n", format_bytes(profile.capacity),
+                        counted(*profile.most_rows, "row"),
+                        profile.job && profile.trial.has_ranks() ? " on each rank" : "");
   for (const std::string& line : profile.job ? profile.job->advice : std::vector<std::string>())
     text += "  " + line + "\n";
   return profile.neighbours.empty() ? text : text + "  " + profile.neighbours + "\n";

@@ -86,9 +86,13 @@ std::string describe_run(const RunResult& run) {
 }
 
 std::string describe_coverage(const Coverage& covered) {
-  std::string text =
-      fmt::format("{}, {} and {} over {}", counted(covered.outputs, "output"), counted(covered.gradients, "gradient"),
-                  counted(covered.buffers, "buffer"), counted(covered.batches, "batch"));
+  std::vector<std::string> kinds;
+  for (const auto& [count, kind] :
+       {std::pair(covered.outputs, "output"), {covered.gradients, "gradient"}, {covered.buffers, "buffer"}}) {
+    if (count > 0) kinds.push_back(counted(count, kind));
+  }
+  std::string text = fmt::format("{} over {}", kinds.empty() ? "nothing" : fmt::format("{}", fmt::join(kinds, ", ")),
+                                 counted(covered.batches, "batch"));
   if (covered.hard_splits > 0) text += " and " + counted(covered.hard_splits, "hard split");
   if (covered.has_padding)
     text += covered.widths_differed ? "; padded widths differed" : "; padded widths never differed";

@@ -63,9 +63,9 @@ std::optional<Drift> find_drift(const std::vector<const WatchedRank*>& ranks) {
 }
 
 int count_alike(const std::vector<const WatchedRank*>& ranks) {
-  return static_cast<int>(std::ranges::count_if(rounds_of(ranks) | std::views::values, [](const Round& round) {
-    return is_comparable(round) && is_alike(round);
-  }));
+  const auto rounds = rounds_of(ranks);
+  return static_cast<int>(std::ranges::count_if(
+      rounds | std::views::values, [](const Round& round) { return is_comparable(round) && is_alike(round); }));
 }
 
 std::string describe_drift(const Drift& drift) {

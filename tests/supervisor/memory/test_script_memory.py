@@ -52,6 +52,12 @@ def test_advice_is_tried(memory):
 
 
 @corpus
+def test_more_ranks_get_the_scripts_own_share_of_the_batch_and_synchronised_norms_need_no_values(memory):
+    done = memory("--nproc", 2, "--gpu-memory", "1200MiB", TAGGER.with_name("shared_batch.py"))
+    assert (done.status, any(one.startswith("it fits with 4 GPUs") for one in done.json["advice"])) == (1, True), done
+
+
+@corpus
 def test_the_worst_batch_is_known_where_several_are_taken_ahead(memory):
     done = memory("--gpus", 1, TAGGER, "long", "ahead")
     assert (done.status, done.json["worst_batch"]) == (0, 125) and done.json["devices"][0]["optimizer_state_bytes"], (

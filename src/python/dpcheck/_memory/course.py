@@ -134,7 +134,8 @@ class Course:
 
     def _scan(self, number: int, loader: Any, start: Callable[[], Iterator[Any]]) -> Epoch | None:
         run, settings = self._run, self._run.settings
-        stored = Path(settings.store, f"epoch-{run.rank}-{number}")
+        # A script may size its batches by the number of GPUs.
+        stored = Path(settings.store, f"epoch-{world_size()}-{torch.cuda.device_count()}-{run.rank}-{number}")
         epoch = pickle.loads(stored.read_bytes()) if stored.exists() else scan(loader, start)
         if epoch is None:
             return None

@@ -15,7 +15,7 @@ def begin(folder: str) -> None:
     from .._adapter import frames
     from .._live import failures, nodes
     from .._live.observer import Observer
-    from . import checkpoints
+    from . import checkpoints, norms
     from .course import Course
     from .history import History, Meter
     from .schema import MemorySettings
@@ -24,6 +24,7 @@ def begin(folder: str) -> None:
     run = Observer(folder, MemorySettings)
     if run.settings.predicts and not run.settings.computes:
         checkpoints.install()
+        norms.install()
     Course(run, History(run) if run.settings.predicts else Meter())
     nodes.install(run)
     failures.install(run, [])
