@@ -27,6 +27,9 @@ struct FailedTrial {
   Failure failure() const { return outcome.run.failure.value_or(Failure()); }
   int step() const { return std::max(outcome.step(), 0); }
 
+  // Whether a script's ranks have one GPU's loss in float64, so that no repair of the forward pass can help.
+  bool has_right_forward() const;
+
   Outcome assess(const Trial& changed) const { return judge.assess(changed, against); }
   bool helps(const Trial& changed) const { return assess(changed).moved_on_from(outcome); }
 

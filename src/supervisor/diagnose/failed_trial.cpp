@@ -1,6 +1,19 @@
+#include <algorithm>
+
 #include "supervisor/diagnose/experiment.h"
 
 namespace dpcheck {
+
+bool FailedTrial::has_right_forward() const {
+  const auto is_loss = [&](const JudgedTensor& one) {
+    return one.error.step == step() && one.error.role == TensorRole::loss;
+  };
+  const auto is_gradient = [&](const JudgedTensor& one) {
+    return one.error.step > step() || one.error.role == TensorRole::gradient;
+  };
+  return is_script() && on_ranks() && trial.precision == Precision::float64 && !outcome.raises() &&
+         std::ranges::any_of(outcome.tensors, is_loss) && std::ranges::all_of(outcome.differences, is_gradient);
+}
 
 TrialRun FailedTrial::watch(Trial watched) const {
   watched.probes.insert(Probe::provenance);

@@ -31,7 +31,8 @@ std::vector<Event> shared_ranges(const FailedTrial& given) {
 }
 
 std::optional<Diagnosis> add_rank_offset(const FailedTrial& given) {
-  if (!given.is_script() || !given.on_ranks() || given.against != Against::whole || given.outcome.differences.empty())
+  if (!given.is_script() || !given.on_ranks() || given.against != Against::whole || given.outcome.differences.empty() ||
+      given.has_right_forward())
     return std::nullopt;
   const auto exchanges_parts = [&](const CollectiveEntry& call) {
     return call.step == given.step() && !call.in_backward && !call.in_step && call.operation != "all_reduce" &&

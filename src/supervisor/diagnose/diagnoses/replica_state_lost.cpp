@@ -50,7 +50,7 @@ a buffer.
 namespace {
 
 std::optional<Diagnosis> lost_state(const FailedTrial& given) {
-  if (given.trial.wrapping != Wrapping::wrapper) return std::nullopt;
+  if (given.trial.wrapping != Wrapping::wrapper || given.has_right_forward()) return std::nullopt;
   const Trial trial = given.trial.with(given.on_replicas() ? repair::kKeepState : repair::kHoldState);
   if (trial == given.trial || !given.helps(trial)) return std::nullopt;
 

@@ -98,7 +98,7 @@ std::optional<Diagnosis> on_ranks(const FailedTrial& given, const PlanSearch& se
 }
 
 std::optional<Diagnosis> search_split(const FailedTrial& given) {
-  if (given.trial.wrapping != Wrapping::wrapper || given.against == Against::nothing ||
+  if (given.trial.wrapping != Wrapping::wrapper || given.against == Against::nothing || given.has_right_forward() ||
       (given.is_script() && given.on_ranks() && given.against != Against::whole))
     return std::nullopt;
   PlanSearch search = search_for(given);
