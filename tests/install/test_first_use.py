@@ -1,6 +1,7 @@
 """The real Python package, laid out as pip would, around a command and an engine that take no time to build."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -71,6 +72,13 @@ def site(tmp_path):
 def test_calls_without_workers_build_nothing(site, call):
     result = site.run(*call.split())
     assert (result.stdout, result.stderr, site.builds()) == (f"dpcheck {call}\n", "", 0)
+
+
+def test_every_command_but_explain_gets_the_engine(site, command):
+    listing = subprocess.check_output([command, "--help"], text=True).partition("ubcommands:")[2]
+    names = set(re.findall(r"^  (\w+) ", listing, re.M)) - {"explain", "dpcheck"}
+    assert "watch" in names
+    assert [name for name in names if FIRST not in site.run(name, "train.py").stdout] == []
 
 
 def test_a_scripts_own_help_option_needs_the_engine(site):

@@ -10,14 +10,14 @@ from . import _engine
 from ._package import SetupError
 
 # The others never start a worker, so they need neither torch nor a build.
-_COMMANDS_WITH_WORKERS = ("run", "exec", "replay", "memory", "doctor")
+_COMMANDS_WITH_WORKERS = ("run", "exec", "replay", "memory", "watch", "doctor")
 
 
 def _needs_engine(arguments: list[str]) -> bool:
     if not arguments or arguments[0] not in _COMMANDS_WITH_WORKERS:
         return False
-    # Under exec, a later --help may be the script's.
-    ours = arguments[1:2] if arguments[0] == "exec" else arguments[1:]
+    # After a script's command, --help may be the script's.
+    ours = arguments[1:2] if arguments[0] in ("exec", "memory", "watch") else arguments[1:]
     return "--help" not in ours and "-h" not in ours
 
 

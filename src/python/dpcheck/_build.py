@@ -49,7 +49,11 @@ def _provide(python: Interpreter, torch: Torch, prefix: Path) -> None:
     # For dpcheck::command, and for C++ tests.
     script = staged / "bin/dpcheck"
     script.parent.mkdir(exist_ok=True)
-    script.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m dpcheck "$@"\n')
+    # By its path: a copy of the package on PYTHONPATH, which has no command, would call this script for ever.
+    start = (
+        f"import runpy, sys; sys.path[0] = {os.path.dirname(PACKAGE)!r}; runpy.run_module('dpcheck', None, '__main__')"
+    )
+    script.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", start])} "$@"\n')
     script.chmod(0o755)
     staged.rename(prefix)  # last, so that other processes never find half an engine
 
