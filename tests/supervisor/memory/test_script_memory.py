@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 from conftest import ROOT, Report, marked_line
 
 TAGGER = Path(__file__).parent / "scripts/tagger.py"
@@ -32,7 +33,10 @@ def test_the_worst_batch_is_named_and_no_file_is_left(memory):
     assert (done.status, done.json["worst_batch"], done.json["source"]) == (0, 125, "predicted"), done
     assert "16 rows, the longest of length 3000" in done.json["moment"]
     (gpu,) = done.json["devices"]
-    assert gpu["peak_bytes"] == pytest.approx(4 * 16 * 3000 * 8192 * 4, rel=0.03)
+    # The scores, their log_softmax and its gradient. Newer versions of torch only broadcast the gradient of the mean.
+    probe = torch.ones(2, requires_grad=True)
+    copies = 3 + torch.autograd.grad(probe.mean(), probe)[0].stride(0)
+    assert gpu["peak_bytes"] == pytest.approx(copies * 16 * 3000 * 8192 * 4, rel=0.03)
     assert 4 * MIB < gpu["optimizer_state_bytes"] < 3 * gpu["weights_bytes"] < 7 * MIB
     parts = [size for name, size in gpu.items() if name not in ("peak_bytes", "reserved_bytes")]
     assert sum(parts) == gpu["peak_bytes"] <= gpu["reserved_bytes"]
