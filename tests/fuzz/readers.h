@@ -89,7 +89,7 @@ inline void read_memory_notes(const std::string& bytes) {
   }
 }
 
-inline std::string sample_memory_notes() {
+inline std::string sample_memory_journal() {
   const std::array<MemoryEvent, 4> events{{{.block = 1, .bytes = 3 << 20, .origin = 1},
                                            {.block = 2, .bytes = 512, .stream = 1},
                                            {.block = 1, .kind = MemoryEvent::Kind::label, .use = Use::weight},
@@ -181,7 +181,7 @@ inline std::vector<Reader> readers() {
       {"yaml", read_scenario_text, {kSampleYaml}},
       {"lengths", read_lengths, {"id;\"length\"\r\n0;12\r\n1;3 # short\r\n", "[12, 3, 7]", {"\xFF\xFE\x34\0", 4}}},
       {"journal", read_journals, {kSampleJournal}},
-      {"memory", read_memory_notes, {sample_memory_notes()}},
+      {"memory", read_memory_notes, {sample_memory_journal()}},
       {"pulse", read_pulse, {kSamplePulse}},
       {"figures", read_figures, {"epoch 3: loss -1.5e-3, accuracy 97.5% (39/40)"}, false},
       {"table", read_table, {"id,score\n1,0.5\n2,0.25\n"}, false},

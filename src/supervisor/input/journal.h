@@ -9,13 +9,27 @@
 
 namespace dpcheck::journal {
 
+// The library would cast a floating-point number to a whole one, which is undefined where it does not fit.
 template <class Value>
 void read(const nlohmann::json& field, Value& value) {
-  field.get_to(value);
-}
-
-inline void read(const nlohmann::json& site, Location& place) {
-  if (!site.is_null()) place = {site.at(0), site.at(1), site.at(2), site.at(3)};
+  if constexpr (requires { value.second; }) {
+    read(field.at(0), value.first);
+    read(field.at(1), value.second);
+  } else if constexpr (requires { value.emplace_back(); }) {
+    for (const nlohmann::json& item : field.get_ref<const nlohmann::json::array_t&>()) {
+      typename Value::value_type one{};
+      read(item, one);
+      value.push_back(std::move(one));
+    }
+  } else if constexpr (std::is_same_v<Value, Location>) {
+    if (field.is_null()) return;
+    value = {field.at(0), 0, field.at(2), field.at(3)};
+    read(field.at(1), value.line);
+  } else {
+    if (field.is_number_float() && !std::is_floating_point_v<Value> && (field < 0 || field > INT32_MAX))
+      throw CannotCheck("the script's journal is damaged: a whole number is out of range");
+    field.get_to(value);
+  }
 }
 
 // A journal has one JSON object a line. Returns where the next one will begin. Throws CannotCheck.

@@ -88,7 +88,7 @@ class ScriptHost {
     files_.receive(folder_ / "settings.json", settings.dump());
     make_fence(order);
     Script script{.command = order.at("command"),
-                  .devices = order.at("devices"),
+                  .devices = static_cast<Devices>(order.at("devices").get<int>()),
                   .gpus = order.at("gpus"),
                   .gpus_present = order.at("gpus_present"),
                   .processes = order.at("processes"),

@@ -212,7 +212,7 @@ std::unique_ptr<ScriptProcesses> OtherHosts::join(std::unique_ptr<ScriptProcesse
   const Permissions& allowed = next_run.allowed;
   nlohmann::json order{{"kind", "start"},
                        {"command", script.command},
-                       {"devices", script.devices},
+                       {"devices", static_cast<int>(script.devices)},  // its own conversion belongs to protocol/
                        {"gpus", script.gpus},
                        {"gpus_present", script.gpus_present},
                        {"processes", script.processes},
