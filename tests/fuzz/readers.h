@@ -76,7 +76,7 @@ inline void read_journals(const std::string& bytes) {
 }
 
 // The journal, a NUL, and the history.
-inline void read_memory_notes(const std::string& bytes) {
+inline void read_memory_journal(const std::string& bytes) {
   static const TemporaryFolder folder;
   const size_t end = std::min(bytes.find('\0'), bytes.size());
   std::ofstream(folder / "1.jsonl", std::ios::binary) << bytes.substr(0, end);
@@ -181,7 +181,7 @@ inline std::vector<Reader> readers() {
       {"yaml", read_scenario_text, {kSampleYaml}},
       {"lengths", read_lengths, {"id;\"length\"\r\n0;12\r\n1;3 # short\r\n", "[12, 3, 7]", {"\xFF\xFE\x34\0", 4}}},
       {"journal", read_journals, {kSampleJournal}},
-      {"memory", read_memory_notes, {sample_memory_journal()}},
+      {"memory", read_memory_journal, {sample_memory_journal()}},
       {"pulse", read_pulse, {kSamplePulse}},
       {"figures", read_figures, {"epoch 3: loss -1.5e-3, accuracy 97.5% (39/40)"}, false},
       {"table", read_table, {"id,score\n1,0.5\n2,0.25\n"}, false},
