@@ -85,9 +85,8 @@ void add_memory(CLI::App& app, Action& action) {
   CLI::App& command = *app.add_subcommand("memory", "See whether a script or a scenario fits, and what would");
   command.prefix_command();
   command.footer(
-      "The script's command, or a scenario file, follows the options. --strategy and --steps are for "
-      "scenarios.\nExample: dpcheck memory --card A100-40GB --nproc 8 train.py "
-      "--batch-size 16");
+      "A script's command or a scenario follows the options. Only scenarios take --strategy and --steps.\n"
+      "Example: dpcheck memory --card A100-40GB --nproc 8 train.py --batch-size 16");
   add_memory_options(command, *arguments);
   command.callback([&action, &command, arguments] {
     action = [arguments, rest = command.remaining()] { return report_memory(*arguments, rest); };

@@ -1,1 +1,1 @@
-"""A Python model behind the engine's Subject. Everything here adapts; the engine judges."""
+"""A Python model behind the engine's Adapter. Everything here adapts; the engine judges."""
