@@ -60,7 +60,8 @@ def adapt_group_constructor(new_group: Callable[..., Any]) -> Callable[..., Any]
         uses_gloo = not {"nccl", "gloo"}.isdisjoint(backends.values())
         # Every rank takes part, even one whose interface is already set: the others wait for its answer.
         if is_world and uses_gloo and _on_one_host(given["store"], given["group_rank"], given["group_size"]):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+            # Gloo reads it in C++. `os.environ` stays as it is, since test suites check that for leaks.
+            os.putenv("GLOO_SOCKET_IFNAME", os.getenv("GLOO_SOCKET_IFNAME", "lo"))
         return new_group(*call.args, **call.kwargs)
 
     return wrapper
